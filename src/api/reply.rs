@@ -1,0 +1,55 @@
+//! What a caller gets back.
+
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+
+/// A request yields any number of chunks, if it asked for them, and then exactly one `Done`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// The next piece of the answer. `seq` counts from 0.
+    Chunk {
+        seq: u32,
+        text: String,
+    },
+    Done(Result<Reply, Error>),
+}
+
+/// A completion, and where and how fast it was made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    #[serde(flatten)]
+    pub completion: Completion,
+    pub model: String,
+    /// The NPU if it did any of the work, else `cpu`.
+    pub device: String,
+    /// Whether a fault, a failed allocation or a limit moved work to the CPU.
+    pub fallback: bool,
+    /// From receipt to the first token.
+    pub ttft_ms: u64,
+    pub tokens_per_second: f64,
+}
+
+/// What a model made of a prompt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Completion {
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thinking: Option<String>,
+    pub finish_reason: FinishReason,
+    pub prompt_tokens: usize,
+    pub cached_tokens: usize,
+    pub completion_tokens: usize,
+    /// Old turns left out to fit the context.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped_turns: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FinishReason {
+    Stop,
+    Length,
+    Cancelled,
+    Repetition,
+}

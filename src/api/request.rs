@@ -1,0 +1,69 @@
+//! A request, whichever transport brought it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// The caller's name for a request, echoed with the JSON type it came in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Id {
+    Text(String),
+    Number(serde_json::Number),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub id: Id,
+    /// `None` asks the default model.
+    pub model: Option<String>,
+    pub prompt: Prompt,
+    pub stream: bool,
+    /// Higher runs first.
+    pub priority: i64,
+    /// From receipt to the last token.
+    pub timeout: Option<Duration>,
+    pub deadline_unix_ms: Option<u64>,
+    pub reply_to: Option<String>,
+}
+
+/// All that decides what a model answers.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Prompt {
+    /// Oldest first. The request's `system` field arrives as a leading system message.
+    pub messages: Vec<Message>,
+    pub options: Options,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    pub role: Role,
+    pub content: String,
+}
+
+impl Message {
+    pub fn new(role: Role, content: impl Into<String>) -> Self {
+        Self { role, content: content.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    System,
+    User,
+    Assistant,
+}
+
+/// What is left unset takes the model's configured default, and then the built-in one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Options {
+    pub max_tokens: Option<usize>,
+    pub temperature: Option<f32>,
+    pub top_p: Option<f32>,
+    pub top_k: Option<usize>,
+    pub min_p: Option<f32>,
+    pub seed: Option<u64>,
+    pub stop: Vec<String>,
+    pub think: Option<bool>,
+}

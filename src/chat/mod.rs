@@ -1,0 +1,1 @@
+//! Messages to tokens to text, on any decoder.

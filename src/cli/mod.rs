@@ -1,0 +1,44 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A language-model daemon for RK3588 and AX8850 boards.
+#[derive(Parser)]
+#[command(name = "promptd", version)]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// Options that every subcommand takes.
+#[derive(clap::Args)]
+struct Global {
+    /// Configuration file [default: /etc/promptd/promptd.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+/// Runs the command named by the process's arguments.
+///
+/// The status is 0 on success, 1 on failure and 2 on a usage error.
+pub fn main() -> ExitCode {
+    match dispatch(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("promptd: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
+    match command {}
+}

@@ -1,0 +1,1 @@
+//! The pinned thread pool and the kernels.

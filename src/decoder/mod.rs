@@ -1,0 +1,68 @@
+//! Decoders turn tokens into logits and remember what they were fed.
+//!
+//! A model is a tokenizer, a template and a [`Decoder`]. Nothing above this module knows more than that.
+
+use crate::api::Control;
+
+pub trait Decoder: Send {
+    fn limits(&self) -> Limits;
+
+    /// Appends `batch`, of any length that fits the context, and returns the `wanted` logits.
+    ///
+    /// Cancellation is checked once per layer. After an error a part of the batch may have been kept:
+    /// `rollback(usize::MAX)` tells how much is held.
+    fn feed(&mut self, batch: Batch<'_>, wanted: Wanted, control: &Control) -> Result<&[f32], DecodeError>;
+
+    /// Forgets all but the first `keep` slots, and returns how many are really left. That can be fewer, down to
+    /// none, because a window layer or a recurrent one cannot be cut just anywhere.
+    fn rollback(&mut self, keep: usize) -> usize;
+
+    /// Where the work since the last call ran.
+    fn take_usage(&mut self) -> Usage;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Slots for the prompt and the reply together.
+    pub context: usize,
+    /// The longest prompt, which can be shorter than the context.
+    pub prompt: usize,
+    /// Logits in a row.
+    pub vocabulary: usize,
+}
+
+/// What goes into the next slots. The decoder keeps track of positions, which need not equal slots.
+#[derive(Clone, Copy, Debug)]
+pub enum Batch<'a> {
+    Tokens(&'a [u32]),
+}
+
+/// Which logits to compute. The output head is the largest matrix of a small model, so ask for no more than needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    None,
+    /// One row, for the last slot.
+    Last,
+    /// A row for each slot of the batch.
+    All,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// The NPU, if one did any of the work.
+    pub npu: Option<String>,
+    /// Whether a fault, a failed allocation or a limit moved work to the CPU.
+    pub fallback: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the request was cancelled")]
+    Cancelled,
+    #[error("{needed} tokens do not fit in a context of {context}")]
+    ContextFull { needed: usize, context: usize },
+    #[error("token {token} is outside the model's vocabulary of {vocabulary}")]
+    UnknownToken { token: u32, vocabulary: usize },
+    #[error("the model computed a value that is not a number, so its file is probably damaged")]
+    NotFinite,
+}

@@ -1,0 +1,3 @@
+//! Model files: GGUF, block layouts, tokenizers, import and the model store.
+
+pub mod quant;

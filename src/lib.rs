@@ -1,0 +1,18 @@
+//! promptd turns an RK3588 or AX8850 board into a language-model appliance.
+//!
+//! The product's interface is the binary, so the library exports only its entry point.
+//! `docs/architecture.md` describes the modules and the order in which they may call each other.
+
+mod api;
+mod board;
+mod chat;
+mod cli;
+mod config;
+mod cpu;
+mod decoder;
+mod format;
+mod linear;
+mod service;
+mod transport;
+
+pub use cli::main;

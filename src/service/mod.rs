@@ -1,0 +1,1 @@
+//! Admission, queues, deadlines and one worker per model.

@@ -1,0 +1,1 @@
+//! Protocols, translated to and from the api types. No policy lives here.
