@@ -1,0 +1,64 @@
+//! The memory map under a model, and shared views into it.
+//!
+//! Mapping a file is unsafe because another process can change it underneath: rewritten bytes alter the weights in
+//! mid-reply, and reading past a new, shorter end raises SIGBUS. So a model must be replaced by renaming a new file
+//! over it, never in place. A map of a renamed or deleted file stays valid.
+
+use std::fs::File;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use memmap2::Mmap;
+
+/// Read-only bytes that keep their map alive. Cloning and slicing copy nothing.
+#[derive(Clone)]
+pub struct Bytes {
+    backing: Arc<Backing>,
+    range: Range<usize>,
+}
+
+enum Backing {
+    Mapped(Mmap),
+    Owned(Vec<u8>),
+}
+
+impl Bytes {
+    #[allow(unsafe_code, reason = "mapped weights load at once and can be evicted; a copy on the heap does neither")]
+    pub(super) fn map(file: &File) -> io::Result<Self> {
+        // SAFETY: sound as long as nobody changes the file in place, which the store and the importer never do and the
+        // manual forbids.
+        let map = unsafe { Mmap::map(file) }?;
+        Ok(Self { range: 0..map.len(), backing: Arc::new(Backing::Mapped(map)) })
+    }
+
+    /// A part of these bytes. Like indexing, it panics if `range` is out of bounds.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        let start = self.range.start + range.start;
+        Self { backing: Arc::clone(&self.backing), range: start..start + self[range].len() }
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match &*self.backing {
+            Backing::Mapped(map) => &map[self.range.clone()],
+            Backing::Owned(bytes) => &bytes[self.range.clone()],
+        }
+    }
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { range: 0..bytes.len(), backing: Arc::new(Backing::Owned(bytes)) }
+    }
+}
+
+impl fmt::Debug for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes", self.len())
+    }
+}
