@@ -1,5 +1,13 @@
 //! How GGUF stores a tensor's values: the types, and their blocks.
 
+mod decode;
+mod encode;
+#[cfg(test)]
+mod tests;
+
+pub use self::decode::dequantize;
+pub use self::encode::quantize;
+
 /// A tensor type. Each row of a tensor is a whole number of blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(non_camel_case_types, clippy::upper_case_acronyms, reason = "the names that users know from model files")]
