@@ -16,3 +16,11 @@ mod service;
 mod transport;
 
 pub use cli::main;
+
+/// The fixtures that unit tests share with the tests of the binary.
+#[cfg(test)]
+#[path = "../tests/support"]
+pub mod support {
+    pub mod gguf;
+    pub mod scripted;
+}

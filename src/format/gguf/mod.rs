@@ -9,6 +9,8 @@ mod map;
 mod metadata;
 mod parse;
 mod split;
+#[cfg(test)]
+mod tests;
 mod value;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,4 @@
+//! Fixtures for the tests.
+
+pub mod gguf;
+pub mod scripted;
