@@ -1,1 +1,107 @@
-//! The configuration file and its drop-ins.
+//! The configuration: one file and its drop-ins, checked as a whole.
+//!
+//! To add a key, add a field and the one `table.get` line that fills it. The messages follow from that.
+
+mod board;
+mod dbus;
+mod dirs;
+mod document;
+mod error;
+mod layers;
+mod model;
+mod mqtt;
+mod suggest;
+mod table;
+#[cfg(test)]
+mod tests;
+pub mod value;
+
+use std::path::{Path, PathBuf};
+
+pub use board::{Board, MAX_CPUS, ProfileSource, cpus, megabytes};
+pub use dbus::{Bus, Dbus};
+pub use document::Document;
+pub use error::{ConfigError, Located, Problem};
+pub use model::{Defaults, Device, KvCache, Model};
+pub use mqtt::{Mqtt, Protocol};
+pub use suggest::{hint, quoted};
+pub use table::Table;
+
+use dirs::Dirs;
+
+pub const DEFAULT_PATH: &str = "/etc/promptd/promptd.toml";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// The main file. The default one may be absent.
+    pub path: PathBuf,
+    /// The files that were read, in order.
+    pub files: Vec<PathBuf>,
+    pub state_dir: PathBuf,
+    /// Where the daemon puts its socket.
+    pub runtime_dir: PathBuf,
+    /// Where a client looks for that socket, in order.
+    pub socket_dirs: Vec<PathBuf>,
+    /// An index into `models`, unless there are none.
+    pub default_model: usize,
+    pub models: Vec<Model>,
+    pub board: Board,
+    pub mqtt: Option<Mqtt>,
+    pub dbus: Option<Dbus>,
+    /// The unknown keys that `strict = false` let through, for the caller to show.
+    pub warnings: Vec<Problem>,
+}
+
+impl Config {
+    /// Reads `path`, or else the default file if there is one, and then the drop-ins beside it.
+    pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
+        let main = path.unwrap_or(Path::new(DEFAULT_PATH));
+        let is_absent = path.is_none() && matches!(main.try_exists(), Ok(false));
+        let mut files = if is_absent { Vec::new() } else { vec![main.to_owned()] };
+        files.extend(layers::drop_ins(main)?);
+
+        let mut document = Document::empty(main);
+        for file in &files {
+            document.overlay(Document::open(file)?)?;
+        }
+        let (config, warnings) = document.read(|table| Self::read(table, main, Dirs::of_this_process()))?;
+        Ok(Self { files, warnings, ..config })
+    }
+
+    /// Letter case does not matter in a model's name.
+    pub fn model(&self, name: &str) -> Option<&Model> {
+        self.models.iter().find(|model| model.is_named(name))
+    }
+
+    fn read(table: &mut Table<'_>, path: &Path, dirs: Dirs) -> Self {
+        let models = table.tables("model", Model::read);
+        let default_model = default_model(table, &models);
+        let runtime_dir = table.get("runtime_dir", value::path);
+        table.read_strict();
+        Self {
+            path: path.to_owned(),
+            files: Vec::new(),
+            state_dir: table.get("state_dir", value::path).unwrap_or(dirs.state),
+            socket_dirs: runtime_dir.clone().map_or(dirs.search, |dir| vec![dir]),
+            runtime_dir: runtime_dir.unwrap_or(dirs.runtime),
+            default_model,
+            models,
+            board: table.table("board", Board::read).unwrap_or(Board::AUTO),
+            mqtt: table.table("mqtt", Mqtt::read),
+            dbus: table.table("dbus", Dbus::read),
+            warnings: Vec::new(),
+        }
+    }
+}
+
+fn default_model(table: &mut Table<'_>, models: &[Model]) -> usize {
+    let Some(name) = table.get("default_model", value::word) else { return 0 };
+    let index = models.iter().position(|model| model.is_named(&name));
+    // A model with a mistake of its own is not in the list, and may be the one meant.
+    if index.is_none() && table.is_sound() {
+        let names: Vec<_> = models.iter().map(|model| model.name.as_str()).collect();
+        let advice = if names.is_empty() { "add one, or remove this key".into() } else { hint(&name, &names) };
+        table.reject("default_model", format!("is {}, but no [[model]] has that name; {advice}", quoted(&name)));
+    }
+    index.unwrap_or(0)
+}

@@ -1,0 +1,36 @@
+//! The `[dbus]` table.
+
+use super::document::Node;
+use super::table::Table;
+use super::value::{Parsed, not_one_of, word};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Dbus {
+    pub bus: Bus,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Bus {
+    System,
+    Session,
+    Address(String),
+}
+
+impl Dbus {
+    pub(super) fn read(table: &mut Table<'_>) -> Self {
+        Self { bus: table.get("bus", bus).unwrap_or(Bus::System) }
+    }
+}
+
+fn bus(node: &Node) -> Parsed<Bus> {
+    let given = word(node)?;
+    match given.to_lowercase().as_str() {
+        "system" => Ok(Bus::System),
+        "session" => Ok(Bus::Session),
+        _ if given.contains(':') => match given.parse::<zbus::Address>() {
+            Ok(_) => Ok(Bus::Address(given)),
+            Err(error) => Err(format!("is not a D-Bus address such as \"unix:path=/run/bus\": {error}")),
+        },
+        _ => Err(not_one_of(&given, &["system", "session", "unix:path=SOCKET"])),
+    }
+}

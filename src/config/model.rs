@@ -1,0 +1,142 @@
+//! The `[[model]]` tables.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use super::document::Node;
+use super::suggest::quoted;
+use super::table::Table;
+use super::value::{Parsed, boolean, choice, integer, not_one_of, number, path, text, word};
+
+const MAX_NAME_BYTES: usize = 128;
+const MAX_TOKENS: usize = 1 << 24;
+const CONTEXTS: RangeInclusive<usize> = 16..=MAX_TOKENS;
+const DEFAULT_QUEUE: usize = 32;
+const MAX_QUEUE: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Model {
+    pub name: String,
+    pub path: PathBuf,
+    pub device: Device,
+    /// `None` leaves it to the model and the memory budget.
+    pub context: Option<usize>,
+    pub kv_cache: KvCache,
+    /// How many requests may wait, besides the one that runs.
+    pub max_queue: usize,
+    pub defaults: Defaults,
+}
+
+/// What a request gets when it does not say.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Defaults {
+    pub system: Option<String>,
+    pub temperature: Option<f32>,
+    pub max_tokens: Option<usize>,
+    pub think: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KvCache {
+    #[default]
+    F16,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Device {
+    #[default]
+    Auto,
+    Cpu,
+    Rknpu,
+    /// An AX8850 card, by its place in the vendor's list.
+    AxclIndex(u8),
+    /// An AX8850 card, by its PCI bus.
+    AxclBus(u8),
+    AxeraSoc,
+}
+
+impl Model {
+    /// A model with nothing set but what is required.
+    pub fn new(name: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        Self {
+            name: name.into(),
+            path: path.into(),
+            device: Device::default(),
+            context: None,
+            kv_cache: KvCache::default(),
+            max_queue: DEFAULT_QUEUE,
+            defaults: Defaults::default(),
+        }
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name.trim())
+    }
+
+    pub(super) fn read(table: &mut Table<'_>) -> Option<Self> {
+        let (name, path) = (table.require("name", name), table.require("path", path));
+        let is_complete = name.is_some() && path.is_some();
+        let model = Self {
+            name: name.unwrap_or_default(),
+            path: path.unwrap_or_default(),
+            device: table.get("device", device).unwrap_or_default(),
+            context: table.get("context", integer(CONTEXTS)),
+            kv_cache: table.get("kv_cache", choice(&[("f16", KvCache::F16)])).unwrap_or_default(),
+            max_queue: table.get("max_queue", integer(1..=MAX_QUEUE)).unwrap_or(DEFAULT_QUEUE),
+            defaults: Defaults {
+                system: table.get("system", text),
+                temperature: table.get("temperature", number(0.0..=2.0)),
+                max_tokens: table.get("max_tokens", integer(1..=MAX_TOKENS)),
+                think: table.get("think", boolean),
+            },
+        };
+        is_complete.then_some(model)
+    }
+}
+
+fn name(node: &Node) -> Parsed<String> {
+    Some(word(node)?)
+        .filter(|name| name.len() <= MAX_NAME_BYTES)
+        .ok_or_else(|| format!("is longer than the limit of {MAX_NAME_BYTES} bytes"))
+}
+
+fn device(node: &Node) -> Parsed<Device> {
+    let given = word(node)?.to_lowercase();
+    let card = |number: Option<Device>, form| number.ok_or_else(|| format!("cannot be {}; {form}", quoted(&given)));
+    match given.find([':', '@']).map(|at| (given[..at].trim(), &given[at..=at], given[at + 1..].trim())) {
+        Some(("axcl", ":", index)) => {
+            card(index.parse().ok().map(Device::AxclIndex), "a card's index is a number, as in \"axcl:0\"")
+        }
+        Some(("axcl", "@", bus)) => card(
+            pci_bus(bus).map(Device::AxclBus),
+            "give the bus as a number, as in \"axcl@3\", or the address as lspci prints it, as in \"axcl@03:00.0\"",
+        ),
+        _ => {
+            let named = [Device::Auto, Device::Cpu, Device::Rknpu, Device::AxeraSoc];
+            let valid = ["auto", "cpu", "rknpu", "axcl:0", "axcl@PCI_BUS", "axera-soc"];
+            named.into_iter().find(|device| device.to_string() == given).ok_or_else(|| not_one_of(&given, &valid))
+        }
+    }
+}
+
+/// A bare number is decimal, as in the vendor's device list. In `[DOMAIN:]BUS:SLOT.FUNCTION` it is hexadecimal.
+fn pci_bus(text: &str) -> Option<u8> {
+    match text.strip_prefix("0x").or_else(|| text.rsplit(':').nth(1)) {
+        Some(hexadecimal) => u8::from_str_radix(hexadecimal, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Cpu => f.write_str("cpu"),
+            Self::Rknpu => f.write_str("rknpu"),
+            Self::AxclIndex(index) => write!(f, "axcl:{index}"),
+            Self::AxclBus(bus) => write!(f, "axcl@{bus}"),
+            Self::AxeraSoc => f.write_str("axera-soc"),
+        }
+    }
+}
