@@ -2,12 +2,17 @@
 
 mod control;
 mod error;
+mod id;
+mod parse;
 mod reply;
 mod request;
 mod status;
+mod wire;
 
 pub use control::Control;
 pub use error::{Error, ErrorKind};
+pub use id::Id;
+pub use parse::{MAX_REQUEST_BYTES, Refusal, check_size, is_json, unpadded};
 pub use reply::{Completion, Event, FinishReason, Reply};
-pub use request::{Id, Message, Options, Prompt, Request, Role};
+pub use request::{Message, Options, Prompt, Request, Role};
 pub use status::{ModelState, ModelStatus, Status};

@@ -4,13 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// The caller's name for a request, echoed with the JSON type it came in.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Id {
-    Text(String),
-    Number(serde_json::Number),
-}
+use super::Id;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {

@@ -1,0 +1,87 @@
+//! Typed reading of a JSON object's fields, with errors that name the field.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use serde_json::{Map, Value};
+
+use super::bad;
+use crate::api::Error;
+
+/// How much of a caller's own word an error repeats.
+const MAX_QUOTED_CHARS: usize = 40;
+
+/// An object in which every field is known. A `null` counts as absent.
+pub struct Fields<'a>(&'a Map<String, Value>);
+
+impl<'a> Fields<'a> {
+    /// `subject` starts the sentence that refuses a field.
+    pub fn new(subject: &str, map: &'a Map<String, Value>, known: &[&str], reserved: &[&str]) -> Result<Self, Error> {
+        let Some((name, _)) = map.iter().find(|(name, value)| !value.is_null() && !known.contains(&name.as_str()))
+        else {
+            return Ok(Self(map));
+        };
+        Err(bad(if reserved.contains(&name.as_str()) {
+            format!("{subject} has the field \"{name}\", which this version of promptd does not support.")
+        } else {
+            format!("{subject} has an unknown field {}", unknown(name, known))
+        }))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&'a Value> {
+        self.0.get(name).filter(|value| !value.is_null())
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<&'a str>, Error> {
+        self.read(name, Value::as_str, format_args!("a string"))
+    }
+
+    pub fn flag(&self, name: &str) -> Result<Option<bool>, Error> {
+        self.read(name, Value::as_bool, format_args!("true or false"))
+    }
+
+    pub fn number(&self, name: &str, range: RangeInclusive<f64>) -> Result<Option<f32>, Error> {
+        let convert =
+            |value: &Value| value.as_f64().filter(|number| range.contains(number)).map(|number| number as f32);
+        self.read(name, convert, format_args!("a number from {} to {}", range.start(), range.end()))
+    }
+
+    /// Takes `5.0` for 5, since some callers have only one type of number.
+    pub fn integer<T>(&self, name: &str, range: RangeInclusive<T>) -> Result<Option<T>, Error>
+    where
+        T: TryFrom<i128> + PartialOrd + Display,
+    {
+        let convert = |value: &Value| {
+            let from_float = || exact_float(value).filter(|float| float.fract() == 0.0).map(|float| float as i128);
+            let whole = value.as_number()?.as_i128().or_else(from_float)?;
+            T::try_from(whole).ok().filter(|whole| range.contains(whole))
+        };
+        self.read(name, convert, format_args!("a whole number from {} to {}", range.start(), range.end()))
+    }
+
+    fn read<T>(
+        &self,
+        name: &str,
+        convert: impl Fn(&'a Value) -> Option<T>,
+        expected: impl Display,
+    ) -> Result<Option<T>, Error> {
+        let wrong = || bad(format!("The field \"{name}\" must be {expected}."));
+        self.get(name).map(|value| convert(value).ok_or_else(wrong)).transpose()
+    }
+}
+
+/// The number, if it is small enough that a float kept every digit before the point.
+pub fn exact_float(value: &Value) -> Option<f64> {
+    value.as_f64().filter(|float| float.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64)
+}
+
+/// Ends a sentence with a word that is not among the `known` ones, and with the one that was probably meant.
+pub fn unknown(word: &str, known: &[&str]) -> String {
+    let word: String = word.chars().filter(|c| !c.is_control()).take(MAX_QUOTED_CHARS).collect();
+    let folded = word.trim().to_lowercase();
+    let scored = known.iter().map(|name| (strsim::jaro_winkler(&folded, name), name));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((score, nearest)) if score > 0.8 => format!("\"{word}\"; did you mean \"{nearest}\"?"),
+        _ => format!("\"{word}\"."),
+    }
+}

@@ -1,0 +1,193 @@
+//! The one place where a caller's bytes or fields become a checked [`Request`].
+
+mod fields;
+mod messages;
+mod salvage;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use self::fields::Fields;
+use super::{Error, ErrorKind, Id, Message, Options, Prompt, Request, Role};
+
+/// Room for a prompt that fills a context of 128,000 tokens.
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+/// For the id and the model's name, which replies repeat.
+const MAX_NAME_BYTES: usize = 256;
+const MAX_STOPS: usize = 32;
+const MAX_STOP_BYTES: usize = 256;
+/// For counts of tokens and of milliseconds, so that no sum of them overflows.
+const MAX_COUNT: u32 = u32::MAX;
+const MAX_TEMPERATURE: f64 = 2.0;
+
+const FIELDS: &[&str] = &[
+    "prompt",
+    "messages",
+    "id",
+    "model",
+    "system",
+    "max_tokens",
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "seed",
+    "stop",
+    "stream",
+    "think",
+    "priority",
+    "timeout_ms",
+    "deadline_unix_ms",
+    "reply_to",
+];
+/// Ignoring one of these would pass off an answer as something that it is not.
+const RESERVED_FIELDS: &[&str] = &["schema", "tools", "tool_choice", "images", "session"];
+
+/// A request that will not run, with as much of its address as could be read.
+#[derive(Debug, PartialEq)]
+pub struct Refusal {
+    pub id: Id,
+    pub reply_to: Option<String>,
+    pub error: Error,
+}
+
+impl Refusal {
+    fn new(address: &Map<String, Value>, error: Error) -> Self {
+        let id = address.get("id").and_then(|id| read_id(id).ok());
+        let reply_to = address.get("reply_to").and_then(Value::as_str);
+        Self { id: id.unwrap_or_else(Id::random), reply_to: reply_to.map(str::to_owned), error }
+    }
+}
+
+/// Whether a payload is read as JSON and not as a plain-text prompt.
+pub fn is_json(payload: &[u8]) -> bool {
+    unpadded(payload).starts_with(b"{")
+}
+
+/// A payload without what editors, shells and C strings put around it.
+pub fn unpadded(payload: &[u8]) -> &[u8] {
+    let payload = payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(payload);
+    payload.strip_suffix(b"\0").unwrap_or(payload).trim_ascii()
+}
+
+/// Refuses a request of more than [`MAX_REQUEST_BYTES`].
+pub fn check_size(bytes: usize) -> Result<(), Error> {
+    if bytes > MAX_REQUEST_BYTES {
+        return Err(too_large(format!("The request is larger than the limit of {MAX_REQUEST_BYTES} bytes.")));
+    }
+    Ok(())
+}
+
+impl Request {
+    /// Reads a JSON object or a plain-text prompt.
+    pub fn parse(payload: &[u8]) -> Result<Self, Refusal> {
+        match decode(payload) {
+            Ok(fields) => Self::from_fields(&fields),
+            Err(error) => Err(Refusal::new(&salvage::address(unpadded(payload)), error)),
+        }
+    }
+
+    /// Reads fields that a transport has decoded itself, and whose size it has checked.
+    pub fn from_fields(fields: &Map<String, Value>) -> Result<Self, Refusal> {
+        read_request(fields).map_err(|error| Refusal::new(fields, error))
+    }
+}
+
+fn decode(payload: &[u8]) -> Result<Map<String, Value>, Error> {
+    check_size(payload.len())?;
+    let text = str::from_utf8(unpadded(payload)).map_err(|_| bad("The request is not UTF-8 text."))?;
+    if is_json(payload) {
+        serde_json::from_str(text).map_err(|error| bad(format!("The request is not valid JSON: {error}.")))
+    } else {
+        Ok(Map::from_iter([("prompt".to_owned(), text.replace("\r\n", "\n").into())]))
+    }
+}
+
+fn read_request(map: &Map<String, Value>) -> Result<Request, Error> {
+    let fields = Fields::new("The request", map, FIELDS, RESERVED_FIELDS)?;
+    let model = fields.text("model")?;
+    if model.is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+        return Err(too_large(format!("The field \"model\" is longer than {MAX_NAME_BYTES} bytes.")));
+    }
+    Ok(Request {
+        id: fields.get("id").map(read_id).transpose()?.unwrap_or_else(Id::random),
+        model: model.map(str::to_owned),
+        prompt: Prompt { messages: read_conversation(&fields)?, options: read_options(&fields)? },
+        stream: fields.flag("stream")?.unwrap_or(false),
+        priority: fields.integer("priority", i64::MIN..=i64::MAX)?.unwrap_or(0),
+        timeout: fields.integer("timeout_ms", 1..=u64::from(MAX_COUNT))?.map(Duration::from_millis),
+        deadline_unix_ms: fields.integer("deadline_unix_ms", 0..=u64::MAX)?,
+        reply_to: fields.text("reply_to")?.map(str::to_owned),
+    })
+}
+
+fn read_id(value: &Value) -> Result<Id, Error> {
+    match value {
+        Value::String(text) if text.len() > MAX_NAME_BYTES => {
+            Err(too_large(format!("The field \"id\" is longer than {MAX_NAME_BYTES} bytes.")))
+        }
+        Value::String(text) => Ok(Id::Text(text.clone())),
+        Value::Number(number) if number.is_f64() && fields::exact_float(value).is_none() => {
+            Err(bad("The field \"id\" is too large a number to be echoed exactly, so send it as a string."))
+        }
+        Value::Number(number) => Ok(Id::Number(number.clone())),
+        _ => Err(bad("The field \"id\" must be a string or a number.")),
+    }
+}
+
+fn read_conversation(fields: &Fields) -> Result<Vec<Message>, Error> {
+    let mut messages = match (fields.text("prompt")?, fields.get("messages")) {
+        (Some(prompt), None) if prompt.trim().is_empty() => return Err(bad("The prompt is empty.")),
+        (Some(prompt), None) => vec![Message::new(Role::User, prompt)],
+        (None, Some(list)) => messages::read(list)?,
+        (Some(_), Some(_)) => return Err(bad("The request has both a prompt and messages, but may have only one.")),
+        (None, None) => return Err(bad("The request has neither a prompt nor messages.")),
+    };
+    if let Some(system) = fields.text("system")? {
+        if messages.first().is_some_and(|first| first.role == Role::System) {
+            return Err(bad("The request has both the field \"system\" and a system message, but may have only one."));
+        }
+        messages.insert(0, Message::new(Role::System, system));
+    }
+    Ok(messages)
+}
+
+fn read_options(fields: &Fields) -> Result<Options, Error> {
+    Ok(Options {
+        max_tokens: fields.integer("max_tokens", 1..=MAX_COUNT as usize)?,
+        temperature: fields.number("temperature", 0.0..=MAX_TEMPERATURE)?,
+        top_p: fields.number("top_p", 0.0..=1.0)?,
+        top_k: fields.integer("top_k", 0..=MAX_COUNT as usize)?,
+        min_p: fields.number("min_p", 0.0..=1.0)?,
+        seed: fields.integer("seed", 0..=u64::MAX)?,
+        stop: fields.get("stop").map(read_stops).transpose()?.unwrap_or_default(),
+        think: fields.flag("think")?,
+    })
+}
+
+fn read_stops(value: &Value) -> Result<Vec<String>, Error> {
+    let stops = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    if stops.len() > MAX_STOPS {
+        return Err(too_large(format!("The request has more than {MAX_STOPS} stop strings.")));
+    }
+    let read = |stop: &Value| match stop.as_str() {
+        None => Err(bad("The field \"stop\" must be a string or a list of strings.")),
+        Some("") => Err(bad("A stop string is empty.")),
+        Some(stop) if stop.len() > MAX_STOP_BYTES => {
+            Err(too_large(format!("A stop string is longer than {MAX_STOP_BYTES} bytes.")))
+        }
+        Some(stop) => Ok(stop.to_owned()),
+    };
+    stops.iter().map(read).collect()
+}
+
+fn bad(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::BadRequest, message)
+}
+
+fn too_large(message: String) -> Error {
+    Error::new(ErrorKind::TooLarge, message)
+}

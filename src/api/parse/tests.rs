@@ -1,0 +1,197 @@
+use serde_json::json;
+
+use super::messages::MAX_MESSAGES;
+use super::*;
+
+fn parse(request: Value) -> Result<Request, Refusal> {
+    Request::parse(request.to_string().as_bytes())
+}
+
+/// A valid request with `extra` laid over it.
+fn with(extra: Value) -> Result<Request, Refusal> {
+    let mut request = json!({ "prompt": "Hi" });
+    request.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+    parse(request)
+}
+
+fn user(content: Value) -> Value {
+    json!({ "prompt": null, "messages": [{ "role": "user", "content": content }] })
+}
+
+#[test]
+fn every_field_lands_in_its_place() {
+    let request = parse(json!({
+        "id": 7, "model": "chat", "system": "Be brief.", "prompt": " Hi ", "max_tokens": 5.0, "temperature": 1.5,
+        "top_p": 0.5, "top_k": 40, "min_p": 0.25, "seed": u64::MAX, "stop": "\n", "stream": true, "think": false,
+        "priority": -3, "timeout_ms": 100, "deadline_unix_ms": 1.8e12, "reply_to": "promptd/me",
+    }));
+    let options = Options {
+        max_tokens: Some(5),
+        temperature: Some(1.5),
+        top_p: Some(0.5),
+        top_k: Some(40),
+        min_p: Some(0.25),
+        seed: Some(u64::MAX),
+        stop: vec!["\n".into()],
+        think: Some(false),
+    };
+    let messages = vec![Message::new(Role::System, "Be brief."), Message::new(Role::User, " Hi ")];
+    let expected = Request {
+        id: Id::Number(7.into()),
+        model: Some("chat".into()),
+        prompt: Prompt { messages, options },
+        stream: true,
+        priority: -3,
+        timeout: Some(Duration::from_millis(100)),
+        deadline_unix_ms: Some(1_800_000_000_000),
+        reply_to: Some("promptd/me".into()),
+    };
+    assert_eq!(request, Ok(expected));
+}
+
+#[test]
+fn padding_and_line_ends_do_not_change_a_request() {
+    let expected = Prompt { messages: vec![Message::new(Role::User, "a\nb")], options: Options::default() };
+    for payload in ["a\nb", "\u{feff}a\r\nb\r\n", "  a\nb\0", "\u{feff} \r\n{\"prompt\": \"a\\nb\"}\r\n\0"] {
+        assert_eq!(Request::parse(payload.as_bytes()).unwrap().prompt, expected, "{payload:?}");
+    }
+}
+
+#[test]
+fn only_an_opening_brace_makes_json() {
+    for payload in ["42", "[1]", "\"Hi\"", "null", "say {\"a\": 1}"] {
+        assert_eq!(Request::parse(payload.as_bytes()).unwrap().prompt.messages[0].content, payload);
+    }
+}
+
+#[test]
+fn null_is_absent() {
+    let nulls = FIELDS.iter().chain(RESERVED_FIELDS).filter(|name| **name != "prompt");
+    let request = with(nulls.map(|name| (*name, Value::Null)).collect()).unwrap();
+    let plain = Request::parse(b"Hi").unwrap();
+    assert_ne!(request.id, plain.id);
+    assert_eq!(Request { id: plain.id.clone(), ..request }, plain);
+}
+
+#[test]
+fn messages_take_text_parts() {
+    let request = parse(json!({ "messages": [
+        { "role": "developer", "content": "Be brief." },
+        { "role": "user", "content": [{ "type": "text", "text": "a" }, { "type": "text", "text": "b" }] },
+        { "role": "assistant", "content": "", "tool_calls": null },
+    ] }));
+    let expected = [(Role::System, "Be brief."), (Role::User, "a\nb"), (Role::Assistant, "")];
+    assert_eq!(request.unwrap().prompt.messages, expected.map(|(role, text)| Message::new(role, text)));
+}
+
+#[test]
+fn a_bad_field_is_refused_by_name() {
+    let cases = [
+        (json!({ "temprature": 1 }), "unknown field \"temprature\"; did you mean \"temperature\"?"),
+        (json!({ "maxTokens": 1 }), "did you mean \"max_tokens\"?"),
+        (json!({ "colour": 1 }), "unknown field \"colour\"."),
+        (json!({ "tools": [] }), "\"tools\", which this version of promptd does not support"),
+        (json!({ "session": "a" }), "\"session\", which this version"),
+        (json!({ "prompt": null }), "neither a prompt nor messages"),
+        (json!({ "prompt": " \n" }), "The prompt is empty."),
+        (json!({ "prompt": 5 }), "\"prompt\" must be a string"),
+        (json!({ "messages": [] }), "both a prompt and messages"),
+        (json!({ "id": true }), "\"id\" must be a string or a number"),
+        (json!({ "id": 1e30 }), "send it as a string"),
+        (json!({ "max_tokens": 0 }), "\"max_tokens\" must be a whole number from 1 to"),
+        (json!({ "max_tokens": 1.5 }), "\"max_tokens\" must be a whole number"),
+        (json!({ "max_tokens": "5" }), "\"max_tokens\" must be a whole number"),
+        (json!({ "seed": -1 }), "\"seed\" must be a whole number from 0 to"),
+        (json!({ "timeout_ms": u64::MAX }), "\"timeout_ms\" must be a whole number"),
+        (json!({ "temperature": -0.1 }), "\"temperature\" must be a number from 0 to 2."),
+        (json!({ "top_p": 1.1 }), "\"top_p\" must be a number from 0 to 1."),
+        (json!({ "stream": "yes" }), "\"stream\" must be true or false"),
+        (json!({ "stop": [1] }), "\"stop\" must be a string or a list of strings"),
+        (json!({ "stop": [""] }), "A stop string is empty."),
+        (json!({ "prompt": null, "messages": "Hi" }), "\"messages\" must be a list"),
+        (json!({ "prompt": null, "messages": [] }), "no text from the user"),
+        (json!({ "prompt": null, "messages": [{ "role": "User", "content": "a" }] }), "did you mean \"user\"?"),
+        (json!({ "prompt": null, "messages": [{ "role": "user", "contnet": "a" }] }), "did you mean \"content\"?"),
+        (user(Value::Null), "Message 1 must be an object with a role and content."),
+        (user(json!([{ "type": "image_url", "image_url": {} }])), "Message 1 has a part that is not text"),
+        (
+            json!({ "prompt": null, "system": "a", "messages": [
+                { "role": "system", "content": "b" }, { "role": "user", "content": "c" },
+            ] }),
+            "both the field \"system\" and a system message",
+        ),
+    ];
+    for (extra, expected) in cases {
+        let error = with(extra.clone()).unwrap_err().error;
+        assert_eq!(error.kind, ErrorKind::BadRequest, "{extra}");
+        assert!(error.message.contains(expected), "{extra}: {error}");
+    }
+}
+
+#[test]
+fn each_limit_is_exact() {
+    let text = |bytes: usize| "a".repeat(bytes);
+    let turns = |count| json!({ "prompt": null, "messages": vec![json!({ "role": "user", "content": "a" }); count] });
+    for excess in [0, 1] {
+        let outcomes = [
+            Request::parse(text(MAX_REQUEST_BYTES + excess).as_bytes()),
+            with(json!({ "id": text(MAX_NAME_BYTES + excess) })),
+            with(json!({ "model": text(MAX_NAME_BYTES + excess) })),
+            with(json!({ "stop": text(MAX_STOP_BYTES + excess) })),
+            with(json!({ "stop": vec!["a"; MAX_STOPS + excess] })),
+            with(turns(MAX_MESSAGES + excess)),
+        ];
+        let kinds = outcomes.map(|outcome| outcome.err().map(|refusal| refusal.error.kind));
+        assert_eq!(kinds, [(excess == 1).then_some(ErrorKind::TooLarge); 6]);
+    }
+}
+
+#[test]
+fn a_refusal_keeps_the_address_that_can_be_read() {
+    let address = r#""id": 7, "reply_to": "promptd/me""#;
+    let (huge, open, close) = ("a".repeat(MAX_REQUEST_BYTES), "[".repeat(100_000), "]".repeat(100_000));
+    let cases: [(Vec<u8>, _); 5] = [
+        (format!(r#"{{"top_k": "many", {address}}}"#).into(), ErrorKind::BadRequest),
+        (format!(r#"{{{address}, "prompt": "cut sho"#).into(), ErrorKind::BadRequest),
+        (format!(r#"{{"prompt": "{huge}", {address}}}"#).into(), ErrorKind::TooLarge),
+        (format!(r#"{{"stop": {open}{close}, {address}}}"#).into(), ErrorKind::BadRequest),
+        ([b"{\"prompt\": \"K\xfcche\", ", address.as_bytes(), b"}"].concat(), ErrorKind::BadRequest),
+    ];
+    for (payload, kind) in cases {
+        let Refusal { id, reply_to, error } = Request::parse(&payload).unwrap_err();
+        assert_eq!((id, reply_to.as_deref(), error.kind), (Id::Number(7.into()), Some("promptd/me"), kind), "{error}");
+    }
+}
+
+#[test]
+fn empty_and_binary_payloads_are_refused() {
+    for payload in [b"".as_slice(), b" \r\n", "\u{feff}".as_bytes(), b"\xff\xd8\xff\xe0"] {
+        assert_eq!(Request::parse(payload).unwrap_err().error.kind, ErrorKind::BadRequest);
+    }
+}
+
+#[test]
+fn a_damaged_request_gives_a_request_or_one_short_sentence() {
+    let valid = json!({
+        "id": "a", "stop": ["x"], "max_tokens": 10, "temperature": 0.5, "k".repeat(500): null,
+        "messages": [{ "role": "user", "content": [{ "type": "text", "text": "Küche" }] }],
+    });
+    let valid = valid.to_string().into_bytes();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut refused = 0;
+    for _ in 0..5000 {
+        let mut payload = valid.clone();
+        for _ in 0..rng.usize(1..4) {
+            let at = rng.usize(..payload.len());
+            let end = (at + rng.usize(..5)).min(payload.len());
+            let inserts: [&[u8]; 9] = [b"", b"\"", b"[", b"}", b"-1e999", b"\\n", b"true", b"\xc3", b"9999999999"];
+            payload.splice(at..end, rng.choice(inserts).unwrap().iter().copied());
+        }
+        if let Err(Refusal { error: Error { message, .. }, .. }) = Request::parse(&payload) {
+            refused += 1;
+            let speakable = message.len() < 200 && !message.contains(char::is_control);
+            assert!(speakable && message.ends_with(['.', '?']), "{message:?}");
+        }
+    }
+    assert!((1000..5000).contains(&refused), "{refused}");
+}

@@ -1,0 +1,95 @@
+//! Events as callers see them: flat JSON objects.
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Error, Event, Id, Reply};
+
+impl Event {
+    /// The object that stands for this event of the request `id` on the board `node`.
+    pub fn to_fields(&self, id: &Id, node: &str) -> Map<String, Value> {
+        let parts = match self {
+            Self::Chunk { seq, text } => vec![json!({ "id": id, "seq": seq, "text": text, "done": false })],
+            Self::Done(outcome) => {
+                let outcome = outcome.as_ref().map_or_else(|error| json!(error), |reply| json!(reply));
+                vec![json!({ "id": id, "done": true }), outcome, json!({ "node": node })]
+            }
+        };
+        let mut fields = Map::new();
+        for part in parts {
+            if let Value::Object(part) = part {
+                fields.extend(part);
+            }
+        }
+        fields
+    }
+
+    /// The same object on one line.
+    pub fn to_json(&self, id: &Id, node: &str) -> String {
+        Value::Object(self.to_fields(id, node)).to_string()
+    }
+
+    pub fn from_json(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Wire {
+            Chunk { seq: u32, text: String },
+            Failed(Error),
+            Answered(Reply),
+        }
+        Ok(match serde_json::from_str(json)? {
+            Wire::Chunk { seq, text } => Self::Chunk { seq, text },
+            Wire::Failed(error) => Self::Done(Err(error)),
+            Wire::Answered(reply) => Self::Done(Ok(reply)),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{Completion, ErrorKind, FinishReason};
+
+    fn assert_wire(event: Event, id: Id, expected: &str) {
+        assert_eq!(event.to_json(&id, "hall"), expected);
+        assert_eq!(Event::from_json(expected).unwrap(), event);
+    }
+
+    #[test]
+    fn a_chunk_is_one_line() {
+        let chunk = Event::Chunk { seq: 3, text: "a\nb".into() };
+        assert_wire(chunk, Id::Number(7.into()), r#"{"id":7,"seq":3,"text":"a\nb","done":false}"#);
+    }
+
+    #[test]
+    fn an_error_names_its_kind_and_node() {
+        assert_wire(
+            Event::Done(Err(Error::new(ErrorKind::TooLarge, "Too much."))),
+            Id::Text("7".into()),
+            r#"{"id":"7","done":true,"error":"too_large","message":"Too much.","node":"hall"}"#,
+        );
+    }
+
+    #[test]
+    fn a_reply_is_flat_and_its_rate_stays_a_float() {
+        let completion = Completion {
+            text: "Yes.".into(),
+            thinking: None,
+            finish_reason: FinishReason::Stop,
+            prompt_tokens: 9,
+            cached_tokens: 4,
+            completion_tokens: 2,
+            dropped_turns: None,
+        };
+        let (model, device) = ("chat".into(), "cpu".into());
+        assert_wire(
+            Event::Done(Ok(Reply { completion, model, device, fallback: false, ttft_ms: 12, tokens_per_second: 20.0 })),
+            Id::Number(1.into()),
+            concat!(
+                r#"{"id":1,"done":true,"text":"Yes.","finish_reason":"stop","prompt_tokens":9,"cached_tokens":4,"#,
+                r#""completion_tokens":2,"model":"chat","device":"cpu","fallback":false,"ttft_ms":12,"#,
+                r#""tokens_per_second":20.0,"node":"hall"}"#
+            ),
+        );
+    }
+}
