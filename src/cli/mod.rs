@@ -1,5 +1,7 @@
 //! The command line.
 
+mod logging;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -40,5 +42,6 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
+    logging::init(false);
     match command {}
 }
