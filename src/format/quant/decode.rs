@@ -5,10 +5,10 @@ use half::{bf16, f16};
 use super::DType;
 
 /// The values that the 4-bit codes of IQ4_NL and IQ4_XS stand for.
-const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+pub const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 /// Twice the values of MXFP4's E2M1 codes, which makes them integers.
-const MXFP4_LEVELS: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
+pub const MXFP4_LEVELS: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
 
 /// Decodes whole blocks. It panics unless `bytes` holds exactly the values that `out` has room for.
 pub fn dequantize(dtype: DType, bytes: &[u8], out: &mut [f32]) {

@@ -5,7 +5,7 @@ mod encode;
 #[cfg(test)]
 mod tests;
 
-pub use self::decode::dequantize;
+pub use self::decode::{IQ4_LEVELS, MXFP4_LEVELS, dequantize};
 pub use self::encode::quantize;
 
 /// A tensor type. Each row of a tensor is a whole number of blocks.

@@ -1,0 +1,149 @@
+//! Attention over a paged KV cache.
+#![allow(unsafe_code, reason = "tasks write different heads of the same output rows")]
+
+mod page;
+mod segment;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use half::f16;
+use page::Stored;
+pub use page::{KvType, MAX_HEAD_WIDTH, PAGE, Page, PageShape};
+use segment::{SEGMENT, Tile, merge, partial_width};
+
+use super::Lease;
+use super::pool::Columns;
+use super::simd::{MAX_LANES, Simd, enter, with_simd};
+
+/// The queries that a tile aims for: enough to use each key many times, few enough to keep the scores in the cache.
+const TILE_ROWS: usize = 48;
+
+/// The most query heads. It bounds the scratch memory that a tile needs.
+pub const MAX_HEADS: usize = 256;
+
+/// Where threads that share the segments of one tile leave their results.
+pub struct Partials(Vec<f32>);
+
+impl Partials {
+    pub const BYTES: usize = 4 << 20;
+
+    pub fn new() -> Self {
+        Self(vec![0.0; Self::BYTES / size_of::<f32>()])
+    }
+}
+
+pub struct Attention<'a> {
+    pub shape: PageShape,
+    pub pages: &'a [Arc<Page>],
+    /// The number of `pages[0]`, counted from the first slot.
+    pub first_page: usize,
+    /// Query heads: a multiple of the cached heads.
+    pub heads: usize,
+    /// The factor on each score.
+    pub scale: f32,
+    /// For each token of the batch, the slots that it attends to. Neither end may fall from one token to the next.
+    pub visible: &'a (dyn Fn(usize) -> Range<usize> + Sync),
+    /// A row of all heads for each token.
+    pub queries: &'a [f32],
+}
+
+impl Attention<'_> {
+    /// Writes a row of all heads for each token.
+    pub fn run(&self, lease: &Lease<'_>, partials: &mut Partials, out: &mut [f32]) {
+        assert_eq!(out.len(), self.tokens() * self.heads * self.shape.value_width);
+        let out = &Columns::new(out);
+        with_simd!(lease.isa(), |s| match self.shape.kv_type {
+            KvType::F16 => self.run_as::<_, f16>(s, lease, &mut partials.0, out),
+            KvType::Q8_0 => self.run_as::<_, i8>(s, lease, &mut partials.0, out),
+        });
+    }
+
+    fn run_as<S: Simd, E: Stored>(&self, s: S, lease: &Lease<'_>, partials: &mut [f32], out: &Columns<'_, f32>) {
+        let (tokens, kv_heads, stride) = (self.tokens(), self.shape.heads, self.shape.value_stride());
+        let tile_tokens = (TILE_ROWS / self.group()).clamp(1, tokens);
+        let tiles = tokens.div_ceil(tile_tokens);
+        let partial_len = tile_tokens * self.group() * partial_width(stride);
+        let segments = self.segments(&(0..tokens));
+
+        // A few tokens with few cached heads make too few tiles to keep the threads even, so they share segments.
+        let few_tiles = tiles == 1 && kv_heads < 4 * lease.threads() && segments.len() > 1;
+        let mut shared = partials.get_mut(..kv_heads * segments.len() * partial_len).filter(|_| few_tiles);
+        if let Some(shared) = &mut shared {
+            lease.for_each_chunk(shared, partial_len, |task, partial, scratch| {
+                let tile = Tile { kv_head: task / segments.len(), tokens: 0..tokens };
+                let (queries, scratch) = self.gather_queries(&tile, scratch);
+                self.segment::<S, E>(s, (&tile, queries), segments.start + task % segments.len(), partial, scratch);
+            });
+        }
+        lease.run(kv_heads * tiles, |task, scratch| {
+            // Later tokens see more, so they go first and leave the short tiles for balancing.
+            let first = (tiles - 1 - task % tiles) * tile_tokens;
+            let tile = Tile { kv_head: task / tiles, tokens: first..tokens.min(first + tile_tokens) };
+            let (total, scratch) = scratch.split_at_mut(tile.tokens.len() * self.group() * partial_width(stride));
+            let (partial, scratch) = scratch.split_at_mut(total.len());
+            let (queries, scratch) = self.gather_queries(&tile, scratch);
+            total.fill(0.0);
+            for (index, segment) in self.segments(&tile.tokens).enumerate() {
+                let partial = match &shared {
+                    Some(shared) => &shared[(task * segments.len() + index) * partial_len..][..partial_len],
+                    None => {
+                        self.segment::<S, E>(s, (&tile, queries), segment, partial, scratch);
+                        &*partial
+                    }
+                };
+                let total = &mut *total;
+                enter!(s, merge(total, partial, stride));
+            }
+            self.finish(&tile, total, out);
+        });
+    }
+
+    fn tokens(&self) -> usize {
+        self.queries.len() / (self.heads * self.shape.key_width)
+    }
+
+    /// The query heads that read each cached head.
+    fn group(&self) -> usize {
+        self.heads / self.shape.heads
+    }
+
+    /// The slots that any of `tokens` attends to.
+    fn seen_by(&self, tokens: &Range<usize>) -> Range<usize> {
+        (self.visible)(tokens.start).start..(self.visible)(tokens.end - 1).end
+    }
+
+    fn segments(&self, tokens: &Range<usize>) -> Range<usize> {
+        let seen = self.seen_by(tokens);
+        seen.start / SEGMENT..seen.end.div_ceil(SEGMENT)
+    }
+
+    /// Puts the tile's queries side by side and scales them. Returns them and the rest of `scratch`.
+    fn gather_queries<'s>(&self, tile: &Tile, scratch: &'s mut [f32]) -> (&'s [f32], &'s mut [f32]) {
+        let len = self.group() * self.shape.key_width;
+        let (queries, rest) = scratch.split_at_mut((tile.tokens.len() * len).next_multiple_of(MAX_LANES));
+        for (token, out) in tile.tokens.clone().zip(queries.chunks_exact_mut(len)) {
+            for (out, query) in out.iter_mut().zip(&self.queries[(token * self.shape.heads + tile.kv_head) * len..]) {
+                *out = query * self.scale;
+            }
+        }
+        (queries, rest)
+    }
+
+    fn finish(&self, tile: &Tile, total: &[f32], out: &Columns<'_, f32>) {
+        let (width, stride) = (self.shape.value_width, self.shape.value_stride());
+        for (row, total) in total.chunks_exact(partial_width(stride)).enumerate() {
+            let (token, head) =
+                (tile.tokens.start + row / self.group(), tile.kv_head * self.group() + row % self.group());
+            // SAFETY: each head of each token belongs to one tile, and each tile to one task.
+            let out = unsafe { out.part((token * self.heads + head) * width, width) };
+            let factor = total[stride + 1].recip();
+            for (out, sum) in out.iter_mut().zip(total) {
+                *out = sum * factor;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

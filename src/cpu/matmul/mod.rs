@@ -1,0 +1,121 @@
+//! Products of a batch of inputs with weight matrices in any of the file's types.
+#![allow(unsafe_code, reason = "tasks write different columns of the same output rows")]
+
+mod direct;
+mod float;
+mod layouts;
+mod matrix;
+mod rows;
+mod staging;
+mod tiled;
+
+use std::ops::Range;
+
+use layouts::with_layout;
+use matrix::BAND;
+pub use matrix::{MAX_COLUMNS, Matrix};
+use staging::Form;
+pub use staging::Staging;
+
+use super::pool::Columns;
+use super::simd::{Simd, with_simd};
+use super::{Input, Lease, MAX_BATCH};
+use crate::format::quant::DType;
+
+/// The most products that share one job, and so one barrier.
+const MAX_PRODUCTS: usize = 4;
+
+/// The bands of a prefill task. More would share each slice of the inputs further, but leave fewer tasks to balance.
+const TILED_BANDS: usize = 2;
+
+/// Multiplies `input` by each matrix, and writes a row of results for each token to the slice beside it.
+pub fn multiply<'a>(
+    lease: &Lease<'_>,
+    staging: &mut Staging,
+    input: &Input<'_>,
+    products: impl IntoIterator<Item = (&'a Matrix, &'a mut [f32])>,
+) {
+    assert!((1..=MAX_BATCH).contains(&input.tokens()));
+    let products = &mut products.into_iter();
+    with_simd!(lease.isa(), |s| multiply_with(s, lease, staging, input, products));
+}
+
+fn multiply_with<'a, S: Simd>(
+    s: S,
+    lease: &Lease<'_>,
+    staging: &mut Staging,
+    input: &Input<'_>,
+    products: &mut dyn Iterator<Item = (&'a Matrix, &'a mut [f32])>,
+) {
+    let mut products = products.peekable();
+    let mut staged = None;
+    let bands_per_task = if input.tokens() <= direct::MAX_TOKENS { 1 } else { TILED_BANDS };
+    while let Some(form) = products.peek().map(|(matrix, _)| Form::of::<S>(matrix.dtype())) {
+        if staged.replace(form) != Some(form) {
+            staging.fill(s, lease, input, form);
+        }
+        let mut tasks = 0;
+        let job: [_; MAX_PRODUCTS] = std::array::from_fn(|_| {
+            let (matrix, out) = products.next_if(|(matrix, _)| Form::of::<S>(matrix.dtype()) == form)?;
+            assert!(matrix.columns() == input.width() && out.len() == input.tokens() * matrix.rows());
+            let first_task = tasks;
+            tasks += matrix.bands().div_ceil(bands_per_task);
+            Some(Product { matrix, out: Columns::new(out), tasks: first_task..tasks })
+        });
+        let staging = &*staging;
+        lease.run(tasks, |task, scratch| {
+            for product in job.iter().flatten().filter(|product| product.tasks.contains(&task)) {
+                let first = (task - product.tasks.start) * bands_per_task;
+                product.run(s, first..product.matrix.bands().min(first + bands_per_task), staging, scratch);
+            }
+        });
+    }
+}
+
+struct Product<'a> {
+    matrix: &'a Matrix,
+    out: Columns<'a, f32>,
+    tasks: Range<usize>,
+}
+
+impl Product<'_> {
+    fn run<S: Simd>(&self, s: S, bands: Range<usize>, staging: &Staging, scratch: &mut [f32]) {
+        let (dtype, tokens) = (self.matrix.dtype(), staging.tokens());
+        if tokens > direct::MAX_TOKENS && Form::of::<S>(dtype) != Form::Floats {
+            let first_row = bands.start * BAND;
+            let bands = bands.map(|index| self.matrix.band(index));
+            let emit = |token, row, results: &[f32]| self.write(token, first_row + row, results);
+            return with_layout!(
+                dtype,
+                |layout| tiled::bands(s, layout, bands, (staging.groups(), tokens), scratch, emit),
+                ()
+            );
+        }
+        let (results, scratch) = scratch.split_at_mut(tokens * BAND);
+        for index in bands {
+            let band = self.matrix.band(index);
+            with_layout!(
+                dtype,
+                |layout| direct::band(s, layout, band, staging.groups(), results),
+                float::band(s, dtype, band, staging.floats(), scratch, results)
+            );
+            for (token, results) in results.chunks_exact(BAND).enumerate() {
+                self.write(token, index * BAND, results);
+            }
+        }
+    }
+
+    /// Drops the results of the rows that only pad the last band.
+    #[inline]
+    fn write(&self, token: usize, row: usize, results: &[f32]) {
+        let rows = self.matrix.rows();
+        if row < rows {
+            let len = results.len().min(rows - row);
+            // SAFETY: each row of the matrix, and so each column of the output, belongs to one task.
+            unsafe { self.out.part(token * rows + row, len) }.copy_from_slice(&results[..len]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,148 @@
+//! x86-64 with AVX-512 and VNNI.
+
+use std::arch::x86_64::*;
+
+use bytemuck::{cast, cast_slice, pod_read_unaligned};
+use half::f16;
+
+use super::avx2::{Avx2, gather_eight_halves, gather_eight_words};
+use super::{Code, Group, Simd, intrinsics};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Avx512(());
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        (Avx2::detect().is_some()
+            && is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vnni"))
+        .then_some(Self(()))
+    }
+}
+
+impl Simd for Avx512 {
+    type F = __m512;
+    type I = __m512i;
+
+    const LANES: usize = 16;
+    const REGISTERS: usize = 32;
+    const SIGNED_WEIGHTS: bool = false;
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+        fn avx512<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `detect` found these features.
+        unsafe { avx512(kernel) }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
+        fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
+        fn sub(a: __m512, b: __m512) -> __m512 { _mm512_sub_ps(a, b) }
+        fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
+        fn div(a: __m512, b: __m512) -> __m512 { _mm512_div_ps(a, b) }
+        fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
+        fn max(a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
+        fn min(a: __m512, b: __m512) -> __m512 { _mm512_min_ps(a, b) }
+        fn reduce_sum(v: __m512) -> f32 { _mm512_reduce_add_ps(v) }
+        fn reduce_max(v: __m512) -> f32 { _mm512_reduce_max_ps(v) }
+        fn swap_pairs(v: __m512) -> __m512 { _mm512_permute_ps::<0b10_11_00_01>(v) }
+        fn round(v: __m512) -> __m512i { _mm512_cvtps_epi32(v) }
+        fn to_float(v: __m512i) -> __m512 { _mm512_cvtepi32_ps(v) }
+        fn load_half(values: &[f16]) -> __m512 { _mm512_cvtph_ps(pod_read_unaligned(cast_slice(&values[..16]))) }
+        fn load_bytes(values: &[i8]) -> __m512i { _mm512_cvtepi8_epi32(pod_read_unaligned(cast_slice(&values[..16]))) }
+        fn store_bytes(v: __m512i, out: &mut [i8]) -> () {
+            out[..16].copy_from_slice(&cast::<__m128i, [i8; 16]>(_mm512_cvtsepi32_epi8(v)));
+        }
+        fn halves(v: __m512i) -> [__m512; 2] {
+            let high = _mm512_srli_epi32::<16>(v);
+            [_mm512_cvtph_ps(_mm512_cvtepi32_epi16(v)), _mm512_cvtph_ps(_mm512_cvtepi32_epi16(high))]
+        }
+
+        fn splat_int(value: i32) -> __m512i { _mm512_set1_epi32(value) }
+        fn add_int(a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi32(a, b) }
+        fn and(a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
+        fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }
+        fn xor(a: __m512i, b: __m512i) -> __m512i { _mm512_xor_si512(a, b) }
+        fn shift_left(v: __m512i, bits: u32) -> __m512i { _mm512_sll_epi32(v, _mm_cvtsi32_si128(bits as i32)) }
+        fn shift_right(v: __m512i, bits: u32) -> __m512i { _mm512_sra_epi32(v, _mm_cvtsi32_si128(bits as i32)) }
+        fn lookup(table: &[u8; 16], indices: __m512i) -> __m512i { _mm512_shuffle_epi8(cast([*table; 4]), indices) }
+        fn spread_bits(bits: __m512i, quad: usize) -> __m512i {
+            let (source, mask) = super::group::bit_spreader(quad);
+            let set = _mm512_test_epi8_mask(_mm512_shuffle_epi8(bits, cast([source; 4])), _mm512_set1_epi32(mask));
+            _mm512_maskz_mov_epi8(set, _mm512_set1_epi8(16))
+        }
+        fn prefetch(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn gather_quads(self, first: *const u8, stride: usize) -> [__m512i; 4] {
+        // SAFETY: the caller vouches for the 16 bytes of each row, and `self` for the instructions.
+        unsafe {
+            let mut rows = [_mm512_setzero_si512(); 4];
+            for (r, four) in rows.iter_mut().enumerate() {
+                *four = _mm512_castsi128_si512(_mm_loadu_si128(first.add(r * stride).cast()));
+                *four = _mm512_inserti32x4::<1>(*four, _mm_loadu_si128(first.add((r + 4) * stride).cast()));
+                *four = _mm512_inserti32x4::<2>(*four, _mm_loadu_si128(first.add((r + 8) * stride).cast()));
+                *four = _mm512_inserti32x4::<3>(*four, _mm_loadu_si128(first.add((r + 12) * stride).cast()));
+            }
+            let [a, b, c, d] = rows;
+            let (ab_low, ab_high) = (_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+            let (cd_low, cd_high) = (_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
+            [
+                _mm512_unpacklo_epi64(ab_low, cd_low),
+                _mm512_unpackhi_epi64(ab_low, cd_low),
+                _mm512_unpacklo_epi64(ab_high, cd_high),
+                _mm512_unpackhi_epi64(ab_high, cd_high),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn gather_half(self, first: *const u8, stride: usize) -> __m512 {
+        // SAFETY: the caller vouches for two bytes of each row, and `self` for the instructions.
+        unsafe {
+            let (low, high) = (gather_eight_halves(first, stride), gather_eight_halves(first.add(8 * stride), stride));
+            _mm512_cvtph_ps(_mm256_set_m128i(high, low))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn gather_word(self, first: *const u8, stride: usize) -> __m512i {
+        // SAFETY: the caller vouches for four bytes of each row, and `self` for the instructions.
+        unsafe {
+            let (low, high) = (gather_eight_words(first, stride), gather_eight_words(first.add(8 * stride), stride));
+            _mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high)
+        }
+    }
+
+    #[inline(always)]
+    fn dot<const V: usize, const T: usize, const Q: usize>(
+        self,
+        weights: &[[__m512i; V]; Q],
+        tokens: &[Group<Q>; T],
+        code: Code,
+    ) -> [[__m512i; V]; T] {
+        let mut sums = [[self.splat_int(0); V]; T];
+        for t in 0..T {
+            sums[t] = [self.splat_int(tokens[t].start(code)); V];
+        }
+        for (q, quads) in weights.iter().enumerate() {
+            for t in 0..T {
+                let inputs = self.splat_int(tokens[t].quads[q]);
+                for v in 0..V {
+                    // SAFETY: `self` vouches for the instruction.
+                    sums[t][v] = unsafe { _mm512_dpbusd_epi32(sums[t][v], quads[v], inputs) };
+                }
+            }
+        }
+        sums
+    }
+}

@@ -1,0 +1,167 @@
+//! Plain Rust, for any CPU.
+
+use std::array::from_fn;
+
+use half::f16;
+
+use super::{Code, Group, Simd};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Portable<const N: usize>;
+
+impl<const N: usize> Simd for Portable<N> {
+    type F = [f32; N];
+    type I = [i32; N];
+
+    const LANES: usize = N;
+    const REGISTERS: usize = if N == 16 { 32 } else { 16 };
+    const SIGNED_WEIGHTS: bool = false;
+
+    #[inline(never)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
+
+    fn splat(self, value: f32) -> Self::F {
+        [value; N]
+    }
+
+    fn add(self, a: Self::F, b: Self::F) -> Self::F {
+        from_fn(|i| a[i] + b[i])
+    }
+
+    fn sub(self, a: Self::F, b: Self::F) -> Self::F {
+        from_fn(|i| a[i] - b[i])
+    }
+
+    fn mul(self, a: Self::F, b: Self::F) -> Self::F {
+        from_fn(|i| a[i] * b[i])
+    }
+
+    fn div(self, a: Self::F, b: Self::F) -> Self::F {
+        from_fn(|i| a[i] / b[i])
+    }
+
+    /// Rounds twice: a CPU that needs this path may have no fused instruction.
+    fn mul_add(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F {
+        from_fn(|i| a[i] * b[i] + c[i])
+    }
+
+    fn max(self, a: Self::F, b: Self::F) -> Self::F {
+        from_fn(|i| if a[i] > b[i] { a[i] } else { b[i] })
+    }
+
+    fn min(self, a: Self::F, b: Self::F) -> Self::F {
+        from_fn(|i| if a[i] < b[i] { a[i] } else { b[i] })
+    }
+
+    fn reduce_sum(self, v: Self::F) -> f32 {
+        v.iter().sum()
+    }
+
+    fn reduce_max(self, v: Self::F) -> f32 {
+        v.into_iter().fold(v[0], f32::max)
+    }
+
+    fn swap_pairs(self, v: Self::F) -> Self::F {
+        from_fn(|i| v[i ^ 1])
+    }
+
+    fn round(self, v: Self::F) -> Self::I {
+        v.map(|x| x.round_ties_even() as i32)
+    }
+
+    fn to_float(self, v: Self::I) -> Self::F {
+        v.map(|x| x as f32)
+    }
+
+    fn load_half(self, values: &[f16]) -> Self::F {
+        from_fn(|i| values[i].to_f32_const())
+    }
+
+    fn load_bytes(self, values: &[i8]) -> Self::I {
+        from_fn(|i| values[i].into())
+    }
+
+    fn store_bytes(self, v: Self::I, out: &mut [i8]) {
+        out[..N].copy_from_slice(&v.map(|x| x as i8));
+    }
+
+    fn halves(self, v: Self::I) -> [Self::F; 2] {
+        [0, 16].map(|shift| v.map(|x| f16::from_bits((x >> shift) as u16).to_f32_const()))
+    }
+
+    fn splat_int(self, value: i32) -> Self::I {
+        [value; N]
+    }
+
+    fn add_int(self, a: Self::I, b: Self::I) -> Self::I {
+        from_fn(|i| a[i].wrapping_add(b[i]))
+    }
+
+    fn and(self, a: Self::I, b: Self::I) -> Self::I {
+        from_fn(|i| a[i] & b[i])
+    }
+
+    fn or(self, a: Self::I, b: Self::I) -> Self::I {
+        from_fn(|i| a[i] | b[i])
+    }
+
+    fn xor(self, a: Self::I, b: Self::I) -> Self::I {
+        from_fn(|i| a[i] ^ b[i])
+    }
+
+    fn shift_left(self, v: Self::I, bits: u32) -> Self::I {
+        v.map(|x| x << bits)
+    }
+
+    fn shift_right(self, v: Self::I, bits: u32) -> Self::I {
+        v.map(|x| x >> bits)
+    }
+
+    fn lookup(self, table: &[u8; 16], indices: Self::I) -> Self::I {
+        indices.map(|quad| i32::from_le_bytes(quad.to_le_bytes().map(|index| table[usize::from(index & 15)])))
+    }
+
+    fn spread_bits(self, bits: Self::I, quad: usize) -> Self::I {
+        bits.map(|word| i32::from_le_bytes(from_fn(|byte| (word >> (4 * quad + byte) & 1) as u8 * 16)))
+    }
+
+    unsafe fn gather_quads(self, first: *const u8, stride: usize) -> [Self::I; 4] {
+        // SAFETY: these are the 16 bytes of each row that the caller vouches for.
+        from_fn(|quad| unsafe { self.gather_word(first.add(4 * quad), stride) })
+    }
+
+    unsafe fn gather_half(self, first: *const u8, stride: usize) -> Self::F {
+        // SAFETY: the caller vouches for two bytes of each row.
+        from_fn(|row| f16::from_le_bytes(unsafe { *first.add(row * stride).cast() }).to_f32_const())
+    }
+
+    unsafe fn gather_word(self, first: *const u8, stride: usize) -> Self::I {
+        // SAFETY: the caller vouches for four bytes of each row.
+        from_fn(|row| i32::from_le_bytes(unsafe { *first.add(row * stride).cast() }))
+    }
+
+    fn prefetch(self, _address: *const u8) {}
+
+    fn dot<const V: usize, const T: usize, const Q: usize>(
+        self,
+        weights: &[[Self::I; V]; Q],
+        tokens: &[Group<Q>; T],
+        code: Code,
+    ) -> [[Self::I; V]; T] {
+        from_fn(|t| {
+            from_fn(|v| {
+                let mut sums = [tokens[t].start(code); N];
+                for (quads, inputs) in weights.iter().zip(tokens[t].quads) {
+                    for (sum, quad) in sums.iter_mut().zip(quads[v]) {
+                        for (weight, input) in quad.to_le_bytes().into_iter().zip(inputs.to_le_bytes()) {
+                            *sum += i32::from(weight) * i32::from(input as i8);
+                        }
+                    }
+                }
+                sums
+            })
+        })
+    }
+}

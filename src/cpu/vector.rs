@@ -1,0 +1,160 @@
+//! Arithmetic on rows of floats.
+
+use std::f32::consts::LOG2_E;
+
+use super::Lease;
+use super::simd::{MAX_LANES, Simd, dispatch};
+
+/// Floats in one task of a pass over a whole batch. A single token's row stays on the calling thread.
+const TASK_LEN: usize = 16 << 10;
+
+/// The non-linearity on the gate of a feed-forward block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activation {
+    Silu,
+}
+
+impl Activation {
+    #[inline(always)]
+    pub fn apply<S: Simd>(self, s: S, x: S::F) -> S::F {
+        let exponent = match self {
+            Self::Silu => s.sub(s.splat(0.0), x),
+        };
+        s.div(x, s.add(s.splat(1.0), exp(s, exponent)))
+    }
+}
+
+/// `e` to the power `x`, within two units of the last place. Exactly 0 below -88, and capped at `x` = 88.
+#[inline(always)]
+pub fn exp<S: Simd>(s: S, x: S::F) -> S::F {
+    // ln 2 in two parts, the first so short that its product with the exponent is exact.
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+    let x = s.min(s.splat(88.0), s.max(s.splat(-88.0), x));
+    let twos = s.round(s.mul(x, s.splat(LOG2_E)));
+    let whole = s.to_float(twos);
+    let rest = s.mul_add(whole, s.splat(-LN_2_LOW), s.mul_add(whole, s.splat(-LN_2_HIGH), x));
+    let mut series = s.splat(1.0 / 5040.0);
+    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+        series = s.mul_add(series, rest, s.splat(1.0 / factorial));
+    }
+    // An exponent of -127 has the bits of 0.0.
+    s.mul(series, s.from_bits(s.shift_left(s.add_int(twos, s.splat_int(127)), 23)))
+}
+
+/// Loads up to a vector of values, with zeros after them.
+#[inline(always)]
+fn load_padded<S: Simd>(s: S, values: &[f32]) -> S::F {
+    let mut padded = [0.0; MAX_LANES];
+    padded[..values.len()].copy_from_slice(values);
+    s.load(&padded)
+}
+
+/// `out[i] = op(a[i], b[i])`, for slices of one length.
+#[inline(always)]
+pub fn zip_into<S: Simd>(s: S, a: &[f32], b: &[f32], out: &mut [f32], op: impl Fn(S::F, S::F) -> S::F) {
+    let whole = out.len() - out.len() % S::LANES;
+    let (body, tail) = out.split_at_mut(whole);
+    for ((out, a), b) in body.chunks_exact_mut(S::LANES).zip(a.chunks_exact(S::LANES)).zip(b.chunks_exact(S::LANES)) {
+        s.store(op(s.load(a), s.load(b)), out);
+    }
+    if !tail.is_empty() {
+        let mut padded = [0.0; MAX_LANES];
+        s.store(op(load_padded(s, &a[whole..]), load_padded(s, &b[whole..])), &mut padded);
+        tail.copy_from_slice(&padded[..tail.len()]);
+    }
+}
+
+/// The factor that gives `row` a root mean square of 1.
+#[inline(always)]
+pub fn inverse_rms<S: Simd>(s: S, row: &[f32], epsilon: f32) -> f32 {
+    let vectors = row.chunks_exact(S::LANES);
+    let tail = load_padded(s, vectors.remainder());
+    let mut squares = s.mul(tail, tail);
+    for values in vectors {
+        let v = s.load(values);
+        squares = s.mul_add(v, v, squares);
+    }
+    (s.reduce_sum(squares) / row.len() as f32 + epsilon).sqrt().recip()
+}
+
+/// RMS normalisation with a learned weight for each value.
+#[derive(Clone, Debug)]
+pub struct Norm {
+    pub weight: Vec<f32>,
+    pub epsilon: f32,
+}
+
+impl Norm {
+    /// Normalises each run of `weight.len()` values on its own.
+    #[inline(always)]
+    pub fn apply<S: Simd>(&self, s: S, values: &mut [f32]) {
+        for row in values.chunks_exact_mut(self.weight.len()) {
+            let factor = inverse_rms(s, row, self.epsilon);
+            for (value, weight) in row.iter_mut().zip(&self.weight) {
+                *value = *value * factor * weight;
+            }
+        }
+    }
+}
+
+/// `sum[i] += addend[i]`.
+#[inline(always)]
+pub fn add(sum: &mut [f32], addend: &[f32]) {
+    for (sum, addend) in sum.iter_mut().zip(addend) {
+        *sum += addend;
+    }
+}
+
+/// Calls `op` on the pool with the index and the values of each row of `width`.
+pub fn for_each_row(lease: &Lease<'_>, rows: &mut [f32], width: usize, op: impl Fn(usize, &mut [f32]) + Sync) {
+    let per_task = TASK_LEN.div_ceil(width);
+    lease.for_each_chunk(rows, per_task * width, |task, rows, _| {
+        for (index, row) in rows.chunks_exact_mut(width).enumerate() {
+            op(task * per_task + index, row);
+        }
+    });
+}
+
+/// Adds a batch of results into the residual stream.
+pub fn add_batch(lease: &Lease<'_>, sum: &mut [f32], addend: &[f32]) {
+    let isa = lease.isa();
+    lease.for_each_chunk(sum, TASK_LEN, |task, sum, _| dispatch!(isa, |_s| add(sum, &addend[task * TASK_LEN..])));
+}
+
+/// Whether no value is NaN or infinite.
+pub fn all_finite(values: &[f32]) -> bool {
+    // Without an early exit the loop vectorises.
+    values.iter().fold(true, |finite, value| finite & value.is_finite())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::simd::Isa;
+    use super::*;
+
+    #[test]
+    fn exp_is_accurate_over_its_range_and_zero_below_it() {
+        let inputs: Vec<f32> =
+            (-8700..8800).map(|i| i as f32 / 100.0).chain([-88.0, -1e30, f32::NEG_INFINITY]).collect();
+        for isa in Isa::available() {
+            let mut results = vec![f32::NAN; inputs.len()];
+            let (inputs, out) = (&inputs, &mut results);
+            dispatch!(isa, |s| zip_into(s, inputs, inputs, out, |x, _| exp(s, x)));
+            for (x, got) in inputs.iter().zip(results) {
+                let exact = if *x <= -88.0 { 0.0 } else { f64::from(*x).exp() };
+                assert!((f64::from(got) - exact).abs() <= 2.0 * f64::from(f32::EPSILON) * exact, "{isa:?} at {x}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_nan_or_an_infinity_anywhere_is_found() {
+        assert!(all_finite(&[f32::MAX; 37]));
+        for (at, bad) in [(0, f32::NAN), (20, f32::INFINITY), (36, f32::NEG_INFINITY)] {
+            let mut values = [1.0; 37];
+            values[at] = bad;
+            assert!(!all_finite(&values));
+        }
+    }
+}
