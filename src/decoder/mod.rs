@@ -2,6 +2,8 @@
 //!
 //! A model is a tokenizer, a template and a [`Decoder`]. Nothing above this module knows more than that.
 
+pub mod native;
+
 use crate::api::Control;
 
 pub trait Decoder: Send {

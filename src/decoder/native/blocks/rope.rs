@@ -1,0 +1,47 @@
+//! Works out a model's rotary frequencies from its keys.
+
+use std::f32::consts::TAU;
+
+use crate::cpu::rope::{Pairing, Rope};
+use crate::decoder::native::LoadError;
+use crate::decoder::native::file::{MAX_CONTEXT, ModelFile};
+
+/// YaRN leaves alone the pairs that turn more often than this within the original context.
+const YARN_FAST_TURNS: f32 = 32.0;
+
+/// Returns the rotation of a head of `head_width`, and the factor that its scaling puts on attention scores.
+pub fn read(file: &mut ModelFile<'_>, head_width: usize, pairing: Pairing) -> Result<(Rope, f32), LoadError> {
+    let turning = file.size_or("rope.dimension_count", head_width, head_width)?;
+    if !turning.is_multiple_of(2) {
+        return Err(file.bad_value("rope.dimension_count", turning, "even"));
+    }
+    let base = file.positive_or("rope.freq_base", 10_000.0)?;
+    let mut frequencies: Vec<f32> =
+        (0..turning / 2).map(|pair| base.powf(-2.0 * pair as f32 / turning as f32)).collect();
+    // Llama 3 brings its scaling ready-made.
+    for (frequency, divisor) in
+        frequencies.iter_mut().zip(file.optional_vector("rope_freqs.weight", turning / 2)?.unwrap_or_default())
+    {
+        *frequency /= divisor;
+    }
+
+    let factor = file.get::<f32>("rope.scaling.factor")?.filter(|factor| *factor > 0.0).unwrap_or(1.0);
+    let mut score_factor = 1.0;
+    match file.get("rope.scaling.type")?.unwrap_or("linear") {
+        "none" => {}
+        "linear" => frequencies.iter_mut().for_each(|frequency| *frequency /= factor),
+        "yarn" if turning == head_width => {
+            let context = file.size("rope.scaling.original_context_length", MAX_CONTEXT)? as f32;
+            let pair_that_turns = |turns: f32| turning as f32 * (context / (turns * TAU)).ln() / (2.0 * base.ln());
+            let first = pair_that_turns(YARN_FAST_TURNS).floor().max(0.0);
+            let last = pair_that_turns(1.0).ceil().min(turning as f32 - 1.0);
+            for (pair, frequency) in frequencies.iter_mut().enumerate() {
+                let stretched = ((pair as f32 - first) / (last - first).max(0.001)).clamp(0.0, 1.0);
+                *frequency *= 1.0 - stretched + stretched / factor;
+            }
+            score_factor = (1.0 + 0.1 * factor.ln()).powi(2);
+        }
+        other => return Err(LoadError::Unsupported(format!("the RoPE scaling {other:?}"))),
+    }
+    Ok((Rope { pairing, frequencies }, score_factor))
+}

@@ -1,0 +1,30 @@
+//! Why a GGUF file cannot serve as a chat model. Whoever opened the file puts its name in front.
+
+use super::arch::supported;
+use crate::format::gguf::GgufError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    File(#[from] GgufError),
+    #[error("it is an embedding model ({0:?}), which cannot chat; use an instruct model instead")]
+    Embedding(String),
+    #[error("it is an image projector, not a language model; use the model that it came with instead")]
+    Projector,
+    #[error("it is a LoRA adapter, not a whole model; use a file with the adapter merged in instead")]
+    Adapter,
+    #[error("it holds a vocabulary but no weights; use the whole model instead")]
+    NoWeights,
+    #[error("its architecture {0:?} is not supported; use a model of one of these instead: {list}", list = supported())]
+    UnknownArchitecture(String),
+    #[error("it uses {0}, which is not supported; use a model without it instead")]
+    Unsupported(String),
+    #[error("{key} is {value}, but must be {expected}")]
+    BadValue { key: String, value: String, expected: String },
+    #[error("it lacks the tensor {0}")]
+    MissingTensor(String),
+    #[error("its tensor {name} has the shape {found:?}, but must be {expected}")]
+    WrongShape { name: String, found: Vec<usize>, expected: String },
+    #[error("it has a tensor {name:?} that {architecture} models do not, so it is a variant that is not supported")]
+    UnknownTensor { name: String, architecture: &'static str },
+}

@@ -1,0 +1,63 @@
+//! The decoder for GGUF models, which runs every layer itself.
+//!
+//! A [`Model`] is weights and nothing else. A [`NativeDecoder`] adds the state of one conversation and the buffers of
+//! a forward pass.
+
+mod arch;
+mod blocks;
+mod cache;
+mod error;
+mod file;
+mod pass;
+mod running;
+#[cfg(test)]
+mod tests;
+mod transformer;
+
+use std::sync::Arc;
+
+pub use error::LoadError;
+use file::ModelFile;
+use pass::Needs;
+pub use running::NativeDecoder;
+use transformer::Transformer;
+
+use crate::cpu::Pool;
+pub use crate::cpu::attention::KvType;
+use crate::format::gguf::Gguf;
+
+pub struct Model {
+    network: Transformer,
+    needs: Needs,
+    trained_context: usize,
+    weight_bytes: u64,
+}
+
+impl Model {
+    /// Checks the whole file against its architecture, but reads none of the large tensors.
+    pub fn load(gguf: &Gguf) -> Result<Self, LoadError> {
+        let (name, load) = arch::identify(gguf)?;
+        let mut file = ModelFile::new(gguf, name);
+        let trained_context = file.size("context_length", file::MAX_CONTEXT)?;
+        let network = load(&mut file)?;
+        Ok(Self { network, trained_context, needs: file.finish()?, weight_bytes: gguf.size() })
+    }
+
+    pub fn trained_context(&self) -> usize {
+        self.trained_context
+    }
+
+    /// The mapped bytes that decoding reads over and over.
+    pub fn weight_bytes(&self) -> u64 {
+        self.weight_bytes
+    }
+
+    /// The KV cache and the buffers, once a context of that size is full.
+    pub fn working_bytes(&self, context: usize, kv_type: KvType) -> u64 {
+        self.needs.cache_bytes(context, kv_type) + self.needs.buffer_bytes() + (self.network.vocabulary() * 4) as u64
+    }
+
+    pub fn start(self, context: usize, kv_type: KvType, pool: Arc<Pool>) -> NativeDecoder {
+        NativeDecoder::new(self, context, kv_type, pool)
+    }
+}
