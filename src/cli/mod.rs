@@ -1,6 +1,8 @@
 //! The command line.
 
+mod import;
 mod logging;
+mod progress;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -26,7 +28,10 @@ struct Global {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Convert a Hugging Face folder to a GGUF file
+    Import(import::Args),
+}
 
 /// Runs the command named by the process's arguments.
 ///
@@ -43,5 +48,7 @@ pub fn main() -> ExitCode {
 
 fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
     logging::init(false);
-    match command {}
+    match command {
+        Command::Import(args) => import::run(args),
+    }
 }

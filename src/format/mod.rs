@@ -1,4 +1,7 @@
 //! Model files: GGUF, block layouts, tokenizers, import and the model store.
 
+mod disk;
 pub mod gguf;
+pub mod import;
+pub mod progress;
 pub mod quant;

@@ -12,6 +12,7 @@ mod split;
 #[cfg(test)]
 mod tests;
 mod value;
+mod write;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -23,9 +24,11 @@ pub use self::foreign::Foreign;
 pub use self::map::Bytes;
 pub use self::metadata::Array;
 use self::metadata::Metadata;
-use self::parse::{MAGIC, MAX_TENSORS, Shard, at_most};
+pub use self::parse::MAGIC;
+use self::parse::{MAX_TENSORS, Shard, at_most};
 pub use self::split::{MAX_SHARDS, ShardName};
 pub use self::value::FromValue;
+pub use self::write::{HeaderWriter, padding};
 use super::quant::DType;
 
 /// An open model: one file, or all the shards of a split one.

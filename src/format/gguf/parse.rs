@@ -14,7 +14,7 @@ pub(super) const MAX_KEYS: usize = 16_384;
 pub(super) const MAX_TENSORS: usize = 65_536;
 pub(super) const MAX_NAME_BYTES: usize = 512;
 
-pub(super) const MAGIC: &[u8; 4] = b"GGUF";
+pub const MAGIC: &[u8; 4] = b"GGUF";
 pub(super) const DEFAULT_ALIGNMENT: usize = 32;
 /// The format's own minimum, which lets a tensor's bytes be viewed as floats.
 const MIN_ALIGNMENT: usize = 8;

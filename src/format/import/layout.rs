@@ -1,0 +1,79 @@
+//! Which tensors a model has, under both their names, and the type that each is stored in.
+
+use super::Quant;
+use super::config::Config;
+use crate::format::quant::DType;
+
+pub(super) const HEAD: &str = "lm_head.weight";
+
+/// A tensor to carry over.
+pub(super) struct Mapping {
+    /// Its name in safetensors.
+    pub source: String,
+    pub name: String,
+    /// Row length first, the reverse of safetensors' order.
+    pub dims: Vec<usize>,
+    pub dtype: DType,
+    /// The head size, if each head's rows must go from two halves to interleaved pairs.
+    pub interleave: Option<usize>,
+}
+
+pub(super) fn mappings(config: &Config, quant: Quant) -> Vec<Mapping> {
+    let Config { family, width, hidden, head_size, vocabulary, .. } = *config;
+    let (queries, keys) = (config.heads * head_size, config.kv_heads * head_size);
+    let mapping = |source: &str, name: &str, dims: &[u32], dtype: DType| {
+        let dims: Vec<_> = dims.iter().map(|dim| *dim as usize).collect();
+        let dtype = match dims[..] {
+            [_] => DType::F32,
+            [row, ..] if row % dtype.block_len() != 0 => DType::F16,
+            _ => dtype,
+        };
+        Mapping { source: source.to_owned(), name: name.to_owned(), dims, dtype, interleave: None }
+    };
+    // Errors in the output head reach the logits undamped, so it never goes below 8 bits.
+    let head_dtype = if quant == Quant::Q4_0 { DType::Q8_0 } else { quant.dtype() };
+    let embedding_dtype = if config.tied { head_dtype } else { quant.dtype() };
+
+    let mut layer = vec![
+        ("input_layernorm.weight", "attn_norm.weight", vec![width]),
+        ("self_attn.q_proj.weight", "attn_q.weight", vec![width, queries]),
+        ("self_attn.k_proj.weight", "attn_k.weight", vec![width, keys]),
+        ("self_attn.v_proj.weight", "attn_v.weight", vec![width, keys]),
+        ("self_attn.o_proj.weight", "attn_output.weight", vec![queries, width]),
+        ("post_attention_layernorm.weight", "ffn_norm.weight", vec![width]),
+        ("mlp.gate_proj.weight", "ffn_gate.weight", vec![width, hidden]),
+        ("mlp.up_proj.weight", "ffn_up.weight", vec![width, hidden]),
+        ("mlp.down_proj.weight", "ffn_down.weight", vec![hidden, width]),
+    ];
+    if family.qkv_bias {
+        layer.push(("self_attn.q_proj.bias", "attn_q.bias", vec![queries]));
+        layer.push(("self_attn.k_proj.bias", "attn_k.bias", vec![keys]));
+        layer.push(("self_attn.v_proj.bias", "attn_v.bias", vec![keys]));
+    }
+    if family.qk_norm {
+        layer.push(("self_attn.q_norm.weight", "attn_q_norm.weight", vec![head_size]));
+        layer.push(("self_attn.k_norm.weight", "attn_k_norm.weight", vec![head_size]));
+    }
+
+    let mut all =
+        vec![mapping("model.embed_tokens.weight", "token_embd.weight", &[width, vocabulary], embedding_dtype)];
+    for index in 0..config.layers {
+        all.extend(layer.iter().map(|(source, name, dims)| {
+            let rotated = matches!(*name, "attn_q.weight" | "attn_k.weight");
+            Mapping {
+                interleave: (rotated && family.interleaved_rope).then_some(head_size as usize),
+                ..mapping(
+                    &format!("model.layers.{index}.{source}"),
+                    &format!("blk.{index}.{name}"),
+                    dims,
+                    quant.dtype(),
+                )
+            }
+        }));
+    }
+    all.push(mapping("model.norm.weight", "output_norm.weight", &[width], DType::F32));
+    if !config.tied {
+        all.push(mapping(HEAD, "output.weight", &[width, vocabulary], head_dtype));
+    }
+    all
+}
