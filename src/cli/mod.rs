@@ -1,5 +1,6 @@
 //! The command line.
 
+mod check;
 mod import;
 mod logging;
 mod progress;
@@ -31,6 +32,8 @@ struct Global {
 enum Command {
     /// Convert a Hugging Face folder to a GGUF file
     Import(import::Args),
+    /// Validate the configuration
+    Check(check::Args),
 }
 
 /// Runs the command named by the process's arguments.
@@ -50,5 +53,6 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
     logging::init(false);
     match command {
         Command::Import(args) => import::run(args),
+        Command::Check(args) => check::run(args, &global),
     }
 }

@@ -1,5 +1,7 @@
 //! The `[dbus]` table.
 
+use std::fmt;
+
 use super::document::Node;
 use super::table::Table;
 use super::value::{Parsed, not_one_of, word};
@@ -14,6 +16,16 @@ pub enum Bus {
     System,
     Session,
     Address(String),
+}
+
+impl fmt::Display for Bus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::System => "system",
+            Self::Session => "session",
+            Self::Address(address) => address,
+        })
+    }
 }
 
 impl Dbus {

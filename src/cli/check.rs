@@ -1,0 +1,56 @@
+//! `promptd check`: validates the configuration, on the board or on the machine that builds its image.
+
+use std::io::{self, Write};
+
+use tracing::warn;
+
+use super::Global;
+use crate::board::Profile;
+use crate::config::{Config, Mqtt};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args, global: &Global) -> anyhow::Result<()> {
+    let config = Config::load(global.config.as_deref())?;
+    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    config.board.profile.as_ref().map(Profile::load).transpose()?;
+    warn_of_missing_files(&config);
+    Ok(describe(&config, &mut io::stdout().lock())?)
+}
+
+/// These may exist only on the board, or only inside the service, so their absence here is no error.
+fn warn_of_missing_files(config: &Config) {
+    for model in &config.models {
+        if let Err(error) = model.path.metadata() {
+            warn!("model {} will not load as things are: {}: {error}", model.name, model.path.display());
+        }
+    }
+    if let Some(sysroot) = config.board.sysroot.as_ref().filter(|sysroot| !sysroot.value.is_dir()) {
+        warn!("{}: sysroot {} is not a folder", sysroot.origin, sysroot.value.display());
+    }
+    if let Some(Err(problem)) = config.mqtt.as_ref().map(Mqtt::password) {
+        warn!("{problem}");
+    }
+}
+
+/// Shows what the files come to, once the drop-ins are applied.
+fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
+    if config.files.is_empty() {
+        writeln!(out, "file   none: {} does not exist, so the defaults apply", config.path.display())?;
+    }
+    for file in &config.files {
+        writeln!(out, "file   {}", file.display())?;
+    }
+    for (index, model) in config.models.iter().enumerate() {
+        let default = if index == config.default_model { ", the default" } else { "" };
+        writeln!(out, "model  {}: {} on {}{default}", model.name, model.path.display(), model.device)?;
+    }
+    if let Some(mqtt) = &config.mqtt {
+        writeln!(out, "mqtt   {}:{}", mqtt.host, mqtt.port)?;
+    }
+    if let Some(dbus) = &config.dbus {
+        writeln!(out, "dbus   {}", dbus.bus)?;
+    }
+    writeln!(out, "The configuration is valid.")
+}
