@@ -1,0 +1,72 @@
+//! A request that was accepted, from its receipt to its end.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::time::Instant;
+
+use super::outbox::Outbox;
+use super::refusal;
+use crate::api::{Control, Error, Message, Prompt, Request, Role};
+use crate::config::Defaults;
+
+pub struct Job {
+    pub prompt: Prompt,
+    pub stream: bool,
+    pub received: Instant,
+    pub deadline: Option<Instant>,
+    pub control: Arc<Control>,
+    pub outbox: Arc<Outbox>,
+}
+
+impl Job {
+    /// The wall clock is read only here. A board often sets its own after boot, which must not move a deadline.
+    pub fn receive(request: Request, defaults: &Defaults) -> Result<Self, Error> {
+        let received = Instant::now();
+        let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let until_stale = request.deadline_unix_ms.map(|ms| Duration::from_millis(ms).saturating_sub(since_epoch));
+        if until_stale == Some(Duration::ZERO) {
+            return Err(refusal::stale());
+        }
+        Ok(Self {
+            prompt: with_defaults(request.prompt, defaults),
+            stream: request.stream,
+            received,
+            deadline: request.timeout.into_iter().chain(until_stale).min().and_then(|left| received.checked_add(left)),
+            control: Arc::new(Control::new(request.priority)),
+            outbox: Arc::default(),
+        })
+    }
+
+    pub fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    /// Ends the request now, and leaves a worker to notice in its own time.
+    pub fn abort(&self, error: Error) {
+        // In the other order, the worker could answer `cancelled` first.
+        self.outbox.finish(Err(error));
+        self.control.cancel();
+    }
+}
+
+/// However a job is lost, its caller hears of it. That is why there is always a `Done`.
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.outbox.finish(Err(refusal::internal()));
+    }
+}
+
+/// Fills in what the request left out from the model's configuration.
+pub fn with_defaults(mut prompt: Prompt, defaults: &Defaults) -> Prompt {
+    if let Some(system) = &defaults.system
+        && !prompt.messages.iter().any(|message| message.role == Role::System)
+    {
+        prompt.messages.insert(0, Message::new(Role::System, system));
+    }
+    let options = &mut prompt.options;
+    options.temperature = options.temperature.or(defaults.temperature);
+    options.max_tokens = options.max_tokens.or(defaults.max_tokens);
+    options.think = options.think.or(defaults.think);
+    prompt
+}

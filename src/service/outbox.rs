@@ -1,0 +1,93 @@
+//! The events of one request, on their way to its caller.
+//!
+//! A worker, a deadline, a cancellation and a shutdown may all try to end the same request. The first one wins here,
+//! which is why there is never a second `Done`.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Mutex;
+
+use tokio::sync::Notify;
+use tokio::task::AbortHandle;
+
+use super::lock;
+use crate::api::{Error, Event, Reply};
+
+/// Past this many unread chunks, text joins the last one. A slow reader then holds no more than the answer itself.
+pub const MAX_UNREAD_CHUNKS: usize = 256;
+
+#[derive(Default)]
+pub struct Outbox {
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    chunks: VecDeque<String>,
+    next_seq: u32,
+    end: End,
+    timer: Option<AbortHandle>,
+}
+
+#[derive(Default)]
+enum End {
+    #[default]
+    Open,
+    Unread(Result<Reply, Error>),
+    Read,
+}
+
+impl Outbox {
+    /// Never waits for the reader.
+    pub fn send_text(&self, text: &str) {
+        let mut state = lock(&self.state);
+        if text.is_empty() || !matches!(state.end, End::Open) {
+            return;
+        }
+        let is_full = state.chunks.len() >= MAX_UNREAD_CHUNKS;
+        match state.chunks.back_mut() {
+            Some(last) if is_full => last.push_str(text),
+            _ => state.chunks.push_back(text.to_owned()),
+        }
+        self.changed.notify_one();
+    }
+
+    /// Does nothing if the request has ended already.
+    pub fn finish(&self, outcome: Result<Reply, Error>) {
+        let mut state = lock(&self.state);
+        if matches!(state.end, End::Open) {
+            state.end = End::Unread(outcome);
+            state.timer.take().inspect(|timer| timer.abort());
+            self.changed.notify_one();
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        !matches!(lock(&self.state).end, End::Open)
+    }
+
+    /// Has `timer` stopped when the request ends, so that none is left to wake an idle daemon.
+    pub fn own_timer(&self, timer: AbortHandle) {
+        lock(&self.state).timer = Some(timer);
+    }
+
+    /// For a single reader. Dropping the future loses nothing.
+    pub async fn next(&self) -> Option<Event> {
+        loop {
+            {
+                let mut state = lock(&self.state);
+                if let Some(text) = state.chunks.pop_front() {
+                    state.next_seq += 1;
+                    return Some(Event::Chunk { seq: state.next_seq - 1, text });
+                }
+                match mem::replace(&mut state.end, End::Read) {
+                    End::Unread(outcome) => return Some(Event::Done(outcome)),
+                    End::Read => return None,
+                    End::Open => state.end = End::Open,
+                }
+            }
+            self.changed.notified().await;
+        }
+    }
+}

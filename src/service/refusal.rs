@@ -1,0 +1,40 @@
+//! The errors that the service itself gives. Each is one sentence, since an assistant may speak it.
+
+use std::path::Path;
+
+use crate::api::{Error, ErrorKind};
+use crate::config::quoted;
+
+pub fn no_model(config: &Path) -> Error {
+    let fix = format!("download one with promptd pull, add it as a [[model]] in {}", config.display());
+    Error::new(ErrorKind::Unavailable, format!("No model is configured; {fix}, and restart promptd."))
+}
+
+pub fn unknown_model(name: &str, known: &[&str]) -> Error {
+    let message = format!("There is no model named {}; use one of: {}.", quoted(name), known.join(", "));
+    Error::new(ErrorKind::ModelNotFound, message)
+}
+
+pub fn failed(model: &str, reason: &str) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("The model {model} is out of service: {reason}."))
+}
+
+pub fn busy(model: &str) -> Error {
+    Error::new(ErrorKind::Busy, format!("Too many requests are waiting for the model {model}; try again shortly."))
+}
+
+pub fn stale() -> Error {
+    Error::new(ErrorKind::Timeout, "The request's deadline had already passed when it arrived.")
+}
+
+pub fn timeout() -> Error {
+    Error::new(ErrorKind::Timeout, "The answer was not ready in the time allowed.")
+}
+
+pub fn stopping() -> Error {
+    Error::new(ErrorKind::Unavailable, "The service is shutting down; try again shortly.")
+}
+
+pub fn internal() -> Error {
+    Error::new(ErrorKind::Internal, "The request failed because of a fault in promptd.")
+}

@@ -1,0 +1,198 @@
+//! A service whose models do what each prompt tells them, at the test's pace.
+
+use std::sync::mpsc;
+use std::{fs, thread};
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use crate::api::{
+    Completion, Control, Error, ErrorKind, Event, FinishReason, Id, Message, Prompt, Reply, Request, Role,
+};
+use crate::board::Board;
+use crate::config::{self, Config};
+use crate::decoder::Usage;
+use crate::service::worker::{Engine, Loaded, Loader};
+use crate::service::{Service, Ticket};
+
+/// What a model that is held up is to do next.
+pub enum Cue {
+    /// Finish a layer, and stay held up.
+    Step,
+    Go,
+    /// Only while loading.
+    Fail,
+    Panic,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Seen {
+    Began(Prompt),
+    Holding,
+    Reset,
+}
+
+pub struct Rig {
+    pub service: Service,
+    cues: Vec<mpsc::Sender<Cue>>,
+    seen: UnboundedReceiver<Seen>,
+}
+
+impl Rig {
+    /// `models` are the rest of a `[[model]]` table each, and are named `m0`, `m1` and so on. Each waits for a cue
+    /// before it loads.
+    pub fn loading(top: &str, models: &[&str]) -> Self {
+        let table = |(n, keys)| format!("\n[[model]]\nname = \"m{n}\"\npath = \"/m{n}.gguf\"\n{keys}");
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("promptd.toml");
+        fs::write(&path, models.iter().enumerate().map(table).fold(top.to_owned(), |all, one| all + &one)).unwrap();
+        let config = Config::load(Some(&path)).unwrap();
+
+        let (sender, seen) = unbounded_channel();
+        let (cues, loaders) = (models.iter().map(|_| mpsc::channel()))
+            .map(|(cue, cues)| (cue, Fake { cues, seen: sender.clone() }.loader()))
+            .unzip();
+        let board = Board::probe(&config::Board::AUTO).unwrap();
+        Self { service: Service::with_loaders(&config, &board, loaders).unwrap(), cues, seen }
+    }
+
+    pub async fn ready(top: &str, models: &[&str]) -> Self {
+        let rig = Self::loading(top, models);
+        (0..models.len()).for_each(|model| rig.cue(model, Cue::Go));
+        rig.service.status().wait_for(|status| status.ready).await.unwrap();
+        rig
+    }
+
+    pub fn cue(&self, model: usize, cue: Cue) {
+        self.cues[model].send(cue).unwrap();
+    }
+
+    pub fn ask(&self, text: &str) -> Ticket {
+        self.service.submit(request(text))
+    }
+
+    /// Spins, because the paused clock would jump to the next deadline if this task slept.
+    pub fn wait_until_held(&mut self) {
+        while self.seen.try_recv() != Ok(Seen::Holding) {
+            thread::yield_now();
+        }
+    }
+
+    /// What the models did since the last look.
+    pub fn seen(&mut self) -> Vec<Seen> {
+        std::iter::from_fn(|| self.seen.try_recv().ok()).collect()
+    }
+
+    /// The prompts that reached a model since the last look.
+    pub fn computed(&mut self) -> Vec<String> {
+        let text = |seen| if let Seen::Began(mut prompt) = seen { prompt.messages.pop() } else { None };
+        self.seen().into_iter().filter_map(text).map(|message| message.content).collect()
+    }
+}
+
+pub fn request(text: &str) -> Request {
+    Request {
+        id: Id::Text("id".into()),
+        model: None,
+        prompt: Prompt { messages: vec![Message::new(Role::User, text)], ..Prompt::default() },
+        stream: false,
+        priority: 0,
+        timeout: None,
+        deadline_unix_ms: None,
+        reply_to: None,
+    }
+}
+
+/// Reads a ticket to its end, and checks that it holds numbered chunks and then exactly one `Done`.
+pub async fn read(mut ticket: Ticket) -> (Vec<String>, Result<Reply, Error>) {
+    let mut chunks = Vec::new();
+    loop {
+        match ticket.next().await.expect("no final message") {
+            Event::Chunk { seq, text } => {
+                assert_eq!(seq as usize, chunks.len());
+                chunks.push(text);
+            }
+            Event::Done(outcome) => {
+                assert_eq!(ticket.next().await, None);
+                return (chunks, outcome);
+            }
+        }
+    }
+}
+
+pub async fn answer(ticket: Ticket) -> (String, FinishReason) {
+    let completion = read(ticket).await.1.unwrap().completion;
+    (completion.text, completion.finish_reason)
+}
+
+pub async fn error(ticket: Ticket) -> Error {
+    read(ticket).await.1.unwrap_err()
+}
+
+/// Says the prompt's words back, a token each. At `HOLD` it waits for a cue, deaf to cancellation as a stuck device
+/// would be. At `PANIC` it panics, and at `REFUSE` it returns an error.
+struct Fake {
+    cues: mpsc::Receiver<Cue>,
+    seen: UnboundedSender<Seen>,
+}
+
+impl Fake {
+    fn loader(self) -> Loader {
+        Box::new(move |_| match self.cues.recv() {
+            Ok(Cue::Go) => Ok(Loaded { engine: Box::new(self), context: 100, degraded: None }),
+            Ok(Cue::Panic) => panic!("on cue"),
+            _ => Err("/m.gguf: it is truncated".to_owned()),
+        })
+    }
+
+    fn note(&self, seen: Seen) {
+        self.seen.send(seen).ok();
+    }
+}
+
+impl Engine for Fake {
+    fn generate(
+        &mut self,
+        prompt: &Prompt,
+        control: &Control,
+        on_token: &mut dyn FnMut(&str),
+    ) -> Result<Completion, Error> {
+        self.note(Seen::Began(prompt.clone()));
+        let mut text = String::new();
+        for word in prompt.messages.last().unwrap().content.split_inclusive(' ') {
+            match word.trim() {
+                _ if control.is_cancelled() => break,
+                "PANIC" => panic!("on cue"),
+                "REFUSE" => return Err(Error::new(ErrorKind::ContextOverflow, "Too long.")),
+                "HOLD" => {
+                    self.note(Seen::Holding);
+                    while let Ok(Cue::Step) = self.cues.recv() {
+                        control.step();
+                        self.note(Seen::Holding);
+                    }
+                }
+                _ => {
+                    on_token("");
+                    on_token(word);
+                    text.push_str(word);
+                }
+            }
+        }
+        Ok(Completion {
+            text,
+            thinking: None,
+            finish_reason: if control.is_cancelled() { FinishReason::Cancelled } else { FinishReason::Stop },
+            prompt_tokens: 1,
+            cached_tokens: 0,
+            completion_tokens: 1,
+            dropped_turns: None,
+        })
+    }
+
+    fn take_usage(&mut self) -> Usage {
+        Usage::default()
+    }
+
+    fn reset(&mut self) {
+        self.note(Seen::Reset);
+    }
+}

@@ -1,0 +1,112 @@
+//! The thread that loads one model and then answers its requests, one at a time.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::{io, thread};
+
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tracing::{error, info};
+
+use super::job::Job;
+use super::lane::Lane;
+use super::refusal;
+use super::reply::{self, Stopwatch};
+use crate::api::{Completion, Control, Error, ErrorKind, ModelState, ModelStatus, Prompt, Reply};
+use crate::config::Device;
+use crate::decoder::Usage;
+
+/// As much as the main thread has, since chat templates recurse.
+const STACK_BYTES: usize = 8 << 20;
+
+/// What a worker needs of a model.
+pub trait Engine {
+    /// Calls `on_token` for each token, with the text that it released.
+    fn generate(
+        &mut self,
+        prompt: &Prompt,
+        control: &Control,
+        on_token: &mut dyn FnMut(&str),
+    ) -> Result<Completion, Error>;
+
+    fn take_usage(&mut self) -> Usage;
+
+    /// Forgets all state, which a panic may have left half changed.
+    fn reset(&mut self);
+}
+
+/// A model that has been loaded and warmed.
+pub struct Loaded {
+    pub engine: Box<dyn Engine>,
+    pub context: usize,
+    /// Why it is not running as configured, if it is not.
+    pub degraded: Option<String>,
+}
+
+/// Runs on the worker's thread. An error names the file and the cause.
+pub type Loader = Box<dyn FnOnce(&Control) -> Result<Loaded, String> + Send>;
+
+/// The thread holds `alive` until it has freed its model.
+pub fn spawn(lane: Arc<Lane>, loader: Loader, loading: Arc<Control>, alive: watch::Receiver<()>) -> io::Result<()> {
+    let runtime = Handle::current();
+    let work = move || {
+        // Deadlines are on the runtime's clock.
+        let _clock = runtime.enter();
+        if catch_unwind(AssertUnwindSafe(|| serve(&lane, loader, &loading))).is_err() {
+            lane.fail(&format!("{}: a fault in promptd stopped it", lane.model.path.display()));
+        }
+        drop(alive);
+    };
+    thread::Builder::new().name("model".into()).stack_size(STACK_BYTES).spawn(work).map(drop)
+}
+
+fn serve(lane: &Lane, loader: Loader, loading: &Control) {
+    let (name, start) = (&lane.model.name, Instant::now());
+    let Loaded { mut engine, context, degraded } = match loader(loading) {
+        Ok(loaded) => loaded,
+        Err(reason) => return lane.fail(&reason),
+    };
+    info!("model {name} loaded in {} ms, with a context of {context}", start.elapsed().as_millis());
+    lane.open(ModelStatus {
+        name: name.clone(),
+        state: if degraded.is_some() { ModelState::Degraded } else { ModelState::Ready },
+        device: Device::Cpu.to_string(),
+        reason: degraded.unwrap_or_default(),
+        context,
+    });
+
+    while let Some(job) = lane.wait_for_job() {
+        let outcome = catch_unwind(AssertUnwindSafe(|| answer(engine.as_mut(), name, &job))).unwrap_or_else(|_| {
+            job.abort(refusal::internal());
+            engine.reset();
+            Err(refusal::internal())
+        });
+        // The message stays out of the log, since a chat template can make it quote the prompt.
+        if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Internal) {
+            error!("model {name} failed a request with an internal error");
+        }
+        // In this order, a caller who asks again on seeing the answer finds the room that it left.
+        lane.release();
+        job.outbox.finish(outcome);
+    }
+}
+
+fn answer(engine: &mut dyn Engine, model: &str, job: &Job) -> Result<Reply, Error> {
+    if job.is_late() {
+        return Err(refusal::timeout());
+    }
+    if job.control.is_cancelled() {
+        return Ok(reply::cancelled_unstarted(model));
+    }
+    let mut times = Stopwatch::new(job.received);
+    let completion = engine.generate(&job.prompt, &job.control, &mut |text| {
+        times.token(Instant::now());
+        if job.stream {
+            job.outbox.send_text(text);
+        }
+    });
+    // Taken after an error too, or it would be charged to the next request.
+    let usage = engine.take_usage();
+    Ok(reply::new(model, completion?, usage, times))
+}
