@@ -3,6 +3,7 @@
 mod check;
 mod import;
 mod logging;
+mod model;
 mod progress;
 
 use std::path::PathBuf;

@@ -1,0 +1,71 @@
+//! Finds the MODEL of a command line, and places it as the daemon would.
+
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use tracing::warn;
+
+use super::Global;
+use crate::board::Board;
+use crate::config::{self, Config, Defaults, hint, quoted};
+use crate::cpu::Pool;
+use crate::decoder::Decoder;
+use crate::format::gguf::Gguf;
+use crate::service::load::{self, Placed};
+
+/// What a command may set in place of the configuration.
+#[derive(Clone, Copy, Default)]
+pub struct Overrides {
+    /// It is cut to the model's trained context, and to the memory budget, with a warning.
+    pub context: Option<usize>,
+    pub threads: Option<usize>,
+}
+
+pub struct Opened {
+    pub gguf: Gguf,
+    pub decoder: Box<dyn Decoder>,
+    /// The configured defaults for requests.
+    pub defaults: Defaults,
+    /// The CPUs that it computes on, with a thread on each.
+    pub cpus: Vec<usize>,
+}
+
+pub fn open(global: &Global, model: &str, overrides: Overrides) -> anyhow::Result<Opened> {
+    let (mut model, board) = find(global, model)?;
+    model.context = overrides.context.or(model.context);
+    let board = Board::probe(&board)?;
+    let threads = overrides.threads.unwrap_or(board.cpus().len());
+    let board = board.with_threads(threads)?;
+    let pool = Pool::new(board.cpus()).context("cannot start a thread for inference")?;
+    let Placed { gguf, decoder, .. } = load::place(std::slice::from_ref(&model), &board, &pool).remove(0)?;
+    Ok(Opened { gguf, decoder, defaults: model.defaults, cpus: board.cpus().to_vec() })
+}
+
+/// A configured name comes first, then a file, then a name in the store.
+pub fn find(global: &Global, name: &str) -> anyhow::Result<(config::Model, config::Board)> {
+    let path = Path::new(name);
+    let config = match Config::load(global.config.as_deref()) {
+        Ok(config) => config,
+        // The system's configuration may be unreadable or half edited, and a file needs none.
+        Err(error) if global.config.is_none() && path.is_file() => {
+            warn!("going on without the configuration: {error}");
+            return Ok((config::Model::new(name, path), config::Board::AUTO));
+        }
+        Err(error) => return Err(error.into()),
+    };
+    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+
+    let is_absent = path.metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+    let model = match config.model(name) {
+        Some(model) => model.clone(),
+        // Opening it will say what is wrong with it.
+        None if !is_absent || name.to_lowercase().ends_with(".gguf") => config::Model::new(name, path),
+        None => {
+            let known: Vec<_> = config.models.iter().map(|model| model.name.as_str()).collect();
+            let advice = if known.is_empty() { "`promptd pull` downloads one".into() } else { hint(name, &known) };
+            bail!("{} is not a file, nor a model in the configuration or the store; {advice}", quoted(name));
+        }
+    };
+    Ok((model, config.board))
+}
