@@ -1,0 +1,155 @@
+//! Merges a word's symbols into tokens, the best pair first, in O(n log n).
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use foldhash::{HashMap, HashMapExt};
+
+use super::vocabulary::Vocabulary;
+use super::{Alphabet, TokenizerError, at_most};
+
+pub const MAX_MERGES: usize = 1 << 21;
+
+/// Which neighbours may merge, and in what order.
+pub enum Merges {
+    /// The listed pairs of ids.
+    Listed(HashMap<(u32, u32), Merge>),
+    /// Any two symbols that together spell a token, by that token's rank.
+    Ranked(Vec<u32>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Merge {
+    /// The lowest goes first.
+    rank: u32,
+    id: u32,
+}
+
+impl Merges {
+    /// Takes pairs of token bytes, the best first. One that does not make a token of text out of two is left out.
+    pub fn listed<B: AsRef<[u8]>>(
+        vocabulary: &Vocabulary,
+        pairs: impl ExactSizeIterator<Item = Result<(B, B), TokenizerError>>,
+    ) -> Result<Self, TokenizerError> {
+        at_most(pairs.len(), MAX_MERGES, "merges")?;
+        let mut merges = HashMap::with_capacity(pairs.len());
+        let mut joined = Vec::new();
+        for (rank, pair) in (0..).zip(pairs) {
+            let (left, right) = pair?;
+            let (left, right) = (left.as_ref(), right.as_ref());
+            joined.clear();
+            joined.extend_from_slice(left);
+            joined.extend_from_slice(right);
+            if let [Some(left), Some(right), Some(id)] = [left, right, &joined].map(|bytes| vocabulary.id(bytes)) {
+                merges.entry((left, right)).or_insert(Merge { rank, id });
+            }
+        }
+        Ok(Self::Listed(merges))
+    }
+
+    /// Takes a score for each token, and merges the highest first. A vocabulary that comes without merges, as
+    /// tiktoken's do, is scored by its negated ids.
+    pub fn scored(scores: impl Iterator<Item = f32>) -> Self {
+        // The bits of a float ascend with its size, and the sign bit puts the negative ones last.
+        let rank = |bits: u32| if bits >> 31 == 0 { bits ^ (u32::MAX >> 1) } else { bits };
+        // Adding zero turns -0 into 0, with which it must tie.
+        Self::Ranked(scores.map(|score| rank((score + 0.0).to_bits())).collect())
+    }
+}
+
+/// A span of the word, in a list that is linked both ways.
+struct Symbol {
+    start: usize,
+    end: usize,
+    id: Option<u32>,
+    previous: Option<usize>,
+    /// Past the last symbol if there is none.
+    next: usize,
+    /// What this and the next symbol would merge into.
+    merge: Option<Merge>,
+}
+
+/// Working memory, kept from word to word.
+pub struct Merger<'a> {
+    vocabulary: &'a Vocabulary,
+    merges: &'a Merges,
+    alphabet: Alphabet,
+    symbols: Vec<Symbol>,
+    /// Rank and left symbol, so that the leftmost of equal pairs wins. Entries go stale as their symbols merge.
+    queue: BinaryHeap<Reverse<(u32, usize)>>,
+}
+
+impl<'a> Merger<'a> {
+    pub fn new(vocabulary: &'a Vocabulary, merges: &'a Merges, alphabet: Alphabet) -> Self {
+        Self { vocabulary, merges, alphabet, symbols: Vec::new(), queue: BinaryHeap::new() }
+    }
+
+    pub fn encode(&mut self, word: &str, ids: &mut Vec<u32>) {
+        let bytes = word.as_bytes();
+        let mut start = 0;
+        for end in 1..=bytes.len() {
+            if self.alphabet == Alphabet::Characters && !word.is_char_boundary(end) {
+                continue;
+            }
+            let index = self.symbols.len();
+            let id = self.vocabulary.id(&bytes[start..end]);
+            self.symbols.push(Symbol { start, end, id, previous: index.checked_sub(1), next: index + 1, merge: None });
+            start = end;
+            // Finishing wherever no token can span keeps the queue short, also when the word is a whole text.
+            if bytes.get(end).is_none_or(|&next| !self.vocabulary.joins(bytes[end - 1], next)) {
+                self.merge_all(bytes);
+                self.emit(bytes, ids);
+            }
+        }
+    }
+
+    fn merge_all(&mut self, word: &[u8]) {
+        for left in 0..self.symbols.len() {
+            self.propose(word, left);
+        }
+        while let Some(Reverse((rank, left))) = self.queue.pop() {
+            let Some(merge) = self.symbols[left].merge.filter(|merge| merge.rank == rank) else { continue };
+            let right = self.symbols[left].next;
+            let Symbol { end, next, .. } = self.symbols[right];
+            self.symbols[right].merge = None;
+            if let Some(after) = self.symbols.get_mut(next) {
+                after.previous = Some(left);
+            }
+            self.symbols[left] = Symbol { end, next, id: Some(merge.id), ..self.symbols[left] };
+            self.propose(word, left);
+            if let Some(previous) = self.symbols[left].previous {
+                self.propose(word, previous);
+            }
+        }
+    }
+
+    fn propose(&mut self, word: &[u8], index: usize) {
+        let left = &self.symbols[index];
+        let merge = self.symbols.get(left.next).and_then(|right| match self.merges {
+            Merges::Listed(pairs) => pairs.get(&(left.id?, right.id?)).copied(),
+            Merges::Ranked(ranks) => {
+                let id = self.vocabulary.id(&word[left.start..right.end])?;
+                Some(Merge { rank: *ranks.get(id as usize)?, id })
+            }
+        });
+        self.symbols[index].merge = merge;
+        self.queue.extend(merge.map(|merge| Reverse((merge.rank, index))));
+    }
+
+    fn emit(&mut self, word: &[u8], ids: &mut Vec<u32>) {
+        let mut index = 0;
+        while let Some(symbol) = self.symbols.get(index) {
+            let bytes = word[symbol.start..symbol.end].iter().map(|&byte| self.vocabulary.fallback(byte));
+            match symbol.id {
+                Some(id) => ids.push(id),
+                None if bytes.clone().all(|id| id.is_some()) => ids.extend(bytes.flatten()),
+                None if self.alphabet == Alphabet::Characters => ids.extend(self.vocabulary.unknown),
+                // SmolLM2 lacks some control characters, which its own tokenizer skips too. Its unknown token is no
+                // stand-in, being the one that ends a text.
+                None => {}
+            }
+            index = symbol.next;
+        }
+        self.symbols.clear();
+    }
+}

@@ -1,0 +1,97 @@
+//! Which tokens are structure rather than text, and which end a turn.
+//!
+//! Files say too little about either. `eos_token_id` is often not the token that ends a turn, and converters mark
+//! tags such as `<tool_call>` just as they mark an added word or a run of spaces.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Reached by merging.
+    Normal,
+    /// One byte of a character that has no token.
+    Byte,
+    /// Text that is matched whole, before merging.
+    Added,
+    /// A tag that only the template may write, and that shows in a reply.
+    Markup,
+    /// A tag that only the template may write, and that never shows.
+    Control,
+    /// Padding, which stands for nothing.
+    Unused,
+}
+
+/// What a model's files say about its special tokens.
+#[derive(Clone, Debug, Default)]
+pub struct Roles<'a> {
+    pub bos: Option<u32>,
+    pub eos: Option<u32>,
+    pub unknown: Option<u32>,
+    /// Tokens besides `eos` that end a turn.
+    pub ends: Vec<u32>,
+    /// The chat template. An added token that it mentions is markup.
+    pub template: &'a str,
+}
+
+const TURN_ENDS: [&str; 10] = [
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end|>",
+    "<end_of_turn>",
+    "<end_of_utterance>",
+    "<turn|>",
+    // Gemma 4 writes this after a tool call, and waits.
+    "<|tool_response>",
+];
+
+/// These end a turn only as control tokens: in Gemma's vocabulary `</s>` is HTML.
+const CONTROL_TURN_ENDS: [&str; 2] = ["</s>", "<eos>"];
+
+/// Markup even where the file calls it text, or only the model writes it.
+const TAGS: [&str; 8] = [
+    "<|im_start|>",
+    "<start_of_turn>",
+    "<think>",
+    "</think>",
+    "<tool_call>",
+    "</tool_call>",
+    "<tool_response>",
+    "</tool_response>",
+];
+
+impl Roles<'_> {
+    /// The kind of a token that its file gives as `declared`, leaving aside what the template mentions.
+    pub(super) fn kind(&self, id: u32, text: &[u8], declared: Kind) -> Kind {
+        if text.is_empty() {
+            return Kind::Unused;
+        }
+        if !matches!(text, [b'<' | b'[', _, ..]) || !matches!(declared, Kind::Normal | Kind::Added) {
+            return declared;
+        }
+        let barred = || str::from_utf8(text).is_ok_and(|text| text.contains(['|', '｜']));
+        if self.bos == Some(id) || self.ends_turn(id, text, declared) {
+            Kind::Control
+        } else if is_one_of(text, &TAGS) || (declared == Kind::Added && barred()) {
+            Kind::Markup
+        } else {
+            declared
+        }
+    }
+
+    pub(super) fn ends_turn(&self, id: u32, text: &[u8], kind: Kind) -> bool {
+        self.eos == Some(id)
+            || self.ends.contains(&id)
+            || is_one_of(text, &TURN_ENDS)
+            || (kind == Kind::Control && is_one_of(text, &CONTROL_TURN_ENDS))
+    }
+}
+
+/// Whether an added token could be a tag. Templates also hold newlines and words, which some vocabularies add whole.
+pub(super) fn could_be_tag(text: &str) -> bool {
+    text.starts_with(|first: char| !first.is_whitespace() && !first.is_alphanumeric()) && text.chars().count() > 2
+}
+
+fn is_one_of(text: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|name| name.as_bytes() == text)
+}
