@@ -1,0 +1,87 @@
+//! Turns sampled tokens into the text that may be sent.
+//!
+//! Text passes three stages, each of which holds back what the next token could still change: [`utf8`],
+//! [`reasoning`] and [`stop`].
+
+mod reasoning;
+mod stop;
+#[cfg(test)]
+mod tests;
+mod utf8;
+
+use std::ops::ControlFlow;
+
+use self::reasoning::Reasoning;
+use self::stop::Stops;
+use self::utf8::Utf8;
+use crate::format::tokenizer::{Kind, Tokenizer};
+
+/// Enough of a prompt's last tokens to hold a tag that opens reasoning, even at a token a byte.
+const PROMPT_TAIL: usize = 32;
+
+pub struct Reply<'a> {
+    tokenizer: &'a Tokenizer,
+    utf8: Utf8,
+    reasoning: Reasoning,
+    stops: Stops<'a>,
+    /// On its way from one stage to the next.
+    decoded: String,
+    answer: String,
+    /// All that has passed the last stage.
+    text: String,
+    taken: usize,
+}
+
+impl<'a> Reply<'a> {
+    /// `after_label` says that the prompt ends in a label such as `Assistant:`, which a space will follow.
+    pub fn new(
+        tokenizer: &'a Tokenizer,
+        prompt: &[u32],
+        stops: impl Iterator<Item = &'a str>,
+        after_label: bool,
+    ) -> Self {
+        let tail = &prompt[prompt.len().saturating_sub(PROMPT_TAIL)..];
+        let tail: Vec<u8> = tail.iter().flat_map(|&id| tokenizer.bytes(id)).copied().collect();
+        Self {
+            tokenizer,
+            utf8: Utf8::default(),
+            reasoning: Reasoning::new(&String::from_utf8_lossy(&tail), after_label || tokenizer.has_space_prefix()),
+            stops: Stops::new(stops),
+            decoded: String::new(),
+            answer: String::new(),
+            text: String::new(),
+            taken: 0,
+        }
+    }
+
+    /// Breaks when a stop string is complete.
+    pub fn push(&mut self, token: u32) -> ControlFlow<()> {
+        let (kind, bytes) = (self.tokenizer.kind(token), self.tokenizer.bytes(token));
+        let was_tag = matches!(kind, Kind::Markup | Kind::Control) && self.reasoning.take_tag(bytes);
+        if was_tag || matches!(kind, Kind::Control | Kind::Unused) {
+            return ControlFlow::Continue(());
+        }
+        self.decoded.clear();
+        self.answer.clear();
+        self.utf8.push(bytes, &mut self.decoded);
+        self.reasoning.push(&self.decoded, &mut self.answer);
+        self.stops.push(&self.answer, &mut self.text)
+    }
+
+    /// Releases what was held back, now that no token will follow. Half a character is dropped.
+    pub fn flush(&mut self) {
+        self.answer.clear();
+        self.reasoning.flush(&mut self.answer);
+        self.stops.finish(&self.answer, &mut self.text);
+    }
+
+    /// The text released since the last call.
+    pub fn take_released(&mut self) -> &str {
+        &self.text[std::mem::replace(&mut self.taken, self.text.len())..]
+    }
+
+    /// The released text, and the reasoning if there was any.
+    pub fn into_parts(self) -> (String, Option<String>) {
+        (self.text, self.reasoning.into_thinking())
+    }
+}

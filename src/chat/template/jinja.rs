@@ -1,0 +1,137 @@
+//! Jinja as transformers sets it up, with limits, since a template arrives in a downloaded file.
+
+use std::error::Error as _;
+use std::io;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Serde, ValueKind};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
+use regex_automata::meta::Regex;
+
+use super::{RenderError, python};
+
+/// For one rendering. A unit pays for an instruction or for 64 bytes, so this bounds memory as well as time.
+pub const FUEL: u64 = 4_000_000;
+pub const MAX_OUTPUT_BYTES: usize = 8 << 20;
+/// In minijinja's units, of which a macro call takes several. It keeps within a thread's default stack.
+const MAX_RECURSION: usize = 250;
+
+const NAME: &str = "template";
+
+pub struct Program(Environment<'static>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Raised(String);
+
+impl Program {
+    pub fn new(source: &str, globals: impl Iterator<Item = (&'static str, String)>) -> Result<Self, Error> {
+        let mut env = Environment::new();
+        env.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        env.set_auto_escape_callback(|_| AutoEscape::None);
+        env.set_debug(false);
+        env.set_fuel(Some(FUEL));
+        env.set_recursion_limit(MAX_RECURSION);
+
+        env.set_unknown_method_callback(method);
+        env.add_filter("tojson", python::tojson);
+        env.add_filter("string", python::string);
+        env.add_filter("trim", trim);
+        env.add_filter("from_json", from_json);
+        env.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+        env.add_test("sequence", is_sequence);
+        env.add_function("raise_exception", raise_exception);
+        env.add_function("strftime_now", strftime_now);
+        for (name, text) in globals {
+            env.add_global(name, text);
+        }
+        env.add_template_owned(NAME, standard(source))?;
+        Ok(Self(env))
+    }
+
+    pub fn render(&self, variables: Value) -> Result<String, RenderError> {
+        let mut output = Capped(Vec::new());
+        match self.0.get_template(NAME).and_then(|template| template.render_captured_to(variables, &mut output)) {
+            Ok(_) => Ok(String::from_utf8_lossy(&output.0).into_owned()),
+            Err(error) => Err(classify(error)),
+        }
+    }
+}
+
+/// Jinja2 reads every kind of line end as `\n`. The `generation` block of transformers only renders its body in a
+/// scope of its own, as `with` does.
+fn standard(source: &str) -> String {
+    let source = source.replace("\r\n", "\n").replace('\r', "\n");
+    let tags = Regex::new(r"(?-u)\{%[-+]?\s*(?:end)?generation\s*[-+]?%\}").expect("the pattern is valid");
+    let (mut standard, mut done) = (String::new(), 0);
+    for tag in tags.find_iter(&source) {
+        standard += &source[done..tag.start()];
+        standard += &source[tag.range()].replace("generation", "with");
+        done = tag.end();
+    }
+    standard + &source[done..]
+}
+
+fn classify(error: Error) -> RenderError {
+    if let Some(Raised(why)) =
+        std::iter::successors(error.source(), |&cause| cause.source()).find_map(|cause| cause.downcast_ref())
+    {
+        return RenderError::Raised(why.clone());
+    }
+    match error.kind() {
+        ErrorKind::OutOfFuel | ErrorKind::WriteFailure => RenderError::TooLarge,
+        _ => RenderError::Failed(error),
+    }
+}
+
+struct Capped(Vec<u8>);
+
+impl io::Write for Capped {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_OUTPUT_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn method(state: &mut State, value: &Value, name: &str, arguments: &[Value]) -> Result<Value, Error> {
+    match (value.as_str(), name, arguments) {
+        (Some(text), "strip", []) => Ok(text.trim_matches(python::is_space).into()),
+        (Some(text), "lstrip", []) => Ok(text.trim_start_matches(python::is_space).into()),
+        (Some(text), "rstrip", []) => Ok(text.trim_end_matches(python::is_space).into()),
+        _ => minijinja_contrib::pycompat::unknown_method_callback(state, value, name, arguments),
+    }
+}
+
+fn trim(state: &State, value: &Value, characters: Option<&str>) -> Result<String, Error> {
+    let goes = |character| characters.map_or(python::is_space(character), |characters| characters.contains(character));
+    Ok(python::string(state, value)?.trim_matches(goes).to_owned())
+}
+
+/// To Jinja2, anything with a length and items.
+fn is_sequence(value: &Value) -> bool {
+    use ValueKind::{Iterable, Map, Seq, String, Undefined};
+    matches!(value.kind(), Seq | String | Map | Undefined) || (value.kind() == Iterable && value.len().is_some())
+}
+
+fn from_json(text: &str) -> Result<Value, Error> {
+    let parsed: serde_json::Value = serde_json::from_str(text).map_err(invalid)?;
+    Ok(Serde(parsed).into())
+}
+
+fn raise_exception(why: String) -> Result<Value, Error> {
+    Err(Error::from(ErrorKind::InvalidOperation).with_source(Raised(why)))
+}
+
+fn strftime_now(format: &str) -> Result<String, Error> {
+    jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now()).map_err(invalid)
+}
+
+fn invalid(error: impl ToString) -> Error {
+    Error::new(ErrorKind::InvalidOperation, error.to_string())
+}

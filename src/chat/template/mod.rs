@@ -1,0 +1,179 @@
+//! Messages to token ids, through the model's own chat template.
+
+mod jinja;
+mod marks;
+mod python;
+#[cfg(test)]
+mod tests;
+
+use minijinja::{Value, context};
+
+use self::jinja::Program;
+use self::marks::Marks;
+use crate::api::{Error, ErrorKind, Message, Role};
+use crate::format::tokenizer::Tokenizer;
+
+pub const MAX_TEMPLATE_BYTES: usize = 256 << 10;
+/// How much of a template's own complaint goes into a message that may be spoken.
+const MAX_COMPLAINT_CHARS: usize = 200;
+
+/// For a file that has no template, if it has these tokens.
+const CHATML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n\
+                      {% endfor %}{{ '<|im_start|>assistant\n' }}";
+/// For any other, which is most likely a model that only continues text.
+const TRANSCRIPT: &str =
+    "{% for message in messages %}{{ message.role | capitalize }}: {{ message.content }}\n{% endfor %}Assistant:";
+
+/// What the messages that try a template out say.
+const PROBE: &str = "Is the porch light on";
+
+pub struct Template {
+    program: Program,
+    marks: Marks,
+    /// Whether the template reads a message's content only as a list of parts, as some for pictures do.
+    wants_parts: bool,
+    transcript: bool,
+}
+
+/// Why a template cannot be used at all.
+#[derive(Debug, thiserror::Error)]
+pub enum TemplateError {
+    #[error("its chat template is larger than {MAX_TEMPLATE_BYTES} bytes")]
+    TooLarge,
+    #[error("its chat template does not work: {0}")]
+    Broken(String),
+    #[error("its chat template builds the token {0:?} in a way that cannot be told from a user's text")]
+    Unmarkable(String),
+}
+
+/// Why a template gave no prompt for one conversation.
+#[derive(Debug)]
+pub enum RenderError {
+    /// It called `raise_exception` with this message.
+    Raised(String),
+    /// It ran out of fuel, or wrote too much.
+    TooLarge,
+    /// It wrote nothing.
+    Empty,
+    Failed(minijinja::Error),
+}
+
+impl From<RenderError> for Error {
+    fn from(error: RenderError) -> Self {
+        let (kind, what) = match error {
+            RenderError::Raised(why) => (ErrorKind::BadRequest, format!("refuses this conversation: {why}")),
+            RenderError::TooLarge => (ErrorKind::TooLarge, "cannot handle a conversation this large".into()),
+            RenderError::Empty => (ErrorKind::BadRequest, "makes an empty prompt of this conversation".into()),
+            // Its details can quote the conversation, and this message may be logged.
+            RenderError::Failed(error) => {
+                (ErrorKind::Internal, format!("failed at line {}: {}", error.line().unwrap_or(1), error.kind()))
+            }
+        };
+        Self::new(kind, format!("The model's chat template {}.", what.trim_end_matches(['.', '!'])))
+    }
+}
+
+impl Template {
+    pub fn new(source: Option<&str>, tokenizer: &Tokenizer) -> Result<Self, TemplateError> {
+        let source = source.filter(|source| !source.trim().is_empty()).unwrap_or_else(|| built_in(tokenizer));
+        if source.len() > MAX_TEMPLATE_BYTES {
+            return Err(TemplateError::TooLarge);
+        }
+        let mut template = Self::compile(source, tokenizer, Marks::new(Vec::new()))?;
+        let mut composed: Vec<_> =
+            template.samples().flat_map(|text| template.marks.unmarked(tokenizer, &text)).collect();
+        composed.sort_unstable();
+        composed.dedup();
+        if !composed.is_empty() {
+            template = Self::compile(source, tokenizer, Marks::new(composed.clone()))?;
+            let ids: Vec<_> = template.samples().flat_map(|text| template.marks.encode(tokenizer, &text)).collect();
+            if let Some(&id) = composed.iter().find(|id| !ids.contains(id)) {
+                return Err(TemplateError::Unmarkable(String::from_utf8_lossy(tokenizer.bytes(id)).into()));
+            }
+        }
+        Ok(template)
+    }
+
+    /// The prompt for the assistant's next turn. Only the template's own markup becomes markup tokens.
+    pub fn encode(&self, tokenizer: &Tokenizer, messages: &[&Message], think: bool) -> Result<Vec<u32>, RenderError> {
+        let mut ids = self.marks.encode(tokenizer, &self.render(messages, think)?);
+        // Some templates write the BOS, and some leave it to the tokenizer.
+        let first = ids.iter().find(|&&id| !tokenizer.bytes(id).trim_ascii().is_empty());
+        if let Some(bos) = tokenizer.bos().filter(|bos| first != Some(bos)) {
+            ids.insert(0, bos);
+        }
+        if ids.is_empty() { Err(RenderError::Empty) } else { Ok(ids) }
+    }
+
+    /// Whether the prompt is the built-in transcript, which ends in a label.
+    pub fn is_transcript(&self) -> bool {
+        self.transcript
+    }
+
+    /// The text that ends a turn, for a template that has no token to do so.
+    pub fn stop(&self) -> Option<&'static str> {
+        self.transcript.then_some("\nUser:")
+    }
+
+    fn compile(source: &str, tokenizer: &Tokenizer, marks: Marks) -> Result<Self, TemplateError> {
+        let broken = |marks: &Marks, error: minijinja::Error| TemplateError::Broken(marks.strip(&error.to_string()));
+        let names = ["bos_token", "eos_token"].into_iter().zip(tokenizer.bos_and_eos_text());
+        let globals = names.filter_map(|(name, text)| Some((name, marks.mark(tokenizer, &text?))));
+        let program = Program::new(&marks.mark(tokenizer, source), globals).map_err(|error| broken(&marks, error))?;
+        let mut this = Self { program, marks, wants_parts: false, transcript: source == TRANSCRIPT };
+
+        let question = Message::new(Role::User, PROBE);
+        let shows_question = |text: &Result<String, _>| text.as_ref().is_ok_and(|text| text.contains(PROBE));
+        let plain = this.render(&[&question], false);
+        if !shows_question(&plain) {
+            this.wants_parts = true;
+            this.wants_parts = shows_question(&this.render(&[&question], false));
+        }
+        match plain {
+            Err(RenderError::Failed(error)) if !this.wants_parts => Err(broken(&this.marks, error)),
+            Err(RenderError::TooLarge) => Err(TemplateError::Broken("it does not finish on one short message".into())),
+            _ => Ok(this),
+        }
+    }
+
+    /// What the template makes of some conversations that hold every role and no markup.
+    fn samples(&self) -> impl Iterator<Item = String> {
+        let conversation =
+            [Role::System, Role::User, Role::Assistant, Role::User].map(|role| Message::new(role, PROBE));
+        let tries = [(0, false), (0, true), (1, false), (1, true)];
+        tries.into_iter().filter_map(move |(skip, think)| self.render(&conversation.each_ref()[skip..], think).ok())
+    }
+
+    /// The prompt's text, with marks.
+    fn render(&self, messages: &[&Message], think: bool) -> Result<String, RenderError> {
+        let messages: Value = messages.iter().map(|message| self.message(message)).collect();
+        let variables = context! { messages, add_generation_prompt => true, enable_thinking => think, tools => (), documents => () };
+        self.program.render(variables).map_err(|error| match error {
+            RenderError::Raised(why) => {
+                let words = self.marks.strip(&why).split_whitespace().collect::<Vec<_>>().join(" ");
+                RenderError::Raised(words.chars().take(MAX_COMPLAINT_CHARS).collect())
+            }
+            other => other,
+        })
+    }
+
+    fn message(&self, message: &Message) -> Value {
+        let role = match message.role {
+            Role::System => "system",
+            Role::User => "user",
+            Role::Assistant => "assistant",
+        };
+        let text = Value::from(message.content.as_str());
+        let content = if self.wants_parts { vec![context! { type => "text", text }].into() } else { text };
+        context! { role, content }
+    }
+}
+
+fn built_in(tokenizer: &Tokenizer) -> &'static str {
+    let chatml = tokenizer.find_markup("<|im_start|><|im_end|>").count() == 2;
+    tracing::warn!(
+        "the model has no chat template, so it gets {}",
+        if chatml { "ChatML" } else { "a plain transcript" }
+    );
+    if chatml { CHATML } else { TRANSCRIPT }
+}
