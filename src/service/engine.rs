@@ -4,11 +4,13 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use super::load::{Placed, place};
 use super::lock;
-use super::worker::{Loaded, Loader};
-use crate::api::Control;
+use super::worker::{Engine, Loaded, Loader};
+use crate::api::{Completion, Control, Error, Prompt};
 use crate::board::Board;
+use crate::chat::Chat;
 use crate::config::{self, Device};
 use crate::cpu::Pool;
+use crate::decoder::Usage;
 
 /// A loader for each model. The first to run places them all, which reads only their headers. Building the
 /// tokenizers and warming then go on side by side.
@@ -27,6 +29,36 @@ pub fn loaders(models: &[config::Model], board: Board, pool: Arc<Pool>) -> Vec<L
     models.iter().enumerate().map(loader).collect()
 }
 
-fn warm(_: Placed, _: Device, _: &Control) -> Result<Loaded, String> {
-    Err("this build has no chat layer".to_owned())
+fn warm(Placed { gguf, decoder, degraded }: Placed, device: Device, control: &Control) -> Result<Loaded, String> {
+    let mut chat = Chat::from_gguf(&gguf, decoder).map_err(|error| error.to_string())?;
+    chat.warm(control).map_err(|error| error.message.trim_end_matches('.').to_owned())?;
+    chat.take_usage();
+    let context = chat.limits().context;
+    Ok(Loaded { engine: Box::new(ChatEngine { chat, is_displaced: device.is_npu() }), context, degraded })
+}
+
+struct ChatEngine {
+    chat: Chat,
+    /// The model was meant for an NPU that it could not have.
+    is_displaced: bool,
+}
+
+impl Engine for ChatEngine {
+    fn generate(
+        &mut self,
+        prompt: &Prompt,
+        control: &Control,
+        on_token: &mut dyn FnMut(&str),
+    ) -> Result<Completion, Error> {
+        self.chat.generate(prompt, control, on_token)
+    }
+
+    fn take_usage(&mut self) -> Usage {
+        let usage = self.chat.take_usage();
+        Usage { fallback: usage.fallback || self.is_displaced, ..usage }
+    }
+
+    fn reset(&mut self) {
+        self.chat.reset();
+    }
 }
