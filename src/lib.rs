@@ -23,4 +23,5 @@ pub use cli::main;
 pub mod support {
     pub mod gguf;
     pub mod scripted;
+    pub mod seeded;
 }

@@ -6,3 +6,4 @@ pub mod daemon;
 pub mod gguf;
 pub mod process;
 pub mod scripted;
+pub mod seeded;

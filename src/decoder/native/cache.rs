@@ -32,6 +32,7 @@ impl LayerCache {
         while self.pages.len() * PAGE < slots.end {
             self.pages.push(self.spare.pop().unwrap_or_else(|| Arc::new(self.shape.new_page())));
         }
+        self.spare.reserve(self.pages.len());
         for page in &mut self.pages[slots.start / PAGE..] {
             Arc::make_mut(page);
         }

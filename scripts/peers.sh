@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# Set-up for the scripts that compare promptd with other engines. Their large files stay outside the checkout.
+
+# shellcheck source=scripts/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+readonly peer_cache=${XDG_CACHE_HOME:-$HOME/.cache}/promptd
+# It is compiled for the machine at hand, which a ready-made build is not. That takes about a quarter of an hour.
+# shellcheck disable=SC2034 # for the script that sources this file
+readonly llama_cpp=llama-cpp-python==0.3.38
+
+# Puts a Python environment with these packages first on the PATH.
+need_peers() {
+    local venv=$peer_cache/peers
+    install_missing c++:g++
+    if [[ ! -d $venv ]]; then
+        python3 -c 'import ensurepip' 2> /dev/null || install_packages python3 python3-venv
+        python3 -m venv "$venv"
+    fi
+    say "Checking for $*"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" >&2
+    PATH=$venv/bin:$PATH
+}
+
+# Prints the path of a Hugging Face repository's model as an F16 GGUF, which it pulls once. Needs $promptd.
+pull_f16() {
+    mkdir -p "$peer_cache"
+    echo 'state_dir = "."' > "$peer_cache/promptd.toml"
+    # shellcheck disable=SC2154 # set by build_release
+    "$promptd" --config "$peer_cache/promptd.toml" pull "$1:f16"
+}

@@ -1,0 +1,46 @@
+//! A forward pass allocates nothing.
+#![allow(unsafe_code, reason = "an allocator that counts")]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use super::*;
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's contract is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[test]
+fn a_second_request_allocates_nothing() {
+    for (name, model) in Seeded::all() {
+        // With one thread, every task runs where the count is kept.
+        let (mut decoder, ids, control) = (start(&model, 400, 1), ids(330), Control::default());
+        let mut request = || {
+            let before = ALLOCATIONS.get();
+            decoder.rollback(0);
+            for tokens in [&ids[..300]].into_iter().chain(ids[300..].chunks(1)) {
+                decoder.feed(Batch::Tokens(tokens), Wanted::Last, &control).unwrap();
+            }
+            ALLOCATIONS.get() - before
+        };
+        assert!(request() > 0, "the first request gets the cache's pages");
+        assert_eq!(request(), 0, "{name}");
+    }
+}

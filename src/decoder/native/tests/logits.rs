@@ -1,0 +1,66 @@
+//! Every architecture against llama.cpp.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::*;
+
+const TOKENS: usize = 300;
+
+fn all_logits(model: &Seeded, batch: usize) -> Vec<f32> {
+    let mut decoder = start(model, TOKENS, 2);
+    ids(TOKENS).chunks(batch).flat_map(|tokens| feed(&mut decoder, tokens, Wanted::All)).collect()
+}
+
+fn norm(values: impl Iterator<Item = f32>) -> f32 {
+    values.map(|value| value * value).sum::<f32>().sqrt()
+}
+
+/// Each line of a file in `tests/logits/` is a position and the first logits there.
+#[test]
+fn logits_match_those_of_llama_cpp() {
+    for (name, model) in Seeded::all() {
+        let logits = all_logits(&model, TOKENS);
+        let expected = fs::read_to_string(Path::new("tests/logits").join(name).with_extension("txt")).unwrap();
+        assert!(expected.lines().count() >= 4, "{name}");
+        for line in expected.lines() {
+            let (position, expected) = line.split_once(' ').unwrap();
+            let expected: Vec<f32> = expected.split(' ').map(|value| value.parse().unwrap()).collect();
+            let got = &logits[position.parse::<usize>().unwrap() * VOCABULARY..];
+            let error = norm(expected.iter().zip(got).map(|(a, b)| a - b)) / norm(expected.iter().copied());
+            // The reference keeps its cache in f32, so this is the rounding of ours to f16.
+            assert!(error < 0.005, "{name} at {position}: relative error {error}");
+        }
+    }
+}
+
+#[test]
+fn the_batch_size_does_not_change_a_bit() {
+    for (name, model) in Seeded::all() {
+        let whole = all_logits(&model, TOKENS);
+        for batch in [1, 7] {
+            assert!(all_logits(&model, batch) == whole, "{name} in batches of {batch}");
+        }
+    }
+}
+
+#[test]
+fn skipping_the_work_that_nobody_reads_does_not_change_a_bit() {
+    for (name, model) in Seeded::all() {
+        let (mut decoder, ids) = (start(&model, TOKENS, 2), ids(TOKENS));
+        assert!(feed(&mut decoder, &ids[..20], Wanted::None).is_empty());
+        let last = feed(&mut decoder, &ids[20..], Wanted::Last);
+        assert!(last == all_logits(&model, TOKENS)[(TOKENS - 1) * VOCABULARY..], "{name}");
+    }
+}
+
+#[test]
+#[ignore = "writes the seeded models for scripts/oracle"]
+fn export_seeded_models() {
+    let folder = PathBuf::from(std::env::var_os("SEEDED_MODELS").expect("a folder in SEEDED_MODELS"));
+    let ids: Vec<String> = ids(TOKENS).iter().map(u32::to_string).collect();
+    fs::write(folder.join("ids"), ids.join(" ")).unwrap();
+    for (name, model) in Seeded::all() {
+        model.builder.write(folder.join(name).with_extension("gguf"));
+    }
+}
