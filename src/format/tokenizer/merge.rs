@@ -57,14 +57,15 @@ impl Merges {
     }
 }
 
-/// A span of the word, in a list that is linked both ways.
+/// A span of the word, in a list that is linked both ways. It is small because a word can be a megabyte long.
+#[derive(Clone, Copy)]
 struct Symbol {
-    start: usize,
-    end: usize,
+    start: u32,
+    end: u32,
     id: Option<u32>,
-    previous: Option<usize>,
-    /// Past the last symbol if there is none.
-    next: usize,
+    /// Where there is no neighbour, a link points outside the list.
+    previous: u32,
+    next: u32,
     /// What this and the next symbol would merge into.
     merge: Option<Merge>,
 }
@@ -76,7 +77,7 @@ pub struct Merger<'a> {
     alphabet: Alphabet,
     symbols: Vec<Symbol>,
     /// Rank and left symbol, so that the leftmost of equal pairs wins. Entries go stale as their symbols merge.
-    queue: BinaryHeap<Reverse<(u32, usize)>>,
+    queue: BinaryHeap<Reverse<(u32, u32)>>,
 }
 
 impl<'a> Merger<'a> {
@@ -84,6 +85,7 @@ impl<'a> Merger<'a> {
         Self { vocabulary, merges, alphabet, symbols: Vec::new(), queue: BinaryHeap::new() }
     }
 
+    /// `word` must be shorter than 4 GiB, as the limits on all input keep it.
     pub fn encode(&mut self, word: &str, ids: &mut Vec<u32>) {
         let bytes = word.as_bytes();
         let mut start = 0;
@@ -91,9 +93,15 @@ impl<'a> Merger<'a> {
             if self.alphabet == Alphabet::Characters && !word.is_char_boundary(end) {
                 continue;
             }
-            let index = self.symbols.len();
-            let id = self.vocabulary.id(&bytes[start..end]);
-            self.symbols.push(Symbol { start, end, id, previous: index.checked_sub(1), next: index + 1, merge: None });
+            let index = self.symbols.len() as u32;
+            self.symbols.push(Symbol {
+                start: start as u32,
+                end: end as u32,
+                id: self.vocabulary.id(&bytes[start..end]),
+                previous: index.wrapping_sub(1),
+                next: index + 1,
+                merge: None,
+            });
             start = end;
             // Finishing wherever no token can span keeps the queue short, also when the word is a whole text.
             if bytes.get(end).is_none_or(|&next| !self.vocabulary.joins(bytes[end - 1], next)) {
@@ -104,42 +112,42 @@ impl<'a> Merger<'a> {
     }
 
     fn merge_all(&mut self, word: &[u8]) {
-        for left in 0..self.symbols.len() {
-            self.propose(word, left);
+        for index in 0..self.symbols.len() as u32 {
+            self.propose(word, index);
         }
-        while let Some(Reverse((rank, left))) = self.queue.pop() {
-            let Some(merge) = self.symbols[left].merge.filter(|merge| merge.rank == rank) else { continue };
-            let right = self.symbols[left].next;
-            let Symbol { end, next, .. } = self.symbols[right];
-            self.symbols[right].merge = None;
-            if let Some(after) = self.symbols.get_mut(next) {
-                after.previous = Some(left);
+        while let Some(Reverse((rank, index))) = self.queue.pop() {
+            let left = self.symbols[index as usize];
+            let Some(merge) = left.merge.filter(|merge| merge.rank == rank) else { continue };
+            let right = &mut self.symbols[left.next as usize];
+            right.merge = None;
+            let Symbol { end, next, .. } = *right;
+            if let Some(after) = self.symbols.get_mut(next as usize) {
+                after.previous = index;
             }
-            self.symbols[left] = Symbol { end, next, id: Some(merge.id), ..self.symbols[left] };
-            self.propose(word, left);
-            if let Some(previous) = self.symbols[left].previous {
-                self.propose(word, previous);
-            }
+            self.symbols[index as usize] = Symbol { end, next, id: Some(merge.id), ..left };
+            self.propose(word, index);
+            self.propose(word, left.previous);
         }
     }
 
-    fn propose(&mut self, word: &[u8], index: usize) {
-        let left = &self.symbols[index];
-        let merge = self.symbols.get(left.next).and_then(|right| match self.merges {
+    /// Works out what the symbol at `index`, if there is one, would merge into with the next.
+    fn propose(&mut self, word: &[u8], index: u32) {
+        let Some(left) = self.symbols.get(index as usize) else { return };
+        let merge = self.symbols.get(left.next as usize).and_then(|right| match self.merges {
             Merges::Listed(pairs) => pairs.get(&(left.id?, right.id?)).copied(),
             Merges::Ranked(ranks) => {
-                let id = self.vocabulary.id(&word[left.start..right.end])?;
+                let id = self.vocabulary.id(&word[left.start as usize..right.end as usize])?;
                 Some(Merge { rank: *ranks.get(id as usize)?, id })
             }
         });
-        self.symbols[index].merge = merge;
+        self.symbols[index as usize].merge = merge;
         self.queue.extend(merge.map(|merge| Reverse((merge.rank, index))));
     }
 
     fn emit(&mut self, word: &[u8], ids: &mut Vec<u32>) {
-        let mut index = 0;
-        while let Some(symbol) = self.symbols.get(index) {
-            let bytes = word[symbol.start..symbol.end].iter().map(|&byte| self.vocabulary.fallback(byte));
+        let mut index = 0u32;
+        while let Some(symbol) = self.symbols.get(index as usize) {
+            let bytes = word[symbol.start as usize..symbol.end as usize].iter().map(|&byte| self.vocabulary.fallback(byte));
             match symbol.id {
                 Some(id) => ids.push(id),
                 None if bytes.clone().all(|id| id.is_some()) => ids.extend(bytes.flatten()),
