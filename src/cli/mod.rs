@@ -5,6 +5,7 @@ mod import;
 mod logging;
 mod model;
 mod progress;
+mod tokenize;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -35,6 +36,8 @@ enum Command {
     Import(import::Args),
     /// Validate the configuration
     Check(check::Args),
+    /// Print the token ids of standard input
+    Tokenize(tokenize::Args),
 }
 
 /// Runs the command named by the process's arguments.
@@ -55,5 +58,6 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
     match command {
         Command::Import(args) => import::run(args),
         Command::Check(args) => check::run(args, &global),
+        Command::Tokenize(args) => tokenize::run(args, &global),
     }
 }

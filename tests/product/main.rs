@@ -2,3 +2,5 @@
 
 #[path = "../support/mod.rs"]
 pub mod support;
+
+mod tokenize;

@@ -241,3 +241,28 @@ fn a_broken_or_endless_template_is_refused_at_load() {
         assert!(refusal(source).contains(cause), "{}", refusal(source));
     }
 }
+
+#[test]
+#[ignore]
+fn scratch_harness() {
+    use serde_json::{Value as J, json};
+    let cases: Vec<J> = serde_json::from_slice(&std::fs::read("/work/scratch/chat/cases.json").unwrap()).unwrap();
+    let mut out = Vec::new();
+    for case in cases {
+        let source = case["source"].as_str().unwrap();
+        let tokenizer = match case["gguf"].as_str() {
+            Some(p) => Tokenizer::from_gguf(&crate::format::gguf::Gguf::open(p.as_ref()).unwrap()).unwrap(),
+            None => { let t: Vec<_> = case["tags"].as_array().unwrap().iter().map(|t| (t.as_str().unwrap(), Kind::Control)).collect(); byte_level(&t, source) }
+        };
+        let template = match Template::new(Some(source), &tokenizer) { Ok(t) => t, Err(e) => { out.push(json!(e.to_string())); continue } };
+        let mut results = Vec::new();
+        for vars in case["vars"].as_array().unwrap() {
+            results.push(match template.program.render(minijinja::value::Serde(vars).into()) {
+                Ok(text) => { let ids = template.marks.encode(&tokenizer, &text); json!({"text": template.marks.strip(&text), "shown": show(&tokenizer, &ids), "ids": ids}) }
+                Err(e) => json!({"error": format!("{e:?}")}),
+            });
+        }
+        out.push(json!(results));
+    }
+    std::fs::write("/work/scratch/chat/results.json", serde_json::to_vec(&out).unwrap()).unwrap();
+}

@@ -147,7 +147,8 @@ impl<'a> Merger<'a> {
     fn emit(&mut self, word: &[u8], ids: &mut Vec<u32>) {
         let mut index = 0u32;
         while let Some(symbol) = self.symbols.get(index as usize) {
-            let bytes = word[symbol.start as usize..symbol.end as usize].iter().map(|&byte| self.vocabulary.fallback(byte));
+            let bytes =
+                word[symbol.start as usize..symbol.end as usize].iter().map(|&byte| self.vocabulary.fallback(byte));
             match symbol.id {
                 Some(id) => ids.push(id),
                 None if bytes.clone().all(|id| id.is_some()) => ids.extend(bytes.flatten()),
