@@ -42,6 +42,9 @@ fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
     for file in &config.files {
         writeln!(out, "file   {}", file.display())?;
     }
+    if config.models.is_empty() {
+        writeln!(out, "model  none, so every request will get `unavailable`")?;
+    }
     for (index, model) in config.models.iter().enumerate() {
         let default = if index == config.default_model { ", the default" } else { "" };
         writeln!(out, "model  {}: {} on {}{default}", model.name, model.path.display(), model.device)?;

@@ -69,10 +69,20 @@ impl Document {
         // The parser's own rendering quotes the line, which may hold a prompt or a misplaced password.
         let table = DeTable::parse(&text).map_err(|error| {
             let origin = error.span().map_or_else(|| Origin::file(file), |span| source.origin(span.start));
-            origin.problem(format!("not valid TOML: {}", error.message()))
+            let line = origin.line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default();
+            origin.problem(format!("not valid TOML: {}{}", error.message(), lookalike(line).unwrap_or_default()))
         })?;
         Ok(Self { origin: Origin::file(file), entries: source.table(table.into_inner(), 0)? })
     }
+}
+
+/// Names what pasting from a web page leaves in a line that looks right.
+fn lookalike(line: &str) -> Option<&'static str> {
+    line.chars().find_map(|c| match c {
+        '\u{2018}'..='\u{201e}' => Some("; the line holds a curly quote"),
+        _ if c.is_whitespace() && !c.is_ascii() => Some("; the line holds a no-break or other special space"),
+        _ => None,
+    })
 }
 
 struct Source {

@@ -187,6 +187,12 @@ fn each_mistake_gets_one_message_with_its_line_and_the_fix() {
 }
 
 #[test]
+fn a_pasted_character_that_looks_right_is_named() {
+    assert!(load("strict\u{a0}= true").unwrap_err().ends_with("special space"));
+    assert!(load("state_dir = \u{201c}/s\u{201d}").unwrap_err().ends_with("curly quote"));
+}
+
+#[test]
 fn all_mistakes_are_reported_at_once_in_file_order() {
     let error = load(&format!("stat_dir = \"/s\"\n{CHAT}think = 1\n[dbus]\nbus = 2")).unwrap_err();
     let lines: Vec<_> = error.lines().map(|line| line.split(':').nth(1).unwrap()).collect();
