@@ -5,6 +5,7 @@ mod import;
 mod logging;
 mod model;
 mod progress;
+mod run;
 mod tokenize;
 
 use std::path::PathBuf;
@@ -36,6 +37,8 @@ enum Command {
     Import(import::Args),
     /// Validate the configuration
     Check(check::Args),
+    /// Generate in this process; with no prompt, chat
+    Run(run::Args),
     /// Print the token ids of standard input
     Tokenize(tokenize::Args),
 }
@@ -58,6 +61,7 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
     match command {
         Command::Import(args) => import::run(args),
         Command::Check(args) => check::run(args, &global),
+        Command::Run(args) => run::run(args, &global),
         Command::Tokenize(args) => tokenize::run(args, &global),
     }
 }

@@ -27,8 +27,6 @@ pub struct Opened {
     pub decoder: Box<dyn Decoder>,
     /// The configured defaults for requests.
     pub defaults: Defaults,
-    /// The CPUs that it computes on, with a thread on each.
-    pub cpus: Vec<usize>,
 }
 
 pub fn open(global: &Global, model: &str, overrides: Overrides) -> anyhow::Result<Opened> {
@@ -39,7 +37,7 @@ pub fn open(global: &Global, model: &str, overrides: Overrides) -> anyhow::Resul
     let board = board.with_threads(threads)?;
     let pool = Pool::new(board.cpus()).context("cannot start a thread for inference")?;
     let Placed { gguf, decoder, .. } = load::place(std::slice::from_ref(&model), &board, &pool).remove(0)?;
-    Ok(Opened { gguf, decoder, defaults: model.defaults, cpus: board.cpus().to_vec() })
+    Ok(Opened { gguf, decoder, defaults: model.defaults })
 }
 
 /// A configured name comes first, then a file, then a name in the store.

@@ -22,7 +22,7 @@ pub use board::{Board, MAX_CPUS, ProfileSource, cpus, megabytes};
 pub use dbus::{Bus, Dbus};
 pub use document::Document;
 pub use error::{ConfigError, Located, Problem};
-pub use model::{Defaults, Device, KvCache, Model};
+pub use model::{Defaults, Device, KvCache, Model, TEMPERATURES};
 pub use mqtt::{Mqtt, Protocol};
 pub use suggest::{hint, quoted};
 pub use table::Table;

@@ -12,6 +12,7 @@ use super::value::{Parsed, boolean, choice, integer, not_one_of, number, path, t
 const MAX_NAME_BYTES: usize = 128;
 const MAX_TOKENS: usize = 1 << 24;
 const CONTEXTS: RangeInclusive<usize> = 16..=MAX_TOKENS;
+pub const TEMPERATURES: RangeInclusive<f32> = 0.0..=2.0;
 const DEFAULT_QUEUE: usize = 32;
 const MAX_QUEUE: usize = 4096;
 
@@ -86,7 +87,7 @@ impl Model {
             max_queue: table.get("max_queue", integer(1..=MAX_QUEUE)).unwrap_or(DEFAULT_QUEUE),
             defaults: Defaults {
                 system: table.get("system", text),
-                temperature: table.get("temperature", number(0.0..=2.0)),
+                temperature: table.get("temperature", number(TEMPERATURES)),
                 max_tokens: table.get("max_tokens", integer(1..=MAX_TOKENS)),
                 think: table.get("think", boolean),
             },

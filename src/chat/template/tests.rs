@@ -252,13 +252,26 @@ fn scratch_harness() {
         let source = case["source"].as_str().unwrap();
         let tokenizer = match case["gguf"].as_str() {
             Some(p) => Tokenizer::from_gguf(&crate::format::gguf::Gguf::open(p.as_ref()).unwrap()).unwrap(),
-            None => { let t: Vec<_> = case["tags"].as_array().unwrap().iter().map(|t| (t.as_str().unwrap(), Kind::Control)).collect(); byte_level(&t, source) }
+            None => {
+                let t: Vec<_> =
+                    case["tags"].as_array().unwrap().iter().map(|t| (t.as_str().unwrap(), Kind::Control)).collect();
+                byte_level(&t, source)
+            }
         };
-        let template = match Template::new(Some(source), &tokenizer) { Ok(t) => t, Err(e) => { out.push(json!(e.to_string())); continue } };
+        let template = match Template::new(Some(source), &tokenizer) {
+            Ok(t) => t,
+            Err(e) => {
+                out.push(json!(e.to_string()));
+                continue;
+            }
+        };
         let mut results = Vec::new();
         for vars in case["vars"].as_array().unwrap() {
             results.push(match template.program.render(minijinja::value::Serde(vars).into()) {
-                Ok(text) => { let ids = template.marks.encode(&tokenizer, &text); json!({"text": template.marks.strip(&text), "shown": show(&tokenizer, &ids), "ids": ids}) }
+                Ok(text) => {
+                    let ids = template.marks.encode(&tokenizer, &text);
+                    json!({"text": template.marks.strip(&text), "shown": show(&tokenizer, &ids), "ids": ids})
+                }
                 Err(e) => json!({"error": format!("{e:?}")}),
             });
         }

@@ -1,0 +1,153 @@
+//! `promptd run`: generates in this process, for one prompt or as a chat with a line for each turn.
+
+use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::{process, thread};
+
+use anyhow::{Context, ensure};
+use nix::sys::signal::{SigSet, Signal};
+use tracing::{error, warn};
+
+use super::Global;
+use super::model::{self, Overrides};
+use crate::api::{Control, FinishReason, MAX_REQUEST_BYTES, Message, Options, Prompt, Role};
+use crate::chat::Chat;
+use crate::config::{Defaults, TEMPERATURES};
+use crate::service::with_defaults;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A GGUF file, or a name in the configuration or the store
+    model: String,
+    /// What to ask; without it, each line of stdin is a turn of a chat
+    #[arg(value_parser = prompt)]
+    prompt: Option<String>,
+    /// From 0, which always takes the likeliest token, to 2
+    #[arg(long, value_name = "T", value_parser = temperature)]
+    temperature: Option<f32>,
+    /// The longest answer
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_tokens: Option<u32>,
+}
+
+fn prompt(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("it is empty") } else { Ok(text.to_owned()) }
+}
+
+fn temperature(text: &str) -> Result<f32, String> {
+    let valid = text.parse().ok().filter(|temperature| TEMPERATURES.contains(temperature));
+    valid.ok_or_else(|| format!("it must be a number from {} to {}", TEMPERATURES.start(), TEMPERATURES.end()))
+}
+
+pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
+    let is_interactive = args.prompt.is_none() && io::stdin().is_terminal();
+    let interrupt = Interrupt::default();
+    if is_interactive {
+        interrupt.listen()?;
+    }
+    let model::Opened { gguf, decoder, defaults } = model::open(global, &args.model, Overrides::default())?;
+    let chat = Chat::from_gguf(&gguf, decoder).with_context(|| gguf.path().display().to_string())?;
+    let max_tokens = args.max_tokens.map(|tokens| tokens as usize);
+    let options = Options { temperature: args.temperature, max_tokens, ..Options::default() };
+    let mut conversation = Conversation { chat, defaults, options, history: Vec::new(), interrupt };
+    if let Some(prompt) = args.prompt {
+        return conversation.say(prompt);
+    }
+
+    if is_interactive {
+        writeln!(io::stderr(), "Ctrl-C stops an answer, and Ctrl-D leaves.")?;
+    }
+    while let Some(line) = read_line(is_interactive)? {
+        match conversation.say(line) {
+            // A person can try again, but a script would pair each later answer with the wrong line.
+            Err(refusal) if is_interactive && !refusal.is::<io::Error>() => error!("{refusal}"),
+            outcome => outcome?,
+        }
+    }
+    Ok(())
+}
+
+/// The next line of stdin that is not blank.
+fn read_line(is_interactive: bool) -> anyhow::Result<Option<String>> {
+    loop {
+        if is_interactive {
+            write!(io::stderr(), "> ")?;
+        }
+        let mut line = Vec::new();
+        if io::stdin().lock().take(MAX_REQUEST_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+            return Ok(None);
+        }
+        ensure!(
+            line.len() <= MAX_REQUEST_BYTES,
+            "a line of stdin is longer than the limit of {MAX_REQUEST_BYTES} bytes"
+        );
+        match str::from_utf8(&line).context("stdin is not UTF-8 text")?.trim_start_matches('\u{feff}').trim() {
+            "" => {}
+            line => return Ok(Some(line.to_owned())),
+        }
+    }
+}
+
+struct Conversation {
+    chat: Chat,
+    defaults: Defaults,
+    options: Options,
+    history: Vec<[Message; 2]>,
+    interrupt: Interrupt,
+}
+
+impl Conversation {
+    /// Streams the answer to stdout. A turn that fails is not remembered.
+    fn say(&mut self, text: String) -> anyhow::Result<()> {
+        let question = Message::new(Role::User, text);
+        let messages = self.history.iter().flatten().chain([&question]).cloned().collect();
+        let prompt = with_defaults(Prompt { messages, options: self.options.clone() }, &self.defaults);
+
+        let (control, mut out, mut written) = (self.interrupt.control(), io::stdout().lock(), Ok(()));
+        let completion = self.chat.generate(&prompt, &control, &mut |piece| {
+            if let Err(error) = out.write_all(piece.as_bytes()).and_then(|()| out.flush()) {
+                written = Err(error);
+                control.cancel();
+            }
+        })?;
+        written?;
+        writeln!(out)?;
+        match completion.finish_reason {
+            FinishReason::Length => warn!("the answer was cut off after {} tokens", completion.completion_tokens),
+            FinishReason::Repetition => warn!("the answer was cut off because it kept repeating itself"),
+            FinishReason::Stop | FinishReason::Cancelled => {}
+        }
+
+        // Turns that no longer fit never will, and keeping them would slow a long chat down.
+        self.history.drain(..completion.dropped_turns.unwrap_or(0).min(self.history.len()));
+        self.history.push([question, Message::new(Role::Assistant, completion.text)]);
+        Ok(())
+    }
+}
+
+/// Makes Ctrl-C stop the answer that is being written. When there is none, it ends the program as usual.
+#[derive(Default)]
+struct Interrupt(Arc<Mutex<Weak<Control>>>);
+
+impl Interrupt {
+    /// Must come before any other thread starts, so that they all inherit the blocked signal.
+    fn listen(&self) -> io::Result<()> {
+        let (signals, current) = (SigSet::from(Signal::SIGINT), self.0.clone());
+        signals.thread_block()?;
+        let listen = move || {
+            while signals.wait().is_ok() {
+                match current.lock().unwrap_or_else(PoisonError::into_inner).upgrade() {
+                    Some(control) if !control.is_cancelled() => control.cancel(),
+                    _ => process::exit(128 + Signal::SIGINT as i32),
+                }
+            }
+        };
+        thread::Builder::new().spawn(listen).map(drop)
+    }
+
+    fn control(&self) -> Arc<Control> {
+        let control = Arc::default();
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(&control);
+        control
+    }
+}
