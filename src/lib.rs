@@ -21,6 +21,7 @@ pub use cli::main;
 #[cfg(test)]
 #[path = "../tests/support"]
 pub mod support {
+    pub mod checkpoint;
     pub mod gguf;
     pub mod scripted;
     pub mod seeded;

@@ -6,6 +6,7 @@ mod logging;
 mod model;
 mod progress;
 mod run;
+mod store;
 mod tokenize;
 
 use std::path::PathBuf;
@@ -33,6 +34,12 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Download a model from Hugging Face into the store
+    Pull(store::PullArgs),
+    /// List the models in the store
+    List,
+    /// Remove a model from the store
+    Rm(store::RmArgs),
     /// Convert a Hugging Face folder to a GGUF file
     Import(import::Args),
     /// Validate the configuration
@@ -59,6 +66,9 @@ pub fn main() -> ExitCode {
 fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
     logging::init(false);
     match command {
+        Command::Pull(args) => store::pull(args, &global),
+        Command::List => store::list(&global),
+        Command::Rm(args) => store::rm(args, &global),
         Command::Import(args) => import::run(args),
         Command::Check(args) => check::run(args, &global),
         Command::Run(args) => run::run(args, &global),

@@ -12,6 +12,7 @@ use crate::config::{self, Config, Defaults, hint, quoted};
 use crate::cpu::Pool;
 use crate::decoder::Decoder;
 use crate::format::gguf::Gguf;
+use crate::format::store::Store;
 use crate::service::load::{self, Placed};
 
 /// What a command may set in place of the configuration.
@@ -55,12 +56,16 @@ pub fn find(global: &Global, name: &str) -> anyhow::Result<(config::Model, confi
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
 
     let is_absent = path.metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
-    let model = match config.model(name) {
-        Some(model) => model.clone(),
+    let store = Store::new(&config.state_dir);
+    let model = match (config.model(name), is_absent.then(|| store.find(name)).flatten()) {
+        (Some(model), _) => model.clone(),
+        (None, Some(stored)) => config::Model::new(name, &stored),
         // Opening it will say what is wrong with it.
-        None if !is_absent || name.to_lowercase().ends_with(".gguf") => config::Model::new(name, path),
-        None => {
-            let known: Vec<_> = config.models.iter().map(|model| model.name.as_str()).collect();
+        _ if !is_absent || name.to_lowercase().ends_with(".gguf") => config::Model::new(name, path),
+        _ => {
+            let stored = store.list()?;
+            let configured = config.models.iter().map(|model| model.name.as_str());
+            let known: Vec<_> = configured.chain(stored.iter().map(|model| model.name.as_str())).collect();
             let advice = if known.is_empty() { "`promptd pull` downloads one".into() } else { hint(name, &known) };
             bail!("{} is not a file, nor a model in the configuration or the store; {advice}", quoted(name));
         }

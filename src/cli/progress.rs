@@ -33,7 +33,12 @@ impl Progress for Meter {
     }
 
     fn note(&mut self, message: &str) {
-        // A closed stderr is no reason to give up the job.
-        let _ = self.0.suspend(|| writeln!(io::stderr(), "{message}"));
+        self.0.suspend(|| note(message));
     }
+}
+
+/// A line for the user that is neither a result nor a warning.
+pub fn note(message: &str) {
+    // A closed stderr is no reason to give up the job.
+    let _ = writeln!(io::stderr(), "{message}");
 }

@@ -5,4 +5,5 @@ pub mod gguf;
 pub mod import;
 pub mod progress;
 pub mod quant;
+pub mod store;
 pub mod tokenizer;

@@ -2,8 +2,10 @@
 
 pub mod broker;
 pub mod bus;
+pub mod checkpoint;
 pub mod daemon;
 pub mod gguf;
+pub mod hub;
 pub mod process;
 pub mod scripted;
 pub mod seeded;

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::MAX_TEXT_BYTES;
 use crate::format::gguf::Foreign;
 
 /// Files are named relative to the folder, which the caller names.
@@ -29,6 +30,10 @@ pub enum ImportError {
 }
 
 impl ImportError {
+    pub fn too_large(file: &str) -> Self {
+        Self::file(file, format!("it is larger than {MAX_TEXT_BYTES} bytes"))
+    }
+
     pub(super) fn file(file: &str, cause: impl ToString) -> Self {
         Self::File { file: file.to_owned(), cause: cause.to_string() }
     }

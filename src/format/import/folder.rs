@@ -35,7 +35,7 @@ impl Folder {
     pub fn text(&self, name: &str) -> Result<Option<String>, ImportError> {
         let Some((mut file, size)) = self.open(name)? else { return Ok(None) };
         if size > MAX_TEXT_BYTES {
-            return Err(ImportError::file(name, format!("it is larger than {MAX_TEXT_BYTES} bytes")));
+            return Err(ImportError::too_large(name));
         }
         let mut text = String::new();
         file.read_to_string(&mut text).map_err(|error| ImportError::file(name, error))?;

@@ -6,10 +6,13 @@ mod family;
 mod folder;
 mod layout;
 mod pretokenizer;
+#[cfg(test)]
+mod tests;
 mod vocabulary;
 mod weights;
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -27,7 +30,7 @@ use super::gguf::{HeaderWriter, MAGIC, padding};
 use super::progress::Progress;
 use super::quant::{DType, quantize};
 
-const CONFIG: &str = "config.json";
+pub const CONFIG: &str = "config.json";
 const GENERATION_CONFIG: &str = "generation_config.json";
 const TOKENIZER: &str = "tokenizer.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
@@ -53,8 +56,14 @@ pub enum Quant {
     Q4_0,
 }
 
+impl fmt::Display for Quant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
 impl Quant {
-    pub fn dtype(self) -> DType {
+    fn dtype(self) -> DType {
         match self {
             Self::F16 => DType::F16,
             Self::Q8_0 => DType::Q8_0,

@@ -7,6 +7,9 @@ use super::spelling::{decode, decode_fallback};
 use super::{Alphabet, Merges, Pattern, Scheme, Tokenizer, TokenizerError, Vocabulary};
 use crate::format::gguf::{Array, FromValue, Gguf, GgufError};
 
+/// Every token is compared with each of these at load.
+const MAX_LISTED_ENDS: usize = 64;
+
 /// The values of `tokenizer.ggml.pre`.
 const PATTERNS: [(&str, Pattern); 9] = [
     ("gpt-2", Pattern::Gpt2),
@@ -27,11 +30,13 @@ impl Tokenizer {
         let id = |name: &str| gguf.get::<u32>(&format!("tokenizer.ggml.{name}_token_id"));
         // SentencePiece has fixed places for these, which old files do not spell out.
         let id_or = |name, place| Ok::<_, GgufError>(id(name)?.or((model == "llama").then_some(place)));
+        // `import` lists them all, since a model can have more than the three that have keys of their own.
+        let listed_ends = gguf.array::<u32>("tokenizer.ggml.eos_token_ids")?.into_iter().flatten();
         let roles = Roles {
             unknown: id_or("unknown", 0)?,
             bos: id_or("bos", 1)?,
             eos: id_or("eos", 2)?,
-            ends: [id("eot")?, id("eom")?].into_iter().flatten().collect(),
+            ends: [id("eot")?, id("eom")?].into_iter().flatten().chain(listed_ends.take(MAX_LISTED_ENDS)).collect(),
             template: gguf.get("tokenizer.chat_template")?.unwrap_or_default(),
         };
 

@@ -1,0 +1,173 @@
+//! The model store: `models/` in the state folder.
+//!
+//! The layout is a stored format, so it is plain, and the files themselves are the index:
+//!
+//! | Entry | Holds |
+//! |---|---|
+//! | `NAME.gguf`, or `NAME-00001-of-0000N.gguf` and on | a model, pulled or copied there |
+//! | `NAME.source.json` | where a pulled model came from |
+//! | `.NAME.pull/` | an unfinished pull |
+
+mod choose;
+mod download;
+mod error;
+mod hub;
+mod pull;
+mod record;
+mod reference;
+#[cfg(test)]
+mod tests;
+mod workshop;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+pub use self::error::StoreError;
+pub use self::hub::Hub;
+use self::record::Record;
+pub use self::reference::Reference;
+use self::workshop::Workshop;
+use super::gguf::ShardName;
+use crate::config::hint;
+
+pub struct Store {
+    models: PathBuf,
+}
+
+/// A model in the store, which need not be sound.
+#[derive(Debug)]
+pub struct Model {
+    pub name: String,
+    /// In shard order, and never empty.
+    files: Vec<PathBuf>,
+    record: Option<Record>,
+}
+
+impl Model {
+    /// The path to open, or to put in the configuration.
+    pub fn path(&self) -> &Path {
+        &self.files[0]
+    }
+
+    pub fn size(&self) -> u64 {
+        self.files.iter().filter_map(|path| fs::metadata(path).ok()).map(|metadata| metadata.len()).sum()
+    }
+
+    /// What would pull it again, unless it was copied here.
+    pub fn source(&self) -> Option<Reference> {
+        self.record.as_ref().map(Record::reference)
+    }
+}
+
+impl Store {
+    /// Touches nothing: the folder is made by the first pull.
+    pub fn new(state_dir: &Path) -> Self {
+        Self { models: state_dir.join("models") }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.models
+    }
+
+    /// The path of a model, by its name in any letter case, or by what pulled it if that fits only one.
+    pub fn find(&self, name: &str) -> Option<PathBuf> {
+        Some(self.lookup(name).ok()??.path().to_owned())
+    }
+
+    /// In name order.
+    pub fn list(&self) -> Result<Vec<Model>, StoreError> {
+        let mut models = BTreeMap::<_, Vec<_>>::new();
+        for file_name in self.file_names()? {
+            let path = self.models.join(&file_name);
+            if let Some(name) = model_of(&file_name).filter(|_| !path.is_dir()) {
+                models.entry(name.to_owned()).or_default().push(path);
+            }
+        }
+        let model = |(name, files): (String, _)| Model { record: Record::read(&self.record_path(&name)), name, files };
+        Ok(models.into_iter().map(model).collect())
+    }
+
+    /// The names of the pulls that are running or were interrupted.
+    pub fn unfinished(&self) -> Result<Vec<String>, StoreError> {
+        Ok(self.file_names()?.iter().filter_map(|name| Workshop::model_of(name)).map(str::to_owned).collect())
+    }
+
+    /// Deletes a model, and any unfinished pull of it. Returns the paths that the model had.
+    ///
+    /// A process that has the model open keeps working, since a map outlives its file's name.
+    pub fn remove(&self, wanted: &str) -> Result<Vec<PathBuf>, StoreError> {
+        let unfinished = self.unfinished()?;
+        let found = self.lookup(wanted)?.map(|model| model.name);
+        let Some(name) = found.or_else(|| unfinished.iter().find(|name| name.eq_ignore_ascii_case(wanted)).cloned())
+        else {
+            let models = self.list()?;
+            let names: Vec<_> = models.iter().map(|model| &model.name).chain(&unfinished).map(String::as_str).collect();
+            let hint = if names.is_empty() { "it is empty".to_owned() } else { hint(wanted, &names) };
+            return Err(StoreError::NotFound { name: wanted.to_owned(), hint });
+        };
+
+        let failed = StoreError::at(&self.models);
+        // The lock needs a new folder, and a full disk is just when people remove models.
+        let workshop = match Workshop::enter(&self.models, &name, || Err(ErrorKind::ResourceBusy.into())) {
+            Ok(workshop) => Some(workshop),
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => None,
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => return Err(StoreError::Busy(name)),
+            Err(error) => return Err(failed(error)),
+        };
+        let files = self.named(&name)?.map(|model| model.files).unwrap_or_default();
+        files.iter().try_for_each(fs::remove_file).map_err(failed)?;
+        unless_absent(fs::remove_file(self.record_path(&name))).map_err(failed)?;
+        workshop.iter().try_for_each(|workshop| workshop.sweep(|_| false)).map_err(failed)?;
+        Ok(files)
+    }
+
+    /// Only ever matches against the folder's listing, so no name can reach outside it.
+    fn lookup(&self, wanted: &str) -> Result<Option<Model>, StoreError> {
+        let wanted = wanted.trim();
+        let name = model_of(wanted).unwrap_or(wanted);
+        let reference = wanted.parse::<Reference>().ok();
+        let mut models = self.list()?;
+        if models.iter().any(|model| model.name == name) {
+            models.retain(|model| model.name == name);
+        }
+        models.retain(|model| {
+            let pulled_so =
+                model.record.as_ref().zip(reference.as_ref()).is_some_and(|(record, it)| record.is_from(it));
+            pulled_so || model.name.eq_ignore_ascii_case(name)
+        });
+        Ok(models.pop().filter(|_| models.is_empty()))
+    }
+
+    fn named(&self, name: &str) -> Result<Option<Model>, StoreError> {
+        Ok(self.list()?.into_iter().find(|model| model.name == name))
+    }
+
+    fn record_path(&self, name: &str) -> PathBuf {
+        self.models.join(format!("{name}.source.json"))
+    }
+
+    /// Sorted. A store that does not exist yet is empty.
+    fn file_names(&self) -> Result<Vec<String>, StoreError> {
+        let read = || fs::read_dir(&self.models)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>();
+        let names = unless_absent(read()).map_err(StoreError::at(&self.models))?;
+        let mut names: Vec<_> = names.into_iter().filter_map(|name| name.into_string().ok()).collect();
+        names.sort();
+        Ok(names)
+    }
+}
+
+/// The model that a file of this name belongs to. Hidden files, such as the `._` twins that macOS makes, have none.
+fn model_of(file_name: &str) -> Option<&str> {
+    let (stem, extension) = file_name.rsplit_once('.')?;
+    let name = ShardName::parse(file_name).map_or(stem, |shard| shard.stem);
+    (extension.eq_ignore_ascii_case("gguf") && !file_name.starts_with('.')).then_some(name)
+}
+
+fn unless_absent<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
+        result => result,
+    }
+}
