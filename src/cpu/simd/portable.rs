@@ -1,13 +1,17 @@
 //! Plain Rust, for any CPU.
 
-use std::array::from_fn;
-
 use half::f16;
 
 use super::{Code, Group, Simd};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Portable<const N: usize>;
+
+/// Inlining these loops into every kernel would take longer than compiling all the rest of a debug build.
+#[cfg_attr(debug_assertions, inline(never))]
+fn lanes<T, const N: usize>(lane: impl FnMut(usize) -> T) -> [T; N] {
+    std::array::from_fn(lane)
+}
 
 impl<const N: usize> Simd for Portable<N> {
     type F = [f32; N];
@@ -27,32 +31,32 @@ impl<const N: usize> Simd for Portable<N> {
     }
 
     fn add(self, a: Self::F, b: Self::F) -> Self::F {
-        from_fn(|i| a[i] + b[i])
+        lanes(|i| a[i] + b[i])
     }
 
     fn sub(self, a: Self::F, b: Self::F) -> Self::F {
-        from_fn(|i| a[i] - b[i])
+        lanes(|i| a[i] - b[i])
     }
 
     fn mul(self, a: Self::F, b: Self::F) -> Self::F {
-        from_fn(|i| a[i] * b[i])
+        lanes(|i| a[i] * b[i])
     }
 
     fn div(self, a: Self::F, b: Self::F) -> Self::F {
-        from_fn(|i| a[i] / b[i])
+        lanes(|i| a[i] / b[i])
     }
 
     /// Rounds twice: a CPU that needs this path may have no fused instruction.
     fn mul_add(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F {
-        from_fn(|i| a[i] * b[i] + c[i])
+        lanes(|i| a[i] * b[i] + c[i])
     }
 
     fn max(self, a: Self::F, b: Self::F) -> Self::F {
-        from_fn(|i| if a[i] > b[i] { a[i] } else { b[i] })
+        lanes(|i| if a[i] > b[i] { a[i] } else { b[i] })
     }
 
     fn min(self, a: Self::F, b: Self::F) -> Self::F {
-        from_fn(|i| if a[i] < b[i] { a[i] } else { b[i] })
+        lanes(|i| if a[i] < b[i] { a[i] } else { b[i] })
     }
 
     fn reduce_sum(self, v: Self::F) -> f32 {
@@ -64,31 +68,31 @@ impl<const N: usize> Simd for Portable<N> {
     }
 
     fn swap_pairs(self, v: Self::F) -> Self::F {
-        from_fn(|i| v[i ^ 1])
+        lanes(|i| v[i ^ 1])
     }
 
     fn round(self, v: Self::F) -> Self::I {
-        v.map(|x| x.round_ties_even() as i32)
+        lanes(|i| v[i].round_ties_even() as i32)
     }
 
     fn to_float(self, v: Self::I) -> Self::F {
-        v.map(|x| x as f32)
+        lanes(|i| v[i] as f32)
     }
 
     fn load_half(self, values: &[f16]) -> Self::F {
-        from_fn(|i| values[i].to_f32_const())
+        lanes(|i| values[i].to_f32_const())
     }
 
     fn load_bytes(self, values: &[i8]) -> Self::I {
-        from_fn(|i| values[i].into())
+        lanes(|i| values[i].into())
     }
 
     fn store_bytes(self, v: Self::I, out: &mut [i8]) {
-        out[..N].copy_from_slice(&v.map(|x| x as i8));
+        out[..N].copy_from_slice(&lanes::<_, N>(|i| v[i] as i8));
     }
 
     fn halves(self, v: Self::I) -> [Self::F; 2] {
-        [0, 16].map(|shift| v.map(|x| f16::from_bits((x >> shift) as u16).to_f32_const()))
+        lanes(|half| lanes(|i| f16::from_bits((v[i] >> (16 * half)) as u16).to_f32_const()))
     }
 
     fn splat_int(self, value: i32) -> Self::I {
@@ -96,50 +100,50 @@ impl<const N: usize> Simd for Portable<N> {
     }
 
     fn add_int(self, a: Self::I, b: Self::I) -> Self::I {
-        from_fn(|i| a[i].wrapping_add(b[i]))
+        lanes(|i| a[i].wrapping_add(b[i]))
     }
 
     fn and(self, a: Self::I, b: Self::I) -> Self::I {
-        from_fn(|i| a[i] & b[i])
+        lanes(|i| a[i] & b[i])
     }
 
     fn or(self, a: Self::I, b: Self::I) -> Self::I {
-        from_fn(|i| a[i] | b[i])
+        lanes(|i| a[i] | b[i])
     }
 
     fn xor(self, a: Self::I, b: Self::I) -> Self::I {
-        from_fn(|i| a[i] ^ b[i])
+        lanes(|i| a[i] ^ b[i])
     }
 
     fn shift_left(self, v: Self::I, bits: u32) -> Self::I {
-        v.map(|x| x << bits)
+        lanes(|i| v[i] << bits)
     }
 
     fn shift_right(self, v: Self::I, bits: u32) -> Self::I {
-        v.map(|x| x >> bits)
+        lanes(|i| v[i] >> bits)
     }
 
     fn lookup(self, table: &[u8; 16], indices: Self::I) -> Self::I {
-        indices.map(|quad| i32::from_le_bytes(quad.to_le_bytes().map(|index| table[usize::from(index & 15)])))
+        lanes(|i| i32::from_le_bytes(indices[i].to_le_bytes().map(|index| table[usize::from(index & 15)])))
     }
 
     fn spread_bits(self, bits: Self::I, quad: usize) -> Self::I {
-        bits.map(|word| i32::from_le_bytes(from_fn(|byte| (word >> (4 * quad + byte) & 1) as u8 * 16)))
+        lanes(|i| i32::from_le_bytes(lanes(|byte| (bits[i] >> (4 * quad + byte) & 1) as u8 * 16)))
     }
 
     unsafe fn gather_quads(self, first: *const u8, stride: usize) -> [Self::I; 4] {
         // SAFETY: these are the 16 bytes of each row that the caller vouches for.
-        from_fn(|quad| unsafe { self.gather_word(first.add(4 * quad), stride) })
+        lanes(|quad| unsafe { self.gather_word(first.add(4 * quad), stride) })
     }
 
     unsafe fn gather_half(self, first: *const u8, stride: usize) -> Self::F {
         // SAFETY: the caller vouches for two bytes of each row.
-        from_fn(|row| f16::from_le_bytes(unsafe { *first.add(row * stride).cast() }).to_f32_const())
+        lanes(|row| f16::from_le_bytes(unsafe { *first.add(row * stride).cast() }).to_f32_const())
     }
 
     unsafe fn gather_word(self, first: *const u8, stride: usize) -> Self::I {
         // SAFETY: the caller vouches for four bytes of each row.
-        from_fn(|row| i32::from_le_bytes(unsafe { *first.add(row * stride).cast() }))
+        lanes(|row| i32::from_le_bytes(unsafe { *first.add(row * stride).cast() }))
     }
 
     fn prefetch(self, _address: *const u8) {}
@@ -150,8 +154,8 @@ impl<const N: usize> Simd for Portable<N> {
         tokens: &[Group<Q>; T],
         code: Code,
     ) -> [[Self::I; V]; T] {
-        from_fn(|t| {
-            from_fn(|v| {
+        lanes(|t| {
+            lanes(|v| {
                 let mut sums = [tokens[t].start(code); N];
                 for (quads, inputs) in weights.iter().zip(tokens[t].quads) {
                     for (sum, quad) in sums.iter_mut().zip(quads[v]) {
