@@ -1,6 +1,8 @@
 //! The command line.
 
+mod bench;
 mod check;
+mod eval;
 mod import;
 mod logging;
 mod model;
@@ -44,6 +46,10 @@ enum Command {
     Import(import::Args),
     /// Validate the configuration
     Check(check::Args),
+    /// Measure a model's speed
+    Bench(bench::Args),
+    /// Print a model's perplexity on a text or on token ids
+    Eval(eval::Args),
     /// Generate in this process; with no prompt, chat
     Run(run::Args),
     /// Print the token ids of standard input
@@ -70,6 +76,8 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::List => store::list(&global),
         Command::Rm(args) => store::rm(args, &global),
         Command::Import(args) => import::run(args),
+        Command::Bench(args) => bench::run(args, &global),
+        Command::Eval(args) => eval::run(args, &global),
         Command::Check(args) => check::run(args, &global),
         Command::Run(args) => run::run(args, &global),
         Command::Tokenize(args) => tokenize::run(args, &global),

@@ -1,0 +1,107 @@
+//! `promptd bench`: the speed of prefill and of decoding, measured as llama-bench does.
+
+use std::io::Write;
+use std::time::Instant;
+
+use anyhow::ensure;
+use clap::builder::RangedU64ValueParser;
+
+use super::Global;
+use super::model::{self, Overrides};
+use crate::api::Control;
+use crate::cpu::simd::Isa;
+use crate::decoder::{Batch, Decoder, Wanted};
+
+/// Above any context that a board has memory for.
+const MAX_TOKENS: u64 = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A path, or a name in the store or the configuration
+    model: String,
+    /// Prompt tokens; 0 skips the prefill test
+    #[arg(short, value_name = "N", default_value_t = 512, value_parser = count(0, MAX_TOKENS))]
+    prompt: usize,
+    /// New tokens; 0 skips the decode test
+    #[arg(short, value_name = "N", default_value_t = 128, value_parser = count(0, MAX_TOKENS))]
+    new: usize,
+    /// Tokens already in the cache when each test starts
+    #[arg(short, default_value_t = 0, value_parser = count(0, MAX_TOKENS))]
+    depth: usize,
+    /// Threads [default: one for each big core]
+    #[arg(short, value_parser = count(1, 1024))]
+    threads: Option<usize>,
+    /// Runs of each test, of which the median is reported
+    #[arg(short, default_value_t = 3, value_parser = count(1, 1000))]
+    runs: usize,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least..=most)
+}
+
+pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
+    let context = args.depth + args.prompt.max(args.new).max(1);
+    let mut decoder =
+        model::open(global, &args.model, Overrides { context: Some(context), threads: args.threads })?.decoder;
+    let limits = decoder.limits();
+    ensure!(context <= limits.context, "the test needs a context of {context}, but the model has {}", limits.context);
+    let mut rng = fastrand::Rng::with_seed(0);
+    let tokens: Vec<u32> = (0..context).map(|_| rng.usize(..limits.vocabulary) as u32).collect();
+
+    let mut bench = Bench { decoder: &mut *decoder, tokens: &tokens, depth: args.depth, runs: args.runs };
+    let (prefill, decode) = (bench.speed(args.prompt, args.prompt)?, bench.speed(args.new, 1)?);
+    let (device, isa) = (decoder.take_usage().npu.unwrap_or_else(|| "cpu".to_owned()), Isa::best().name());
+    let mut out = std::io::stdout();
+    if args.json {
+        let report = serde_json::json!({
+            "prefill_tps": prefill, "decode_tps": decode, "prompt_tokens": args.prompt, "new_tokens": args.new,
+            "depth": args.depth, "runs": args.runs, "device": device, "isa": isa,
+        });
+        return Ok(writeln!(out, "{report}")?);
+    }
+    for (test, tokens, speed) in [("prefill", args.prompt, prefill), ("decode", args.new, decode)] {
+        if let Some(speed) = speed {
+            writeln!(
+                out,
+                "{test:<7} {speed:>8.1} tokens/s  ({tokens} tokens at depth {}, {device}, {isa})",
+                args.depth
+            )?;
+        }
+    }
+    Ok(())
+}
+
+struct Bench<'a> {
+    decoder: &'a mut dyn Decoder,
+    tokens: &'a [u32],
+    depth: usize,
+    runs: usize,
+}
+
+impl Bench<'_> {
+    /// The median tokens per second for `count` tokens fed `batch` at a time, with logits after each batch.
+    fn speed(&mut self, count: usize, batch: usize) -> anyhow::Result<Option<f64>> {
+        if count == 0 {
+            return Ok(None);
+        }
+        // One token, untimed, brings the weights into memory.
+        self.time(1, 1)?;
+        let mut seconds = (0..self.runs).map(|_| self.time(count, batch)).collect::<Result<Vec<_>, _>>()?;
+        seconds.sort_by(f64::total_cmp);
+        Ok(Some(2.0 * count as f64 / (seconds[(self.runs - 1) / 2] + seconds[self.runs / 2])))
+    }
+
+    fn time(&mut self, count: usize, batch: usize) -> anyhow::Result<f64> {
+        let (control, held) = (Control::default(), self.decoder.rollback(self.depth));
+        self.decoder.feed(Batch::Tokens(&self.tokens[held..self.depth]), Wanted::None, &control)?;
+        let start = Instant::now();
+        for tokens in self.tokens[self.depth..][..count].chunks(batch) {
+            self.decoder.feed(Batch::Tokens(tokens), Wanted::Last, &control)?;
+        }
+        Ok(start.elapsed().as_secs_f64())
+    }
+}

@@ -1,0 +1,106 @@
+//! `promptd eval`: a model's perplexity on a text, and its logits for comparing with another engine.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+use super::Global;
+use super::bench::count;
+use super::model::{self, Overrides};
+use crate::api::Control;
+use crate::decoder::{Batch, Decoder, Wanted};
+use crate::format::tokenizer::Tokenizer;
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// A larger batch is fed in pieces of this size, since a row of logits can take a megabyte.
+const MAX_ROWS: usize = 512;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("input").required(true))]
+pub struct Args {
+    /// A path, or a name in the store or the configuration
+    model: String,
+    /// UTF-8 text; what exceeds the context is scored in further windows
+    #[arg(long, value_name = "FILE", group = "input")]
+    text: Option<PathBuf>,
+    /// Decimal token ids, fed exactly as given
+    #[arg(long, value_name = "FILE", group = "input")]
+    ids: Option<PathBuf>,
+    /// Tokens to feed at a time
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = count(1, u32::MAX.into()))]
+    batch: usize,
+    /// Write the logits there as little-endian f32, a row for each token
+    #[arg(long, value_name = "OUT")]
+    logits: Option<PathBuf>,
+}
+
+pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
+    let path = args.ids.as_ref().or(args.text.as_ref()).context("give --text or --ids")?;
+    let text = read(path).with_context(|| path.display().to_string())?;
+    let given = args.ids.is_some().then(|| parse_ids(&text)).transpose().with_context(|| path.display().to_string())?;
+    let context = given.as_ref().map(|ids| ids.len().max(1));
+    let mut model = model::open(global, &args.model, Overrides { context, threads: None })?;
+    let window = model.decoder.limits().context;
+    let ids = match given {
+        Some(ids) => {
+            ensure!(ids.len() <= window, "{} ids do not fit in the model's context of {window}", ids.len());
+            ids
+        }
+        None => {
+            let tokenizer =
+                Tokenizer::from_gguf(&model.gguf).with_context(|| model.gguf.path().display().to_string())?;
+            tokenizer.bos().into_iter().chain(tokenizer.encode(&text)).collect()
+        }
+    };
+    ensure!(ids.len() >= 2, "{}: perplexity needs at least two tokens, and there are {}", path.display(), ids.len());
+
+    let create = |path: &PathBuf| File::create(path).with_context(|| path.display().to_string());
+    let mut out = args.logits.as_ref().map(create).transpose()?;
+    let perplexity = score(&mut *model.decoder, &ids, args.batch.min(MAX_ROWS), out.as_mut())?;
+    Ok(writeln!(std::io::stdout(), "perplexity {perplexity:.4}")?)
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than {} MiB", MAX_FILE_BYTES >> 20);
+    let text = String::from_utf8(bytes).context("it is not UTF-8 text")?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+/// Takes what `promptd tokenize` prints, and also a list as Python or JSON writes one.
+fn parse_ids(text: &str) -> anyhow::Result<Vec<u32>> {
+    let words = text.split(|c: char| c.is_whitespace() || matches!(c, ',' | '[' | ']')).filter(|word| !word.is_empty());
+    let parse = |(index, word): (usize, &str)| {
+        let shown = || word.chars().take(20).collect::<String>();
+        word.parse().ok().with_context(|| format!("item {} is {:?}, not a token id", index + 1, shown()))
+    };
+    words.enumerate().map(parse).collect()
+}
+
+fn score(decoder: &mut dyn Decoder, ids: &[u32], batch: usize, mut out: Option<&mut File>) -> anyhow::Result<f64> {
+    let (limits, control) = (decoder.limits(), Control::default());
+    let (mut next_ids, mut surprise) = (ids[1..].iter(), 0.0);
+    for window in ids.chunks(limits.context) {
+        decoder.rollback(0);
+        for tokens in window.chunks(batch) {
+            let logits = decoder.feed(Batch::Tokens(tokens), Wanted::All, &control)?;
+            for (row, next) in logits.chunks_exact(limits.vocabulary).zip(&mut next_ids) {
+                // An id outside the vocabulary is refused when its turn comes to be fed.
+                surprise += row.get(*next as usize).map_or(0.0, |logit| log_sum_exp(row) - f64::from(*logit));
+            }
+            if let Some(out) = &mut out {
+                out.write_all(bytemuck::cast_slice(logits)).context("cannot write the logits")?;
+            }
+        }
+    }
+    Ok((surprise / (ids.len() - 1) as f64).exp())
+}
+
+fn log_sum_exp(row: &[f32]) -> f64 {
+    let top = row.iter().copied().fold(f32::MIN, f32::max);
+    f64::from(top) + row.iter().map(|logit| f64::from((logit - top).exp())).sum::<f64>().ln()
+}
