@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 use half::f16;
 
-use super::{Code, Group, Simd, intrinsics};
+use super::{Code, Group, Kernel, Simd, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2(());
@@ -29,13 +29,8 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[inline(never)]
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn avx2<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
         // SAFETY: `detect` found these features.
-        unsafe { avx2(kernel) }
+        unsafe { kernel.avx2() }
     }
 
     intrinsics! {

@@ -6,7 +6,7 @@ use bytemuck::{cast, cast_slice, pod_read_unaligned};
 use half::f16;
 
 use super::avx2::{Avx2, gather_eight_halves, gather_eight_words};
-use super::{Code, Group, Simd, intrinsics};
+use super::{Code, Group, Kernel, Simd, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx512(());
@@ -33,13 +33,8 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[inline(never)]
-        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
-        fn avx512<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
         // SAFETY: `detect` found these features.
-        unsafe { avx512(kernel) }
+        unsafe { kernel.avx512() }
     }
 
     intrinsics! {

@@ -10,12 +10,14 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod group;
+mod kernel;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
 
 use bytemuck::Pod;
 use half::f16;
+use kernel::Kernel;
 
 pub use group::{Code, Group, PanelGroup, Sums, TILE_TOKENS, TILE_VECTORS, Zero};
 
@@ -169,10 +171,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
 pub enum Isa {
-    Portable(portable::Portable<4>),
-    /// Has the shape of AVX-512, so that machines without it still test the kernels at that width.
-    #[cfg(test)]
-    PortableWide(portable::Portable<16>),
+    Portable(portable::Portable),
     #[cfg(target_arch = "x86_64")]
     Avx2(avx2::Avx2),
     #[cfg(target_arch = "x86_64")]
@@ -187,8 +186,6 @@ impl Isa {
     /// All that this CPU can run, the fastest last.
     pub fn available() -> impl Iterator<Item = Self> {
         [
-            #[cfg(test)]
-            Some(Self::PortableWide(portable::Portable)),
             Some(Self::Portable(portable::Portable)),
             #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Self::Avx2),
@@ -210,8 +207,6 @@ impl Isa {
     pub fn name(self) -> &'static str {
         match self {
             Self::Portable(_) => "portable",
-            #[cfg(test)]
-            Self::PortableWide(_) => "portable, 16 lanes",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "AVX2",
             #[cfg(target_arch = "x86_64")]
@@ -230,8 +225,6 @@ macro_rules! with_simd {
     ($isa:expr, |$s:ident| $body:expr) => {
         match $isa {
             $crate::cpu::simd::Isa::Portable($s) => $body,
-            #[cfg(test)]
-            $crate::cpu::simd::Isa::PortableWide($s) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::cpu::simd::Isa::Avx2($s) => $body,
             #[cfg(target_arch = "x86_64")]

@@ -7,7 +7,7 @@ use std::arch::{asm, is_aarch64_feature_detected};
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 use half::f16;
 
-use super::{Code, Group, PanelGroup, Simd, Sums, TILE_TOKENS, TILE_VECTORS, Zero, intrinsics};
+use super::{Code, Group, Kernel, PanelGroup, Simd, Sums, TILE_TOKENS, TILE_VECTORS, Zero, intrinsics};
 
 /// 1.5 * 2^23. An integer of less than 2^22 that is added to its bits is added to its value as well.
 const MAGIC: f32 = 12_582_912.0;
@@ -66,17 +66,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[inline(never)]
-        #[target_feature(enable = "dotprod")]
-        fn neon_dotprod<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        #[inline(never)]
-        fn neon<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
         // SAFETY: `detect` found the feature.
-        if DOT { unsafe { neon_dotprod(kernel) } } else { neon(kernel) }
+        if DOT { unsafe { kernel.neon_dotprod() } } else { kernel.plain() }
     }
 
     intrinsics! {

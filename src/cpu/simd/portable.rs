@@ -2,28 +2,30 @@
 
 use half::f16;
 
-use super::{Code, Group, Simd};
+use super::{Code, Group, Kernel, MAX_LANES, Simd};
+
+/// The shape of AVX-512, so that machines without it still test the kernels at that width.
+const N: usize = MAX_LANES;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Portable<const N: usize>;
+pub struct Portable;
 
-/// Inlining these loops into every kernel would take longer than compiling all the rest of a debug build.
-#[cfg_attr(debug_assertions, inline(never))]
-fn lanes<T, const N: usize>(lane: impl FnMut(usize) -> T) -> [T; N] {
+/// Inlining these loops into every kernel would double the time that the crate takes to compile.
+#[inline(never)]
+fn lanes<T, const LEN: usize>(lane: impl FnMut(usize) -> T) -> [T; LEN] {
     std::array::from_fn(lane)
 }
 
-impl<const N: usize> Simd for Portable<N> {
+impl Simd for Portable {
     type F = [f32; N];
     type I = [i32; N];
 
     const LANES: usize = N;
-    const REGISTERS: usize = if N == 16 { 32 } else { 16 };
+    const REGISTERS: usize = 32;
     const SIGNED_WEIGHTS: bool = false;
 
-    #[inline(never)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        kernel()
+        kernel.plain()
     }
 
     fn splat(self, value: f32) -> Self::F {
@@ -128,7 +130,7 @@ impl<const N: usize> Simd for Portable<N> {
     }
 
     fn spread_bits(self, bits: Self::I, quad: usize) -> Self::I {
-        lanes(|i| i32::from_le_bytes(lanes(|byte| (bits[i] >> (4 * quad + byte) & 1) as u8 * 16)))
+        lanes(|i| i32::from_le_bytes(std::array::from_fn(|byte| (bits[i] >> (4 * quad + byte) & 1) as u8 * 16)))
     }
 
     unsafe fn gather_quads(self, first: *const u8, stride: usize) -> [Self::I; 4] {
