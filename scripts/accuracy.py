@@ -1,0 +1,72 @@
+"""Compares logits with those of transformers, and prints a Markdown table. Run by scripts/accuracy."""
+
+import argparse
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import peer
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+TEXT = (
+    "The ferry left the harbour shortly after six, while the town behind it was still dark. Most of the passengers "
+    "were nurses and teachers who made the crossing every day, and they took the same seats without looking. A boy "
+    "near the window counted the buoys aloud until his mother asked him to stop. Halfway across, the engine slowed, "
+    "and the captain announced that a line of fog lay between them and the island. Nobody seemed worried. Someone "
+    "opened a flask of coffee, and the smell of it filled the cabin.\n\n"
+    "Bread needs only flour, water, salt and yeast, but the order and the timing matter more than the amounts. Mix "
+    "the dough in the evening and leave it in a cool place overnight, so that the yeast works slowly and the flavour "
+    "has time to develop. In the morning, shape it gently, let it rise for another hour, and bake it at 230 degrees "
+    "for about 35 minutes. If the loaf sounds hollow when you tap the bottom, it is done.\n\n"
+    "A thermostat is the simplest example of feedback. It compares the temperature of a room with a target, turns the "
+    "heating on when the room is too cold, and turns it off again once the target has been passed. Because the "
+    "radiators stay warm for a while afterwards, the temperature overshoots, and a better controller learns to stop "
+    "early. The same idea keeps aircraft level, holds a car at a steady speed, and regulates the sugar in our blood."
+)
+
+
+def log_softmax(logits: peer.Logits) -> torch.Tensor:
+    return torch.tensor(logits, dtype=torch.float64).log_softmax(dim=1)
+
+
+def divergence(reference: peer.Logits, logits: peer.Logits) -> float:
+    expected = log_softmax(reference)
+    return float((expected.exp() * (expected - log_softmax(logits))).sum(dim=1).mean())
+
+
+def our_logits(options: argparse.Namespace, model: Path, ids: list[int], batch: int) -> peer.Logits:
+    with tempfile.TemporaryDirectory() as folder:
+        ids_file, out = Path(folder, "ids"), Path(folder, "logits")
+        ids_file.write_text(" ".join(map(str, ids)))
+        command = [options.promptd, "eval", model, "--ids", ids_file, "--batch", str(batch), "--logits", out]
+        config = ["--config", options.config] if options.config else []
+        subprocess.run(command + config, check=True, stdout=subprocess.DEVNULL)
+        return np.fromfile(out, dtype="<f4").reshape(len(ids), -1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/accuracy")
+    parser.add_argument("types", nargs="*", default=["f16", "q8_0", "q4_0", "q4_k_m"])
+    parser.add_argument("--config", help="for promptd, to choose a device or a cache type")
+    for internal in ("--promptd", "--reference", "--source"):
+        parser.add_argument(internal, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+
+    ids = AutoTokenizer.from_pretrained(options.reference)(TEXT)["input_ids"]
+    model = AutoModelForCausalLM.from_pretrained(options.reference, dtype=torch.float32)
+    reference = model(torch.tensor([ids])).logits[0].detach().numpy()
+
+    print(f"Mean KL divergence from transformers over {len(ids)} tokens, beside {peer.VERSION}.\n")
+    print("| Type | promptd, batches of 1 | promptd, batches of 64 | llama.cpp |\n|---|--:|--:|--:|")
+    source = Path(options.source)
+    for quant in options.types:
+        file = source if quant == "f16" else peer.quantise(source, quant, source.parent)
+        engines = [our_logits(options, file, ids, 1), our_logits(options, file, ids, 64), peer.logits(file, ids)]
+        cells = [f"{divergence(reference, logits):.3g}" for logits in engines]
+        print(f"| {quant.upper()} | " + " | ".join(cells) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
