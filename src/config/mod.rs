@@ -24,7 +24,7 @@ pub use document::Document;
 pub use error::{ConfigError, Located, Problem};
 pub use model::{Defaults, Device, KvCache, Model, TEMPERATURES};
 pub use mqtt::{Mqtt, Protocol};
-pub use suggest::{hint, quoted};
+pub use suggest::{hint, nearest, quoted};
 pub use table::Table;
 
 use dirs::Dirs;

@@ -10,7 +10,7 @@ pub fn quoted(word: &str) -> String {
 }
 
 /// The valid word that `word` is most likely a slip for, if any is close.
-pub(super) fn nearest<'a>(word: &str, valid: &[&'a str]) -> Option<&'a str> {
+pub fn nearest<'a>(word: &str, valid: &[&'a str]) -> Option<&'a str> {
     let word = word.chars().take(MAX_QUOTED_CHARS).collect::<String>().to_lowercase();
     valid
         .iter()

@@ -7,9 +7,7 @@ use serde_json::{Map, Value};
 
 use super::bad;
 use crate::api::Error;
-
-/// How much of a caller's own word an error repeats.
-const MAX_QUOTED_CHARS: usize = 40;
+use crate::config::{nearest, quoted};
 
 /// An object in which every field is known. A `null` counts as absent.
 pub struct Fields<'a>(&'a Map<String, Value>);
@@ -77,11 +75,8 @@ pub fn exact_float(value: &Value) -> Option<f64> {
 
 /// Ends a sentence with a word that is not among the `known` ones, and with the one that was probably meant.
 pub fn unknown(word: &str, known: &[&str]) -> String {
-    let word: String = word.chars().filter(|c| !c.is_control()).take(MAX_QUOTED_CHARS).collect();
-    let folded = word.trim().to_lowercase();
-    let scored = known.iter().map(|name| (strsim::jaro_winkler(&folded, name), name));
-    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((score, nearest)) if score > 0.8 => format!("\"{word}\"; did you mean \"{nearest}\"?"),
-        _ => format!("\"{word}\"."),
+    match nearest(word, known) {
+        Some(meant) => format!("{}; did you mean \"{meant}\"?", quoted(word)),
+        None => format!("{}.", quoted(word)),
     }
 }

@@ -65,6 +65,15 @@ fn only_an_opening_brace_makes_json() {
 }
 
 #[test]
+fn a_timestamp_as_the_id_comes_back_digit_for_digit() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..200 {
+        let id = json!(1.8e9 + rng.f64() * 1e6);
+        assert_eq!(json!(with(json!({ "id": id })).unwrap().id), id);
+    }
+}
+
+#[test]
 fn null_is_absent() {
     let nulls = FIELDS.iter().chain(RESERVED_FIELDS).filter(|name| **name != "prompt");
     let request = with(nulls.map(|name| (*name, Value::Null)).collect()).unwrap();
