@@ -1,5 +1,6 @@
 //! The command line.
 
+mod ask;
 mod bench;
 mod check;
 mod eval;
@@ -8,9 +9,12 @@ mod logging;
 mod model;
 mod progress;
 mod run;
+mod serve;
+mod status;
 mod store;
 mod tokenize;
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -36,6 +40,12 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the daemon
+    Serve,
+    /// Send a prompt to the daemon and print its answer
+    Ask(ask::Args),
+    /// Show the daemon's models and connections
+    Status(status::Args),
     /// Download a model from Hugging Face into the store
     Pull(store::PullArgs),
     /// List the models in the store
@@ -62,6 +72,10 @@ enum Command {
 pub fn main() -> ExitCode {
     match dispatch(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever read the output has seen enough, as `head` does.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("promptd: {error:#}");
             ExitCode::FAILURE
@@ -70,8 +84,11 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
-    logging::init(false);
+    logging::init(matches!(command, Command::Serve));
     match command {
+        Command::Serve => serve::run(&global),
+        Command::Ask(args) => ask::run(args, &global),
+        Command::Status(args) => status::run(args, &global),
         Command::Pull(args) => store::pull(args, &global),
         Command::List => store::list(&global),
         Command::Rm(args) => store::rm(args, &global),

@@ -1,7 +1,13 @@
 //! Tests that run the binary, one file per topic. They are one crate so that they link once.
 
+#![allow(clippy::unwrap_used, reason = "all of this crate is test code")]
+
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod control;
+mod dbus;
+mod mqtt;
+mod serve;
 mod store;
 mod tokenize;

@@ -12,6 +12,14 @@ use super::bus::Bus;
 use super::process::{PATIENCE, Process};
 use super::scripted::Scripted;
 
+/// As `max_tokens`, lets [`long_winded`] say all that it has to say.
+pub const EVERYTHING: u32 = 8000;
+
+/// A model that needs far longer for [`EVERYTHING`] than a test needs to interrupt it.
+pub fn long_winded() -> Scripted {
+    Scripted::rambles(EVERYTHING as usize).slow(8)
+}
+
 /// A configuration, built from the top down, and the files that it names.
 pub struct Setup {
     folder: TempDir,
@@ -99,6 +107,14 @@ impl Setup {
     #[track_caller]
     pub fn wait_until_ready(&self) {
         self.succeed(&["status", "--wait-ready", &PATIENCE.as_secs().to_string()]);
+    }
+
+    /// Keeps the default model, which must be [`long_winded`], busy until the result is dropped.
+    pub fn occupy(&self) -> Process {
+        let mut ask = self.command(&["ask", "Go on.", "--max-tokens", &EVERYTHING.to_string()]);
+        let client = Process::spawn(&mut ask, &self.path("occupant.log"));
+        client.wait_for_log("w0 ");
+        client
     }
 
     /// What `promptd status --json` prints, or null while no daemon answers.

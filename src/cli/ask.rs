@@ -1,0 +1,65 @@
+//! `promptd ask`: one prompt to the running daemon.
+
+use std::io::{self, Write};
+
+use anyhow::bail;
+use serde_json::json;
+use tracing::warn;
+
+use super::Global;
+use crate::api::{Event, FinishReason};
+use crate::config::Config;
+use crate::transport::control::Client;
+
+#[derive(clap::Args)]
+pub struct Args {
+    prompt: String,
+    /// A model's name in the configuration [default: the default model]
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// 0 always takes the likeliest token [default: the model's setting, else 0.7]
+    #[arg(long, value_name = "T")]
+    temperature: Option<f64>,
+    /// The longest answer [default: the model's setting, else 1024]
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u64>,
+}
+
+pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
+    let config = Config::load(global.config.as_deref())?;
+    // JSON would turn it into null, which means absent.
+    if args.temperature.is_some_and(|temperature| !temperature.is_finite()) {
+        bail!("the temperature must be a number");
+    }
+    let request = json!({
+        "prompt": args.prompt,
+        "model": args.model,
+        "temperature": args.temperature,
+        "max_tokens": args.max_tokens,
+        "stream": true,
+    });
+    let mut client = Client::ask(&config.socket_dirs, &request)?;
+    let mut stdout = io::stdout().lock();
+    let mut has_printed = false;
+    let outcome = loop {
+        match client.next_event() {
+            Ok(Event::Chunk { text, .. }) => {
+                write!(stdout, "{text}")?;
+                stdout.flush()?;
+                has_printed = true;
+            }
+            Ok(Event::Done(outcome)) => break outcome.map_err(anyhow::Error::from),
+            Err(error) => break Err(error.into()),
+        }
+    };
+    if has_printed || outcome.is_ok() {
+        writeln!(stdout)?;
+    }
+    match outcome?.completion.finish_reason {
+        FinishReason::Stop => {}
+        FinishReason::Length => warn!("the answer was cut short by the token limit"),
+        FinishReason::Repetition => warn!("the answer was cut short because it had begun to repeat itself"),
+        FinishReason::Cancelled => bail!("the request was cancelled"),
+    }
+    Ok(())
+}

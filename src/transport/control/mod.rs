@@ -1,0 +1,30 @@
+//! The control socket, through which `promptd ask` and `promptd status` reach the daemon.
+//!
+//! The protocol is private to the binary. A client sends one line and reads lines of JSON:
+//!
+//! - `ask REQUEST` yields the request's events. Hanging up cancels it.
+//! - `status` yields a [`Report`], and another at each change.
+
+mod client;
+mod server;
+mod socket;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::client::{Client, ClientError};
+pub(super) use self::server::run;
+pub use self::socket::{Socket, SocketError};
+use super::LinkStatus;
+use crate::api::Status;
+
+const SOCKET_NAME: &str = "control.sock";
+const ASK: &str = "ask ";
+const STATUS: &str = "status";
+
+/// The status, and what only a local caller can learn: whether the other transports can be reached at all.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    #[serde(flatten)]
+    pub status: Status,
+    pub transports: Vec<LinkStatus>,
+}

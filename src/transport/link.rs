@@ -1,0 +1,125 @@
+//! The state of a connection to a broker or a bus, and the pace of attempts to make it.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+/// From the start of an attempt until requests can arrive.
+pub const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+const MAX_DELAY: Duration = Duration::from_secs(4);
+/// A shorter connection counts as a failed attempt, so that two daemons with one client id do not fight at full speed.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkStatus {
+    pub name: String,
+    pub state: LinkState,
+    /// Why it is disconnected; else empty.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LinkState {
+    /// The first attempt is still under way.
+    Connecting,
+    Connected,
+    Disconnected,
+}
+
+impl fmt::Display for LinkStatus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.state {
+            LinkState::Connecting => write!(f, "{}: connecting", self.name),
+            LinkState::Connected => write!(f, "{}: connected", self.name),
+            LinkState::Disconnected => write!(f, "{}: not connected ({})", self.name, self.reason),
+        }
+    }
+}
+
+/// A transport's own entry in the list of links.
+pub struct Link {
+    name: &'static str,
+    all: watch::Sender<Vec<LinkStatus>>,
+    delay: Duration,
+    up_since: Option<Instant>,
+}
+
+impl Link {
+    pub fn new(name: &'static str, all: &watch::Sender<Vec<LinkStatus>>) -> Self {
+        let link = Self { name, all: all.clone(), delay: FIRST_DELAY, up_since: None };
+        link.set(LinkState::Connecting, String::new());
+        link
+    }
+
+    pub fn up(&mut self) {
+        self.up_since = Some(Instant::now());
+        self.set(LinkState::Connected, String::new());
+        info!("{}: connected", self.name);
+    }
+
+    /// Records a failure, logs it unless it repeats the last one, and says when to try again.
+    pub fn down(&mut self, reason: String) -> Instant {
+        if self.set(LinkState::Disconnected, reason.clone()) {
+            warn!("{}: not connected, and will keep trying: {reason}", self.name);
+        }
+        if self.up_since.take().is_some_and(|since| since.elapsed() >= STABLE_AFTER) {
+            self.delay = FIRST_DELAY;
+        }
+        // Jitter keeps many boards from returning to their broker in step.
+        let wait = self.delay.mul_f32(1.0 - fastrand::f32() / 4.0);
+        self.delay = (self.delay * 2).min(MAX_DELAY);
+        Instant::now() + wait
+    }
+
+    /// Returns whether anything changed.
+    fn set(&self, state: LinkState, reason: String) -> bool {
+        let status = LinkStatus { name: self.name.to_owned(), state, reason };
+        self.all.send_if_modified(|all| {
+            match all.iter_mut().find(|link| link.name == status.name) {
+                Some(link) if *link == status => return false,
+                Some(link) => *link = status,
+                None => all.push(status),
+            }
+            true
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_next_wait(link: &mut Link, expected: Duration) {
+        let wait = link.down("refused".into()) - Instant::now();
+        assert!(wait >= expected.mul_f32(0.74) && wait <= expected.mul_f32(1.01), "{wait:?} for {expected:?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn waits_grow_to_a_cap_and_only_a_lasting_connection_resets_them() {
+        let mut link = Link::new("mqtt", &watch::Sender::new(Vec::new()));
+        for millis in [100, 200, 400, 800, 1600, 3200, 4000, 4000] {
+            assert_next_wait(&mut link, Duration::from_millis(millis));
+        }
+        link.up();
+        assert_next_wait(&mut link, MAX_DELAY);
+        link.up();
+        tokio::time::advance(STABLE_AFTER).await;
+        assert_next_wait(&mut link, FIRST_DELAY);
+    }
+
+    #[test]
+    fn a_repeated_failure_wakes_no_watcher() {
+        let (all, mut watcher) = watch::channel(Vec::new());
+        let mut link = Link::new("mqtt", &all);
+        link.down("refused".into());
+        assert_eq!(watcher.borrow_and_update()[0].to_string(), "mqtt: not connected (refused)");
+        link.down("refused".into());
+        assert!(!watcher.has_changed().unwrap());
+    }
+}

@@ -1,0 +1,191 @@
+//! The adapter that hides rumqttc, whose two protocol versions share no types.
+//!
+//! A [`Connection`] lasts for one attempt and one clean session. rumqttc can reconnect by itself, but then it neither
+//! subscribes again nor keeps what was not acknowledged, so both are done above it.
+
+mod v311;
+mod v5;
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use rumqttc::NetworkOptions;
+use tokio::time::{Instant, timeout_at};
+
+use super::message::{Message, Received, Verdict};
+use super::topics::Topic;
+use crate::config::Protocol;
+use crate::transport::link::CONNECT_LIMIT;
+
+/// Messages waiting in the client, and likewise in flight. Mosquitto allows 20 in flight by default.
+const WINDOW: u16 = 16;
+/// The window, and room for a SUBSCRIBE or a DISCONNECT, so that handing over a packet never has to wait.
+const CHANNEL_CAPACITY: usize = WINDOW as usize + 1;
+
+pub struct Settings {
+    pub host: String,
+    pub port: u16,
+    pub protocol: Protocol,
+    pub client_id: String,
+    /// The user's name and password.
+    pub login: Option<(String, String)>,
+    pub keepalive: Duration,
+    /// Sent retained.
+    pub will: Message,
+    pub subscriptions: Vec<Topic>,
+}
+
+pub enum Notice {
+    /// The broker has accepted the login and every subscription.
+    Ready,
+    Received(Received),
+    /// A message has left the window. Unless it was best effort, its verdict follows.
+    Sent,
+    Verdict {
+        serial: u64,
+        verdict: Verdict,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("the broker refused the login; check username and password_file")]
+    Login,
+    #[error("the broker refused the protocol version; check protocol")]
+    Version,
+    #[error("the broker refused the subscription to the request topics; check its access rules")]
+    Subscription,
+    #[error("the broker closed the connection")]
+    Closed,
+    #[error("the broker does not answer")]
+    Silent,
+    #[error(transparent)]
+    Io(std::io::Error),
+    #[error("{0}")]
+    Other(String),
+}
+
+/// What either version's event loop reports.
+enum Step {
+    /// With the largest packet that the broker takes, if it says.
+    Connected(Option<u32>),
+    Subscribed,
+    Received(Received),
+    /// With its packet id, which is 0 at QoS 0.
+    Published(u16),
+    Acknowledged(u16, Verdict),
+    /// A ping, or another sign of life.
+    Other,
+}
+
+/// The event loop. As a stream it keeps its unfinished poll, which is not safe to cancel.
+type Steps = BoxStream<'static, Result<Step, ClientError>>;
+
+trait Sender: Send {
+    fn publish(&self, message: Message) -> Result<(), ClientError>;
+    fn disconnect(&self) -> Result<(), ClientError>;
+}
+
+pub struct Connection {
+    sender: Box<dyn Sender>,
+    steps: Steps,
+    keepalive: Duration,
+    /// rumqttc cannot notice a missed ping while a write is blocked.
+    silent_at: Instant,
+    is_ready: bool,
+    max_packet_bytes: usize,
+    /// The serials of messages that have no packet id yet, in order.
+    unsent: VecDeque<u64>,
+    in_flight: HashMap<u16, u64>,
+}
+
+impl Connection {
+    /// Nothing happens on the network until [`Self::next`] is polled.
+    pub fn new(settings: &Settings) -> Result<Self, ClientError> {
+        let mut network = NetworkOptions::new();
+        network.set_tcp_nodelay(true);
+        network.set_connection_timeout(CONNECT_LIMIT.as_secs());
+        let (sender, steps) = match settings.protocol {
+            Protocol::V5 => v5::open(settings, network)?,
+            Protocol::V311 => v311::open(settings, network)?,
+        };
+        Ok(Self {
+            sender,
+            steps,
+            keepalive: settings.keepalive,
+            silent_at: Instant::now() + CONNECT_LIMIT,
+            is_ready: false,
+            max_packet_bytes: usize::MAX,
+            unsent: VecDeque::new(),
+            in_flight: HashMap::new(),
+        })
+    }
+
+    /// Drives the connection. Safe to cancel. After an error the connection is of no more use.
+    pub async fn next(&mut self) -> Result<Notice, ClientError> {
+        loop {
+            let step = timeout_at(self.silent_at, self.steps.next()).await.map_err(|_| ClientError::Silent)?;
+            let notice = self.apply(step.ok_or(ClientError::Closed)??);
+            if self.is_ready {
+                self.silent_at = Instant::now() + self.keepalive * 2;
+            }
+            if let Some(notice) = notice {
+                return Ok(notice);
+            }
+        }
+    }
+
+    fn apply(&mut self, step: Step) -> Option<Notice> {
+        match step {
+            Step::Connected(max_packet_bytes) => {
+                self.max_packet_bytes = max_packet_bytes? as usize;
+                None
+            }
+            Step::Subscribed => {
+                self.is_ready = true;
+                Some(Notice::Ready)
+            }
+            Step::Received(message) => Some(Notice::Received(message)),
+            Step::Published(packet_id) => {
+                let serial = self.unsent.pop_front()?;
+                if packet_id != 0 {
+                    self.in_flight.insert(packet_id, serial);
+                }
+                Some(Notice::Sent)
+            }
+            Step::Acknowledged(packet_id, verdict) => {
+                self.in_flight.remove(&packet_id).map(|serial| Notice::Verdict { serial, verdict })
+            }
+            Step::Other => None,
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.is_ready && self.unsent.len() < usize::from(WINDOW)
+    }
+
+    /// Whether the broker takes a packet of this size. Sending a larger one would end the connection.
+    pub fn fits(&self, message: &Message) -> bool {
+        message.packet_bytes() <= self.max_packet_bytes
+    }
+
+    /// Needs room. The message's verdict will carry `serial`.
+    pub fn publish(&mut self, serial: u64, message: Message) -> Result<(), ClientError> {
+        self.sender.publish(message)?;
+        self.unsent.push_back(serial);
+        Ok(())
+    }
+
+    /// Says goodbye, so that the broker discards the will, and waits for it to hang up.
+    pub async fn close(mut self) {
+        if self.is_ready && self.sender.disconnect().is_ok() {
+            while self.next().await.is_ok() {}
+        }
+    }
+}
+
+fn other(error: impl ToString) -> ClientError {
+    ClientError::Other(error.to_string())
+}

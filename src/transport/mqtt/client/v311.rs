@@ -1,0 +1,75 @@
+//! MQTT 3.1.1, which has no properties and no way to refuse a message.
+
+use futures_util::{StreamExt, stream};
+use rumqttc::mqttbytes::Error as CodecError;
+use rumqttc::{
+    AsyncClient, ConnectReturnCode as Code, ConnectionError, Event, LastWill, MqttOptions, NetworkOptions, Outgoing,
+    Packet, Publish, QoS, StateError, SubscribeFilter, SubscribeReasonCode,
+};
+
+use super::{CHANNEL_CAPACITY, ClientError, Sender, Settings, Step, Steps, WINDOW, other};
+use crate::transport::mqtt::message::{Delivery, Message, Received, Verdict};
+
+/// The protocol's own maximum. A lower one cannot be announced, and a packet above it would end the connection.
+const MAX_PACKET_BYTES: usize = 256 << 20;
+
+pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sender>, Steps), ClientError> {
+    let will = &settings.will;
+    let mut options = MqttOptions::new(&settings.client_id, &settings.host, settings.port);
+    options
+        .set_keep_alive(settings.keepalive)
+        .set_max_packet_size(MAX_PACKET_BYTES, MAX_PACKET_BYTES)
+        .set_inflight(WINDOW)
+        .set_last_will(LastWill::new(will.topic.as_str(), will.payload.to_vec(), QoS::AtLeastOnce, true));
+    if let Some((username, password)) = &settings.login {
+        options.set_credentials(username, password);
+    }
+    let (client, mut event_loop) = AsyncClient::new(options, CHANNEL_CAPACITY);
+    event_loop.set_network_options(network);
+    let filter = |topic: &str| SubscribeFilter::new(topic.to_owned(), QoS::AtLeastOnce);
+    client.try_subscribe_many(settings.subscriptions.iter().map(|topic| filter(topic.as_str()))).map_err(other)?;
+    let steps = stream::unfold(event_loop, async |mut event_loop| {
+        Some((event_loop.poll().await.map_err(explain).and_then(step), event_loop))
+    });
+    Ok((Box::new(client), steps.boxed()))
+}
+
+impl Sender for AsyncClient {
+    fn publish(&self, Message { topic, payload, delivery, .. }: Message) -> Result<(), ClientError> {
+        let qos = if delivery == Delivery::BestEffort { QoS::AtMostOnce } else { QoS::AtLeastOnce };
+        self.try_publish(topic.as_str(), qos, delivery.is_retained(), payload).map_err(other)
+    }
+
+    fn disconnect(&self) -> Result<(), ClientError> {
+        self.try_disconnect().map_err(other)
+    }
+}
+
+fn step(event: Event) -> Result<Step, ClientError> {
+    Ok(match event {
+        Event::Incoming(Packet::SubAck(ack)) if ack.return_codes.contains(&SubscribeReasonCode::Failure) => {
+            return Err(ClientError::Subscription);
+        }
+        Event::Incoming(Packet::SubAck(_)) => Step::Subscribed,
+        Event::Incoming(Packet::Publish(Publish { topic, payload, retain, .. })) => {
+            Step::Received(Received { topic, payload, retained: retain, ..Received::default() })
+        }
+        Event::Incoming(Packet::PubAck(ack)) => Step::Acknowledged(ack.pkid, Verdict::Accepted),
+        Event::Outgoing(Outgoing::Publish(packet_id)) => Step::Published(packet_id),
+        _ => Step::Other,
+    })
+}
+
+fn explain(error: ConnectionError) -> ClientError {
+    use ConnectionError::{ConnectionRefused, FlushTimeout, Io, MqttState, NetworkTimeout, NotConnAck};
+    match error {
+        ConnectionRefused(Code::BadUserNamePassword | Code::NotAuthorized) => ClientError::Login,
+        ConnectionRefused(Code::RefusedProtocolVersion) => ClientError::Version,
+        MqttState(StateError::ConnectionAborted) => ClientError::Closed,
+        MqttState(StateError::AwaitPingResp) | NetworkTimeout | FlushTimeout => ClientError::Silent,
+        Io(error) | MqttState(StateError::Deserialization(CodecError::Io(error))) => ClientError::Io(error),
+        // The library's wording would put the packet, which can be a prompt, in the log.
+        NotConnAck(_) => other("the broker did not acknowledge the connection"),
+        error => other(error),
+    }
+}

@@ -1,0 +1,102 @@
+//! MQTT 5.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use rumqttc::v5::mqttbytes::v5::{
+    ConnectReturnCode as Code, Filter, LastWill, Packet, PubAckReason, Publish, PublishProperties, SubscribeReasonCode,
+};
+use rumqttc::v5::mqttbytes::{Error as CodecError, QoS};
+use rumqttc::v5::{AsyncClient, ConnectionError, Event, MqttOptions, StateError};
+use rumqttc::{NetworkOptions, Outgoing};
+
+use super::{CHANNEL_CAPACITY, ClientError, Sender, Settings, Step, Steps, WINDOW, other};
+use crate::transport::mqtt::message::{Delivery, Message, Received, Verdict};
+
+/// The broker drops a larger packet without telling anyone, so this is far above the size that gets `too_large`.
+const MAX_PACKET_BYTES: u32 = 64 << 20;
+
+pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sender>, Steps), ClientError> {
+    let will = &settings.will;
+    let mut options = MqttOptions::new(&settings.client_id, &settings.host, settings.port);
+    options
+        .set_network_options(network)
+        .set_connection_timeout(super::CONNECT_LIMIT.as_secs())
+        .set_keep_alive(settings.keepalive)
+        .set_max_packet_size(Some(MAX_PACKET_BYTES))
+        .set_outgoing_inflight_upper_limit(WINDOW)
+        .set_last_will(LastWill::new(will.topic.as_str(), will.payload.to_vec(), QoS::AtLeastOnce, true, None));
+    if let Some((username, password)) = &settings.login {
+        options.set_credentials(username, password);
+    }
+    let (client, event_loop) = AsyncClient::new(options, CHANNEL_CAPACITY);
+    let filters = settings.subscriptions.iter().map(|topic| Filter::new(topic.as_str(), QoS::AtLeastOnce));
+    client.try_subscribe_many(filters).map_err(other)?;
+    let steps = stream::unfold(event_loop, async |mut event_loop| {
+        Some((event_loop.poll().await.map_err(explain).and_then(step), event_loop))
+    });
+    Ok((Box::new(client), steps.boxed()))
+}
+
+impl Sender for AsyncClient {
+    fn publish(&self, Message { topic, payload, correlation, delivery }: Message) -> Result<(), ClientError> {
+        let qos = if delivery == Delivery::BestEffort { QoS::AtMostOnce } else { QoS::AtLeastOnce };
+        let properties = PublishProperties { correlation_data: correlation, ..PublishProperties::default() };
+        self.try_publish_with_properties(topic.as_str(), qos, delivery.is_retained(), payload, properties)
+            .map_err(other)
+    }
+
+    fn disconnect(&self) -> Result<(), ClientError> {
+        self.try_disconnect().map_err(other)
+    }
+}
+
+fn step(event: Event) -> Result<Step, ClientError> {
+    Ok(match event {
+        Event::Incoming(Packet::ConnAck(ack)) => Step::Connected(ack.properties.and_then(|all| all.max_packet_size)),
+        Event::Incoming(Packet::SubAck(ack)) => {
+            if !ack.return_codes.iter().all(|code| matches!(code, SubscribeReasonCode::Success(_))) {
+                return Err(ClientError::Subscription);
+            }
+            Step::Subscribed
+        }
+        Event::Incoming(Packet::Publish(publish)) => Step::Received(received(publish)),
+        Event::Incoming(Packet::PubAck(ack)) => {
+            let verdict = match ack.reason {
+                PubAckReason::Success => Verdict::Accepted,
+                PubAckReason::NoMatchingSubscribers => Verdict::Unheard,
+                _ => Verdict::Refused,
+            };
+            Step::Acknowledged(ack.pkid, verdict)
+        }
+        Event::Outgoing(Outgoing::Publish(packet_id)) => Step::Published(packet_id),
+        _ => Step::Other,
+    })
+}
+
+fn received(publish: Publish) -> Received {
+    let properties = publish.properties.unwrap_or_default();
+    Received {
+        topic: String::from_utf8_lossy(&publish.topic).into_owned(),
+        payload: publish.payload,
+        retained: publish.retain,
+        response_topic: properties.response_topic,
+        // A copy, since a slice would keep the whole packet in memory for as long as its replies wait.
+        correlation: properties.correlation_data.map(|data| data.to_vec().into()),
+        expiry: properties.message_expiry_interval.map(|seconds| Duration::from_secs(seconds.into())),
+    }
+}
+
+fn explain(error: ConnectionError) -> ClientError {
+    use ConnectionError::{ConnectionRefused, Io, MqttState, NotConnAck, Timeout};
+    match error {
+        ConnectionRefused(Code::BadUserNamePassword | Code::NotAuthorized) => ClientError::Login,
+        ConnectionRefused(Code::RefusedProtocolVersion | Code::UnsupportedProtocolVersion) => ClientError::Version,
+        MqttState(StateError::ConnectionAborted) => ClientError::Closed,
+        MqttState(StateError::AwaitPingResp) | Timeout(_) => ClientError::Silent,
+        Io(error) | MqttState(StateError::Deserialization(CodecError::Io(error))) => ClientError::Io(error),
+        // The library's wording would put the packet, which can be a prompt, in the log.
+        NotConnAck(_) => other("the broker did not acknowledge the connection"),
+        error => other(error),
+    }
+}

@@ -1,0 +1,144 @@
+//! What a message on the request topic or the cancel topic asks for.
+
+use bytes::Bytes;
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use super::message::{Delivery, Message, Received};
+use super::topics::{Channel, Topic, Topics};
+use crate::api::{self, Error, ErrorKind, Event, Id, Refusal, Request};
+
+/// Room for the longest id and the longest reply topic, with every byte escaped.
+const MAX_CANCEL_BYTES: usize = 8 << 10;
+
+/// The way back to a request's caller.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    pub id: Id,
+    pub topic: Topic,
+    pub correlation: Option<Bytes>,
+    /// The request was plain text, so its answer also goes to the text topic.
+    pub is_plain: bool,
+    pub received_at: Instant,
+}
+
+impl Route {
+    pub fn new(message: &Received, id: Id, topic: Topic) -> Self {
+        let is_plain = !api::is_json(&message.payload);
+        Self { id, topic, correlation: message.correlation.clone(), is_plain, received_at: Instant::now() }
+    }
+
+    pub fn message(&self, event: &Event, node: &str) -> Message {
+        let delivery = if matches!(event, Event::Done(_)) { Delivery::Acknowledged } else { Delivery::BestEffort };
+        let message = Message::new(self.topic.clone(), event.to_json(&self.id, node), delivery);
+        Message { correlation: self.correlation.clone(), ..message }
+    }
+}
+
+/// A request, or the error that it has earned, and where either is answered.
+pub fn request(message: &Received, topics: &Topics) -> (Route, Result<Request, Error>) {
+    let (id, reply_to, request) = match Request::parse(&message.payload) {
+        Ok(request) => (request.id.clone(), request.reply_to.clone(), Ok(request)),
+        Err(Refusal { id, reply_to, error }) => (id, reply_to, Err(error)),
+    };
+    let (topic, request) = match topics.for_replies(message.response_topic.as_deref(), reply_to.as_deref()) {
+        Ok(topic) => (topic, request),
+        Err(error) => (topics.own(Channel::Reply), request.and(Err(error))),
+    };
+    let expiring = |request: Request| {
+        let timeout = request.timeout.into_iter().chain(message.expiry).min();
+        Request { timeout, ..request }
+    };
+    (Route::new(message, id, topic), request.map(expiring))
+}
+
+/// Picks the requests to cancel.
+#[derive(Debug)]
+pub struct Cancel {
+    /// A bare `7` stands for both the number and the string.
+    ids: Vec<Id>,
+    /// If set, other callers' requests with the same id are spared.
+    reply_to: Option<String>,
+}
+
+impl Cancel {
+    pub fn parse(payload: &[u8]) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Object {
+            id: Id,
+            reply_to: Option<String>,
+        }
+        let malformed = || {
+            let message = "A cancellation must be a bare id, or an object with only the fields id and reply_to.";
+            Error::new(ErrorKind::BadRequest, message)
+        };
+        if payload.len() > MAX_CANCEL_BYTES {
+            let message = format!("The cancellation is larger than the limit of {MAX_CANCEL_BYTES} bytes.");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        let text = str::from_utf8(api::unpadded(payload)).ok().filter(|text| !text.is_empty()).ok_or_else(malformed)?;
+        if api::is_json(payload) {
+            let Object { id, reply_to } = serde_json::from_str(text).map_err(|_| malformed())?;
+            return Ok(Self { ids: vec![id], reply_to });
+        }
+        let ids = [Some(Id::Text(text.to_owned())), serde_json::from_str(text).ok()];
+        Ok(Self { ids: ids.into_iter().flatten().collect(), reply_to: None })
+    }
+
+    pub fn matches(&self, route: &Route) -> bool {
+        self.ids.contains(&route.id) && self.reply_to.as_ref().is_none_or(|topic| topic == route.topic.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn receive(payload: &'static str, expiry: Option<Duration>) -> (Route, Result<Request, Error>) {
+        let message = Received { payload: payload.into(), expiry, ..Received::default() };
+        request(&message, &Topics::new("hall".into(), vec!["robot/".into()]))
+    }
+
+    #[test]
+    fn the_sooner_of_expiry_and_timeout_holds() {
+        let timeout = |payload, expiry: u64| receive(payload, Some(Duration::from_secs(expiry))).1.unwrap().timeout;
+        let two_seconds = r#"{"prompt": "Hi", "timeout_ms": 2000}"#;
+        assert_eq!(timeout("Hi", 3), Some(Duration::from_secs(3)));
+        assert_eq!(timeout(two_seconds, 3), Some(Duration::from_secs(2)));
+        assert_eq!(timeout(two_seconds, 1), Some(Duration::from_secs(1)));
+    }
+
+    #[test]
+    fn a_cancellation_picks_by_id_and_reply_topic() {
+        let routes = [
+            r#"{"prompt": "Hi", "id": 7}"#,
+            r#"{"prompt": "Hi", "id": "7"}"#,
+            r#"{"prompt": "Hi", "id": 7, "reply_to": "robot/a"}"#,
+            r#"{"prompt": "Hi", "id": "x y"}"#,
+        ]
+        .map(|payload| receive(payload, None).0);
+        let cases = [
+            ("7\r\n", [true, true, true, false]),
+            ("\"7\"", [false, true, false, false]),
+            ("\u{feff}x y", [false, false, false, true]),
+            (r#"{"id": 7, "reply_to": null}"#, [true, false, true, false]),
+            (r#"{"id": 7, "reply_to": "robot/a"}"#, [false, false, true, false]),
+            (r#"{"id": 7, "reply_to": "promptd/hall/reply"}"#, [true, false, false, false]),
+        ];
+        for (payload, expected) in cases {
+            let cancel = Cancel::parse(payload.as_bytes()).unwrap();
+            assert_eq!(routes.each_ref().map(|route| cancel.matches(route)), expected, "{payload}");
+        }
+    }
+
+    #[test]
+    fn a_malformed_cancellation_is_refused() {
+        for payload in ["", "{", "{}", r#"{"id": [7]}"#, r#"{"id": 7, "replyto": "robot/a"}"#] {
+            assert_eq!(Cancel::parse(payload.as_bytes()).unwrap_err().kind, ErrorKind::BadRequest, "{payload}");
+        }
+        assert_eq!(Cancel::parse(&[b'a'; MAX_CANCEL_BYTES + 1]).unwrap_err().kind, ErrorKind::TooLarge);
+    }
+}
