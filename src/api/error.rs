@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Completion;
+
 /// The `error` field of a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -13,6 +15,8 @@ pub enum ErrorKind {
     Unsupported,
     Busy,
     Timeout,
+    /// A schema reply or a tool call was cut short.
+    Incomplete,
     Unavailable,
     Internal,
 }
@@ -24,10 +28,14 @@ pub struct Error {
     pub kind: ErrorKind,
     /// One sentence, fit to be spoken.
     pub message: String,
+    /// Set if the token limit made the reply incomplete, for protocols that report this as a success. It has the
+    /// token counts, the text that was sent, the reason `length` and no calls.
+    #[serde(skip)]
+    pub at_limit: Option<Box<Completion>>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), at_limit: None }
     }
 }

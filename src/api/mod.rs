@@ -7,6 +7,7 @@ mod parse;
 mod reply;
 mod request;
 mod status;
+mod tool;
 mod wire;
 
 pub use control::Control;
@@ -16,3 +17,4 @@ pub use parse::{MAX_REQUEST_BYTES, Refusal, check_size, is_json, unpadded};
 pub use reply::{Completion, Event, FinishReason, Reply};
 pub use request::{Message, Options, Prompt, Request, Role};
 pub use status::{ModelState, ModelStatus, Status};
+pub use tool::{Schema, SchemaError, Tool, ToolCall, ToolChoice};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Error;
+use super::{Error, ToolCall};
 
 /// A request yields any number of chunks, if it asked for them, and then exactly one `Done`.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,11 +31,13 @@ pub struct Reply {
 }
 
 /// What a model made of a prompt.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Completion {
     pub text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thinking: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
     pub finish_reason: FinishReason,
     pub prompt_tokens: usize,
     pub cached_tokens: usize,
@@ -50,6 +52,7 @@ pub struct Completion {
 pub enum FinishReason {
     Stop,
     Length,
+    ToolCalls,
     Cancelled,
     Repetition,
 }

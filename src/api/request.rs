@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Id;
+use super::{Id, Schema, Tool, ToolCall, ToolChoice};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
@@ -27,17 +27,27 @@ pub struct Prompt {
     /// Oldest first. The request's `system` field arrives as a leading system message.
     pub messages: Vec<Message>,
     pub options: Options,
+    pub tools: Vec<Tool>,
+    pub tool_choice: ToolChoice,
+    /// What the answer's text must fit.
+    pub schema: Option<Schema>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub role: Role,
     pub content: String,
+    /// The calls that an assistant made.
+    pub tool_calls: Vec<ToolCall>,
+    /// The call that a tool's result answers. Results without one match the calls by name, and then by order.
+    pub tool_call_id: Option<String>,
+    /// The tool that gave a result.
+    pub name: Option<String>,
 }
 
 impl Message {
     pub fn new(role: Role, content: impl Into<String>) -> Self {
-        Self { role, content: content.into() }
+        Self { role, content: content.into(), tool_calls: Vec::new(), tool_call_id: None, name: None }
     }
 }
 
@@ -47,6 +57,8 @@ pub enum Role {
     System,
     User,
     Assistant,
+    /// The result of a call.
+    Tool,
 }
 
 /// What is left unset takes the model's configured default, and then the built-in one.

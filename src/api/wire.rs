@@ -75,6 +75,7 @@ mod tests {
         let completion = Completion {
             text: "Yes.".into(),
             thinking: None,
+            tool_calls: Vec::new(),
             finish_reason: FinishReason::Stop,
             prompt_tokens: 9,
             cached_tokens: 4,

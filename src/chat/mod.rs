@@ -125,6 +125,7 @@ impl Chat {
         Ok(Completion {
             text,
             thinking,
+            tool_calls: Vec::new(),
             finish_reason,
             prompt_tokens: ids.len(),
             cached_tokens,

@@ -106,7 +106,11 @@ impl Model {
     fn answer(&mut self, messages: Vec<Message>, options: Options) -> Result<Completion, Error> {
         let mut chunks = Vec::new();
         let mut collect = |chunk: &str| chunks.push(chunk.to_owned());
-        let completion = self.chat.generate(&Prompt { messages, options }, &Control::default(), &mut collect)?;
+        let completion = self.chat.generate(
+            &Prompt { messages, options, ..Prompt::default() },
+            &Control::default(),
+            &mut collect,
+        )?;
         assert_eq!((chunks.len(), &chunks.concat()), (completion.completion_tokens, &completion.text));
         Ok(completion)
     }

@@ -56,7 +56,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         writeln!(stdout)?;
     }
     match outcome?.completion.finish_reason {
-        FinishReason::Stop => {}
+        FinishReason::Stop | FinishReason::ToolCalls => {}
         FinishReason::Length => warn!("the answer was cut short by the token limit"),
         FinishReason::Repetition => warn!("the answer was cut short because it had begun to repeat itself"),
         FinishReason::Cancelled => bail!("the request was cancelled"),

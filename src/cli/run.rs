@@ -101,7 +101,8 @@ impl Conversation {
     fn say(&mut self, text: String) -> anyhow::Result<()> {
         let question = Message::new(Role::User, text);
         let messages = self.history.iter().flatten().chain([&question]).cloned().collect();
-        let prompt = with_defaults(Prompt { messages, options: self.options.clone() }, &self.defaults);
+        let prompt =
+            with_defaults(Prompt { messages, options: self.options.clone(), ..Prompt::default() }, &self.defaults);
 
         let (control, mut out, mut written) = (self.interrupt.control(), io::stdout().lock(), Ok(()));
         let completion = self.chat.generate(&prompt, &control, &mut |piece| {
@@ -115,7 +116,7 @@ impl Conversation {
         match completion.finish_reason {
             FinishReason::Length => warn!("the answer was cut off after {} tokens", completion.completion_tokens),
             FinishReason::Repetition => warn!("the answer was cut off because it kept repeating itself"),
-            FinishReason::Stop | FinishReason::Cancelled => {}
+            FinishReason::Stop | FinishReason::ToolCalls | FinishReason::Cancelled => {}
         }
 
         // Turns that no longer fit never will, and keeping them would slow a long chat down.

@@ -53,6 +53,7 @@ pub fn cancelled_unstarted(model: &str) -> Reply {
     let completion = Completion {
         text: String::new(),
         thinking: None,
+        tool_calls: Vec::new(),
         finish_reason: FinishReason::Cancelled,
         prompt_tokens: 0,
         cached_tokens: 0,

@@ -115,7 +115,7 @@ fn read_request(map: &Map<String, Value>) -> Result<Request, Error> {
     Ok(Request {
         id: fields.get("id").map(read_id).transpose()?.unwrap_or_else(Id::random),
         model: model.map(str::to_owned),
-        prompt: Prompt { messages: read_conversation(&fields)?, options: read_options(&fields)? },
+        prompt: Prompt { messages: read_conversation(&fields)?, options: read_options(&fields)?, ..Prompt::default() },
         stream: fields.flag("stream")?.unwrap_or(false),
         priority: fields.integer("priority", i64::MIN..=i64::MAX)?.unwrap_or(0),
         timeout: fields.integer("timeout_ms", 1..=u64::from(MAX_COUNT))?.map(Duration::from_millis),

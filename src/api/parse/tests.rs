@@ -39,7 +39,7 @@ fn every_field_lands_in_its_place() {
     let expected = Request {
         id: Id::Number(7.into()),
         model: Some("chat".into()),
-        prompt: Prompt { messages, options },
+        prompt: Prompt { messages, options, ..Prompt::default() },
         stream: true,
         priority: -3,
         timeout: Some(Duration::from_millis(100)),
@@ -51,7 +51,7 @@ fn every_field_lands_in_its_place() {
 
 #[test]
 fn padding_and_line_ends_do_not_change_a_request() {
-    let expected = Prompt { messages: vec![Message::new(Role::User, "a\nb")], options: Options::default() };
+    let expected = Prompt { messages: vec![Message::new(Role::User, "a\nb")], ..Prompt::default() };
     for payload in ["a\nb", "\u{feff}a\r\nb\r\n", "  a\nb\0", "\u{feff} \r\n{\"prompt\": \"a\\nb\"}\r\n\0"] {
         assert_eq!(Request::parse(payload.as_bytes()).unwrap().prompt, expected, "{payload:?}");
     }

@@ -162,6 +162,7 @@ impl Template {
             Role::System => "system",
             Role::User => "user",
             Role::Assistant => "assistant",
+            Role::Tool => "tool",
         };
         let text = Value::from(message.content.as_str());
         let content = if self.wants_parts { vec![context! { type => "text", text }].into() } else { text };

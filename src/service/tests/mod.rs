@@ -64,6 +64,7 @@ async fn configured_defaults_fill_only_what_a_request_leaves_out() {
             think: Some(think),
             ..Options::default()
         },
+        ..Prompt::default()
     };
     let own = prompt("Be rude.", 0.0, 3, false);
     answer(rig.ask("hi")).await;
@@ -207,7 +208,7 @@ async fn a_model_that_fails_to_load_is_never_ready_and_spoils_no_other() {
     rig.cue(0, Cue::Fail);
     rig.cue(1, Cue::Panic);
     for ticket in [waiting, rig.ask("hi")] {
-        let Error { kind, message } = error(ticket).await;
+        let Error { kind, message, .. } = error(ticket).await;
         assert_eq!(kind, ErrorKind::Unavailable);
         assert_eq!(message, "The model m0 is out of service: /m.gguf: it is truncated.");
     }
@@ -223,7 +224,8 @@ async fn a_model_that_fails_to_load_is_never_ready_and_spoils_no_other() {
 #[tokio::test(start_paused = true)]
 async fn with_no_model_the_answer_names_the_fix() {
     let rig = Rig::loading("", &[]);
-    let Error { kind, message } = error(rig.service.submit(Request { model: Some("a".into()), ..request("hi") })).await;
+    let Error { kind, message, .. } =
+        error(rig.service.submit(Request { model: Some("a".into()), ..request("hi") })).await;
     assert_eq!(kind, ErrorKind::Unavailable);
     assert!(message.contains("promptd pull") && message.contains("promptd.toml"), "{message}");
     assert!(!rig.service.status().borrow().ready && rig.service.is_making_progress());

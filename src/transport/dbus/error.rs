@@ -28,6 +28,7 @@ impl DBusError for BusError {
             ErrorKind::ContextOverflow => "org.promptd.Error.ContextOverflow",
             ErrorKind::ModelNotFound => "org.promptd.Error.ModelNotFound",
             ErrorKind::Unsupported => "org.promptd.Error.Unsupported",
+            ErrorKind::Incomplete => "org.promptd.Error.Incomplete",
             ErrorKind::Busy => "org.promptd.Error.Busy",
             ErrorKind::Timeout => "org.promptd.Error.Timeout",
             ErrorKind::Unavailable => "org.promptd.Error.Unavailable",

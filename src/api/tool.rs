@@ -1,0 +1,77 @@
+//! Tools that a model may call, its calls, and the schemas that bind what it writes.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tool {
+    pub name: String,
+    pub description: Option<String>,
+    /// Describes an object.
+    pub parameters: Schema,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ToolChoice {
+    /// The model answers in text.
+    None,
+    #[default]
+    Auto,
+    /// The model makes at least one call.
+    Required,
+    /// The model calls this tool, once.
+    Named(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolCall {
+    /// Empty in a history that gave none.
+    pub id: String,
+    pub name: String,
+    pub arguments: Map<String, Value>,
+}
+
+/// A JSON Schema within the limits of size and nesting. Whether it can be enforced shows when it is compiled.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Schema(Map<String, Value>);
+
+/// Completes a sentence that begins with the schema's name.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SchemaError {
+    #[error("must be a JSON object")]
+    NotAnObject,
+    #[error("is larger than the limit of {} bytes", Schema::MAX_BYTES)]
+    TooLarge,
+    #[error("is nested deeper than the limit of {} levels", Schema::MAX_DEPTH)]
+    TooDeep,
+}
+
+impl Schema {
+    /// Without white space.
+    pub const MAX_BYTES: usize = 64 << 10;
+    /// Of the schema's own JSON, in which an object inside an object takes two levels.
+    pub const MAX_DEPTH: usize = 64;
+
+    pub fn new(schema: &Value) -> Result<Self, SchemaError> {
+        let keywords = schema.as_object().ok_or(SchemaError::NotAnObject)?;
+        if is_deeper(schema, Self::MAX_DEPTH) {
+            Err(SchemaError::TooDeep)
+        } else if schema.to_string().len() > Self::MAX_BYTES {
+            Err(SchemaError::TooLarge)
+        } else {
+            Ok(Self(keywords.clone()))
+        }
+    }
+
+    pub fn keywords(&self) -> &Map<String, Value> {
+        &self.0
+    }
+}
+
+fn is_deeper(value: &Value, levels: usize) -> bool {
+    match value {
+        Value::Array(items) => levels == 0 || items.iter().any(|item| is_deeper(item, levels - 1)),
+        Value::Object(members) => levels == 0 || members.values().any(|member| is_deeper(member, levels - 1)),
+        _ => false,
+    }
+}
