@@ -9,9 +9,10 @@ use indicatif::DecimalBytes;
 use nix::libc::O_NOFOLLOW;
 use nix::sys::statvfs::statvfs;
 
-/// A file written as `PATH.part`, which becomes `PATH` when it is committed and is deleted if it is dropped.
+/// A file written as `PATH.promptd-part`, which becomes `PATH` when it is committed and is deleted if it is dropped.
 ///
-/// The name is fixed, so that what a killed process left behind is reused and does not pile up.
+/// The name is fixed, so that what a killed process left behind is reused and does not pile up. A plain `.part` could
+/// be a browser's download.
 pub struct Staged {
     pub file: File,
     part: PathBuf,
@@ -20,7 +21,7 @@ pub struct Staged {
 
 impl Staged {
     pub fn create(path: &Path) -> io::Result<Self> {
-        let part = path.with_added_extension("part");
+        let part = path.with_added_extension("promptd-part");
         let file = File::options().write(true).create(true).truncate(false).custom_flags(O_NOFOLLOW).open(&part)?;
         if !(try_lock(&file)? && is_at(&file, &part)) {
             return Err(io::Error::new(ErrorKind::ResourceBusy, "another process is writing it"));

@@ -110,6 +110,16 @@ fn a_model_is_pulled_listed_and_removed() {
 }
 
 #[test]
+fn a_pulled_model_runs_by_its_name_or_its_repository() {
+    let scene = Scene::with_faults(&[]);
+    scene.pull(REPOSITORY);
+    for name in ["Tiny-Q4_0", REPOSITORY] {
+        assert_eq!(scene.setup.succeed(&["run", name, "Hi"]).trim_end(), "hello");
+    }
+    assert!(scene.setup.fail(&["run", "tiny-q4", "Hi"]).contains("did you mean \"tiny-q4_0\"?"));
+}
+
+#[test]
 fn a_second_pull_downloads_only_what_changed_or_broke() {
     let scene = Scene::with_faults(&[]);
     let path = scene.pull(REPOSITORY);

@@ -4,6 +4,7 @@ use tempfile::tempdir;
 use super::*;
 use crate::format::gguf::Gguf;
 use crate::format::quant::dequantize;
+use crate::format::tokenizer::Tokenizer;
 use crate::support::checkpoint::{Checkpoint, value};
 use crate::support::scripted::CHATML;
 
@@ -148,8 +149,11 @@ fn the_vocabulary_is_typed_and_padded_and_keeps_every_stop_token() {
     assert_eq!(numbers("tokenizer.ggml.eos_token_ids"), [258, 260, 10, 11]);
     let id = |name: &str| gguf.require::<u32>(&format!("tokenizer.ggml.{name}_token_id")).unwrap();
     assert_eq!(["bos", "eos", "eot", "eom"].map(id), [257, 258, 260, 10]);
-    assert!(gguf.require::<bool>("tokenizer.ggml.add_bos_token").unwrap());
-    assert!(!import(&llama()).require::<bool>("tokenizer.ggml.add_bos_token").unwrap());
+
+    let tokenizer = Tokenizer::from_gguf(&gguf).unwrap();
+    assert_eq!((0..264).filter(|id| tokenizer.ends_turn(*id)).collect::<Vec<_>>(), [10, 11, 258, 260]);
+    assert_eq!((tokenizer.bos(), tokenizer.encode("the")), (Some(257), vec![256, 101]));
+    assert_eq!(Tokenizer::from_gguf(&import(&llama())).unwrap().bos(), None);
 }
 
 #[test]
@@ -207,6 +211,7 @@ fn what_would_come_out_wrong_is_refused_by_name() {
         (TOKENIZER, "model.byte_fallback", json!(true), "SentencePiece"),
         (TOKENIZER, "normalizer", json!({"type": "Lowercase"}), "Lowercase"),
         (TOKENIZER, "pre_tokenizer.add_prefix_space", json!(true), "unknown pre-tokenizer"),
+        (TOKENIZER_CONFIG, "eos_token", json!("<|im_end|> "), "not in the vocabulary"),
         (TOKENIZER_CONFIG, "eos_token", Value::Null, "no eos_token"),
     ];
     for (file, key, value, cause) in cases {

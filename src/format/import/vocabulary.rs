@@ -1,6 +1,6 @@
 //! Turns a folder's tokenizer files and chat template into GGUF metadata.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -147,10 +147,14 @@ fn describe_markers(
     }
     header.set("tokenizer.ggml.add_bos_token", bos.is_some() && settings.add_bos_token.unwrap_or(prefix.is_some()));
 
-    let named = [&settings.eos_token, &old.eos_token].into_iter().find_map(id);
+    let named = [(TOKENIZER_CONFIG, &settings.eos_token), (SPECIAL_TOKENS, &old.eos_token)];
+    let named = named.into_iter().find(|(_, token)| !token.is_null()).map(|(file, token)| {
+        id(token).ok_or_else(|| ImportError::file(file, "its eos_token is not in the vocabulary"))
+    });
+    let named = named.transpose()?;
     let lists = [&generation.eos_token_id, &config.eos_token_id].into_iter();
     let listed = lists.flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     let stops: Vec<_> = named.into_iter().chain(listed.filter_map(id)).filter(|id| seen.insert(*id)).collect();
     if stops.is_empty() {
         return Err(ImportError::file(TOKENIZER_CONFIG, "it names no eos_token, and no other file does"));

@@ -97,9 +97,11 @@ impl Hub {
         let seconds = seconds.ok_or(wrong("HF_HUB_DOWNLOAD_TIMEOUT", "a whole number of seconds, from 1"))?;
         let stall = Some(Duration::from_secs(seconds.into()));
 
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but spares the build a large C library")]
+        let provider = rustls::crypto::ring::default_provider();
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+            .unversioned_rustls_crypto_provider(Arc::new(provider));
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .https_only(endpoint.scheme_str() == Some("https"))
