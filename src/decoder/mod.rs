@@ -4,6 +4,9 @@
 
 pub mod native;
 
+use std::io::{self, Read};
+
+pub use self::native::Snapshot;
 use crate::api::Control;
 
 pub trait Decoder: Send {
@@ -17,7 +20,26 @@ pub trait Decoder: Send {
 
     /// Forgets all but the first `keep` slots, and returns how many are really left. That can be fewer, down to
     /// none, because a window layer or a recurrent one cannot be cut just anywhere.
+    ///
+    /// A native decoder always reaches any slot of the last batch if that had up to 8 tokens, and the last 64 slots of
+    /// the last longer one.
     fn rollback(&mut self, keep: usize) -> usize;
+
+    /// All that is held now, if this kind of decoder can give it. Nothing large is copied.
+    fn snapshot(&mut self) -> Option<Snapshot> {
+        None
+    }
+
+    /// Replaces all that is held. The snapshot must come from the same weights. One of another shape, or too long for
+    /// the context, is declined, and then nothing changes.
+    fn restore(&mut self, _snapshot: &Snapshot) -> bool {
+        false
+    }
+
+    /// Reads what [`Snapshot::write_to`] wrote and no more, if [`restore`](Self::restore) would take it.
+    fn read_snapshot(&self, _input: &mut dyn Read) -> io::Result<Snapshot> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Where the work since the last call ran.
     fn take_usage(&mut self) -> Usage;

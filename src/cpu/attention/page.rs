@@ -80,6 +80,16 @@ struct Line([u8; 64]);
 #[derive(Clone)]
 pub struct Page(Vec<Line>);
 
+impl Page {
+    pub fn bytes(&self) -> &[u8] {
+        cast_slice(&self.0)
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        cast_slice_mut(&mut self.0)
+    }
+}
+
 /// One head's part of a page.
 pub struct Head<'a, E> {
     /// A row of [`PAGE`] slots for each dimension, so that a vector holds the scores of several slots.

@@ -5,11 +5,11 @@
 
 mod arch;
 mod blocks;
-mod cache;
 mod error;
 mod file;
 mod pass;
 mod running;
+mod state;
 #[cfg(test)]
 mod tests;
 mod transformer;
@@ -20,6 +20,7 @@ pub use error::LoadError;
 use file::ModelFile;
 use pass::Needs;
 pub use running::NativeDecoder;
+pub use state::Snapshot;
 use transformer::Transformer;
 
 use crate::cpu::Pool;
@@ -54,7 +55,8 @@ impl Model {
 
     /// The KV cache and the buffers, once a context of that size is full.
     pub fn working_bytes(&self, context: usize, kv_type: KvType) -> u64 {
-        self.needs.cache_bytes(context, kv_type) + self.needs.buffer_bytes() + (self.network.vocabulary() * 4) as u64
+        let buffers = self.needs.buffer_bytes() + (self.network.vocabulary() * size_of::<f32>()) as u64;
+        self.needs.layout.with_type(kv_type).bytes(context).saturating_add(buffers)
     }
 
     pub fn start(self, context: usize, kv_type: KvType, pool: Arc<Pool>) -> NativeDecoder {

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::cache::LayerCache;
-use crate::cpu::attention::{KvType, PAGE, PageShape, Partials};
+use super::state::{CacheShape, Layout, State};
+use crate::cpu::attention::{KvType, PageShape, Partials};
 use crate::cpu::rope::{Rope, Rotation};
 use crate::cpu::{Lease, MAX_BATCH};
 use crate::linear::Linear;
@@ -15,7 +15,7 @@ pub struct Needs {
     pub width: usize,
     pub widest_input: usize,
     temporaries: [usize; 4],
-    caches: Vec<PageShape>,
+    pub layout: Layout,
     ropes: Vec<Rope>,
 }
 
@@ -27,10 +27,11 @@ impl Needs {
         }
     }
 
-    /// Adds a KV cache, and returns its index in [`Workspace::caches`].
-    pub fn cache(&mut self, heads: usize, key_width: usize, value_width: usize) -> usize {
-        self.caches.push(PageShape { kv_type: KvType::default(), heads, key_width, value_width });
-        self.caches.len() - 1
+    /// Adds a KV cache, and returns its index in [`State::caches`].
+    pub fn cache(&mut self, heads: usize, key_width: usize, value_width: usize, window: Option<usize>) -> usize {
+        let page = PageShape { kv_type: KvType::default(), heads, key_width, value_width };
+        self.layout.caches.push(CacheShape { page, window });
+        self.layout.caches.len() - 1
     }
 
     /// Returns the index in [`Workspace::rotations`], which all layers with an equal `rope` share.
@@ -41,18 +42,9 @@ impl Needs {
         })
     }
 
-    pub fn cache_bytes(&self, context: usize, kv_type: KvType) -> u64 {
-        let page_bytes = self.shapes(kv_type).map(|shape| shape.page_bytes() as u64).sum::<u64>();
-        page_bytes.saturating_mul(context.div_ceil(PAGE) as u64)
-    }
-
     pub fn buffer_bytes(&self) -> u64 {
         let floats = MAX_BATCH * (2 * self.width + self.temporaries.iter().sum::<usize>());
         (floats * size_of::<f32>() + Linear::working_bytes(self.widest_input) + Partials::BYTES) as u64
-    }
-
-    fn shapes(&self, kv_type: KvType) -> impl Iterator<Item = PageShape> {
-        self.caches.iter().map(move |shape| PageShape { kv_type, ..*shape })
     }
 }
 
@@ -65,7 +57,7 @@ pub struct Workspace {
     pub update: Vec<f32>,
     /// For use within one block.
     pub temporaries: [Vec<f32>; 4],
-    pub caches: Vec<LayerCache>,
+    pub state: State,
     pub rotations: Vec<Rotation>,
     pub partials: Partials,
     pub linear: Linear,
@@ -79,7 +71,7 @@ impl Workspace {
             residual: buffer(needs.width),
             update: buffer(needs.width),
             temporaries: needs.temporaries.map(buffer),
-            caches: needs.shapes(kv_type).map(LayerCache::new).collect(),
+            state: State::new(needs.layout.with_type(kv_type)),
             rotations: needs.ropes.iter().cloned().map(Rotation::new).collect(),
             partials: Partials::new(),
             linear: Linear::new(needs.widest_input),

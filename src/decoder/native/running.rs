@@ -1,27 +1,26 @@
 //! A model with the state of a conversation: cuts input into batches, and leases the cores for each.
 
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use super::pass::{Pass, Workspace};
 use super::{KvType, Model};
 use crate::api::Control;
 use crate::cpu::vector::all_finite;
-use crate::cpu::{Cancelled, MAX_BATCH, Pool};
-use crate::decoder::{Batch, DecodeError, Decoder, Limits, Usage, Wanted};
+use crate::cpu::{Cancelled, Pool};
+use crate::decoder::{Batch, DecodeError, Decoder, Limits, Snapshot, Usage, Wanted};
 
 pub struct NativeDecoder {
     model: Model,
     pool: Arc<Pool>,
     context: usize,
     space: Workspace,
-    /// The slots in use.
-    held: usize,
     logits: Vec<f32>,
 }
 
 impl NativeDecoder {
     pub(super) fn new(model: Model, context: usize, kv_type: KvType, pool: Arc<Pool>) -> Self {
-        Self { space: Workspace::new(&model.needs, kv_type), model, pool, context, held: 0, logits: Vec::new() }
+        Self { space: Workspace::new(&model.needs, kv_type), model, pool, context, logits: Vec::new() }
     }
 }
 
@@ -32,7 +31,8 @@ impl Decoder for NativeDecoder {
 
     fn feed(&mut self, batch: Batch<'_>, wanted: Wanted, control: &Control) -> Result<&[f32], DecodeError> {
         let (Batch::Tokens(tokens), Limits { context, vocabulary, .. }) = (batch, self.limits());
-        let end = self.held + tokens.len();
+        let first = self.space.state.held();
+        let end = first + tokens.len();
         if end > context {
             return Err(DecodeError::ContextFull { needed: end, context });
         }
@@ -48,25 +48,32 @@ impl Decoder for NativeDecoder {
             self.logits.resize(rows * vocabulary, 0.0);
         }
 
-        // Batches of equal size, since a short last one would read all the weights for little work.
-        let batch_len = tokens.len().div_ceil(tokens.len().div_ceil(MAX_BATCH).max(1));
         let row_of = |slot: usize| (slot + rows).saturating_sub(end) * vocabulary;
-        for tokens in tokens.chunks(batch_len.max(1)) {
-            let slots = self.held..self.held + tokens.len();
-            self.space.caches.iter_mut().for_each(|cache| cache.reserve(slots.clone()));
+        while self.space.state.held() < end {
+            let slots = self.space.state.begin(&(first..end));
             let logits = &mut self.logits[row_of(slots.start)..row_of(slots.end)];
-            let mut pass = Pass::new(self.pool.lease(control)?, &mut self.space, slots);
-            self.model.network.forward(&mut pass, tokens, logits)?;
-            self.held += tokens.len();
+            let mut pass = Pass::new(self.pool.lease(control)?, &mut self.space, slots.clone());
+            self.model.network.forward(&mut pass, &tokens[slots.start - first..slots.end - first], logits)?;
+            pass.space.state.commit(slots.end);
         }
         let logits = &self.logits[..rows * vocabulary];
         if all_finite(logits) { Ok(logits) } else { Err(DecodeError::NotFinite) }
     }
 
     fn rollback(&mut self, keep: usize) -> usize {
-        self.held = self.held.min(keep);
-        self.space.caches.iter_mut().for_each(|cache| cache.truncate(self.held));
-        self.held
+        self.space.state.rollback(keep)
+    }
+
+    fn snapshot(&mut self) -> Option<Snapshot> {
+        Some(self.space.state.snapshot())
+    }
+
+    fn restore(&mut self, snapshot: &Snapshot) -> bool {
+        self.space.state.restore(snapshot, self.context)
+    }
+
+    fn read_snapshot(&self, input: &mut dyn Read) -> io::Result<Snapshot> {
+        self.space.state.read_snapshot(input, self.context)
     }
 
     fn take_usage(&mut self) -> Usage {

@@ -79,7 +79,7 @@ impl Attention {
         let value = projection("v", spec.kv_heads, spec.value_width, false)?;
         let output = file.weight(&name("output.weight"), width, spec.heads * spec.value_width)?;
         file.needs.temporaries(&[query.weight.rows(), output.columns(), key.weight.rows(), value.weight.rows()]);
-        let cache = file.needs.cache(spec.kv_heads, spec.key_width, spec.value_width);
+        let cache = file.needs.cache(spec.kv_heads, spec.key_width, spec.value_width, None);
         Ok(Self { norm: file.norm(&name("norm.weight"), width)?, query, key, value, output, scale: spec.scale, cache })
     }
 
@@ -98,7 +98,7 @@ impl Attention {
     /// Queries share their input with the keys and values, so they come along if all of them will be needed.
     fn remember(&self, pass: &mut Pass<'_>, with_queries: bool) {
         let (tokens, len) = (pass.tokens(), pass.stream_len());
-        let Workspace { residual, temporaries: [queries, _, keys, values], caches, rotations, linear, .. } = pass.space;
+        let Workspace { residual, temporaries: [queries, _, keys, values], state, rotations, linear, .. } = pass.space;
         let (keys, values) = (self.key.rows(keys, tokens), self.value.rows(values, tokens));
         let mut products = [
             (&self.query.weight, self.query.rows(queries, tokens)),
@@ -109,13 +109,13 @@ impl Attention {
         linear.apply(&pass.lease, input, &mut products[usize::from(!with_queries)..]);
         self.key.finish(&pass.lease, rotations, keys);
         self.value.finish(&pass.lease, rotations, values);
-        caches[self.cache].write(&pass.lease, pass.slots.start, keys, values);
+        state.caches[self.cache].write(&pass.lease, pass.slots.start, keys, values);
     }
 
     fn attend(&self, pass: &mut Pass<'_>, has_queries: bool) {
         let (tokens, len, first_slot) = (pass.tokens(), pass.stream_len(), pass.slots.start);
         let Workspace {
-            residual, update, temporaries: [queries, mixed, ..], caches, rotations, partials, linear, ..
+            residual, update, temporaries: [queries, mixed, ..], state, rotations, partials, linear, ..
         } = pass.space;
         let (queries, mixed) = (self.query.rows(queries, tokens), &mut mixed[..tokens * self.output.columns()]);
         if !has_queries {
@@ -124,10 +124,11 @@ impl Attention {
         }
         self.query.finish(&pass.lease, rotations, queries);
 
-        let cache = &caches[self.cache];
+        let cache = &state.caches[self.cache];
         let ((pages, first_page), heads, scale) = (cache.pages(), self.query.heads, self.scale);
-        let visible = &|token| 0..first_slot + token + 1;
-        attention::Attention { shape: cache.shape(), pages, first_page, heads, scale, visible, queries }.run(
+        let shape = cache.shape();
+        let visible = &|token| shape.visible(first_slot + token);
+        attention::Attention { shape: shape.page, pages, first_page, heads, scale, visible, queries }.run(
             &pass.lease,
             partials,
             mixed,

@@ -1,0 +1,148 @@
+//! A decoder's state at one moment, to go back to later or to keep on disk.
+//!
+//! The stored form is little-endian: a header that describes the layout, the count of slots, the frames, and each
+//! layer's pages. Nothing in it tells one model's weights from another's, or finds a flipped bit in a value. Whoever
+//! stores it does that.
+
+use std::collections::HashMap;
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::frames::Frame;
+use super::{Layout, MARKS, REACH, State};
+use crate::cpu::attention::PAGE;
+
+/// Goes up with any change to the stored form, or to the order of the values in a page or in a recurrent state.
+const VERSION: usize = 1;
+
+/// It shares its memory with the decoder and with other snapshots, for as long as they have a prefix in common.
+pub struct Snapshot(State);
+
+impl Snapshot {
+    /// The slots in use.
+    pub fn len(&self) -> usize {
+        self.0.held
+    }
+
+    /// What `rollback(keep)` would return once this is restored.
+    pub fn reach(&self, keep: usize) -> usize {
+        self.0.reach(keep)
+    }
+
+    /// The memory that `snapshots` hold between them. What several share is counted once.
+    pub fn bytes_of<'a>(snapshots: impl IntoIterator<Item = &'a Self>) -> u64 {
+        let mut sizes = HashMap::new();
+        for Self(state) in snapshots {
+            let pages = state.caches.iter().flat_map(|cache| &cache.pages).map(|page| page.bytes());
+            let buffers = state.frames.kept.iter().flat_map(|frame| [&frame.state, &frame.journal]);
+            let all = pages.chain(buffers.map(|buffer| cast_slice(buffer)));
+            sizes.extend(all.map(|bytes| (bytes.as_ptr(), bytes.len() as u64)));
+        }
+        sizes.into_values().sum()
+    }
+
+    /// Makes many small writes, so `out` should be buffered.
+    pub fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        let State { layout, held, caches, frames, .. } = &self.0;
+        write_numbers(out, &header(layout))?;
+        write_numbers(out, &[*held, frames.kept.len()])?;
+        for Frame { slots, is_mark, state, journal } in &frames.kept {
+            write_numbers(out, &[slots.start, slots.end, usize::from(*is_mark)])?;
+            out.write_all(cast_slice(state))?;
+            out.write_all(cast_slice(&journal[..slots.len() * layout.recurrent_total().row]))?;
+        }
+        for cache in caches {
+            write_numbers(out, &[cache.pages.len()])?;
+            write_numbers(out, &cache.numbers)?;
+            cache.pages.iter().try_for_each(|page| out.write_all(page.bytes()))?;
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot(self.share())
+    }
+
+    pub fn restore(&mut self, Snapshot(state): &Snapshot, context: usize) -> bool {
+        let fits = state.layout == self.layout && state.held <= context;
+        if fits {
+            *self = state.share();
+        }
+        fits
+    }
+
+    /// Reads no further than the snapshot's end, and allocates no more than a full context of this layout takes.
+    pub fn read_snapshot(&self, input: &mut dyn Read, context: usize) -> io::Result<Snapshot> {
+        for expected in header(&self.layout) {
+            if read_number(input)? != expected as u64 {
+                return Err(invalid("is of another release, model or cache type"));
+            }
+        }
+        let (mut state, total) = (Self::new(self.layout.clone()), self.layout.recurrent_total());
+        state.held = read_within(input, 0, context).map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => invalid("is longer than the context"),
+            _ => error,
+        })?;
+        let mut end = 0;
+        for _ in 0..read_within(input, 0, MARKS + 1)? {
+            let start = read_within(input, end, state.held)?;
+            end = read_within(input, start, state.held.min(start + REACH))?;
+            let is_mark = read_within(input, 0, usize::from(state.frames.marks().count() < MARKS))? == 1;
+            let (mut values, mut journal) = (vec![0.0; total.state], vec![0.0; total.journal_len(end - start)]);
+            input.read_exact(cast_slice_mut(&mut values))?;
+            input.read_exact(cast_slice_mut(&mut journal[..(end - start) * total.row]))?;
+            state.frames.kept.push(Frame { slots: start..end, is_mark, state: values.into(), journal: journal.into() });
+        }
+        for cache in &mut state.caches {
+            for _ in 0..read_within(input, 0, cache.shape().most_pages(state.held))? {
+                let least = cache.numbers.last().map_or(0, |last| last + 1);
+                cache.numbers.push(read_within(input, least, (state.held - 1) / PAGE)?);
+            }
+            for _ in 0..cache.numbers.len() {
+                let mut page = cache.shape().page.new_page();
+                input.read_exact(page.bytes_mut())?;
+                cache.pages.push(Arc::new(page));
+            }
+        }
+        if state.reach(state.held) == state.held { Ok(Snapshot(state)) } else { Err(invalid("is damaged")) }
+    }
+}
+
+fn header(layout: &Layout) -> Vec<usize> {
+    let caches = layout.caches.iter().flat_map(|shape| {
+        let page = shape.page;
+        [
+            page.kv_type as usize,
+            page.heads,
+            page.key_width,
+            page.value_width,
+            page.page_bytes(),
+            shape.window.unwrap_or(0),
+        ]
+    });
+    let recurrent = layout.recurrent.iter().flat_map(|shape| [shape.state, shape.row]);
+    [VERSION, PAGE, layout.caches.len(), layout.recurrent.len()].into_iter().chain(caches).chain(recurrent).collect()
+}
+
+fn write_numbers(out: &mut dyn Write, numbers: &[usize]) -> io::Result<()> {
+    numbers.iter().try_for_each(|number| out.write_all(&(*number as u64).to_le_bytes()))
+}
+
+fn read_number(input: &mut dyn Read) -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    input.read_exact(&mut bytes)?;
+    Ok(u64::from_le_bytes(bytes))
+}
+
+fn read_within(input: &mut dyn Read, least: usize, most: usize) -> io::Result<usize> {
+    let number = usize::try_from(read_number(input)?).ok();
+    number.filter(|number| (least..=most).contains(number)).ok_or_else(|| invalid("is damaged"))
+}
+
+fn invalid(fault: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("the saved state {fault}"))
+}

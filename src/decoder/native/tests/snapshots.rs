@@ -1,0 +1,94 @@
+//! Snapshots, in memory and stored.
+
+use std::io::ErrorKind;
+
+use super::*;
+use crate::decoder::Snapshot;
+
+fn stored(snapshot: &Snapshot) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    // Saving happens beside the decoder's thread.
+    std::thread::scope(|scope| scope.spawn(|| snapshot.write_to(&mut bytes)).join().unwrap()).unwrap();
+    bytes
+}
+
+#[test]
+fn a_restored_decoder_goes_on_as_if_nothing_had_come_between() {
+    for (name, model) in Seeded::all() {
+        let (mut decoder, ids) = (start(&model, 400, 2), ids(300));
+        let expected = feed(&mut decoder, &ids, Wanted::Last);
+        decoder.rollback(0);
+        feed(&mut decoder, &ids[..200], Wanted::None);
+        feed(&mut decoder, &[&ids[200..203], &[9, 9]].concat(), Wanted::None);
+        assert_eq!(decoder.rollback(203), 203);
+        let snapshot = decoder.snapshot().unwrap();
+        feed(&mut decoder, &[7; 100], Wanted::None);
+        decoder.rollback(0);
+        feed(&mut decoder, &[8; 250], Wanted::None);
+
+        let bytes = [stored(&snapshot), b"rest".to_vec()].concat();
+        let mut input = &bytes[..];
+        let read = start(&model, 300, 1).read_snapshot(&mut input).unwrap();
+        assert_eq!(input, b"rest");
+        for (snapshot, keep) in [(&snapshot, 203), (&snapshot, 190), (&read, 203), (&read, 190), (&snapshot, 203)] {
+            assert!(decoder.restore(snapshot));
+            assert_eq!([snapshot.len(), snapshot.reach(keep), decoder.rollback(keep)], [203, keep, keep], "{name}");
+            assert!(feed(&mut decoder, &ids[keep..], Wanted::Last) == expected, "{name} from {keep}");
+        }
+    }
+}
+
+#[test]
+fn pages_that_snapshots_share_are_counted_once() {
+    let mut decoder = start(&Seeded::llama(), 400, 1);
+    let mut after = |tokens| {
+        feed(&mut decoder, &ids(tokens), Wanted::None);
+        decoder.snapshot().unwrap()
+    };
+    let [one, two_and_a_bit, three] = [64, 70, 58].map(&mut after);
+    let page = Snapshot::bytes_of([&one]);
+    assert_eq!(page, 2 * 2 * 64 * (2 * 16 * 2 + 8), "layers, heads, slots, and a key and a value with their scales");
+    assert_eq!(Snapshot::bytes_of([&three]), 3 * page);
+    assert_eq!(Snapshot::bytes_of([&one, &three, &one]), 3 * page);
+    assert_eq!(Snapshot::bytes_of([&one, &two_and_a_bit, &three]), 4 * page);
+}
+
+#[test]
+fn a_snapshot_of_another_shape_is_declined() {
+    let (mut source, llama) = (start(&Seeded::llama(), 200, 1), Seeded::llama());
+    feed(&mut source, &ids(100), Wanted::None);
+    let snapshot = source.snapshot().unwrap();
+    let quantised = load(&llama.builder).unwrap().start(200, KvType::Q8_0, Pool::for_tests(1, Isa::best()));
+    let deeper = start(&Seeded::transformer("llama", 3, 16), 200, 1);
+    for (mut decoder, cause) in [(quantised, "cache type"), (deeper, "model"), (start(&llama, 99, 1), "context")] {
+        feed(&mut decoder, &ids(5), Wanted::None);
+        assert!(!decoder.restore(&snapshot));
+        assert_eq!(decoder.rollback(usize::MAX), 5);
+        let error = decoder.read_snapshot(&mut &stored(&snapshot)[..]).err().unwrap();
+        assert!(error.kind() == ErrorKind::InvalidData && error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn no_damage_to_a_stored_snapshot_makes_a_decoder_panic() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for (name, model) in Seeded::all() {
+        let mut decoder = start(&model, 200, 1);
+        feed(&mut decoder, &ids(130), Wanted::None);
+        let whole = stored(&decoder.snapshot().unwrap());
+        assert!(decoder.read_snapshot(&mut &whole[..random.usize(..whole.len())]).is_err(), "{name}");
+        // The numbers that give it its structure are small, and few values look like that.
+        let is_small = |at: &usize| (1..=130).contains(&u64::from_le_bytes(*whole[*at..].first_chunk().unwrap()));
+        let numbers: Vec<_> = (0..whole.len() - 7).step_by(4).filter(is_small).collect();
+        for _ in 0..60 {
+            let (mut damaged, at) = (whole.clone(), numbers[random.usize(..numbers.len())]);
+            let wrong = random.choice([0, 1, 2, 3, 64, 129, 190, u64::MAX]).unwrap();
+            damaged[at..at + 8].copy_from_slice(&wrong.to_le_bytes());
+            if let Ok(snapshot) = decoder.read_snapshot(&mut &damaged[..]) {
+                assert!(decoder.restore(&snapshot));
+                decoder.rollback(random.usize(..200));
+                let _ = decoder.feed(Batch::Tokens(&[1, 2]), Wanted::Last, &Control::default());
+            }
+        }
+    }
+}
