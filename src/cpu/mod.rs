@@ -3,7 +3,9 @@
 //! Kernels know no model. Each is written once against [`simd::Simd`], and each gives a token the same bits whatever
 //! batch it arrives in and however many threads run, so a cached prefix or a draft never changes an answer.
 
+pub mod altup;
 pub mod attention;
+pub mod delta;
 mod dense;
 pub mod input;
 pub mod matmul;

@@ -1,6 +1,6 @@
 //! Arithmetic on rows of floats.
 
-use std::f32::consts::LOG2_E;
+use std::f32::consts::{FRAC_2_PI, LOG2_E};
 
 use super::Lease;
 use super::simd::{MAX_LANES, Simd, dispatch};
@@ -8,19 +8,28 @@ use super::simd::{MAX_LANES, Simd, dispatch};
 /// Floats in one task of a pass over a whole batch. A single token's row stays on the calling thread.
 const TASK_LEN: usize = 16 << 10;
 
-/// The non-linearity on the gate of a feed-forward block.
+/// The non-linearity on a gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activation {
     Silu,
+    /// In its approximation by tanh, as models are trained with it.
+    Gelu,
+    Sigmoid,
 }
 
 impl Activation {
     #[inline(always)]
     pub fn apply<S: Simd>(self, s: S, x: S::F) -> S::F {
-        let exponent = match self {
-            Self::Silu => s.sub(s.splat(0.0), x),
+        let (numerator, slope) = match self {
+            Self::Silu => (x, s.splat(-1.0)),
+            // Half of 1 + tanh(y) is the sigmoid of 2y.
+            Self::Gelu => {
+                let slope = -2.0 * FRAC_2_PI.sqrt();
+                (x, s.scale_add(s.mul(x, x), slope * 0.044_715, s.splat(slope)))
+            }
+            Self::Sigmoid => (s.splat(1.0), s.splat(-1.0)),
         };
-        s.div(x, s.add(s.splat(1.0), exp(s, exponent)))
+        s.div(numerator, s.add(s.splat(1.0), exp(s, s.mul(x, slope))))
     }
 }
 
@@ -65,17 +74,45 @@ pub fn zip_into<S: Simd>(s: S, a: &[f32], b: &[f32], out: &mut [f32], op: impl F
     }
 }
 
+/// `values[i] = op(values[i])`.
+#[inline(always)]
+pub fn map<S: Simd>(s: S, values: &mut [f32], op: impl Fn(S::F) -> S::F) {
+    let mut vectors = values.chunks_exact_mut(S::LANES);
+    for values in &mut vectors {
+        s.store(op(s.load(values)), values);
+    }
+    let (tail, mut padded) = (vectors.into_remainder(), [0.0; MAX_LANES]);
+    if !tail.is_empty() {
+        s.store(op(load_padded(s, tail)), &mut padded);
+        tail.copy_from_slice(&padded[..tail.len()]);
+    }
+}
+
+#[inline(always)]
+fn sum<S: Simd>(s: S, values: &[f32]) -> f32 {
+    let vectors = values.chunks_exact(S::LANES);
+    let mut sum = load_padded(s, vectors.remainder());
+    for values in vectors {
+        sum = s.add(sum, s.load(values));
+    }
+    s.reduce_sum(sum)
+}
+
+/// For slices of one length.
+#[inline(always)]
+pub fn dot<S: Simd>(s: S, a: &[f32], b: &[f32]) -> f32 {
+    let (a, b) = (a.chunks_exact(S::LANES), b.chunks_exact(S::LANES));
+    let mut sum = s.mul(load_padded(s, a.remainder()), load_padded(s, b.remainder()));
+    for (a, b) in a.zip(b) {
+        sum = s.mul_add(s.load(a), s.load(b), sum);
+    }
+    s.reduce_sum(sum)
+}
+
 /// The factor that gives `row` a root mean square of 1.
 #[inline(always)]
 pub fn inverse_rms<S: Simd>(s: S, row: &[f32], epsilon: f32) -> f32 {
-    let vectors = row.chunks_exact(S::LANES);
-    let tail = load_padded(s, vectors.remainder());
-    let mut squares = s.mul(tail, tail);
-    for values in vectors {
-        let v = s.load(values);
-        squares = s.mul_add(v, v, squares);
-    }
-    (s.reduce_sum(squares) / row.len() as f32 + epsilon).sqrt().recip()
+    (dot(s, row, row) / row.len() as f32 + epsilon).sqrt().recip()
 }
 
 /// RMS normalisation with a learned weight for each value.
@@ -122,6 +159,56 @@ pub fn add_batch(lease: &Lease<'_>, sum: &mut [f32], addend: &[f32]) {
     lease.for_each_chunk(sum, TASK_LEN, |task, sum, _| dispatch!(isa, |_s| add(sum, &addend[task * TASK_LEN..])));
 }
 
+pub fn normalise(lease: &Lease<'_>, rows: &mut [f32], norm: &Norm) {
+    let isa = lease.isa();
+    for_each_row(lease, rows, norm.weight.len(), |_, row| dispatch!(isa, |s| norm.apply(s, row)));
+}
+
+/// Adds a normalised row of `addend` to each row of `sum`.
+pub fn add_normalised(lease: &Lease<'_>, sum: &mut [f32], addend: &[f32], norm: &Norm) {
+    let (isa, width) = (lease.isa(), norm.weight.len());
+    for_each_row(lease, sum, width, |index, sum| {
+        dispatch!(isa, |s| {
+            let addend = &addend[index * width..][..width];
+            let factor = inverse_rms(s, addend, norm.epsilon);
+            for ((sum, value), weight) in sum.iter_mut().zip(addend).zip(&norm.weight) {
+                *sum += value * factor * weight;
+            }
+        })
+    });
+}
+
+/// Leaves of each value only what it has above its row's mean and that many standard `deviations`.
+pub fn keep_outliers(lease: &Lease<'_>, rows: &mut [f32], width: usize, deviations: f32) {
+    let isa = lease.isa();
+    for_each_row(lease, rows, width, |_, row| {
+        dispatch!(isa, |s| {
+            let mean = sum(s, row) / width as f32;
+            row.iter_mut().for_each(|value| *value -= mean);
+            let cut = s.splat(deviations * (dot(s, row, row) / width as f32).sqrt());
+            map(
+                s,
+                row,
+                #[inline(always)]
+                |x| s.max(s.splat(0.0), s.sub(x, cut)),
+            );
+        })
+    });
+}
+
+/// `cap * tanh(value / cap)`.
+pub fn soft_cap(lease: &Lease<'_>, values: &mut [f32], cap: f32) {
+    let isa = lease.isa();
+    lease.for_each_chunk(values, TASK_LEN, |_, values, _| {
+        dispatch!(isa, |s| map(
+            s,
+            values,
+            #[inline(always)]
+            |x| s.scale_add(Activation::Sigmoid.apply(s, s.mul(x, s.splat(2.0 / cap))), 2.0 * cap, s.splat(-cap)),
+        ))
+    });
+}
+
 /// Whether no value is NaN or infinite.
 pub fn all_finite(values: &[f32]) -> bool {
     // Without an early exit the loop vectorises.
@@ -144,6 +231,29 @@ mod tests {
             for (x, got) in inputs.iter().zip(results) {
                 let exact = if *x <= -88.0 { 0.0 } else { f64::from(*x).exp() };
                 assert!((f64::from(got) - exact).abs() <= 2.0 * f64::from(f32::EPSILON) * exact, "{isa:?} at {x}");
+            }
+        }
+    }
+
+    #[test]
+    fn activations_match_their_definitions_however_large_the_input() {
+        let inputs: Vec<f32> = (-200..200).map(|i| i as f32 / 10.0).chain([-1e25, -7e4, 7e4, 1e25]).collect();
+        let gelu = |x: f64| 0.5 * x * (1.0 + (f64::from(FRAC_2_PI).sqrt() * (x + 0.044_715 * x.powi(3))).tanh());
+        let cases: [(_, &dyn Fn(f64) -> f64); 3] = [
+            (Activation::Silu, &|x| x / (1.0 + (-x).exp())),
+            (Activation::Gelu, &gelu),
+            (Activation::Sigmoid, &|x| 1.0 / (1.0 + (-x).exp())),
+        ];
+        for isa in Isa::available() {
+            for (activation, exact) in cases {
+                let mut results = inputs.clone();
+                let out = &mut results;
+                dispatch!(isa, |s| map(s, out, |x| activation.apply(s, x)));
+                for (x, got) in inputs.iter().zip(results) {
+                    let exact = exact(f64::from(*x));
+                    let tolerance = 4.0 * f64::from(f32::EPSILON) * exact.abs().max(1.0);
+                    assert!((f64::from(got) - exact).abs() <= tolerance, "{isa:?} {activation:?} at {x}");
+                }
             }
         }
     }

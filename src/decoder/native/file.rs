@@ -1,13 +1,14 @@
 //! Reads an architecture's keys and tensors, and checks each, so that the forward pass never has to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::LoadError;
 use super::pass::Needs;
 use crate::cpu::Matrix;
 use crate::cpu::matmul::MAX_COLUMNS;
 use crate::cpu::vector::Norm;
-use crate::format::gguf::{FromValue, Gguf, Tensor};
+use crate::format::gguf::{FromValue, Gguf, GgufError, Tensor};
 use crate::format::quant::dequantize;
 use crate::linear::Weight;
 
@@ -15,30 +16,70 @@ pub const MAX_LAYERS: usize = 1024;
 pub const MAX_CONTEXT: usize = 1 << 24;
 pub const MAX_VOCABULARY: usize = 1 << 20;
 
+/// Some rows of a tensor. Newer files fuse the weights that share an input.
+pub struct Part {
+    pub tensor: String,
+    pub rows: Range<usize>,
+    /// The rows of the whole tensor.
+    pub of: usize,
+}
+
 pub struct ModelFile<'a> {
     gguf: &'a Gguf,
     architecture: &'static str,
+    /// How long a per-layer array is.
+    blocks: usize,
+    layers: usize,
     unread: BTreeSet<&'a str>,
+    /// The sizes of the tensors that need not stay in RAM.
+    cold: BTreeMap<String, usize>,
     /// What the parts loaded so far need in order to run.
     pub needs: Needs,
 }
 
 impl<'a> ModelFile<'a> {
-    pub fn new(gguf: &'a Gguf, architecture: &'static str) -> Self {
-        Self { gguf, architecture, unread: gguf.tensor_names().collect(), needs: Needs::default() }
+    pub fn new(gguf: &'a Gguf, architecture: &'static str) -> Result<Self, LoadError> {
+        let (unread, cold, needs) = (gguf.tensor_names().collect(), BTreeMap::new(), Needs::default());
+        let mut file = Self { gguf, architecture, blocks: 0, layers: 0, unread, cold, needs };
+        file.needs.width = file.size("embedding_length", MAX_COLUMNS)?;
+        file.blocks = file.size("block_count", MAX_LAYERS)?;
+        // The last blocks may only guess further tokens, for engines that speculate with them.
+        let guessing = file.get::<usize>("nextn_predict_layers")?.unwrap_or(0);
+        if guessing >= file.blocks {
+            return Err(file.bad_value("nextn_predict_layers", guessing, "less than the count of blocks"));
+        }
+        file.layers = file.blocks - guessing;
+        (file.layers..file.blocks).for_each(|block| file.ignore(&format!("blk.{block}.")));
+        Ok(file)
     }
 
     /// A tensor that nothing read is a part of the model that would be left out, and the answers would be wrong.
-    pub fn finish(self) -> Result<Needs, LoadError> {
+    ///
+    /// Returns the needs, and the bytes of the file that decoding reads over and over.
+    pub fn finish(self) -> Result<(Needs, u64), LoadError> {
         match self.unread.first() {
             Some(name) => Err(LoadError::UnknownTensor { name: (*name).to_owned(), architecture: self.architecture }),
-            None => Ok(self.needs),
+            None => Ok((self.needs, self.gguf.size().saturating_sub(self.cold.values().sum::<usize>() as u64))),
         }
+    }
+
+    pub fn layers(&self) -> usize {
+        self.layers
     }
 
     /// The value of a key under the architecture's name.
     pub fn get<T: FromValue<'a>>(&self, key: &str) -> Result<Option<T>, LoadError> {
         Ok(self.gguf.get(&self.full_key(key))?)
+    }
+
+    /// From a key that holds a value for each layer, or one for all.
+    pub fn layer_value<T: FromValue<'a> + Copy>(&self, key: &str, layer: usize) -> Result<Option<T>, LoadError> {
+        Ok(self.gguf.per_layer(&self.full_key(key), self.blocks)?.map(|values| values[layer]))
+    }
+
+    pub fn layer_size(&self, key: &str, layer: usize, default: Option<usize>, most: usize) -> Result<usize, LoadError> {
+        let value = self.layer_value(key, layer)?.or(default);
+        self.within(key, value.ok_or_else(|| GgufError::MissingKey(self.full_key(key)))?, most)
     }
 
     pub fn size(&self, key: &str, most: usize) -> Result<usize, LoadError> {
@@ -65,23 +106,82 @@ impl<'a> ModelFile<'a> {
         self.gguf.tensor(name).is_some()
     }
 
+    /// For a size that no key holds. Reading the tensor then finds whatever is wrong with it.
+    pub fn rows_of(&self, name: &str) -> usize {
+        self.gguf.tensor(name).map_or(1, |tensor| tensor.dims[1].min(MAX_VOCABULARY))
+    }
+
+    /// Passes over the tensors whose names start so, which are known to have no part in the answers.
+    pub fn ignore(&mut self, prefix: &str) {
+        for name in self.unread.extract_if(.., |name| name.starts_with(prefix)) {
+            self.cold.extend(self.gguf.tensor(name).map(|tensor| (tensor.name, tensor.data.len())));
+        }
+    }
+
     /// A table with a row of `columns` for each token.
     pub fn embeddings(&mut self, name: &str, columns: usize) -> Result<Matrix, LoadError> {
-        let rows = self.gguf.tensor(name).map_or(1, |tensor| tensor.dims[1].min(MAX_VOCABULARY));
-        self.matrix(name, rows, columns)
+        let rows = self.rows_of(name);
+        self.matrix(name, &[columns, rows], 0..rows)
+    }
+
+    /// A table of which so little is read that it can stay on disk.
+    pub fn cold_table(&mut self, name: &str, columns: usize) -> Result<Tensor, LoadError> {
+        let tensor = self.tensor(name, &[columns, self.rows_of(name)])?;
+        if self.cold.insert(name.to_owned(), tensor.data.len()).is_none() {
+            tensor.data.forgo_readahead();
+        }
+        Ok(tensor)
     }
 
     /// A weight that takes `columns` values to `rows`.
     pub fn weight(&mut self, name: &str, rows: usize, columns: usize) -> Result<Weight, LoadError> {
+        self.part(&Part { tensor: name.to_owned(), rows: 0..rows, of: rows }, columns)
+    }
+
+    /// Where some weights are, given the name and rows that each has on its own, and the name that they have `fused`.
+    pub fn parts<const N: usize>(&self, fused: &str, separate: [(String, usize); N]) -> [Part; N] {
+        let (of, mut end) = (separate.iter().map(|(_, rows)| rows).sum(), 0);
+        separate.map(|(tensor, rows)| {
+            end += rows;
+            if self.has(fused) {
+                Part { tensor: fused.to_owned(), rows: end - rows..end, of }
+            } else {
+                Part { tensor, rows: 0..rows, of: rows }
+            }
+        })
+    }
+
+    pub fn part(&mut self, part: &Part, columns: usize) -> Result<Weight, LoadError> {
+        self.stacked_part(part, columns, 0, 1)
+    }
+
+    /// The part of the matrix of that `number`, in a tensor that holds `count` of them.
+    pub fn stacked_part(
+        &mut self,
+        Part { tensor, rows, of }: &Part,
+        columns: usize,
+        number: usize,
+        count: usize,
+    ) -> Result<Weight, LoadError> {
         self.needs.widest_input = self.needs.widest_input.max(columns);
-        self.matrix(name, rows, columns).map(Weight::new)
+        self.matrix(tensor, &[columns, *of, count], number * of + rows.start..number * of + rows.end).map(Weight::new)
+    }
+
+    /// The part of a vector, if the file has it.
+    pub fn optional_part(&mut self, part: &Part) -> Result<Option<Vec<f32>>, LoadError> {
+        Ok(self.optional_vector(&part.tensor, part.of)?.map(|values| values[part.rows.clone()].to_vec()))
+    }
+
+    /// A copy of a small tensor.
+    pub fn values(&mut self, name: &str, dims: &[usize]) -> Result<Vec<f32>, LoadError> {
+        let tensor = self.tensor(name, dims)?;
+        let mut values = vec![0.0; dims.iter().product()];
+        dequantize(tensor.dtype, &tensor.data, &mut values);
+        Ok(values)
     }
 
     pub fn vector(&mut self, name: &str, len: usize) -> Result<Vec<f32>, LoadError> {
-        let tensor = self.tensor(name, &[len])?;
-        let mut values = vec![0.0; len];
-        dequantize(tensor.dtype, &tensor.data, &mut values);
-        Ok(values)
+        self.values(name, &[len])
     }
 
     pub fn optional_vector(&mut self, name: &str, len: usize) -> Result<Option<Vec<f32>>, LoadError> {
@@ -89,15 +189,26 @@ impl<'a> ModelFile<'a> {
     }
 
     pub fn norm(&mut self, name: &str, len: usize) -> Result<Norm, LoadError> {
-        Ok(Norm { weight: self.vector(name, len)?, epsilon: self.positive("attention.layer_norm_rms_epsilon")? })
+        self.vector(name, len).and_then(|weight| self.norm_with(weight))
     }
 
-    fn matrix(&mut self, name: &str, rows: usize, columns: usize) -> Result<Matrix, LoadError> {
-        let tensor = self.tensor(name, &[columns, rows])?;
+    /// One of a layer's norms on the whole width.
+    pub fn layer_norm(&mut self, layer: usize, name: &str) -> Result<Norm, LoadError> {
+        self.norm(&format!("blk.{layer}.{name}.weight"), self.needs.width)
+    }
+
+    pub fn norm_with(&self, weight: Vec<f32>) -> Result<Norm, LoadError> {
+        Ok(Norm { weight, epsilon: self.positive("attention.layer_norm_rms_epsilon")? })
+    }
+
+    fn matrix(&mut self, name: &str, dims: &[usize], rows: Range<usize>) -> Result<Matrix, LoadError> {
+        let (tensor, columns) = (self.tensor(name, dims)?, dims[0]);
         if columns > MAX_COLUMNS {
             return Err(wrong_shape(&tensor, format!("at most {MAX_COLUMNS} wide")));
         }
-        Ok(Matrix::new(tensor.dtype, rows, columns, tensor.data))
+        let row_bytes = tensor.dtype.bytes(columns);
+        let data = tensor.data.slice(rows.start * row_bytes..rows.end * row_bytes);
+        Ok(Matrix::new(tensor.dtype, rows.len(), columns, data))
     }
 
     fn tensor(&mut self, name: &str, dims: &[usize]) -> Result<Tensor, LoadError> {
@@ -105,7 +216,7 @@ impl<'a> ModelFile<'a> {
         self.unread.remove(name);
         let (found, padding) = tensor.dims.split_at(dims.len());
         if found != dims || padding.iter().any(|dim| *dim != 1) {
-            return Err(wrong_shape(&tensor, format!("{dims:?}")));
+            return Err(wrong_shape(&tensor, format!("{:?}", without_padding(dims))));
         }
         Ok(tensor)
     }
@@ -128,6 +239,9 @@ impl<'a> ModelFile<'a> {
 }
 
 fn wrong_shape(tensor: &Tensor, expected: String) -> LoadError {
-    let rank = tensor.dims.iter().rposition(|dim| *dim != 1).map_or(1, |last| last + 1);
-    LoadError::WrongShape { name: tensor.name.clone(), found: tensor.dims[..rank].to_vec(), expected }
+    LoadError::WrongShape { name: tensor.name.clone(), found: without_padding(&tensor.dims).to_vec(), expected }
+}
+
+fn without_padding(dims: &[usize]) -> &[usize] {
+    &dims[..dims.iter().rposition(|dim| *dim != 1).map_or(1, |last| last + 1)]
 }

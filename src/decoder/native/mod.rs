@@ -7,6 +7,7 @@ mod arch;
 mod blocks;
 mod error;
 mod file;
+mod layer;
 mod pass;
 mod running;
 mod state;
@@ -38,10 +39,11 @@ impl Model {
     /// Checks the whole file against its architecture, but reads none of the large tensors.
     pub fn load(gguf: &Gguf) -> Result<Self, LoadError> {
         let (name, load) = arch::identify(gguf)?;
-        let mut file = ModelFile::new(gguf, name);
+        let mut file = ModelFile::new(gguf, name)?;
         let trained_context = file.size("context_length", file::MAX_CONTEXT)?;
         let network = load(&mut file)?;
-        Ok(Self { network, trained_context, needs: file.finish()?, weight_bytes: gguf.size() })
+        let (needs, weight_bytes) = file.finish()?;
+        Ok(Self { network, trained_context, needs, weight_bytes })
     }
 
     pub fn trained_context(&self) -> usize {

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::state::{CacheShape, Layout, State};
+use super::state::{CacheShape, Layout, RecurrentShape, State};
 use crate::cpu::attention::{KvType, PageShape, Partials};
 use crate::cpu::rope::{Rope, Rotation};
+use crate::cpu::vector::{Norm, add_batch, add_normalised};
 use crate::cpu::{Lease, MAX_BATCH};
 use crate::linear::Linear;
 
@@ -13,8 +14,10 @@ use crate::linear::Linear;
 pub struct Needs {
     /// Of the residual stream.
     pub width: usize,
+    pub embedded_width: usize,
+    pub streams_width: usize,
     pub widest_input: usize,
-    temporaries: [usize; 4],
+    temporaries: [usize; 5],
     pub layout: Layout,
     ropes: Vec<Rope>,
 }
@@ -34,6 +37,13 @@ impl Needs {
         self.layout.caches.len() - 1
     }
 
+    /// Adds a recurrent layer, and returns the size of those before it.
+    pub fn recurrent(&mut self, shape: RecurrentShape) -> RecurrentShape {
+        let before = self.layout.recurrent_total();
+        self.layout.recurrent.push(shape);
+        before
+    }
+
     /// Returns the index in [`Workspace::rotations`], which all layers with an equal `rope` share.
     pub fn rope(&mut self, rope: &Rope) -> usize {
         self.ropes.iter().position(|known| known == rope).unwrap_or_else(|| {
@@ -43,7 +53,8 @@ impl Needs {
     }
 
     pub fn buffer_bytes(&self) -> u64 {
-        let floats = MAX_BATCH * (2 * self.width + self.temporaries.iter().sum::<usize>());
+        let carried = self.width + self.embedded_width + self.streams_width;
+        let floats = MAX_BATCH * (carried + self.width + self.temporaries.iter().sum::<usize>());
         (floats * size_of::<f32>() + Linear::working_bytes(self.widest_input) + Partials::BYTES) as u64
     }
 }
@@ -53,10 +64,14 @@ pub struct Workspace {
     width: usize,
     /// Always f32: that of some models outgrows a half.
     pub residual: Vec<f32>,
+    /// The residual as it began, for models whose layers look back at it.
+    pub embedded: Vec<f32>,
+    /// For models that have several residual streams, and work on one at a time.
+    pub streams: Vec<f32>,
     /// What a block will add to the residual.
     pub update: Vec<f32>,
     /// For use within one block.
-    pub temporaries: [Vec<f32>; 4],
+    pub temporaries: [Vec<f32>; 5],
     pub state: State,
     pub rotations: Vec<Rotation>,
     pub partials: Partials,
@@ -69,6 +84,8 @@ impl Workspace {
         Self {
             width: needs.width,
             residual: buffer(needs.width),
+            embedded: buffer(needs.embedded_width),
+            streams: buffer(needs.streams_width),
             update: buffer(needs.width),
             temporaries: needs.temporaries.map(buffer),
             state: State::new(needs.layout.with_type(kv_type)),
@@ -85,13 +102,22 @@ pub struct Pass<'a> {
     pub space: &'a mut Workspace,
     /// The cache slots of the tokens that are still being worked on. Row 0 of each buffer is the first of them.
     pub slots: Range<usize>,
+    pub ids: &'a [u32],
+    /// How many of the last tokens get logits.
+    wanted: usize,
+    /// The layers that have yet to write to the state.
+    writers: usize,
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(lease: Lease<'a>, space: &'a mut Workspace, slots: Range<usize>) -> Self {
-        let mut pass = Self { lease, space, slots };
+    pub fn new(lease: Lease<'a>, space: &'a mut Workspace, slots: Range<usize>, ids: &'a [u32], wanted: usize) -> Self {
+        let mut pass = Self { writers: space.state.writers(), lease, space, slots, ids, wanted };
         pass.set_positions();
         pass
+    }
+
+    pub fn width(&self) -> usize {
+        self.space.width
     }
 
     pub fn tokens(&self) -> usize {
@@ -103,12 +129,34 @@ impl<'a> Pass<'a> {
         self.tokens() * self.space.width
     }
 
-    /// Stops work on all but the last `keep` tokens, because nobody will read what becomes of the others.
-    pub fn narrow(&mut self, keep: usize) {
-        let end = self.stream_len();
-        self.space.residual.copy_within(end - keep * self.space.width..end, 0);
-        self.slots.start = self.slots.end - keep;
-        self.set_positions();
+    /// Adds the update to the residual stream, through `norm` if there is one.
+    pub fn add_update(&mut self, norm: Option<&Norm>) {
+        let len = self.stream_len();
+        let (residual, update) = (&mut self.space.residual[..len], &self.space.update);
+        match norm {
+            Some(norm) => add_normalised(&self.lease, residual, update, norm),
+            None => add_batch(&self.lease, residual, update),
+        }
+    }
+
+    pub fn narrows_after_next_write(&self) -> bool {
+        self.writers == 1 && self.wanted < self.tokens()
+    }
+
+    /// A layer has stored what it keeps of all the tokens. After the last such layer nobody will read what becomes of
+    /// a token without logits, so work on those stops.
+    pub fn state_written(&mut self) {
+        if self.narrows_after_next_write() {
+            let kept = self.tokens() - self.wanted..self.tokens();
+            for buffer in [&mut self.space.residual, &mut self.space.embedded, &mut self.space.streams] {
+                let width = buffer.len() / MAX_BATCH;
+                buffer.copy_within(kept.start * width..kept.end * width, 0);
+            }
+            self.slots.start += kept.start;
+            self.ids = &self.ids[kept];
+            self.set_positions();
+        }
+        self.writers -= 1;
     }
 
     fn set_positions(&mut self) {

@@ -52,8 +52,9 @@ impl Decoder for NativeDecoder {
         while self.space.state.held() < end {
             let slots = self.space.state.begin(&(first..end));
             let logits = &mut self.logits[row_of(slots.start)..row_of(slots.end)];
-            let mut pass = Pass::new(self.pool.lease(control)?, &mut self.space, slots.clone());
-            self.model.network.forward(&mut pass, &tokens[slots.start - first..slots.end - first], logits)?;
+            let (ids, wanted) = (&tokens[slots.start - first..slots.end - first], logits.len() / vocabulary);
+            let mut pass = Pass::new(self.pool.lease(control)?, &mut self.space, slots.clone(), ids, wanted);
+            self.model.network.forward(&mut pass, logits)?;
             pass.space.state.commit(slots.end);
         }
         let logits = &self.logits[..rows * vocabulary];

@@ -1,47 +1,41 @@
-//! The stack that most architectures are: embeddings, layers of attention and feed-forward, and an output head.
+//! The stack that every architecture is: embeddings, layers, and an output head.
 
 use super::LoadError;
-use super::blocks::{Attention, AttentionSpec, FeedForward};
-use super::file::{MAX_LAYERS, ModelFile};
+use super::file::ModelFile;
+use super::layer::Layer;
 use super::pass::Pass;
-use crate::cpu::matmul::MAX_COLUMNS;
-use crate::cpu::vector::{Norm, add_batch, for_each_row};
+use crate::cpu::vector::{Norm, for_each_row, soft_cap};
 use crate::cpu::{Cancelled, Input, Matrix};
 use crate::linear::Weight;
 
 pub struct Transformer {
     embeddings: Matrix,
-    layers: Vec<Layer>,
+    pub embedding_scale: f32,
+    pub layers: Vec<Box<dyn Layer>>,
     output_norm: Norm,
     output: Weight,
-}
-
-struct Layer {
-    attention: Attention,
-    feed_forward: FeedForward,
+    /// What the logits approach but never pass.
+    pub logit_cap: Option<f32>,
 }
 
 impl Transformer {
-    /// `attention` describes the layer of each number.
-    pub fn load(file: &mut ModelFile<'_>, attention: impl Fn(usize) -> AttentionSpec) -> Result<Self, LoadError> {
-        let width = file.size("embedding_length", MAX_COLUMNS)?;
-        let hidden = file.size("feed_forward_length", MAX_COLUMNS)?;
-        file.needs.width = width;
+    /// `layer` loads the layer of each number.
+    pub fn load<L: Layer + 'static>(
+        file: &mut ModelFile<'_>,
+        mut layer: impl FnMut(&mut ModelFile<'_>, usize) -> Result<L, LoadError>,
+    ) -> Result<Self, LoadError> {
+        let width = file.needs.width;
         let embeddings = file.embeddings("token_embd.weight", width)?;
-        let layers = (0..file.size("block_count", MAX_LAYERS)?)
-            .map(|layer| {
-                Ok(Layer {
-                    attention: Attention::load(file, layer, &attention(layer))?,
-                    feed_forward: FeedForward::load(file, layer, hidden)?,
-                })
-            })
-            .collect::<Result<_, LoadError>>()?;
+        let layers = (0..file.layers()).map(|number| Ok(Box::new(layer(file, number)?) as Box<dyn Layer>));
+        let layers = layers.collect::<Result<_, LoadError>>()?;
         let output = if file.has("output.weight") { "output.weight" } else { "token_embd.weight" };
         Ok(Self {
             output: file.weight(output, embeddings.rows(), width)?,
             output_norm: file.norm("output_norm.weight", width)?,
             embeddings,
+            embedding_scale: 1.0,
             layers,
+            logit_cap: None,
         })
     }
 
@@ -49,30 +43,25 @@ impl Transformer {
         self.output.rows()
     }
 
-    /// Fills `logits` with a row for each of as many of the last `tokens` as it has room for.
-    pub fn forward(&self, pass: &mut Pass<'_>, tokens: &[u32], logits: &mut [f32]) -> Result<(), Cancelled> {
-        let (wanted, len) = (logits.len() / self.vocabulary(), pass.stream_len());
-        for_each_row(&pass.lease, &mut pass.space.residual[..len], self.embeddings.columns(), |index, row| {
-            self.embeddings.read_row(tokens[index] as usize, row);
+    /// Fills `logits` with a row for each of the pass's wanted tokens.
+    pub fn forward(&self, pass: &mut Pass<'_>, logits: &mut [f32]) -> Result<(), Cancelled> {
+        let (ids, len) = (pass.ids, pass.stream_len());
+        for_each_row(&pass.lease, &mut pass.space.residual[..len], self.embeddings.columns(), |token, row| {
+            self.embeddings.read_row(ids[token] as usize, row);
+            row.iter_mut().for_each(|value| *value *= self.embedding_scale);
         });
-        for (index, layer) in self.layers.iter().enumerate() {
+        for layer in &self.layers {
             pass.lease.checkpoint()?;
-            // In the last layer, a token without logits has only its key and value to give.
-            layer.attention.forward(pass, if index + 1 == self.layers.len() { wanted } else { tokens.len() });
+            layer.forward(pass);
             if pass.tokens() == 0 {
                 return Ok(());
             }
-            add_update(pass);
-            layer.feed_forward.forward(pass);
-            add_update(pass);
         }
-        let input = Input::normalised(&pass.space.residual[..wanted * self.output.columns()], &self.output_norm);
+        let input = Input::normalised(&pass.space.residual[..pass.stream_len()], &self.output_norm);
         pass.space.linear.apply(&pass.lease, input, &mut [(&self.output, logits)]);
+        if let Some(cap) = self.logit_cap {
+            soft_cap(&pass.lease, logits, cap);
+        }
         Ok(())
     }
-}
-
-fn add_update(pass: &mut Pass<'_>) {
-    let len = pass.stream_len();
-    add_batch(&pass.lease, &mut pass.space.residual[..len], &pass.space.update);
 }

@@ -9,7 +9,7 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use memmap2::Mmap;
+use memmap2::{Advice, Mmap};
 
 /// Read-only bytes that keep their map alive. Cloning and slicing copy nothing.
 #[derive(Clone)]
@@ -36,6 +36,23 @@ impl Bytes {
     pub fn slice(&self, range: Range<usize>) -> Self {
         let start = self.range.start + range.start;
         Self { backing: Arc::clone(&self.backing), range: start..start + self[range].len() }
+    }
+
+    /// Tells the kernel that reading one of these pages from the disk is no reason to read the next.
+    pub fn forgo_readahead(&self) {
+        self.advise(Advice::Random, 0..self.len());
+    }
+
+    /// Starts reading a part of these bytes from the disk, and does not wait for it.
+    pub fn will_need(&self, range: Range<usize>) {
+        self.advise(Advice::WillNeed, range);
+    }
+
+    fn advise(&self, advice: Advice, range: Range<usize>) {
+        if let Backing::Mapped(map) = &*self.backing {
+            // Advice that is not taken costs only time.
+            let _ = map.advise_range(advice, self.range.start + range.start, self[range].len());
+        }
     }
 }
 

@@ -1,21 +1,38 @@
 //! The architectures, one short file each, and the refusal of everything else by name.
 
+mod gemma;
+mod gemma3;
+mod gemma3n;
+mod gemma4;
 mod llama;
 mod qwen2;
 mod qwen3;
+mod qwen35;
+mod qwen3moe;
 mod smollm3;
 
 use super::LoadError;
-use super::blocks::AttentionSpec;
+use super::blocks::{Attention, AttentionSpec, FeedForward};
 use super::file::ModelFile;
+use super::layer::Residual;
 use super::transformer::Transformer;
 use crate::cpu::rope::Pairing;
+use crate::cpu::vector::Activation;
 use crate::format::gguf::Gguf;
 
 type Loader = fn(&mut ModelFile<'_>) -> Result<Transformer, LoadError>;
 
-const ARCHITECTURES: [(&str, Loader); 4] =
-    [("llama", llama::load), ("smollm3", smollm3::load), ("qwen2", qwen2::load), ("qwen3", qwen3::load)];
+const ARCHITECTURES: [(&str, Loader); 9] = [
+    ("llama", llama::load),
+    ("smollm3", smollm3::load),
+    ("qwen2", qwen2::load),
+    ("qwen3", qwen3::load),
+    ("qwen3moe", qwen3moe::load),
+    ("qwen35", qwen35::load),
+    ("gemma3", gemma3::load),
+    ("gemma3n", gemma3n::load),
+    ("gemma4", gemma4::load),
+];
 
 pub fn supported() -> String {
     ARCHITECTURES.map(|(name, _)| name).join(", ")

@@ -1,7 +1,9 @@
 //! The gated feed-forward block.
 
+use super::Block;
 use crate::cpu::Input;
-use crate::cpu::vector::{Activation, Norm};
+use crate::cpu::matmul::MAX_COLUMNS;
+use crate::cpu::vector::{Activation, Norm, keep_outliers};
 use crate::decoder::native::LoadError;
 use crate::decoder::native::file::ModelFile;
 use crate::decoder::native::pass::{Pass, Workspace};
@@ -12,27 +14,39 @@ pub struct FeedForward {
     gate: Weight,
     up: Weight,
     down: Weight,
+    activation: Activation,
+    /// A gate counts only for what it has above the mean and this many deviations.
+    pub sparsity: Option<f32>,
 }
 
 impl FeedForward {
-    pub fn load(file: &mut ModelFile<'_>, layer: usize, hidden: usize) -> Result<Self, LoadError> {
+    /// `norm` names the norm on its input.
+    pub fn load(file: &mut ModelFile<'_>, layer: usize, norm: &str, activation: Activation) -> Result<Self, LoadError> {
         let (name, width) = (|part: &str| format!("blk.{layer}.ffn_{part}.weight"), file.needs.width);
+        let hidden = file.layer_size("feed_forward_length", layer, None, MAX_COLUMNS)?;
         file.needs.temporaries(&[hidden, hidden]);
         Ok(Self {
-            norm: file.norm(&name("norm"), width)?,
+            norm: file.layer_norm(layer, norm)?,
             gate: file.weight(&name("gate"), hidden, width)?,
             up: file.weight(&name("up"), hidden, width)?,
             down: file.weight(&name("down"), width, hidden)?,
+            activation,
+            sparsity: None,
         })
     }
+}
 
-    pub fn forward(&self, pass: &mut Pass<'_>) {
+impl Block for FeedForward {
+    fn forward(&self, pass: &mut Pass<'_>) {
         let (len, hidden_len) = (pass.stream_len(), pass.tokens() * self.gate.rows());
         let Workspace { residual, update, temporaries: [gate, up, ..], linear, .. } = pass.space;
         let (gate, up) = (&mut gate[..hidden_len], &mut up[..hidden_len]);
         let input = Input::normalised(&residual[..len], &self.norm);
         linear.apply(&pass.lease, input, &mut [(&self.gate, gate), (&self.up, up)]);
-        let input = Input::gated(Activation::Silu, gate, up, self.gate.rows());
+        if let Some(deviations) = self.sparsity {
+            keep_outliers(&pass.lease, gate, self.gate.rows(), deviations);
+        }
+        let input = Input::gated(self.activation, gate, up, self.gate.rows());
         linear.apply(&pass.lease, input, &mut [(&self.down, &mut update[..len])]);
     }
 }

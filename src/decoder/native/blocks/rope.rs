@@ -11,14 +11,9 @@ const YARN_FAST_TURNS: f32 = 32.0;
 
 /// Returns the rotation of a head of `head_width`, and the factor that its scaling puts on attention scores.
 pub fn read(file: &mut ModelFile<'_>, head_width: usize, pairing: Pairing) -> Result<(Rope, f32), LoadError> {
-    let turning = file.size_or("rope.dimension_count", head_width, head_width)?;
-    if !turning.is_multiple_of(2) {
-        return Err(file.bad_value("rope.dimension_count", turning, "even"));
-    }
-    let base = file.positive_or("rope.freq_base", 10_000.0)?;
-    let mut frequencies: Vec<f32> =
-        (0..turning / 2).map(|pair| base.powf(-2.0 * pair as f32 / turning as f32)).collect();
-    // Llama 3 brings its scaling ready-made.
+    let (mut frequencies, base) = unscaled(file, head_width, "rope.dimension_count", "rope.freq_base")?;
+    let turning = 2 * frequencies.len();
+    // Llama 3 brings its scaling ready-made, and Gemma 4 stops some pairs with huge divisors.
     for (frequency, divisor) in
         frequencies.iter_mut().zip(file.optional_vector("rope_freqs.weight", turning / 2)?.unwrap_or_default())
     {
@@ -44,4 +39,20 @@ pub fn read(file: &mut ModelFile<'_>, head_width: usize, pairing: Pairing) -> Re
         other => return Err(LoadError::Unsupported(format!("the RoPE scaling {other:?}"))),
     }
     Ok((Rope { pairing, frequencies }, score_factor))
+}
+
+/// The rotation of a window layer, which is never scaled.
+pub fn read_local(file: &ModelFile<'_>, head_width: usize) -> Result<Rope, LoadError> {
+    let (frequencies, _) = unscaled(file, head_width, "rope.dimension_count_swa", "rope.freq_base_swa")?;
+    Ok(Rope { pairing: Pairing::Halves, frequencies })
+}
+
+/// The frequencies, and their base.
+fn unscaled(file: &ModelFile<'_>, head_width: usize, count: &str, base: &str) -> Result<(Vec<f32>, f32), LoadError> {
+    let turning = file.size_or(count, head_width, head_width)?;
+    if !turning.is_multiple_of(2) {
+        return Err(file.bad_value(count, turning, "even"));
+    }
+    let base = file.positive_or(base, 10_000.0)?;
+    Ok(((0..turning / 2).map(|pair| base.powf(-2.0 * pair as f32 / turning as f32)).collect(), base))
 }

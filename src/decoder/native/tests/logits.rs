@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::*;
 
 const TOKENS: usize = 300;
+const LONG: usize = 8201;
 
 fn all_logits(model: &Seeded, batch: usize) -> Vec<f32> {
     let mut decoder = start(model, TOKENS, 2);
@@ -17,20 +18,35 @@ fn norm(values: impl Iterator<Item = f32>) -> f32 {
 }
 
 /// Each line of a file in `tests/logits/` is a position and the first logits there.
+fn assert_matches(name: &str, decoder: &mut NativeDecoder, tolerance: f32) {
+    let expected = fs::read_to_string(Path::new("tests/logits").join(name).with_extension("txt")).unwrap();
+    assert!(expected.lines().count() >= 4, "{name}");
+    for line in expected.lines() {
+        let (position, expected) = line.split_once(' ').unwrap();
+        let expected: Vec<f32> = expected.split(' ').map(|value| value.parse().unwrap()).collect();
+        let held = decoder.rollback(usize::MAX);
+        let got = feed(decoder, &ids(position.parse::<usize>().unwrap() + 1)[held..], Wanted::Last);
+        let error = norm(expected.iter().zip(got).map(|(a, b)| a - b)) / norm(expected.iter().copied());
+        assert!(error < tolerance, "{name} at {position}: relative error {error}");
+    }
+}
+
+/// The reference keeps its cache in f32, so these are the rounding of ours. A step of Q8_0 is eight of F16.
+const F16_ERROR: f32 = 0.005;
+const Q8_0_ERROR: f32 = 8.0 * F16_ERROR;
+
 #[test]
 fn logits_match_those_of_llama_cpp() {
-    for (name, model) in Seeded::all() {
-        let logits = all_logits(&model, TOKENS);
-        let expected = fs::read_to_string(Path::new("tests/logits").join(name).with_extension("txt")).unwrap();
-        assert!(expected.lines().count() >= 4, "{name}");
-        for line in expected.lines() {
-            let (position, expected) = line.split_once(' ').unwrap();
-            let expected: Vec<f32> = expected.split(' ').map(|value| value.parse().unwrap()).collect();
-            let got = &logits[position.parse::<usize>().unwrap() * VOCABULARY..];
-            let error = norm(expected.iter().zip(got).map(|(a, b)| a - b)) / norm(expected.iter().copied());
-            // The reference keeps its cache in f32, so this is the rounding of ours to f16.
-            assert!(error < 0.005, "{name} at {position}: relative error {error}");
-        }
+    for (name, model) in [Seeded::all(), Seeded::variants()].concat() {
+        assert_matches(name, &mut start(&model, TOKENS, 2), F16_ERROR);
+    }
+}
+
+#[test]
+fn gemma3_stays_right_far_past_its_window_and_past_the_range_of_a_half() {
+    for (kv_type, tolerance) in [(KvType::F16, F16_ERROR), (KvType::Q8_0, Q8_0_ERROR)] {
+        let model = load(&Seeded::gemma3_loud().builder).unwrap();
+        assert_matches("gemma3-long", &mut model.start(LONG, kv_type, Pool::for_tests(2, Isa::best())), tolerance);
     }
 }
 
@@ -58,9 +74,9 @@ fn skipping_the_work_that_nobody_reads_does_not_change_a_bit() {
 #[ignore = "writes the seeded models for scripts/oracle"]
 fn export_seeded_models() {
     let folder = PathBuf::from(std::env::var_os("SEEDED_MODELS").expect("a folder in SEEDED_MODELS"));
-    let ids: Vec<String> = ids(TOKENS).iter().map(u32::to_string).collect();
+    let ids: Vec<String> = ids(LONG).iter().map(u32::to_string).collect();
     fs::write(folder.join("ids"), ids.join(" ")).unwrap();
-    for (name, model) in Seeded::all() {
+    for (name, model) in [Seeded::all(), Seeded::variants(), vec![("gemma3-long", Seeded::gemma3_loud())]].concat() {
         model.builder.write(folder.join(name).with_extension("gguf"));
     }
 }

@@ -3,6 +3,7 @@
 mod allocation;
 mod logits;
 mod refusals;
+mod rollback;
 mod snapshots;
 mod state;
 

@@ -2,6 +2,8 @@
 //!
 //! `tests/logits/` keeps a few of llama.cpp's logits for each, so any change here means running `scripts/oracle`.
 
+mod families;
+
 use super::gguf::GgufBuilder;
 use super::scripted::Scripted;
 
@@ -28,14 +30,15 @@ pub fn ids(count: usize) -> Vec<u32> {
 pub struct Seeded {
     pub builder: GgufBuilder,
     architecture: &'static str,
-    layers: usize,
+    /// Those that a `*` in a name stands for.
+    layers: Vec<usize>,
 }
 
 impl Seeded {
     /// The usual tensors, for four query heads and two cached heads of `head` values each.
     pub fn transformer(architecture: &'static str, layers: usize, head: usize) -> Self {
         let builder = Scripted::says(["piece"]).vocabulary().set("general.architecture", architecture);
-        Self { builder, architecture, layers }
+        Self { builder, architecture, layers: (0..layers).collect() }
             .set("context_length", 16_384u32)
             .set("block_count", layers as u32)
             .set("embedding_length", WIDTH as u32)
@@ -68,23 +71,57 @@ impl Seeded {
         )
     }
 
-    /// Every model that `tests/logits/` has logits for, by name.
+    /// A model of each kind, by name. `tests/logits/` has logits for each.
     pub fn all() -> Vec<(&'static str, Self)> {
         let qwen2 = Self::transformer("qwen2", 2, 16)
             .weight("blk.*.attn_q.bias", &[64])
             .weight("blk.*.attn_k.bias", &[32])
             .weight("blk.*.attn_v.bias", &[32]);
-        let qwen3 =
-            Self::transformer("qwen3", 2, 32).norm("blk.*.attn_q_norm.weight", 32).norm("blk.*.attn_k_norm.weight", 32);
-        let stretched = |model: Self, kind| model.set("rope.scaling.type", kind).set("rope.scaling.factor", 4f32);
         vec![
             ("llama", Self::llama()),
-            ("llama-linear", stretched(Self::llama(), "linear")),
             ("smollm3", Self::transformer("smollm3", 5, 16)),
             ("qwen2", qwen2),
-            ("qwen3", qwen3.clone()),
-            ("qwen3-yarn", stretched(qwen3, "yarn").set("rope.scaling.original_context_length", 512u32)),
+            ("qwen3", Self::transformer("qwen3", 2, 32).head_norms(32)),
+            ("qwen3moe", Self::qwen3moe()),
+            ("qwen35", Self::qwen35()),
+            ("gemma3", Self::gemma3(7, 16)),
+            ("gemma3n", Self::gemma3n()),
+            ("gemma4", Self::gemma4()),
+            ("gemma4-experts", Self::gemma4_experts()),
         ]
+    }
+
+    /// More models that `tests/logits/` has logits for, which differ from the others only in how they are loaded.
+    pub fn variants() -> Vec<(&'static str, Self)> {
+        let stretched = |model: Self, kind| model.set("rope.scaling.type", kind).set("rope.scaling.factor", 4f32);
+        let qwen3 = Self::transformer("qwen3", 2, 32).head_norms(32);
+        let fused = Self::transformer("qwen2", 2, 16)
+            .without(&["blk.*.attn_q.weight", "blk.*.attn_k.weight", "blk.*.attn_v.weight"])
+            .weight("blk.*.attn_qkv.weight", &[WIDTH, 128])
+            .weight("blk.*.attn_qkv.bias", &[128]);
+        vec![
+            ("llama-linear", stretched(Self::llama(), "linear")),
+            ("qwen2-fused", fused),
+            ("qwen3-yarn", stretched(qwen3, "yarn").set("rope.scaling.original_context_length", 512u32)),
+            ("qwen35-fused", Self::qwen35_fused()),
+            ("gemma3-27b", Self::gemma3(62, 16)),
+        ]
+    }
+
+    /// Makes `*` stand for these layers from here on.
+    pub fn only(self, layers: impl IntoIterator<Item = usize>) -> Self {
+        Self { layers: layers.into_iter().collect(), ..self }
+    }
+
+    pub fn without(mut self, tensors: &[&str]) -> Self {
+        for name in tensors.iter().flat_map(|name| self.names(name)).collect::<Vec<_>>() {
+            self.builder = self.builder.without(&name);
+        }
+        self
+    }
+
+    pub fn head_norms(self, head: usize) -> Self {
+        self.norm("blk.*.attn_q_norm.weight", head).norm("blk.*.attn_k_norm.weight", head)
     }
 
     /// Sets a key under the architecture's name.
@@ -103,11 +140,17 @@ impl Seeded {
 
     /// Values within `spread` of `mean`. A `*` in the name stands for each layer's number.
     pub fn random(mut self, name: &str, dims: &[usize], mean: f32, spread: f32) -> Self {
-        for layer in 0..if name.contains('*') { self.layers } else { 1 } {
-            let name = name.replace('*', &layer.to_string());
+        for name in self.names(name) {
             let values = stream(&name).map(|word| mean + spread * ((word >> 40) as f32 / (1 << 23) as f32 - 1.0));
             self.builder = self.builder.floats(&name, dims, &values.take(dims.iter().product()).collect::<Vec<_>>());
         }
         self
+    }
+
+    fn names(&self, pattern: &str) -> Vec<String> {
+        if !pattern.contains('*') {
+            return vec![pattern.to_owned()];
+        }
+        self.layers.iter().map(|layer| pattern.replace('*', &layer.to_string())).collect()
     }
 }
