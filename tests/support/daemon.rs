@@ -17,7 +17,7 @@ pub const EVERYTHING: u32 = 8000;
 
 /// A model that needs far longer for [`EVERYTHING`] than a test needs to interrupt it.
 pub fn long_winded() -> Scripted {
-    Scripted::rambles(EVERYTHING as usize).slow(8)
+    Scripted::rambles(EVERYTHING as usize).slow(16)
 }
 
 /// A configuration, built from the top down, and the files that it names.

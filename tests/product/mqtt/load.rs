@@ -64,7 +64,7 @@ fn a_timeout_ends_a_long_prefill_and_frees_the_model() {
     let Rig { caller, .. } = &mut Rig::new(&Scripted::says(["Yes."]).slow(64), "5");
     let start = Instant::now();
     assert_eq!(caller.ask(json!({ "prompt": "a".repeat(4000), "timeout_ms": 100 }))["error"], "timeout");
-    // The margin is for a loaded machine. The whole prefill takes several times as long on a quiet one.
+    // The margin is for a loaded machine. The whole prefill is 800 billion multiply-adds.
     assert!(start.elapsed() < Duration::from_secs(3), "{:?}", start.elapsed());
     assert_eq!(caller.ask(json!({ "prompt": "Hi" }))["text"], "Yes.");
 }
