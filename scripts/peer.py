@@ -5,13 +5,13 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-Logits = NDArray[np.float32]
+Logits: TypeAlias = NDArray[np.float32]
 
 VERSION = f"llama.cpp in llama-cpp-python {llama_cpp.__version__}"
 
