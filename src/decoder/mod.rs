@@ -26,17 +26,20 @@ pub trait Decoder: Send {
     fn rollback(&mut self, keep: usize) -> usize;
 
     /// All that is held now, if this kind of decoder can give it. Nothing large is copied.
+    #[cfg_attr(not(test), expect(dead_code, reason = "chat keeps only the last prompt"))]
     fn snapshot(&mut self) -> Option<Snapshot> {
         None
     }
 
     /// Replaces all that is held. The snapshot must come from the same weights. One of another shape, or too long for
     /// the context, is declined, and then nothing changes.
+    #[cfg_attr(not(test), expect(dead_code, reason = "chat keeps only the last prompt"))]
     fn restore(&mut self, _snapshot: &Snapshot) -> bool {
         false
     }
 
     /// Reads what [`Snapshot::write_to`] wrote and no more, if [`restore`](Self::restore) would take it.
+    #[cfg_attr(not(test), expect(dead_code, reason = "chat keeps only the last prompt"))]
     fn read_snapshot(&self, _input: &mut dyn Read) -> io::Result<Snapshot> {
         Err(io::ErrorKind::Unsupported.into())
     }

@@ -39,10 +39,6 @@ impl Pool {
         Ok(Arc::new(Self { isa, crew: Crew::start(cpus)?, turns: Mutex::default(), turn_changed: Condvar::new() }))
     }
 
-    pub fn isa(&self) -> Isa {
-        self.isa
-    }
-
     pub fn threads(&self) -> usize {
         self.crew.size()
     }

@@ -15,6 +15,10 @@ fn allowed_cpus() -> Vec<usize> {
 }
 
 impl Pool {
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
     /// A pool of `threads` threads, however many CPUs the machine has.
     pub fn for_tests(threads: usize, isa: Isa) -> Arc<Self> {
         let cpus = sched_getaffinity(Pid::this()).unwrap();

@@ -133,11 +133,11 @@ impl Simd for Avx2 {
             let ones = _mm256_set1_epi16(1);
             let mut sums = [[_mm256_setzero_si256(); V]; T];
             let mut pairs = sums;
-            for q in 0..Q {
+            for (q, quads) in weights.iter().enumerate() {
                 for t in 0..T {
                     let inputs = _mm256_set1_epi32(tokens[t].quads[q]);
                     for v in 0..V {
-                        let products = _mm256_maddubs_epi16(weights[q][v], inputs);
+                        let products = _mm256_maddubs_epi16(quads[v], inputs);
                         pairs[t][v] =
                             if q % run == 0 { products } else { in_order(_mm256_add_epi16(pairs[t][v], products)) };
                         if (q + 1) % run == 0 {

@@ -158,6 +158,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     }
 
     #[inline(always)]
+    #[expect(clippy::wrong_self_convention, reason = "named after `f32::from_bits`; `self` is only the proof")]
     fn from_bits(self, v: Self::I) -> Self::F {
         bytemuck::cast(v)
     }

@@ -25,6 +25,7 @@ pub enum Cue {
 }
 
 #[derive(Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "a test sees only a few")]
 pub enum Seen {
     Began(Prompt),
     Holding,

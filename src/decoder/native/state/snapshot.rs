@@ -20,6 +20,7 @@ const VERSION: usize = 1;
 /// It shares its memory with the decoder and with other snapshots, for as long as they have a prefix in common.
 pub struct Snapshot(State);
 
+#[cfg_attr(not(test), expect(dead_code, reason = "chat keeps only the last prompt"))]
 impl Snapshot {
     /// The slots in use.
     pub fn len(&self) -> usize {
