@@ -35,7 +35,7 @@ pub struct Grant {
 #[error(
     "a context of {context} needs {} MiB of memory ({} MiB of weights, {} MiB of cache and scratch), and the budget \
      has {} MiB ({ceiling}, less {} MiB for promptd{})",
-    weights.saturating_add(*working).div_ceil(MIB),
+    weights.div_ceil(MIB) + working.div_ceil(MIB),
     weights.div_ceil(MIB),
     working.div_ceil(MIB),
     ceiling.bytes().saturating_sub(OWN_BYTES).saturating_sub(*others) / MIB,

@@ -57,7 +57,7 @@ pub fn find(global: &Global, name: &str) -> anyhow::Result<(config::Model, confi
 
     let is_absent = path.metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
     let store = Store::new(&config.state_dir);
-    let model = match (config.model(name), is_absent.then(|| store.find(name)).flatten()) {
+    let model = match (config.model(name), store.find(name).filter(|_| !path.is_file())) {
         (Some(model), _) => model.clone(),
         (None, Some(stored)) => config::Model::new(name, &stored),
         // Opening it will say what is wrong with it.

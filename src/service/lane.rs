@@ -122,21 +122,19 @@ impl Lane {
 impl Lane {
     /// Starts on the requests that waited for the model to load.
     pub fn open(&self, status: ModelStatus) {
-        let mut state = lock(&self.state);
-        if !state.is_closed() {
+        self.publish(|state, model| {
+            *model = status;
             state.advance();
-            self.publish(|model| *model = status);
-        }
+        });
     }
 
-    /// Takes the model out of service. A load that a shutdown cut short is no failure.
+    /// Takes the model out of service.
     pub fn fail(&self, reason: &str) {
-        let mut state = lock(&self.state);
-        if !state.is_closed() {
-            error!("model {} failed: {reason}", self.model.name);
-            self.publish(|model| (model.state, model.reason) = (ModelState::Failed, reason.to_owned()));
-            state.close(refusal::failed(&self.model.name, reason));
-        }
+        self.publish(|state, model| {
+            error!("model {} failed: {reason}", model.name);
+            (model.state, model.reason) = (ModelState::Failed, reason.to_owned());
+            state.close(refusal::failed(&model.name, reason));
+        });
     }
 
     /// Sleeps until there is a job, or the lane is closed.
@@ -156,11 +154,19 @@ impl Lane {
         }
     }
 
-    fn publish(&self, change: impl FnOnce(&mut ModelStatus)) {
-        self.status.send_modify(|status| {
-            status.models.iter_mut().find(|model| model.name == self.model.name).map(change);
+    /// Changes the state and the status together, unless the lane is closed: a load that a shutdown cut short is
+    /// neither a failure nor a success.
+    fn publish(&self, change: impl FnOnce(&mut State, &mut ModelStatus)) {
+        // The status is locked first, as it is for a caller who submits while still borrowing it.
+        self.status.send_if_modified(|status| {
+            let mut state = lock(&self.state);
+            match status.models.iter_mut().find(|model| model.name == self.model.name) {
+                Some(model) if !state.is_closed() => change(&mut state, model),
+                _ => return false,
+            }
             let any = |state| status.models.iter().any(|model| model.state == state);
             status.ready = !any(ModelState::Loading) && (any(ModelState::Ready) || any(ModelState::Degraded));
+            true
         });
     }
 }
