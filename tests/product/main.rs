@@ -5,9 +5,13 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod board;
+mod configuration;
 mod control;
 mod dbus;
+mod loading;
 mod mqtt;
+mod run;
 mod serve;
 mod store;
 mod tokenize;
