@@ -27,7 +27,7 @@ pub enum Cue {
 #[derive(Debug, PartialEq)]
 #[allow(clippy::large_enum_variant, reason = "a test sees only a few")]
 pub enum Seen {
-    Began(Prompt),
+    Began(Box<Prompt>),
     Holding,
     Reset,
 }
@@ -157,7 +157,7 @@ impl Engine for Fake {
         control: &Control,
         on_token: &mut dyn FnMut(&str),
     ) -> Result<Completion, Error> {
-        self.note(Seen::Began(prompt.clone()));
+        self.note(Seen::Began(Box::new(prompt.clone())));
         let mut text = String::new();
         for word in prompt.messages.last().unwrap().content.split_inclusive(' ') {
             match word.trim() {

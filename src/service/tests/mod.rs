@@ -69,7 +69,7 @@ async fn configured_defaults_fill_only_what_a_request_leaves_out() {
     let own = prompt("Be rude.", 0.0, 3, false);
     answer(rig.ask("hi")).await;
     answer(rig.service.submit(Request { prompt: own.clone(), ..request("") })).await;
-    assert_eq!(rig.seen(), [Seen::Began(prompt("Be brief.", 0.1, 9, true)), Seen::Began(own)]);
+    assert_eq!(rig.seen(), [prompt("Be brief.", 0.1, 9, true), own].map(Box::new).map(Seen::Began));
 }
 
 #[tokio::test(start_paused = true)]
