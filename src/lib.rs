@@ -12,16 +12,21 @@ mod cpu;
 mod decoder;
 mod format;
 mod linear;
+mod npu;
 mod service;
 mod transport;
 
-pub use cli::main;
+/// Runs the command named by the process's arguments, or an NPU's helper if the process was started as one.
+pub fn main() -> std::process::ExitCode {
+    if npu::helper::is_requested() { npu::helper::main() } else { cli::main() }
+}
 
 /// The fixtures that unit tests share with the tests of the binary.
 #[cfg(test)]
 #[path = "../tests/support"]
 pub mod support {
     pub mod checkpoint;
+    pub mod double;
     pub mod gguf;
     pub mod scripted;
     pub mod seeded;

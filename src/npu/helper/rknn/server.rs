@@ -1,0 +1,156 @@
+//! Carries out the daemon's requests, and owns all that they make on the device.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use super::super::shared::Shared;
+use super::super::wire::Channel;
+use super::lane::{Job, Lane, Multiplier, Step, lock};
+use super::library::{Buffer, Context, Library, Operand};
+use super::protocol::{ALIGNMENT, CORES, Cut, Failure, LANES, Reply, Request, Run, Station};
+
+/// Serves until the socket fails, and then frees everything.
+pub fn serve(mut requests: Channel) -> io::Result<()> {
+    let mut server = Server::new(requests.try_clone()?)?;
+    loop {
+        let (request, descriptors) = requests.receive(None)?;
+        let result = match request {
+            Request::Load { library } => server.load(&library),
+            Request::Share => server.share(descriptors),
+            Request::Open { domain, stations } => server.open(domain, &stations),
+            Request::Close { domain } => server.close(domain),
+            Request::Upload { domain, cut } => server.upload(domain, cut),
+            Request::Multiply { domain, lane, rows, parts, runs } => {
+                match server.multiply(domain, lane, rows, parts, &runs) {
+                    Ok(()) => continue,
+                    Err(failure) => Err(failure),
+                }
+            }
+        };
+        lock(&server.replies).send(&result.unwrap_or_else(Reply::Failed), &[], None)?;
+    }
+}
+
+/// Fields are dropped in order, so the lanes have stopped before anything is freed.
+struct Server {
+    /// `LANES` for each core.
+    lanes: Vec<Lane>,
+    domains: BTreeMap<u8, Domain>,
+    library: Option<Arc<Library>>,
+    shared: Option<Arc<Shared>>,
+    replies: Arc<Mutex<Channel>>,
+    jobs: u64,
+}
+
+#[derive(Default)]
+struct Domain {
+    pieces: Vec<(Cut, Arc<Buffer>)>,
+    multipliers: BTreeMap<Station, Arc<Mutex<Multiplier>>>,
+    /// For each depth and width, a context that never runs. It owns the pieces and tries binding each.
+    owners: BTreeMap<(usize, usize), Arc<Context>>,
+}
+
+fn refused(what: impl Into<String>) -> Failure {
+    Failure::Refused(what.into())
+}
+
+fn listed(station: Station) -> Result<Station, Failure> {
+    if station.is_listed() { Ok(station) } else { Err(refused(format!("the unlisted shape {station:?}"))) }
+}
+
+impl Server {
+    fn new(replies: Channel) -> io::Result<Self> {
+        let mut lanes = Vec::new();
+        for core in 0..CORES {
+            let turn = Arc::default();
+            for lane in 0..LANES {
+                lanes.push(Lane::start(format!("core{core}-lane{lane}"), Arc::clone(&turn))?);
+            }
+        }
+        let replies = Arc::new(Mutex::new(replies));
+        Ok(Self { lanes, domains: BTreeMap::new(), library: None, shared: None, replies, jobs: 0 })
+    }
+
+    fn library(&self) -> Result<Arc<Library>, Failure> {
+        self.library.clone().ok_or_else(|| refused("to work with no library"))
+    }
+
+    fn shared(&self) -> Result<Arc<Shared>, Failure> {
+        self.shared.clone().ok_or_else(|| refused("to work with no shared memory"))
+    }
+
+    fn load(&mut self, path: &Path) -> Result<Reply, Failure> {
+        let library = self.library.insert(Library::load(path)?);
+        // The first context opens the device.
+        let context = Context::create(library, 0, ALIGNMENT, Cut { core: 0, depth: ALIGNMENT, width: ALIGNMENT })?;
+        Ok(Reply::Loaded(context.versions()))
+    }
+
+    fn share(&mut self, mut descriptors: Vec<OwnedFd>) -> Result<Reply, Failure> {
+        let descriptor = descriptors.pop().ok_or_else(|| refused("shared memory with no descriptor"))?;
+        let shared = Shared::open(descriptor).map_err(|error| refused(format!("the shared memory: {error}")))?;
+        self.shared = Some(Arc::new(shared));
+        Ok(Reply::Done)
+    }
+
+    fn open(&mut self, id: u8, stations: &[Station]) -> Result<Reply, Failure> {
+        let library = self.library()?;
+        let Entry::Vacant(place) = self.domains.entry(id) else { return Err(refused("to open a domain twice")) };
+        let mut domain = Domain::default();
+        for &station in stations {
+            let multiplier = Multiplier::new(&library, id, listed(station)?)?;
+            domain.multipliers.insert(station, Arc::new(Mutex::new(multiplier)));
+            if let Entry::Vacant(place) = domain.owners.entry((station.cut.depth, station.cut.width)) {
+                place.insert(Context::create(&library, id, 1, station.cut)?);
+            }
+        }
+        place.insert(domain);
+        Ok(Reply::Done)
+    }
+
+    fn close(&mut self, id: u8) -> Result<Reply, Failure> {
+        self.domains.remove(&id).map(|_| Reply::Done).ok_or_else(|| refused("to close a domain that is not open"))
+    }
+
+    fn upload(&mut self, id: u8, cut: Cut) -> Result<Reply, Failure> {
+        let shared = self.shared()?;
+        let domain = self.domains.get_mut(&id).ok_or_else(|| refused("a piece for a domain that is not open"))?;
+        let owner = domain.owners.get(&(cut.depth, cut.width)).ok_or_else(|| refused("a piece with no station"))?;
+        let mut piece = owner.allocate(Operand::B)?;
+        piece.upload(&shared, 0)?;
+        // Mapping can be put off until the first bind. Better that it fails now than in a request.
+        owner.bind(Operand::B, &piece)?;
+        domain.pieces.push((cut, Arc::new(piece)));
+        Ok(Reply::Uploaded(domain.pieces.len() - 1))
+    }
+
+    fn multiply(&mut self, id: u8, lane: u8, rows: usize, parts: usize, runs: &[Run]) -> Result<(), Failure> {
+        let domain = self.domains.get(&id).ok_or_else(|| refused("a product in a domain that is not open"))?;
+        let mut pending = vec![0; parts.min(runs.len())];
+        let mut steps: [Vec<Step>; CORES] = Default::default();
+        for &run in runs {
+            let (cut, piece) = domain.pieces.get(run.piece).ok_or_else(|| refused("an unknown piece"))?;
+            let station = Station { cut: *cut, lane, rows };
+            let multiplier =
+                domain.multipliers.get(&station).ok_or_else(|| refused(format!("the unprepared shape {station:?}")))?;
+            *pending.get_mut(run.part).ok_or_else(|| refused("a run outside its message's parts"))? += 1;
+            steps[usize::from(cut.core)].push(Step { run, multiplier: multiplier.clone(), piece: piece.clone() });
+        }
+        if pending.len() < parts || pending.contains(&0) {
+            return Err(refused("a part with no run"));
+        }
+
+        self.jobs += 1;
+        let (shared, replies) = (self.shared()?, self.replies.clone());
+        let job = Job { serial: self.jobs, lane, shared, replies, pending: pending.into(), failure: Mutex::default() };
+        let job = Arc::new(job);
+        for (core, steps) in steps.into_iter().enumerate().filter(|(_, steps)| !steps.is_empty()) {
+            self.lanes[core * LANES + usize::from(lane)].submit(&job, steps);
+        }
+        Ok(())
+    }
+}
