@@ -18,7 +18,7 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut info = [std::ptr::null(); 4];
     // SAFETY: `Dl_info` is four pointers. The first is the library's path, which lasts while the library is loaded.
     unsafe {
-        assert_ne!(dladdr(note as *const c_void, &mut info), 0);
+        assert_ne!(dladdr(has as *const c_void, &mut info), 0);
         CStr::from_ptr(info[0]).to_string_lossy().into_owned().into()
     }
 });

@@ -1,0 +1,202 @@
+//! Shapes, layouts and arithmetic.
+
+use std::time::Duration;
+
+use crate::{Refusal, script, violation};
+
+/// `rknn_matmul_info`.
+#[repr(C)]
+pub struct Info {
+    sizes: [i32; 3],
+    kind: i32,
+    b_layout: i16,
+    b_quant: i16,
+    ac_layout: i16,
+    ac_quant: i16,
+    pub domain: i32,
+    group: i16,
+    reserved: [u8; 34],
+}
+
+/// `rknn_matmul_tensor_attr`.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct Attribute {
+    name: [u8; 256],
+    rank: u32,
+    dims: [u32; 16],
+    pub size: u32,
+    element: Element,
+}
+
+/// `rknn_tensor_type`.
+type Element = i32;
+const F32: Element = 0;
+const F16: Element = 1;
+const I8: Element = 2;
+const I16: Element = 4;
+const I32: Element = 6;
+const I4: Element = 10;
+
+fn bits(element: Element) -> usize {
+    match element {
+        I4 => 4,
+        I8 => 8,
+        F16 | I16 => 16,
+        _ => 32,
+    }
+}
+
+const NORMAL: i16 = 0;
+const NATIVE: i16 = 1;
+const TRANSPOSED: i16 = 2;
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    m: usize,
+    k: usize,
+    n: usize,
+    input: Element,
+    output: Element,
+    b_layout: i16,
+    native: bool,
+}
+
+impl Shape {
+    pub fn new(info: &Info) -> Result<Self, Refusal> {
+        let reject = |why: &str| {
+            violation(format_args!("a context with {why}"));
+            Err((-5, 0))
+        };
+        let (input, output) = match info.kind {
+            1 => (F16, F32),
+            2 => (I8, I32),
+            4 => (F16, F16),
+            10 => (I4, I16),
+            _ => return reject("a type that the RK3588 lacks"),
+        };
+        let [m, k, n] = info.sizes.map(|size| usize::try_from(size).unwrap_or(0));
+        let shape = Self { m, k, n, input, output, b_layout: info.b_layout, native: info.ac_layout == NATIVE };
+        if m * k * n == 0 || k % 32 != 0 || n % shape.tile() != 0 || k > 8192 {
+            return reject("a size that is misaligned or too large");
+        }
+        if (info.b_quant, info.ac_quant, info.group) != (0, 0, 0) || info.reserved != [0; 34] {
+            return reject("quantisation types or reserved bytes set");
+        }
+        if !(NORMAL..=TRANSPOSED).contains(&info.b_layout) || !(NORMAL..=NATIVE).contains(&info.ac_layout) {
+            return reject("an unknown layout");
+        }
+        Ok(shape)
+    }
+
+    /// Whether B is converted when it is bound, so that later writes are never seen.
+    pub fn converts_b(&self) -> bool {
+        self.b_layout != NATIVE
+    }
+
+    fn tile(&self) -> usize {
+        256 / bits(self.input)
+    }
+
+    pub fn attributes(&self) -> [Attribute; 3] {
+        let Self { m, k, n, .. } = *self;
+        let scale = if script::has("odd_layout") { 2 } else { 1 };
+        let (g, t, c) = (128 / bits(self.input) * scale, self.tile(), 128 / bits(self.output));
+        let (a_dims, c_dims) =
+            if self.native { (vec![k / g, m, g], vec![n / c, m, c]) } else { (vec![m, k], vec![m, n]) };
+        let b_dims = match self.b_layout {
+            NATIVE => vec![n / t, k / 32, t, 32],
+            NORMAL => vec![k, n],
+            _ => vec![n, k],
+        };
+        [(b'A', a_dims, self.input), (b'B', b_dims, self.input), (b'C', c_dims, self.output)].map(
+            |(name, dims, element)| Attribute {
+                name: std::array::from_fn(|index| if index == 0 { name } else { 0 }),
+                rank: dims.len() as u32,
+                dims: std::array::from_fn(|index| dims.get(index).map_or(0, |&size| size as u32)),
+                size: (dims.iter().product::<usize>() * bits(element) / 8) as u32,
+                element,
+            },
+        )
+    }
+
+    /// One core's time for int8: a line through a board's reported 0.163 ms at M=1 and 2.06 ms at M=1024, for K=2048
+    /// and N=768, of which 33 us is fixed.
+    pub fn board_time(&self) -> Duration {
+        let size = (self.k * self.n) as f64 / (2048.0 * 768.0);
+        Duration::from_secs_f64(33e-6 + size * (128e-6 + 1.854e-6 * self.m as f64))
+    }
+
+    /// C, in its layout.
+    pub fn multiply(&self, a: &[u8], b: &[u8]) -> Vec<u8> {
+        match (self.input, self.output) {
+            (I8, _) => self.product(a, b, |bytes, at| i16::from(bytes[at] as i8), |x, y| dot(x, y).to_le_bytes()),
+            (I4, _) => self.product(
+                a,
+                b,
+                |bytes, at| i16::from(((bytes[at / 2] >> (at % 2 * 4) << 4) as i8) >> 4),
+                |x, y| (dot(x, y).clamp(i16::MIN.into(), i16::MAX.into()) as i16).to_le_bytes(),
+            ),
+            (_, F32) => self.product(a, b, read_half, |x, y| float_dot(x, y).to_le_bytes()),
+            _ => self.product(a, b, read_half, |x, y| to_half(float_dot(x, y)).to_le_bytes()),
+        }
+    }
+
+    fn product<T, const BYTES: usize>(
+        &self,
+        a: &[u8],
+        b: &[u8],
+        read: impl Fn(&[u8], usize) -> T,
+        combine: impl Fn(&[T], &[T]) -> [u8; BYTES],
+    ) -> Vec<u8> {
+        let Self { m: rows, k: depth, n: width, .. } = *self;
+        let (g, t, c) = (128 / bits(self.input), self.tile(), 16 / BYTES);
+        let a_index = |m: usize, k: usize| if self.native { (k / g * rows + m) * g + k % g } else { m * depth + k };
+        let c_index = |m: usize, n: usize| if self.native { (n / c * rows + m) * c + n % c } else { m * width + n };
+        let b_index = |n: usize, k: usize| match self.b_layout {
+            NATIVE => ((n / t * (depth / 32) + k / 32) * t + n % t) * 32 + k % 32,
+            NORMAL => k * width + n,
+            _ => n * depth + k,
+        };
+        // Each line of K values, taken in runs that the layout keeps together.
+        let lines = |bytes, count, run, index: &dyn Fn(usize, usize) -> usize| {
+            let mut values = Vec::with_capacity(count * depth);
+            for start in (0..count).flat_map(|line| (0..depth).step_by(run).map(move |k| index(line, k))) {
+                values.extend((start..start + run).map(|at| read(bytes, at)));
+            }
+            values
+        };
+        let a = lines(a, rows, g, &a_index);
+        let b = lines(b, width, if self.b_layout == NORMAL { 1 } else { 32 }, &b_index);
+
+        let mut out = vec![[0; BYTES]; rows * width];
+        for (n, column) in b.chunks(depth).enumerate() {
+            for (m, row) in a.chunks(depth).enumerate() {
+                out[c_index(m, n)] = combine(row, column);
+            }
+        }
+        out.into_flattened()
+    }
+}
+
+fn dot(x: &[i16], y: &[i16]) -> i32 {
+    x.iter().zip(y).map(|(&x, &y)| i32::from(x) * i32::from(y)).sum()
+}
+
+fn float_dot(x: &[f32], y: &[f32]) -> f32 {
+    x.iter().zip(y).map(|(x, y)| x * y).sum()
+}
+
+/// Moves a float's exponent between the biases of f16 and f32.
+const REBIAS: f32 = f32::from_bits((127 + 112) << 23);
+
+fn read_half(bytes: &[u8], at: usize) -> f32 {
+    let half = u32::from(u16::from_le_bytes([bytes[2 * at], bytes[2 * at + 1]]));
+    let size = if half & 0x7c00 == 0x7c00 { f32::INFINITY } else { f32::from_bits((half & 0x7fff) << 13) * REBIAS };
+    if half & 0x8000 == 0 { size } else { -size }
+}
+
+fn to_half(value: f32) -> u16 {
+    let size = (((value.abs() / REBIAS).to_bits() + 0x1000) >> 13).min(0x7c00);
+    (size | (value.to_bits() >> 16 & 0x8000)) as u16
+}
