@@ -7,6 +7,7 @@ mod breaker;
 pub mod helper;
 mod lock;
 mod process;
+pub mod rknn;
 
 pub use breaker::{Backoff, Breaker};
 pub use lock::{Lock, LockError};

@@ -120,11 +120,14 @@ impl Shape {
         )
     }
 
-    /// One core's time for int8: a line through a board's reported 0.163 ms at M=1 and 2.06 ms at M=1024, for K=2048
-    /// and N=768, of which 33 us is fixed.
+    /// One core's time for int8, from a board's reported times for K=2048 and N=768, of which 33 us is fixed.
     pub fn board_time(&self) -> Duration {
+        const MICROSECONDS: [(f64, f64); 5] = [(1., 163.), (8., 166.), (32., 218.), (128., 355.), (512., 1080.)];
+        let m = self.m as f64;
+        let above = MICROSECONDS.partition_point(|point| point.0 < m).clamp(1, 4);
+        let ((m0, t0), (m1, t1)) = (MICROSECONDS[above - 1], MICROSECONDS[above]);
         let size = (self.k * self.n) as f64 / (2048.0 * 768.0);
-        Duration::from_secs_f64(33e-6 + size * (128e-6 + 1.854e-6 * self.m as f64))
+        Duration::from_secs_f64((33.0 + size * (t0 + (t1 - t0) * (m - m0) / (m1 - m0) - 33.0)) / 1e6)
     }
 
     /// C, in its layout.

@@ -17,7 +17,7 @@ pub const ALIGNMENT: usize = 32;
 pub const MAX_DEPTH: usize = 8192;
 
 /// The most rows in one run.
-pub const MAX_ROWS: usize = 256;
+pub const MAX_ROWS: usize = 128;
 
 /// The most columns in one piece, which keeps every buffer at 64 MiB or less.
 pub const MAX_WIDTH: usize = 8192;
@@ -73,14 +73,18 @@ pub struct Run {
 /// Only a `Multiply` may be sent while another is unanswered: on another lane, and in the same domain.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request<'a> {
-    /// Loads the library and opens the device. It comes first.
+    /// Loads the library. It comes first.
     Load { library: PathBuf },
     /// Replaces the shared memory with that which is attached.
     Share,
-    /// Makes all of these stations in an IOMMU domain, or none.
-    Open { domain: u8, stations: Cow<'a, [Station]> },
+    /// Adds these stations to an IOMMU domain: all of them, or none.
+    Prepare { domain: u8, stations: Cow<'a, [Station]> },
     /// Frees a domain's stations and pieces.
     Close { domain: u8 },
+    /// Asks one of a domain's contexts for the versions.
+    Versions { domain: u8 },
+    /// Frees a domain's pieces from number `first` on.
+    Discard { domain: u8, first: usize },
     /// Copies a piece from the start of shared memory to the device.
     Upload { domain: u8, cut: Cut },
     /// Answered by one [`Reply::Part`] for each of `parts`, in any order.
@@ -91,8 +95,8 @@ pub enum Request<'a> {
 pub enum Reply {
     Done,
     Failed(Failure),
-    /// With the versions if the library would tell them.
-    Loaded(Option<Versions>),
+    /// `None` if the library would not tell.
+    Versions(Option<Versions>),
     /// The piece's number within its domain.
     Uploaded(usize),
     Part {

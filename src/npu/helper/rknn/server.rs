@@ -1,7 +1,6 @@
 //! Carries out the daemon's requests, and owns all that they make on the device.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -11,7 +10,7 @@ use super::super::shared::Shared;
 use super::super::wire::Channel;
 use super::lane::{Job, Lane, Multiplier, Step, lock};
 use super::library::{Buffer, Context, Library, Operand};
-use super::protocol::{ALIGNMENT, CORES, Cut, Failure, LANES, Reply, Request, Run, Station};
+use super::protocol::{CORES, Cut, Failure, LANES, Reply, Request, Run, Station};
 
 /// Serves until the socket fails, and then frees everything.
 pub fn serve(mut requests: Channel) -> io::Result<()> {
@@ -21,7 +20,9 @@ pub fn serve(mut requests: Channel) -> io::Result<()> {
         let result = match request {
             Request::Load { library } => server.load(&library),
             Request::Share => server.share(descriptors),
-            Request::Open { domain, stations } => server.open(domain, &stations),
+            Request::Prepare { domain, stations } => server.prepare(domain, &stations),
+            Request::Versions { domain } => server.versions(domain),
+            Request::Discard { domain, first } => server.discard(domain, first),
             Request::Close { domain } => server.close(domain),
             Request::Upload { domain, cut } => server.upload(domain, cut),
             Request::Multiply { domain, lane, rows, parts, runs } => {
@@ -83,11 +84,13 @@ impl Server {
         self.shared.clone().ok_or_else(|| refused("to work with no shared memory"))
     }
 
+    fn domain(&mut self, id: u8) -> Result<&mut Domain, Failure> {
+        self.domains.get_mut(&id).ok_or_else(|| refused("a domain with no stations"))
+    }
+
     fn load(&mut self, path: &Path) -> Result<Reply, Failure> {
-        let library = self.library.insert(Library::load(path)?);
-        // The first context opens the device.
-        let context = Context::create(library, 0, ALIGNMENT, Cut { core: 0, depth: ALIGNMENT, width: ALIGNMENT })?;
-        Ok(Reply::Loaded(context.versions()))
+        self.library = Some(Library::load(path)?);
+        Ok(Reply::Done)
     }
 
     fn share(&mut self, mut descriptors: Vec<OwnedFd>) -> Result<Reply, Failure> {
@@ -97,28 +100,40 @@ impl Server {
         Ok(Reply::Done)
     }
 
-    fn open(&mut self, id: u8, stations: &[Station]) -> Result<Reply, Failure> {
+    fn prepare(&mut self, id: u8, stations: &[Station]) -> Result<Reply, Failure> {
         let library = self.library()?;
-        let Entry::Vacant(place) = self.domains.entry(id) else { return Err(refused("to open a domain twice")) };
-        let mut domain = Domain::default();
+        let domain = self.domains.entry(id).or_default();
+        let mut added = Domain::default();
         for &station in stations {
             let multiplier = Multiplier::new(&library, id, listed(station)?)?;
-            domain.multipliers.insert(station, Arc::new(Mutex::new(multiplier)));
-            if let Entry::Vacant(place) = domain.owners.entry((station.cut.depth, station.cut.width)) {
-                place.insert(Context::create(&library, id, 1, station.cut)?);
+            added.multipliers.insert(station, Arc::new(Mutex::new(multiplier)));
+            let size = (station.cut.depth, station.cut.width);
+            if !domain.owners.contains_key(&size) && !added.owners.contains_key(&size) {
+                added.owners.insert(size, Context::create(&library, id, 1, station.cut)?);
             }
         }
-        place.insert(domain);
+        domain.multipliers.append(&mut added.multipliers);
+        domain.owners.append(&mut added.owners);
         Ok(Reply::Done)
     }
 
     fn close(&mut self, id: u8) -> Result<Reply, Failure> {
-        self.domains.remove(&id).map(|_| Reply::Done).ok_or_else(|| refused("to close a domain that is not open"))
+        self.domains.remove(&id);
+        Ok(Reply::Done)
+    }
+
+    fn versions(&mut self, id: u8) -> Result<Reply, Failure> {
+        Ok(Reply::Versions(self.domain(id)?.owners.values().next().and_then(|context| context.versions())))
+    }
+
+    fn discard(&mut self, id: u8, first: usize) -> Result<Reply, Failure> {
+        self.domain(id)?.pieces.truncate(first);
+        Ok(Reply::Done)
     }
 
     fn upload(&mut self, id: u8, cut: Cut) -> Result<Reply, Failure> {
         let shared = self.shared()?;
-        let domain = self.domains.get_mut(&id).ok_or_else(|| refused("a piece for a domain that is not open"))?;
+        let domain = self.domain(id)?;
         let owner = domain.owners.get(&(cut.depth, cut.width)).ok_or_else(|| refused("a piece with no station"))?;
         let mut piece = owner.allocate(Operand::B)?;
         piece.upload(&shared, 0)?;
@@ -129,7 +144,7 @@ impl Server {
     }
 
     fn multiply(&mut self, id: u8, lane: u8, rows: usize, parts: usize, runs: &[Run]) -> Result<(), Failure> {
-        let domain = self.domains.get(&id).ok_or_else(|| refused("a product in a domain that is not open"))?;
+        let domain = self.domain(id)?;
         let mut pending = vec![0; parts.min(runs.len())];
         let mut steps: [Vec<Step>; CORES] = Default::default();
         for &run in runs {

@@ -1,0 +1,17 @@
+//! The daemon's side of Rockchip's NPU: what to put on it, how to talk to it, and whether to believe it.
+
+mod geometry;
+pub mod plan;
+pub mod selftest;
+mod session;
+#[cfg(test)]
+mod tests;
+
+pub use super::helper::rknn::protocol::{
+    CORES, Call, Cut, Failure, LANES, MAX_DEPTH, MAX_ROWS, Run, Station, Versions,
+};
+pub use geometry::{BUCKETS, Geometry, Piece, Shape};
+pub use session::{Error, MAX_PARTS, Session, Settings};
+
+/// The device's name in the configuration, in status and in replies.
+pub const NAME: &str = "rknpu";
