@@ -11,6 +11,7 @@ pub mod input;
 pub mod matmul;
 mod pool;
 pub mod rope;
+pub mod rotated;
 pub mod simd;
 pub mod vector;
 

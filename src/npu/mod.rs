@@ -6,9 +6,11 @@
 mod breaker;
 pub mod helper;
 mod lock;
+mod monitor;
 mod process;
 pub mod rknn;
 
 pub use breaker::{Backoff, Breaker};
 pub use lock::{Lock, LockError};
+pub use monitor::{Condition, Monitor};
 pub use process::{Helper, HelperError, Launch, Program, Stopper};

@@ -60,7 +60,9 @@ fn build(name: &str, script: &str) -> PathBuf {
         let staged = library.with_extension("new");
         let compiler = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()))
             .args(["--edition=2024", "--crate-type=cdylib", "--crate-name", name])
-            .args(["-Copt-level=3", "-Ctarget-cpu=native", "-Cpanic=abort", "-Cstrip=symbols", "-Adead_code"])
+            // One that lacks a symbol is hardly run, so it is built quickly instead.
+            .arg(if omitted.is_empty() { "-Copt-level=3" } else { "-Copt-level=0" })
+            .args(["-Ctarget-cpu=native", "-Cpanic=abort", "-Cstrip=symbols", "-Adead_code"])
             .args(omitted.iter().map(|symbol| format!("--cfg=without=\"{symbol}\"")))
             .arg(sources.join(name).join("lib.rs"))
             .arg("-o")

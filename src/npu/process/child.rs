@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
-type Notify = Box<dyn FnOnce() + Send>;
+type Notify = Box<dyn FnOnce(Option<ExitStatus>) + Send>;
 
 #[derive(Clone)]
 pub struct Child(Arc<(Mutex<State>, Condvar)>);
@@ -42,20 +42,21 @@ impl Child {
         let mut state = self.state();
         let State::Running(process, notify) = &mut *state else { return };
         let notify = notify.take();
-        *state = State::Ended(process.wait().ok());
+        let status = process.wait().ok();
+        *state = State::Ended(status);
         drop(state);
         self.0.1.notify_all();
         if let Some(notify) = notify {
-            notify();
+            notify(status);
         }
     }
 
     pub fn on_exit(&self, notify: Notify) {
-        if let State::Running(_, slot) = &mut *self.state() {
-            *slot = Some(notify);
-            return;
-        }
-        notify();
+        let status = match &mut *self.state() {
+            State::Running(_, slot) => return *slot = Some(notify),
+            State::Ended(status) => *status,
+        };
+        notify(status);
     }
 
     /// The exit status, if there is one by `deadline`.

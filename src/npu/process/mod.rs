@@ -152,10 +152,13 @@ impl Helper {
         self.stopper.clone()
     }
 
-    /// Has `notify` called, on another thread, when the process has ended for any reason. That is how a death is
-    /// noticed between calls.
-    pub fn on_exit(&self, notify: impl FnOnce() + Send + 'static) {
-        self.child.on_exit(Box::new(notify));
+    /// Has `notify` called when the process has ended for any reason, at once if it has already. That is how a death
+    /// is noticed between calls.
+    pub fn on_exit(&self, notify: impl FnOnce(HelperError) + Send + 'static) {
+        let output = self.output.clone();
+        self.child.on_exit(Box::new(move |status| {
+            notify(HelperError::Ended { status, last_line: output.last_line(Instant::now() + LAST_WORDS) });
+        }));
     }
 
     /// The last few lines that the vendor's library wrote, oldest first.

@@ -111,11 +111,11 @@ fn the_descriptor_limit_is_raised() {
 fn dropping_a_helper_shuts_it_down_in_order() {
     let helper = toy(LONG, None);
     let (sender, exits) = mpsc::channel();
-    helper.on_exit(move || sender.send(()).unwrap());
+    helper.on_exit(move |ended| sender.send(ended.to_string()).unwrap());
     let child = helper.child.clone();
     drop(helper);
     assert!(child.wait(Instant::now()).unwrap().success());
-    exits.recv_timeout(LONG).unwrap();
+    assert!(exits.recv_timeout(LONG).unwrap().starts_with("the helper ended (exit status: 0)"));
 }
 
 #[test]
