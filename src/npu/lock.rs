@@ -14,7 +14,7 @@ pub struct Lock(File);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LockError {
-    #[error("another promptd process owns the NPU, or an earlier helper has not ended yet")]
+    #[error("the daemon or another promptd process owns the NPU, or a helper has not ended yet")]
     Busy,
     #[error("cannot lock {path}: {cause}")]
     Io { path: PathBuf, cause: io::Error },

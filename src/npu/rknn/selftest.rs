@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::plan::DOMAINS;
-use super::{Call, Cut, Error, Failure, Run, Session, Settings, Station, Versions};
+use super::{Call, Cut, Error, Failure, GOOD_DRIVER, Run, Session, Settings, Station, Version, Versions};
 use crate::npu::{Lock, LockError, Stopper};
 
 /// M, K and N. All differ and span several tiles, so a mistaken layout cannot give the right answer.
@@ -38,20 +38,22 @@ pub enum StartError {
     Session(#[from] Error),
     #[error("the NPU is {}: {cause}", .cause.limit().map_or("out of memory".into(), |limit| limit.to_string()))]
     NoMemory { cause: Failure },
-    #[error("no NPU core passed its self-test ({})", describe(.0))]
-    NoCore(Vec<(u8, CoreError)>),
+    #[error("no NPU core passed its self-test ({0})")]
+    NoCore(String),
     #[error("stopped")]
     Stopped,
 }
 
-/// Lists cores with their faults, and a fault that they share only once.
-pub fn describe(failed: &[(u8, CoreError)]) -> String {
+/// Lists cores with their faults, a fault that they share only once, and the driver if it may be to blame.
+fn describe(failed: &[(u8, CoreError)], versions: Option<&Versions>) -> String {
+    let old = versions.and_then(|versions| Version::find(&versions.driver)).filter(|driver| *driver < GOOD_DRIVER);
+    let driver = old.map(|old| format!("the driver is {old}, and should be {GOOD_DRIVER}"));
     let alike = failed.chunk_by(|(_, first), (_, second)| first.to_string() == second.to_string());
     let describe = |cores: &[(u8, CoreError)]| {
         let names: Vec<String> = cores.iter().map(|(core, _)| format!("core {core}")).collect();
         format!("{}: {}", names.join(", "), cores[0].1)
     };
-    alike.map(describe).collect::<Vec<_>>().join("; ")
+    alike.map(describe).chain(driver).collect::<Vec<_>>().join("; ")
 }
 
 /// Lets another thread interrupt [`start`].
@@ -77,6 +79,13 @@ pub struct Tested {
     /// The first domain that had room.
     pub domain: u8,
     pub versions: Option<Versions>,
+}
+
+impl Tested {
+    /// What is wrong with the cores that failed, if any did.
+    pub fn faults(&self) -> Option<String> {
+        (!self.failed.is_empty()).then(|| describe(&self.failed, self.versions.as_ref()))
+    }
 }
 
 /// Waits up to `patience` for the NPU's lock. A core that takes the helper down with it costs a new helper, not the
@@ -111,7 +120,7 @@ pub fn start(settings: &Settings, patience: Duration, watch: &dyn Watch) -> Resu
         }
     }
     if cores.is_empty() {
-        return Err(StartError::NoCore(failed));
+        return Err(StartError::NoCore(describe(&failed, versions.as_ref())));
     }
     Ok(Tested { session, cores, failed, domain, versions })
 }

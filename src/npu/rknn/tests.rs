@@ -33,7 +33,7 @@ fn the_cores_that_pass_serve_and_the_others_are_named() {
     for (script, cores, faults) in cases {
         let double = Double::new("rknn", script);
         let tested = start(&double).unwrap();
-        let described = selftest::describe(&tested.failed);
+        let described = tested.faults().unwrap_or_default();
         assert!(tested.cores == cores && described.starts_with(faults), "{script}: {:?} {described}", tested.cores);
         assert_eq!(tested.versions.is_some(), !script.contains("rknn_query"));
         drop(tested);
@@ -49,6 +49,7 @@ fn an_npu_that_cannot_be_used_says_why() {
         ("ram=0 no_errno", "the NPU is out of memory"),
         ("domain=0", "the NPU is out of IOMMU address space"),
         ("zeros=1..", "no NPU core passed its self-test"),
+        ("fail_run=1.. driver=0.8.2", "the driver is 0.8.2, and should be 0.9.8"),
         ("odd_layout", "unknown layout: A is [3, 5, 32] in 480 bytes, not [6, 5, 16] in 480"),
         ("without=rknn_mem_sync", "the RKNN library has no rknn_mem_sync"),
     ];

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use crate::memory::{self, Buffer, Descriptor, Grant, locked};
 use crate::product::{Attribute, Shape};
@@ -31,7 +32,8 @@ struct Device {
     binds: u64,
     runs: u64,
     resets: u64,
-    cores_used: [bool; 3],
+    /// The time that each core has spent in runs that succeeded.
+    busy: [Duration; 3],
 }
 
 fn device() -> MutexGuard<'static, Device> {
@@ -78,7 +80,10 @@ pub extern "C" fn audit() {
     if !device.contexts.is_empty() || !device.buffers.is_empty() {
         violation(format_args!("{} contexts and {} buffers leaked", device.contexts.len(), device.buffers.len()));
     }
-    (0..3).filter(|&core| device.cores_used[core]).for_each(|core| script::note("core", core));
+    for (core, busy) in device.busy.iter().enumerate().filter(|(_, busy)| !busy.is_zero()) {
+        script::note("core", core);
+        script::note("busy_us", busy.as_micros());
+    }
     for (kind, total) in [("binds", device.binds), ("runs", device.runs), ("peak", memory::peak())] {
         script::note(kind, total);
     }
@@ -217,6 +222,7 @@ impl Call {
         let mut state = device();
         state.runs += 1;
         let (count, resets) = (state.runs, state.resets);
+        faults::count_run(count);
         let &mut Context { shape, core, bound, ref converted_b, .. } = state.context(&self);
         let converted_b = converted_b.clone();
         let operands = bound.map(|id| state.buffer(id?).ok());
@@ -232,10 +238,12 @@ impl Call {
         if self.doomed || faults::due("fail_run", count) || core >= script::get("cores").unwrap_or(3) {
             return Err((-1, 110));
         }
+        let start = Instant::now();
+        faults::pause("run_ms", 0);
         if script::has("paced") {
             std::thread::sleep(shape.board_time());
         }
-        if !script::has("hollow") {
+        if !faults::is_hollow() {
             let a = locked(&a).device.clone();
             let b = converted_b.unwrap_or_else(|| locked(&b).device.clone());
             let result = shape.multiply(&a, &b);
@@ -243,7 +251,7 @@ impl Call {
         }
 
         let mut state = device();
-        state.cores_used[core] = true;
+        state.busy[core] += start.elapsed();
         // The driver resets all cores after a timeout, which fails whatever was running on them.
         if state.resets == resets { Ok(()) } else { Err(FAILED) }
     }

@@ -1,5 +1,6 @@
 //! Faults on demand.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::script;
@@ -13,6 +14,19 @@ pub fn due(kind: &str, count: u64) -> bool {
         script::note("injected", kind);
     }
     due
+}
+
+static HOLLOW: AtomicBool = AtomicBool::new(false);
+
+pub fn count_run(run: u64) {
+    if script::get("hollow").is_some_and(|first: u64| run >= first) {
+        HOLLOW.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Whether the double has stopped computing, copying and checking, so as to cost a benchmark nothing.
+pub fn is_hollow() -> bool {
+    HOLLOW.load(Ordering::Relaxed)
 }
 
 pub fn pause(key: &str, default: u64) {

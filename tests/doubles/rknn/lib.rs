@@ -17,16 +17,17 @@
 //! | `fail_bind=WHEN` | that bind fails with -4 |
 //! | `fail_run=WHEN`, `abort=WHEN`, `hang=WHEN` | what that run does |
 //! | `wrong=WHEN`, `zeros=WHEN`, `stale=WHEN`, `swapped=WHEN` | that run succeeds, with one element off by one, all zeros, the buffer left as it was, or its halves exchanged |
-//! | `allocate_ms=N`, `stall_ms=N` | how long an allocation takes, and a run with an unbound operand |
+//! | `allocate_ms=N`, `run_ms=N`, `stall_ms=N` | the time added to an allocation, a run, and a run with an unbound operand |
 //! | `odd_layout` | reports other granules |
 //! | `driver=TEXT` | the driver's version |
 //! | `without=rknn_mem_sync`, `without=rknn_query` | the symbol is missing |
-//! | `hollow`, `paced` | computes nothing; sleeps for as long as a board is reported to take |
+//! | `hollow=N` | computes nothing from the nth run on |
+//! | `paced` | a run sleeps for as long as a board is reported to take |
 //!
 //! `WHEN` is `N` for the nth time in a process, counting from 1, or `N..` for then and ever after.
 //!
 //! The journal has `loaded PID`, `injected KIND`, `domain ID` on first use, `violation TEXT`, and at an orderly exit
-//! `calls N`, `binds N`, `runs N`, `core N` for each that ran, and `peak BYTES`.
+//! `calls N`, `binds N`, `runs N`, `core N` and `busy_us N` for each that ran, and `peak BYTES`.
 #![allow(unsafe_code, unexpected_cfgs)]
 
 mod device;

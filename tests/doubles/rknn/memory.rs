@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::sync::{Mutex, MutexGuard};
 
-use crate::{Refusal, script, violation};
+use crate::{Refusal, faults, script, violation};
 
 const PAGE: u64 = 4096;
 const DOMAINS: usize = 16;
@@ -128,7 +128,7 @@ impl Buffer {
     }
 
     pub fn sync(&mut self, to_device: bool, from_device: bool) {
-        if script::has("hollow") {
+        if faults::is_hollow() {
             return;
         }
         self.check_output();
@@ -145,7 +145,7 @@ impl Buffer {
 }
 
 fn digest(bytes: &[u8]) -> u64 {
-    if script::has("hollow") {
+    if faults::is_hollow() {
         return 0;
     }
     let (words, rest) = bytes.as_chunks();
