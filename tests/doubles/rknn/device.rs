@@ -12,8 +12,11 @@ pub const FAILED: Refusal = (-1, 0);
 const BAD_PARAMETER: Refusal = (-5, 0);
 const UNMAPPED: Refusal = (-4, 12);
 
+const STALL: Duration = Duration::from_millis(6100);
+
 struct Context {
     shape: Shape,
+    attributes: [Attribute; 3],
     /// A context has buffers of its own, which cost memory and descriptors too.
     internal: [Grant; 2],
     core: usize,
@@ -31,7 +34,8 @@ struct Device {
     calls: u64,
     binds: u64,
     runs: u64,
-    resets: u64,
+    /// Runs that are waiting for the driver's timeout, after which it resets every core.
+    stalled: u64,
     /// The time that each core has spent in runs that succeeded.
     busy: [Duration; 3],
 }
@@ -70,7 +74,10 @@ pub fn create(shape: Shape, domain: i32) -> Result<u64, Refusal> {
     }
     let internal = [Grant::new(domain, 4096)?, Grant::new(domain, 8192)?];
     let handle = 0x5eed_0000_0000 + device.calls;
-    device.contexts.insert(handle, Context { shape, internal, core: 0, bound: [None; 3], converted_b: None });
+    device.contexts.insert(
+        handle,
+        Context { shape, attributes: shape.attributes(), internal, core: 0, bound: [None; 3], converted_b: None },
+    );
     Ok(handle)
 }
 
@@ -144,7 +151,7 @@ impl Call {
     }
 
     pub fn allocate(self, size: u32, imported: bool) -> Result<*mut Descriptor, Refusal> {
-        faults::pause("allocate_ms", 0);
+        faults::pause("allocate_ms");
         self.survive(UNMAPPED)?;
         let grant = Grant::new(self.domain as i32, if imported { 1 } else { size })?;
         let mut buffer = Buffer::new(grant, self.handle, size, imported);
@@ -184,8 +191,8 @@ impl Call {
             violation(why);
             Err(BAD_PARAMETER)
         };
-        let shape = device().context(&self).shape;
-        let Some(operand) = shape.attributes().iter().position(|own| own == attribute) else {
+        let &mut Context { shape, attributes, .. } = device().context(&self);
+        let Some(operand) = attributes.iter().position(|own| own == attribute) else {
             return reject("an attribute was not passed back unchanged");
         };
         let (buffer, count) = {
@@ -221,17 +228,18 @@ impl Call {
     pub fn run(self) -> Result<(), Refusal> {
         let mut state = device();
         state.runs += 1;
-        let (count, resets) = (state.runs, state.resets);
+        let count = state.runs;
         faults::count_run(count);
         let &mut Context { shape, core, bound, ref converted_b, .. } = state.context(&self);
         let converted_b = converted_b.clone();
         let operands = bound.map(|id| state.buffer(id?).ok());
+        state.stalled += u64::from(operands.iter().any(Option::is_none));
         drop(state);
 
         let [Some(a), Some(b), Some(c)] = operands else {
             violation("a run with an unbound operand");
-            faults::pause("stall_ms", 6100);
-            device().resets += 1;
+            std::thread::sleep(STALL);
+            device().stalled -= 1;
             return Err((-1, 110));
         };
         faults::before_run(count, core);
@@ -239,7 +247,7 @@ impl Call {
             return Err((-1, 110));
         }
         let start = Instant::now();
-        faults::pause("run_ms", 0);
+        faults::pause("run_ms");
         if script::has("paced") {
             std::thread::sleep(shape.board_time());
         }
@@ -252,7 +260,6 @@ impl Call {
 
         let mut state = device();
         state.busy[core] += start.elapsed();
-        // The driver resets all cores after a timeout, which fails whatever was running on them.
-        if state.resets == resets { Ok(()) } else { Err(FAILED) }
+        if state.stalled == 0 { Ok(()) } else { Err(FAILED) }
     }
 }

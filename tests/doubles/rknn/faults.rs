@@ -29,8 +29,8 @@ pub fn is_hollow() -> bool {
     HOLLOW.load(Ordering::Relaxed)
 }
 
-pub fn pause(key: &str, default: u64) {
-    std::thread::sleep(Duration::from_millis(script::get(key).unwrap_or(default)));
+pub fn pause(key: &str) {
+    std::thread::sleep(Duration::from_millis(script::get(key).unwrap_or(0)));
 }
 
 /// The faults that never return.

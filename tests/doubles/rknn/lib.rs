@@ -17,7 +17,7 @@
 //! | `fail_bind=WHEN` | that bind fails with -4 |
 //! | `fail_run=WHEN`, `abort=WHEN`, `hang=WHEN` | what that run does |
 //! | `wrong=WHEN`, `zeros=WHEN`, `stale=WHEN`, `swapped=WHEN` | that run succeeds, with one element off by one, all zeros, the buffer left as it was, or its halves exchanged |
-//! | `allocate_ms=N`, `run_ms=N`, `stall_ms=N` | the time added to an allocation, a run, and a run with an unbound operand |
+//! | `allocate_ms=N`, `run_ms=N` | the time added to each allocation, and to each run |
 //! | `odd_layout` | reports other granules |
 //! | `driver=TEXT` | the driver's version |
 //! | `without=rknn_mem_sync`, `without=rknn_query` | the symbol is missing |
@@ -36,6 +36,8 @@ mod memory;
 mod product;
 #[path = "../script.rs"]
 mod script;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::c_void;
 
@@ -43,6 +45,7 @@ use device::{Call, FAILED};
 use memory::Descriptor;
 use product::{Attribute, Info, Shape};
 
+#[cfg(not(test))]
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = {
@@ -52,6 +55,7 @@ static ON_LOAD: extern "C" fn() = {
     loaded
 };
 
+#[cfg(not(test))]
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static ON_EXIT: extern "C" fn() = device::audit;
@@ -60,6 +64,8 @@ static ON_EXIT: extern "C" fn() = device::audit;
 type Refusal = (i32, i32);
 
 fn violation(text: impl std::fmt::Display) {
+    #[cfg(test)]
+    memory::locked(&tests::VIOLATIONS).push(text.to_string());
     script::note("violation", text);
 }
 

@@ -7,15 +7,15 @@ use crate::{Refusal, script, violation};
 /// `rknn_matmul_info`.
 #[repr(C)]
 pub struct Info {
-    sizes: [i32; 3],
-    kind: i32,
-    b_layout: i16,
-    b_quant: i16,
-    ac_layout: i16,
-    ac_quant: i16,
+    pub sizes: [i32; 3],
+    pub kind: i32,
+    pub b_layout: i16,
+    pub b_quant: i16,
+    pub ac_layout: i16,
+    pub ac_quant: i16,
     pub domain: i32,
-    group: i16,
-    reserved: [u8; 34],
+    pub group: i16,
+    pub reserved: [u8; 34],
 }
 
 /// `rknn_matmul_tensor_attr`.
