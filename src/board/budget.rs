@@ -67,6 +67,11 @@ pub(super) fn plan(ceiling: Option<Ceiling>, demands: &[Demand<'_>]) -> Vec<Resu
     refusals.into_iter().enumerate().map(|(model, admitted)| admitted.map(|()| grant(model))).collect()
 }
 
+pub(super) fn spare(ceiling: Ceiling, demands: &[Demand<'_>], grants: &[Result<Grant, Shortfall>]) -> u64 {
+    let contexts = grants.iter().map(|grant| Some(grant.as_ref().ok()?.context)).collect();
+    ceiling.bytes().saturating_sub(OWN_BYTES).saturating_sub(Plan { ceiling, demands, contexts }.bytes())
+}
+
 #[derive(Clone)]
 struct Plan<'a> {
     ceiling: Ceiling,

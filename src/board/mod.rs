@@ -4,9 +4,11 @@
 
 mod budget;
 mod cgroup;
+mod clocks;
 mod identity;
 mod memory;
 mod profile;
+mod rknpu;
 mod sysroot;
 #[cfg(test)]
 mod tests;
@@ -17,7 +19,9 @@ use std::io;
 use tracing::warn;
 
 pub use budget::{Demand, Grant, Shortfall};
+pub use clocks::Governor;
 pub use profile::Profile;
+pub use rknpu::{Driver, Rknpu};
 
 use crate::config::{self, ConfigError, Located};
 use memory::Ceiling;
@@ -43,6 +47,7 @@ pub struct Board {
     threads: usize,
     memory: Option<Ceiling>,
     node_name: String,
+    sysroot: Sysroot,
 }
 
 impl Board {
@@ -75,7 +80,7 @@ impl Board {
         if memory.is_none() {
             warnings.push("cannot read /proc/meminfo, so models are loaded with no memory budget".into());
         }
-        Ok(Self { profile, cpus, threads, memory, node_name: identity::node_name(&sysroot) })
+        Ok(Self { profile, cpus, threads, memory, node_name: identity::node_name(&sysroot), sysroot })
     }
 
     pub fn profile_name(&self) -> &str {
@@ -102,6 +107,28 @@ impl Board {
     /// Shares the memory among all the models that will be loaded together. The results are in the same order.
     pub fn budget(&self, demands: &[Demand<'_>]) -> Vec<Result<Grant, Shortfall>> {
         budget::plan(self.memory, demands)
+    }
+
+    /// The memory that is left once [`Board::budget`] has given `grants` for `demands`, which an NPU may pin.
+    pub fn spare(&self, demands: &[Demand<'_>], grants: &[Result<Grant, Shortfall>]) -> u64 {
+        self.memory.map_or(u64::MAX, |ceiling| budget::spare(ceiling, demands, grants))
+    }
+
+    /// The tightest limit on memory, in words.
+    pub fn describe_memory(&self) -> Option<String> {
+        self.memory.map(|ceiling| ceiling.to_string())
+    }
+
+    pub fn kernel(&self) -> Option<String> {
+        self.sysroot.text("proc/sys/kernel/osrelease")
+    }
+
+    pub fn governors(&self) -> Vec<Governor> {
+        clocks::governors(&self.sysroot, self.cpus())
+    }
+
+    pub fn rknpu(&self) -> Rknpu {
+        Rknpu::find(&self.sysroot, &self.profile)
     }
 }
 

@@ -10,6 +10,7 @@ use crate::config::{self, ConfigError, Document, Located, ProfileSource, Table};
 const VERSION: u32 = 1;
 const MAX_COMPATIBLE: usize = 64;
 const DEFAULT_RESERVE_MB: u64 = 512;
+const RKNPU_MAX_K: usize = 8192;
 const GENERIC: &str = "generic";
 
 const AX8850: &str = include_str!("../../board-profiles/ax8850.toml");
@@ -33,6 +34,10 @@ pub struct Profile {
     /// For a kernel that reports all cores as equal.
     pub big_cpus: Vec<usize>,
     pub reserve_mb: u64,
+    /// `None` if the chip has no Rockchip NPU.
+    pub rknpu_cores: Option<u8>,
+    /// The longest row that one of its contexts takes: a multiple of 32.
+    pub rknpu_max_k: usize,
 }
 
 impl Profile {
@@ -92,6 +97,8 @@ impl Profile {
             axera_chip: table.get("axera_chip", word),
             big_cpus: table.get("big_cpus", config::cpus).unwrap_or_default(),
             reserve_mb: table.get("reserve_mb", config::megabytes).unwrap_or(DEFAULT_RESERVE_MB),
+            rknpu_cores: table.get("rknpu_cores", integer(1..=config::MAX_NPU_CORES)),
+            rknpu_max_k: table.get("rknpu_max_k", integer(32..=RKNPU_MAX_K)).unwrap_or(RKNPU_MAX_K) / 32 * 32,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod ask;
 mod bench;
 mod check;
+mod doctor;
 mod eval;
 mod import;
 mod logging;
@@ -56,6 +57,8 @@ enum Command {
     Import(import::Args),
     /// Validate the configuration
     Check(check::Args),
+    /// Diagnose the board, and show where each byte of each model would go
+    Doctor(doctor::Args),
     /// Measure a model's speed
     Bench(bench::Args),
     /// Print a model's perplexity on a text or on token ids
@@ -96,6 +99,7 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Bench(args) => bench::run(args, &global),
         Command::Eval(args) => eval::run(args, &global),
         Command::Check(args) => check::run(args, &global),
+        Command::Doctor(args) => doctor::run(args, &global),
         Command::Run(args) => run::run(args, &global),
         Command::Tokenize(args) => tokenize::run(args, &global),
     }

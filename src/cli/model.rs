@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::Global;
 use crate::board::Board;
-use crate::config::{self, Config, Defaults, hint, quoted};
+use crate::config::{self, Config, Defaults, Device, hint, quoted};
 use crate::cpu::Pool;
 use crate::decoder::Decoder;
 use crate::format::gguf::Gguf;
@@ -31,25 +31,43 @@ pub struct Opened {
 }
 
 pub fn open(global: &Global, model: &str, overrides: Overrides) -> anyhow::Result<Opened> {
-    let (mut model, board) = find(global, model)?;
+    let (mut model, config) = find(global, model)?;
+    let board = Board::probe(&config.board)?;
+    yield_npu(&mut model, &config, &board);
     model.context = overrides.context.or(model.context);
-    let board = Board::probe(&board)?;
     let threads = overrides.threads.unwrap_or(board.cpus().len());
     let board = board.with_threads(threads)?;
     let pool = Pool::new(board.cpus()).context("cannot start a thread for inference")?;
-    let Placed { gguf, decoder, .. } = load::place(std::slice::from_ref(&model), &board, &pool).remove(0)?;
+    let Placed { gguf, decoder, monitor, .. } =
+        load::place(&config, std::slice::from_ref(&model), &board, &pool).remove(0)?;
+    // The monitor has already warned of whatever went wrong.
+    if let Some(npu) = monitor.map(|monitor| monitor.settled()).filter(|npu| npu.device.is_none() && !npu.degraded) {
+        warn!("model {}: {}", model.name, npu.reason);
+    }
     Ok(Opened { gguf, decoder, defaults: model.defaults })
 }
 
+/// Keeps a configured model off an NPU that the daemon would give to another.
+fn yield_npu(model: &mut config::Model, config: &Config, board: &Board) {
+    if config.models.len() < 2 || !matches!(model.device, Device::Auto | Device::Rknpu) {
+        return;
+    }
+    let plans = load::plan(config, &config.models, board);
+    if let Some(own) = plans.iter().flatten().find(|plan| plan.config() == model && plan.rknpu.is_none()) {
+        own.displaced.iter().for_each(|reason| warn!("model {}: {reason}", model.name));
+        model.device = Device::Cpu;
+    }
+}
+
 /// A configured name comes first, then a file, then a name in the store.
-pub fn find(global: &Global, name: &str) -> anyhow::Result<(config::Model, config::Board)> {
+pub fn find(global: &Global, name: &str) -> anyhow::Result<(config::Model, Config)> {
     let path = Path::new(name);
     let config = match Config::load(global.config.as_deref()) {
         Ok(config) => config,
         // The system's configuration may be unreadable or half edited, and a file needs none.
         Err(error) if global.config.is_none() && path.is_file() => {
             warn!("going on without the configuration: {error}");
-            return Ok((config::Model::new(name, path), config::Board::AUTO));
+            return Ok((config::Model::new(name, path), Config::defaults()?));
         }
         Err(error) => return Err(error.into()),
     };
@@ -70,5 +88,5 @@ pub fn find(global: &Global, name: &str) -> anyhow::Result<(config::Model, confi
             bail!("{} is not a file, nor a model in the configuration or the store; {advice}", quoted(name));
         }
     };
-    Ok((model, config.board))
+    Ok((model, config))
 }

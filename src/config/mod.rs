@@ -10,6 +10,7 @@ mod error;
 mod layers;
 mod model;
 mod mqtt;
+mod rknpu;
 mod suggest;
 mod table;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use document::Document;
 pub use error::{ConfigError, Located, Problem};
 pub use model::{Defaults, Device, KvCache, Model, TEMPERATURES};
 pub use mqtt::{Mqtt, Protocol};
+pub use rknpu::{MAX_NPU_CORES, OffloadMode, Rknpu};
 pub use suggest::{hint, nearest, quoted};
 pub use table::Table;
 
@@ -45,7 +47,10 @@ pub struct Config {
     /// An index into `models`, unless there are none.
     pub default_model: usize,
     pub models: Vec<Model>,
+    /// The program that drives NPUs, in place of the one that promptd brings.
+    pub helper: Option<PathBuf>,
     pub board: Board,
+    pub rknpu: Rknpu,
     pub mqtt: Option<Mqtt>,
     pub dbus: Option<Dbus>,
     /// The unknown keys that `strict = false` let through, for the caller to show.
@@ -59,7 +64,15 @@ impl Config {
         let is_absent = path.is_none() && matches!(main.try_exists(), Ok(false));
         let mut files = if is_absent { Vec::new() } else { vec![main.to_owned()] };
         files.extend(layers::drop_ins(main)?);
+        Self::from_files(main, files)
+    }
 
+    /// The configuration of a system that has no file.
+    pub fn defaults() -> Result<Self, ConfigError> {
+        Self::from_files(Path::new(DEFAULT_PATH), Vec::new())
+    }
+
+    fn from_files(main: &Path, files: Vec<PathBuf>) -> Result<Self, ConfigError> {
         let mut document = Document::empty(main);
         for file in &files {
             document.overlay(Document::open(file)?)?;
@@ -86,7 +99,9 @@ impl Config {
             runtime_dir: runtime_dir.unwrap_or(dirs.runtime),
             default_model,
             models,
+            helper: table.get("helper", value::path),
             board: table.table("board", Board::read).unwrap_or(Board::AUTO),
+            rknpu: table.table("rknpu", Rknpu::read).unwrap_or_default(),
             mqtt: table.table("mqtt", Mqtt::read),
             dbus: table.table("dbus", Dbus::read),
             warnings: Vec::new(),

@@ -129,12 +129,6 @@ fn pci_bus(text: &str) -> Option<u8> {
     }
 }
 
-impl Device {
-    pub fn is_npu(self) -> bool {
-        !matches!(self, Self::Auto | Self::Cpu)
-    }
-}
-
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

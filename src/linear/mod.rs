@@ -1,17 +1,39 @@
 //! The linear op: an architecture hands over an input and weights, and never learns where they ran.
 
+mod catalogue;
+mod offload;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use catalogue::Catalogue;
+pub use offload::{Offload, Tally, Target};
+
 use crate::cpu::matmul::{Staging, multiply};
 use crate::cpu::{Input, Lease, Matrix};
+use crate::npu::rknn::{MAX_PARTS, Shape};
 
 /// A matrix that inputs are multiplied by. The CPU can always do so from the mapped file.
 #[derive(Clone)]
 pub struct Weight {
+    /// Shared only with its clones.
+    id: u64,
+    name: Arc<str>,
     matrix: Matrix,
 }
 
 impl Weight {
-    pub fn new(matrix: Matrix) -> Self {
-        Self { matrix }
+    pub fn new(name: &str, matrix: Matrix) -> Self {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        Self { id: IDS.fetch_add(1, Ordering::Relaxed), name: name.into(), matrix }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn shape(&self) -> Shape {
+        Shape { depth: self.columns(), width: self.rows() }
     }
 
     /// The width of a result.
@@ -28,26 +50,40 @@ impl Weight {
 /// One decoder's means of running products.
 pub struct Linear {
     staging: Staging,
+    offload: Option<Offload>,
 }
 
 impl Linear {
     pub fn new(widest_input: usize) -> Self {
-        Self { staging: Staging::new(widest_input) }
+        Self { staging: Staging::new(widest_input), offload: None }
     }
 
     pub fn working_bytes(widest_input: usize) -> usize {
         Staging::bytes(widest_input)
     }
 
+    /// From now on, products go to the NPU whenever it is ready for them.
+    pub fn offload(&mut self, offload: Offload) {
+        self.offload = Some(offload);
+    }
+
+    /// An NPU comes into service only here, between batches.
+    pub fn begin_batch(&mut self) {
+        self.offload.iter_mut().for_each(Offload::begin_batch);
+    }
+
+    pub fn take_tally(&mut self) -> Tally {
+        self.offload.as_mut().map(Offload::take_tally).unwrap_or_default()
+    }
+
     /// Multiplies `input` by each weight. The slice beside a weight gets a row of results for each token.
     ///
     /// The outputs cannot overlap the input, so a result that turns out wrong can always be made again.
     pub fn apply(&mut self, lease: &Lease<'_>, input: Input<'_>, products: &mut [(&Weight, &mut [f32])]) {
-        multiply(
-            lease,
-            &mut self.staging,
-            &input,
-            products.iter_mut().map(|(weight, out)| (&weight.matrix, &mut **out)),
-        );
+        for products in products.chunks_mut(MAX_PARTS) {
+            let done = self.offload.as_mut().map_or(0, |offload| offload.apply(lease, &input, products));
+            let rest = products.iter_mut().enumerate().filter(|(index, _)| done >> index & 1 == 0);
+            multiply(lease, &mut self.staging, &input, rest.map(|(_, (weight, out))| (&weight.matrix, &mut **out)));
+        }
     }
 }

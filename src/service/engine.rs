@@ -8,33 +8,35 @@ use super::worker::{Engine, Loaded, Loader};
 use crate::api::{Completion, Control, Error, Prompt};
 use crate::board::Board;
 use crate::chat::Chat;
-use crate::config::{self, Device};
+use crate::config::{self, Config};
 use crate::cpu::Pool;
 use crate::decoder::Usage;
 
 /// A loader for each model. The first to run places them all, which reads only their headers. Building the
 /// tokenizers and warming then go on side by side.
-pub fn loaders(models: &[config::Model], board: Board, pool: Arc<Pool>) -> Vec<Loader> {
-    let all = models.to_vec();
-    let place_all = move || place(&all, &board, &pool).into_iter().map(Some).map(Mutex::new).collect::<Vec<_>>();
+pub fn loaders(config: &Config, board: Board, pool: Arc<Pool>) -> Vec<Loader> {
+    let all = config.clone();
+    let place_all =
+        move || place(&all, &all.models, &board, &pool).into_iter().map(Some).map(Mutex::new).collect::<Vec<_>>();
     let placed = Arc::new(LazyLock::new(place_all));
     let loader = |(index, model): (usize, &config::Model)| -> Loader {
         let (placed, model) = (placed.clone(), model.clone());
         Box::new(move |control| {
             let own = lock(&placed[index]).take().expect("each loader runs once");
             let own = own.map_err(|error| error.to_string())?;
-            warm(own, model.device, control).map_err(|cause| format!("{}: {cause}", model.path.display()))
+            warm(own, control).map_err(|cause| format!("{}: {cause}", model.path.display()))
         })
     };
-    models.iter().enumerate().map(loader).collect()
+    config.models.iter().enumerate().map(loader).collect()
 }
 
-fn warm(Placed { gguf, decoder, degraded }: Placed, device: Device, control: &Control) -> Result<Loaded, String> {
+fn warm(placed: Placed, control: &Control) -> Result<Loaded, String> {
+    let Placed { gguf, decoder, degraded, is_displaced, monitor } = placed;
     let mut chat = Chat::from_gguf(&gguf, decoder).map_err(|error| error.to_string())?;
     chat.warm(control).map_err(|error| error.message.trim_end_matches('.').to_owned())?;
     chat.take_usage();
     let context = chat.limits().context;
-    Ok(Loaded { engine: Box::new(ChatEngine { chat, is_displaced: device.is_npu() }), context, degraded })
+    Ok(Loaded { engine: Box::new(ChatEngine { chat, is_displaced }), context, degraded, monitor })
 }
 
 struct ChatEngine {

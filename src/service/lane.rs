@@ -120,11 +120,13 @@ impl Lane {
 
 /// The worker's side.
 impl Lane {
-    /// Starts on the requests that waited for the model to load.
+    /// Shows the status of a model in service. The first time, it starts on the requests that waited for the load.
     pub fn open(&self, status: ModelStatus) {
         self.publish(|state, model| {
             *model = status;
-            state.advance();
+            if matches!(state.phase, Phase::Loading(..)) {
+                state.advance();
+            }
         });
     }
 

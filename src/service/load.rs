@@ -6,11 +6,13 @@ use std::sync::Arc;
 use tracing::warn;
 
 use crate::board::{Board, Demand, Grant, Shortfall};
-use crate::config::{self, KvCache};
+use crate::config::{self, Config, Device, KvCache};
 use crate::cpu::Pool;
 use crate::decoder::Decoder;
 use crate::decoder::native::{self, KvType};
 use crate::format::gguf::Gguf;
+use crate::linear::{Catalogue, Target};
+use crate::npu::Monitor;
 
 const DEFAULT_CONTEXT: usize = 8192;
 
@@ -35,21 +37,123 @@ pub struct Placed {
     pub decoder: Box<dyn Decoder>,
     /// Why it is not running as configured, if it is not.
     pub degraded: Option<String>,
+    /// It was meant for an NPU that it cannot have.
+    pub is_displaced: bool,
+    /// How it stands with its NPU, if it has one.
+    pub monitor: Option<Monitor>,
 }
 
 /// Places models that are to run side by side, and logs whatever one had to give up. A model that fails costs the
 /// others nothing. The results are in the same order.
-pub fn place(models: &[config::Model], board: &Board, pool: &Arc<Pool>) -> Vec<Result<Placed, LoadError>> {
+pub fn place(
+    config: &Config,
+    models: &[config::Model],
+    board: &Board,
+    pool: &Arc<Pool>,
+) -> Vec<Result<Placed, LoadError>> {
+    plan(config, models, board).into_iter().map(|planned| Ok(planned?.start(pool))).collect()
+}
+
+/// Decides each model's context and device, and starts nothing.
+pub fn plan<'a>(config: &Config, models: &'a [config::Model], board: &Board) -> Vec<Result<Planned<'a>, LoadError>> {
     let opened: Vec<_> = models.iter().map(Opened::new).collect();
-    let mut grants = board.budget(&opened.iter().flatten().map(Opened::demand).collect::<Vec<_>>()).into_iter();
-    let mut start = |opened: Result<Opened<'_>, Cause>| {
+    let demands: Vec<_> = opened.iter().flatten().map(Opened::demand).collect();
+    let grants = board.budget(&demands);
+    // Contexts come first, since an NPU's copy of a weight only makes things faster.
+    let spare = board.spare(&demands, &grants);
+    drop(demands);
+
+    let mut grants = grants.into_iter();
+    let mut admit = |opened: Result<Opened<'a>, Cause>| {
         let opened = opened?;
-        Ok(opened.start(grants.next().expect("each demand gets an answer")?, pool))
+        let Grant { context, shortfall } = grants.next().expect("each demand gets an answer")?;
+        Ok(Planned { opened, context, shortfall, rknpu: None, displaced: None })
     };
-    let results = opened.into_iter().zip(models);
-    results
-        .map(|(opened, model)| start(opened).map_err(|cause| LoadError { path: model.path.clone(), cause }))
-        .collect()
+    let name_file = |model: &config::Model, cause| LoadError { path: model.path.clone(), cause };
+    let mut planned: Vec<_> = opened
+        .into_iter()
+        .zip(models)
+        .map(|(opened, model)| admit(opened).map_err(|cause| name_file(model, cause)))
+        .collect();
+    assign_devices(&mut planned.iter_mut().flatten().collect::<Vec<_>>(), Target::new(config, board), spare);
+    planned
+}
+
+/// The NPU goes to the first model that names it, detected or not. Failing that, a detected one goes to the first model
+/// on `auto` that it can run.
+fn assign_devices(models: &mut [&mut Planned<'_>], rknpu: Target, spare: u64) {
+    let is_detected = rknpu.hardware.node().is_some();
+    let first =
+        |device| models.iter().position(|model| model.config().device == device && rknpu.can_run(model.catalogue()));
+    let owner = first(Device::Rknpu).or_else(|| first(Device::Auto).filter(|_| is_detected));
+    let owner_name = owner.map(|index| models[index].config().name.clone());
+
+    for (index, model) in models.iter_mut().enumerate() {
+        let cause = match (model.config().device, &owner_name) {
+            _ if owner == Some(index) => {
+                model.rknpu = Some(rknpu.clone().within(spare, model.context));
+                continue;
+            }
+            (Device::Auto | Device::Cpu, _) => continue,
+            (Device::Rknpu, Some(name)) if rknpu.can_run(model.catalogue()) => format!("rknpu serves the model {name}"),
+            (Device::Rknpu, _) => "none of its weights has a shape that rknpu takes".into(),
+            (device, _) => format!("this release cannot drive {device}"),
+        };
+        model.displaced = Some(format!("{cause}, so it runs on the CPU"));
+    }
+}
+
+/// A model with its share of the memory and its device.
+pub struct Planned<'a> {
+    opened: Opened<'a>,
+    pub context: usize,
+    /// Why the context is less than was asked for.
+    shortfall: Option<Shortfall>,
+    pub rknpu: Option<Target>,
+    /// Why it cannot have the NPU that it names.
+    pub displaced: Option<String>,
+}
+
+impl Planned<'_> {
+    pub fn config(&self) -> &config::Model {
+        self.opened.config
+    }
+
+    pub fn catalogue(&self) -> &Catalogue {
+        self.opened.model.catalogue()
+    }
+
+    pub fn weight_bytes(&self) -> u64 {
+        self.opened.model.weight_bytes()
+    }
+
+    pub fn working_bytes(&self) -> u64 {
+        self.opened.model.working_bytes(self.context, self.opened.kv_type)
+    }
+
+    /// The ways in which it will not run as configured. A default context that shrinks to fit is still the default.
+    pub fn shortfalls(&self) -> impl Iterator<Item = String> {
+        self.displaced.clone().into_iter().chain(self.cut().filter(|_| self.config().context.is_some()))
+    }
+
+    fn cut(&self) -> Option<String> {
+        self.shortfall.as_ref().map(|shortfall| format!("the context is cut to {}, since {shortfall}", self.context))
+    }
+
+    fn start(self, pool: &Arc<Pool>) -> Placed {
+        let (config, trained) = (self.opened.config, self.opened.model.trained_context());
+        let warn = |message: &str| warn!("model {}: {message}", config.name);
+        if let Some(asked) = config.context.filter(|&asked| asked > trained) {
+            warn(&format!("the context is cut from {asked} to the {trained} tokens that it was trained for"));
+        }
+        self.cut().iter().chain(&self.displaced).for_each(|message| warn(message));
+        let degraded = self.shortfalls().reduce(|first, second| format!("{first}; {second}"));
+
+        let Opened { gguf, model, kv_type, .. } = self.opened;
+        let mut decoder = model.start(self.context, kv_type, pool.clone());
+        let monitor = self.rknpu.map(|target| decoder.offload(&config.name, target));
+        Placed { gguf, decoder: Box::new(decoder), degraded, is_displaced: self.displaced.is_some(), monitor }
+    }
 }
 
 struct Opened<'a> {
@@ -77,22 +181,5 @@ impl<'a> Opened<'a> {
             context: self.config.context.unwrap_or(DEFAULT_CONTEXT).min(self.model.trained_context()),
             is_chosen: self.config.context.is_some(),
         }
-    }
-
-    fn start(self, Grant { context, shortfall }: Grant, pool: &Arc<Pool>) -> Placed {
-        let (config, trained) = (self.config, self.model.trained_context());
-        let warn = |message: &str| warn!("model {}: {message}", config.name);
-        if let Some(asked) = config.context.filter(|&asked| asked > trained) {
-            warn(&format!("the context is cut from {asked} to the {trained} tokens that it was trained for"));
-        }
-        let cut = shortfall.map(|shortfall| format!("the context is cut to {context}, since {shortfall}"));
-        let moved = (config.device.is_npu())
-            .then(|| format!("this release cannot drive {}, so it runs on the CPU", config.device));
-        cut.iter().chain(&moved).for_each(|message| warn(message));
-
-        // A default context that shrinks to fit is still the default.
-        let degraded = [moved, cut.filter(|_| config.context.is_some())].into_iter().flatten();
-        let degraded = degraded.reduce(|first, second| format!("{first}; {second}"));
-        Placed { gguf: self.gguf, decoder: Box::new(self.model.start(context, self.kv_type, pool.clone())), degraded }
     }
 }

@@ -66,7 +66,7 @@ impl Service {
         if !is_writable(&config.state_dir) {
             warn!("state_dir {} is not writable; serving anyway", config.state_dir.display());
         }
-        let loaders = engine::loaders(&config.models, board.clone(), Pool::new(board.cpus())?);
+        let loaders = engine::loaders(config, board.clone(), Pool::new(board.cpus())?);
         Self::with_loaders(config, &board, loaders)
     }
 

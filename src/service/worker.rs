@@ -16,6 +16,7 @@ use super::reply::{self, Stopwatch};
 use crate::api::{Completion, Control, Error, ErrorKind, ModelState, ModelStatus, Prompt, Reply};
 use crate::config::Device;
 use crate::decoder::Usage;
+use crate::npu::{Condition, Monitor};
 
 /// As much as the main thread has, since chat templates recurse.
 const STACK_BYTES: usize = 8 << 20;
@@ -42,6 +43,8 @@ pub struct Loaded {
     pub context: usize,
     /// Why it is not running as configured, if it is not.
     pub degraded: Option<String>,
+    /// How it stands with its NPU, if it has one.
+    pub monitor: Option<Monitor>,
 }
 
 /// Runs on the worker's thread. An error names the file and the cause.
@@ -61,20 +64,19 @@ pub fn spawn(lane: Arc<Lane>, loader: Loader, loading: Arc<Control>, alive: watc
     thread::Builder::new().name("model".into()).stack_size(STACK_BYTES).spawn(work).map(drop)
 }
 
-fn serve(lane: &Lane, loader: Loader, loading: &Control) {
+fn serve(lane: &Arc<Lane>, loader: Loader, loading: &Control) {
     let (name, start) = (&lane.model.name, Instant::now());
-    let Loaded { mut engine, context, degraded } = match loader(loading) {
+    let Loaded { mut engine, context, degraded, monitor } = match loader(loading) {
         Ok(loaded) => loaded,
         Err(reason) => return lane.fail(&reason),
     };
     info!("model {name} loaded in {} ms, with a context of {context}", start.elapsed().as_millis());
-    lane.open(ModelStatus {
-        name: name.clone(),
-        state: if degraded.is_some() { ModelState::Degraded } else { ModelState::Ready },
-        device: Device::Cpu.to_string(),
-        reason: degraded.unwrap_or_default(),
-        context,
-    });
+    let shown = lane.clone();
+    let show = move |npu: &Condition| shown.open(status(&shown.model.name, context, degraded.as_deref(), npu));
+    match monitor {
+        Some(monitor) => monitor.listen(show),
+        None => show(&Condition::default()),
+    }
 
     while let Some(job) = lane.wait_for_job() {
         let outcome = catch_unwind(AssertUnwindSafe(|| answer(engine.as_mut(), name, &job))).unwrap_or_else(|_| {
@@ -89,6 +91,17 @@ fn serve(lane: &Lane, loader: Loader, loading: &Control) {
         // In this order, a caller who asks again on seeing the answer finds the room that it left.
         lane.release();
         job.outbox.finish(outcome);
+    }
+}
+
+fn status(name: &str, context: usize, degraded: Option<&str>, npu: &Condition) -> ModelStatus {
+    let reasons = degraded.into_iter().chain([npu.reason.as_str()]).filter(|reason| !reason.is_empty());
+    ModelStatus {
+        name: name.to_owned(),
+        state: if degraded.is_some() || npu.degraded { ModelState::Degraded } else { ModelState::Ready },
+        device: npu.device.clone().unwrap_or_else(|| Device::Cpu.to_string()),
+        reason: reasons.collect::<Vec<_>>().join("; "),
+        context,
     }
 }
 

@@ -42,7 +42,7 @@ fn the_rotation_is_a_signed_hadamard_matrix_with_its_blocks_mixed() {
                 let span = block * fold;
                 let sign = f64::from(image[from / span * span].signum());
                 for (to, &value) in image.iter().enumerate() {
-                    let hadamard = (-1f64).powi((from % block & to % block).count_ones() as i32);
+                    let hadamard = (-1f64).powi(((from % block) & (to % block)).count_ones() as i32);
                     let angle = std::f64::consts::TAU * (from / block * (to / block)) as f64 / fold as f64;
                     let entry = sign * hadamard * (angle.sin() + angle.cos()) / (span as f64).sqrt();
                     let expected = if to / span == from / span { entry } else { 0.0 };
@@ -179,6 +179,7 @@ fn zeros_give_zeros_and_a_value_that_is_not_finite_spoils_only_its_own_row() {
 
 #[test]
 fn the_check_catches_every_single_wrong_element_and_every_realistic_fault() {
+    type Fault<'a> = &'a dyn Fn(&mut [i32]);
     const ROWS: usize = 3;
     const WIDTH: usize = 288;
     with_each_isa(|lease| {
@@ -191,7 +192,7 @@ fn the_check_catches_every_single_wrong_element_and_every_realistic_fault() {
         };
         let (stale, right) = (product(), product());
         let check = |results: &[i32]| chunk.unpack(lease, 0, &weights[0].segments, results, &mut [0.0; 2 * WIDTH]);
-        let after = |fault: &dyn Fn(&mut [i32])| {
+        let after = |fault: Fault<'_>| {
             let mut results = right.clone();
             fault(&mut results);
             check(&results)
@@ -204,7 +205,7 @@ fn the_check_catches_every_single_wrong_element_and_every_realistic_fault() {
             assert_eq!(after(&|results| results[at] = wrong), Err(Mismatch { row: at / 4 % ROWS }), "{at}");
         }
         assert!(check(&stale).is_err() && check(&weights[1].multiply(&a, ROWS)).is_err());
-        let faults: [(&str, &dyn Fn(&mut [i32])); 9] = [
+        let faults: [(&str, Fault<'_>); 9] = [
             ("all zeros", &|results| results.fill(0)),
             ("one core's columns left zero", &|results| results[96 * ROWS..192 * ROWS].fill(0)),
             ("one stale cache line", &|results| results[160..176].copy_from_slice(&stale[160..176])),

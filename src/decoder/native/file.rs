@@ -164,7 +164,10 @@ impl<'a> ModelFile<'a> {
         count: usize,
     ) -> Result<Weight, LoadError> {
         self.needs.widest_input = self.needs.widest_input.max(columns);
-        self.matrix(tensor, &[columns, *of, count], number * of + rows.start..number * of + rows.end).map(Weight::new)
+        let matrix = self.matrix(tensor, &[columns, *of, count], number * of + rows.start..number * of + rows.end)?;
+        let weight = Weight::new(&if count > 1 { format!("{tensor}[{number}]") } else { tensor.clone() }, matrix);
+        self.needs.weights.add(&weight);
+        Ok(weight)
     }
 
     /// The part of a vector, if the file has it.

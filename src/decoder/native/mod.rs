@@ -27,6 +27,7 @@ use transformer::Transformer;
 use crate::cpu::Pool;
 pub use crate::cpu::attention::KvType;
 use crate::format::gguf::Gguf;
+use crate::linear::Catalogue;
 
 pub struct Model {
     network: Transformer,
@@ -53,6 +54,10 @@ impl Model {
     /// The mapped bytes that decoding reads over and over.
     pub fn weight_bytes(&self) -> u64 {
         self.weight_bytes
+    }
+
+    pub fn catalogue(&self) -> &Catalogue {
+        &self.needs.weights
     }
 
     /// The KV cache and the buffers, once a context of that size is full.

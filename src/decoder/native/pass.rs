@@ -7,7 +7,7 @@ use crate::cpu::attention::{KvType, PageShape, Partials};
 use crate::cpu::rope::{Rope, Rotation};
 use crate::cpu::vector::{Norm, add_batch, add_normalised};
 use crate::cpu::{Lease, MAX_BATCH};
-use crate::linear::Linear;
+use crate::linear::{Catalogue, Linear};
 
 /// The widest row that each buffer must hold, and the state that the layers keep.
 #[derive(Default)]
@@ -17,6 +17,8 @@ pub struct Needs {
     pub embedded_width: usize,
     pub streams_width: usize,
     pub widest_input: usize,
+    /// What an NPU may be offered.
+    pub weights: Catalogue,
     temporaries: [usize; 5],
     pub layout: Layout,
     ropes: Vec<Rope>,
@@ -111,6 +113,7 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(lease: Lease<'a>, space: &'a mut Workspace, slots: Range<usize>, ids: &'a [u32], wanted: usize) -> Self {
+        space.linear.begin_batch();
         let mut pass = Self { writers: space.state.writers(), lease, space, slots, ids, wanted };
         pass.set_positions();
         pass

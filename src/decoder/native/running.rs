@@ -9,6 +9,8 @@ use crate::api::Control;
 use crate::cpu::vector::all_finite;
 use crate::cpu::{Cancelled, Pool};
 use crate::decoder::{Batch, DecodeError, Decoder, Limits, Snapshot, Usage, Wanted};
+use crate::linear::{Offload, Tally, Target};
+use crate::npu::Monitor;
 
 pub struct NativeDecoder {
     model: Model,
@@ -21,6 +23,14 @@ pub struct NativeDecoder {
 impl NativeDecoder {
     pub(super) fn new(model: Model, context: usize, kv_type: KvType, pool: Arc<Pool>) -> Self {
         Self { space: Workspace::new(&model.needs, kv_type), model, pool, context, logits: Vec::new() }
+    }
+
+    /// Starts placing weights on the NPU, while the CPU goes on serving. `name` is the model's, for the log.
+    pub fn offload(&mut self, name: &str, target: Target) -> Monitor {
+        let offload = Offload::start(name, target, self.model.catalogue().clone(), self.pool.clone());
+        let monitor = offload.monitor();
+        self.space.linear.offload(offload);
+        monitor
     }
 }
 
@@ -78,7 +88,8 @@ impl Decoder for NativeDecoder {
     }
 
     fn take_usage(&mut self) -> Usage {
-        Usage::default()
+        let Tally { npu, fallback } = self.space.linear.take_tally();
+        Usage { npu: npu.map(String::from), fallback }
     }
 }
 

@@ -29,8 +29,10 @@ impl Transformer {
         let layers = (0..file.layers()).map(|number| Ok(Box::new(layer(file, number)?) as Box<dyn Layer>));
         let layers = layers.collect::<Result<_, LoadError>>()?;
         let output = if file.has("output.weight") { "output.weight" } else { "token_embd.weight" };
+        let output = file.weight(output, embeddings.rows(), width)?;
+        file.needs.weights.set_head(&output);
         Ok(Self {
-            output: file.weight(output, embeddings.rows(), width)?,
+            output,
             output_norm: file.norm("output_norm.weight", width)?,
             embeddings,
             embedding_scale: 1.0,

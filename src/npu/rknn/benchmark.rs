@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-use super::{Geometry, LANES, MAX_DEPTH, MAX_ROWS, Run, Session, Settings, Shape, selftest};
+use super::{Geometry, LANES, MAX_ROWS, Run, Session, Settings, Shape, selftest};
+use crate::npu::helper::rknn::protocol::MAX_DEPTH;
 use crate::support::double::Double;
 
 const LAYERS: usize = 24;

@@ -7,7 +7,7 @@ use super::{Cut, LANES, MAX_ROWS, Station};
 use crate::npu::helper::rknn::protocol::{ALIGNMENT, MAX_WIDTH};
 
 /// The row counts that contexts are made for. A batch is padded to the next one, or cut into chunks of the last.
-pub const BUCKETS: [usize; 4] = [1, 16, 64, MAX_ROWS];
+const BUCKETS: [usize; 4] = [1, 16, 64, MAX_ROWS];
 
 /// The longest row of a weight.
 const MAX_TOTAL_DEPTH: usize = 1 << 16;

@@ -10,10 +10,8 @@ mod session;
 mod tests;
 mod version;
 
-pub use super::helper::rknn::protocol::{
-    CORES, Call, Cut, Failure, LANES, MAX_DEPTH, MAX_ROWS, Run, Station, Versions,
-};
-pub use geometry::{BUCKETS, Geometry, Piece, Shape};
+pub use super::helper::rknn::protocol::{Call, Cut, Failure, LANES, MAX_ROWS, Run, Station, Versions};
+pub use geometry::{Geometry, Piece, Shape};
 pub use session::{Error, MAX_PARTS, Session, Settings};
 pub use version::{GOOD_DRIVER, KNOWN_RUNTIMES, Version};
 

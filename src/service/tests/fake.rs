@@ -139,7 +139,7 @@ struct Fake {
 impl Fake {
     fn loader(self) -> Loader {
         Box::new(move |_| match self.cues.recv() {
-            Ok(Cue::Go) => Ok(Loaded { engine: Box::new(self), context: 100, degraded: None }),
+            Ok(Cue::Go) => Ok(Loaded { engine: Box::new(self), context: 100, degraded: None, monitor: None }),
             Ok(Cue::Panic) => panic!("on cue"),
             _ => Err("/m.gguf: it is truncated".to_owned()),
         })

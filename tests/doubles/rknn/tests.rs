@@ -133,7 +133,8 @@ fn what_a_board_refuses_is_refused() {
 
 #[test]
 fn each_misuse_is_recorded() {
-    let cases: [(&str, fn(Product) -> i32); 10] = [
+    type Misuse = fn(Product) -> i32;
+    let cases: [(&str, Misuse); 10] = [
         ("bound before it was synced", |product| {
             product.bytes(0)[9] = 1;
             product.bind(0, product.buffer(0))

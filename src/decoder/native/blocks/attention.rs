@@ -75,6 +75,7 @@ impl Attention {
             if value.is_none() && spec.key_width != spec.value_width {
                 return Err(LoadError::MissingTensor(name("v.weight")));
             }
+            file.needs.weights.share_input(&Vec::from_iter([&query, &key].into_iter().chain(&value)));
             let key_heads = scoring(file, spec.kv_heads, "k_norm.weight", key_bias)?;
             let norm = spec.value_norm.then(|| file.norm_with(vec![1.0; spec.value_width])).transpose()?;
             let value_heads = Heads { count: spec.kv_heads, width: spec.value_width, bias, norm, rotation: None };

@@ -45,6 +45,7 @@ impl DeltaNet {
         let [rates, steps] = file.parts(&name("ssm_beta_alpha.weight"), separate);
         let inputs = [file.part(&mixed, width)?, file.part(&rates, width)?, file.part(&steps, width)?];
         let gate = file.part(&gate, width)?;
+        file.needs.weights.share_input(&Vec::from_iter(inputs.iter().chain([&gate])));
 
         let by_channel = file.values(&name("ssm_conv1d.weight"), &[taps, channels])?;
         let head_norm = file.norm(&name("ssm_norm.weight"), inner / heads)?;

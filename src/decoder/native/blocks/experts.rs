@@ -38,18 +38,18 @@ impl Experts {
         let hidden = file.layer_size("expert_feed_forward_length", layer, None, MAX_COLUMNS)?;
         file.needs.temporaries(&[hidden, hidden, width, count]);
         let (norm, router) = (file.layer_norm(layer, norm)?, file.weight(&name("gate_inp.weight"), count, width)?);
+        // The least rounding of a score can change which experts a token gets.
+        file.needs.weights.keep_on_cpu(&[&router]);
 
         let separate = ["gate_exps.weight", "up_exps.weight"].map(|part| (name(part), hidden));
         let [gate, up] = file.parts(&name("gate_up_exps.weight"), separate);
         let [down] = file.parts(&name("down_exps.weight"), [(name("down_exps.weight"), width)]);
         let scales = file.optional_vector(&name("down_exps.scale"), count)?.unwrap_or_else(|| vec![1.0; count]);
         let experts = scales.into_iter().enumerate().map(|(number, scale)| {
-            Ok(Expert {
-                gate: file.stacked_part(&gate, width, number, count)?,
-                up: file.stacked_part(&up, width, number, count)?,
-                down: file.stacked_part(&down, hidden, number, count)?,
-                scale,
-            })
+            let gate = file.stacked_part(&gate, width, number, count)?;
+            let up = file.stacked_part(&up, width, number, count)?;
+            file.needs.weights.share_input(&[&gate, &up]);
+            Ok(Expert { gate, up, down: file.stacked_part(&down, hidden, number, count)?, scale })
         });
         let experts = experts.collect::<Result<_, LoadError>>()?;
         Ok(Self { router_norm: norm.clone(), norm, router, experts, used, activation })

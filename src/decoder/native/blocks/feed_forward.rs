@@ -25,14 +25,10 @@ impl FeedForward {
         let (name, width) = (|part: &str| format!("blk.{layer}.ffn_{part}.weight"), file.needs.width);
         let hidden = file.layer_size("feed_forward_length", layer, None, MAX_COLUMNS)?;
         file.needs.temporaries(&[hidden, hidden]);
-        Ok(Self {
-            norm: file.layer_norm(layer, norm)?,
-            gate: file.weight(&name("gate"), hidden, width)?,
-            up: file.weight(&name("up"), hidden, width)?,
-            down: file.weight(&name("down"), width, hidden)?,
-            activation,
-            sparsity: None,
-        })
+        let norm = file.layer_norm(layer, norm)?;
+        let (gate, up) = (file.weight(&name("gate"), hidden, width)?, file.weight(&name("up"), hidden, width)?);
+        file.needs.weights.share_input(&[&gate, &up]);
+        Ok(Self { norm, gate, up, down: file.weight(&name("down"), width, hidden)?, activation, sparsity: None })
     }
 }
 

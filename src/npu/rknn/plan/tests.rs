@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::npu::rknn::MAX_DEPTH;
+use crate::npu::helper::rknn::protocol::MAX_DEPTH;
 
 const MIB: u64 = 1 << 20;
 const AMPLE: Limits = Limits { ram: 1 << 40, cma: None, domain: DOMAIN_BYTES, descriptors: 1 << 20 };

@@ -1,0 +1,126 @@
+//! `promptd doctor`: diagnoses the board, and shows where each byte of each model would go.
+//!
+//! Each kind of NPU has a file that fills its own part of the report and adds to the findings.
+
+mod models;
+mod rknpu;
+
+use std::io::{self, Write};
+
+use anyhow::ensure;
+use serde::Serialize;
+use tracing::warn;
+
+use super::Global;
+use crate::board::Board;
+use crate::config::Config;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Also run timed products with known answers on the NPU, for a bug report; stop the daemon first
+    #[arg(long)]
+    selftest: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    version: &'static str,
+    board: Machine,
+    /// `None` on a machine that has none and is not configured for one.
+    rknpu: Option<rknpu::Report>,
+    models: Vec<models::Report>,
+    findings: Findings,
+}
+
+#[derive(Serialize)]
+struct Machine {
+    profile: String,
+    kernel: Option<String>,
+    cpus: Vec<usize>,
+    /// The tightest limit on memory, in words.
+    memory: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Findings(Vec<Finding>);
+
+#[derive(Serialize)]
+struct Finding {
+    /// One word, for scripts.
+    subject: &'static str,
+    problem: String,
+    fix: String,
+}
+
+impl Findings {
+    fn add(&mut self, subject: &'static str, problem: impl Into<String>, fix: impl Into<String>) {
+        self.0.push(Finding { subject, problem: problem.into(), fix: fix.into() });
+    }
+}
+
+/// Findings are the command's result and no failure of it. A self-test that does not pass is one.
+pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
+    let config = Config::load(global.config.as_deref())?;
+    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    let board = Board::probe(&config.board)?;
+
+    let mut findings = Findings::default();
+    let rknpu = rknpu::examine(&config, &board, args.selftest, &mut findings);
+    let models = models::examine(&config, &board, rknpu.as_ref(), &mut findings);
+    for governor in board.governors().into_iter().filter(|governor| governor.name != "performance") {
+        findings.add(
+            "governor",
+            format!("the governor of {} is {}, which is slow to raise the clock", governor.of, governor.name),
+            format!("echo performance | sudo tee {}", governor.file.display()),
+        );
+    }
+    let machine = Machine {
+        profile: board.profile_name().into(),
+        kernel: board.kernel(),
+        cpus: board.cpus().to_vec(),
+        memory: board.describe_memory(),
+    };
+    let report = Report { version: env!("CARGO_PKG_VERSION"), board: machine, rknpu, models, findings };
+
+    let out = &mut io::stdout().lock();
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string(&report)?)?;
+    } else {
+        report.print(out)?;
+    }
+    let tests: Vec<bool> = report.rknpu.iter().filter_map(rknpu::Report::passed).collect();
+    ensure!(!args.selftest || !tests.is_empty(), "there is no NPU to test");
+    ensure!(!tests.contains(&false), "the self-test did not pass");
+    Ok(())
+}
+
+impl Report {
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        let Machine { profile, kernel, cpus, memory } = &self.board;
+        writeln!(out, "promptd {} on {}", self.version, std::env::consts::ARCH)?;
+        fact(out, "profile", profile)?;
+        fact(out, "kernel", kernel.as_deref().unwrap_or("unknown"))?;
+        fact(out, "CPUs", format_args!("{cpus:?}"))?;
+        fact(out, "memory", memory.as_deref().unwrap_or("unknown"))?;
+        self.rknpu.iter().try_for_each(|rknpu| rknpu.print(out))?;
+        self.models.iter().try_for_each(|model| model.print(out))?;
+
+        writeln!(out, "\n{}", if self.findings.0.is_empty() { "No problems found." } else { "Problems" })?;
+        for Finding { subject, problem, fix } in &self.findings.0 {
+            fact(out, subject, problem)?;
+            fact(out, "", format_args!("fix: {fix}"))?;
+        }
+        Ok(())
+    }
+}
+
+fn fact(out: &mut impl Write, name: &str, value: impl std::fmt::Display) -> io::Result<()> {
+    writeln!(out, "  {name:<12} {value}")
+}
+
+fn mib(bytes: u64) -> String {
+    format!("{:.1}", bytes as f64 / f64::from(1 << 20))
+}
