@@ -36,6 +36,12 @@ def divergence(reference: peer.Logits, logits: peer.Logits) -> float:
     return float((expected.exp() * (expected - log_softmax(logits))).sum(dim=1).mean())
 
 
+def reference_logits(repository: str) -> tuple[list[int], peer.Logits]:
+    ids = AutoTokenizer.from_pretrained(repository)(TEXT)["input_ids"]
+    model = AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32)
+    return ids, model(torch.tensor([ids])).logits[0].detach().numpy()
+
+
 def our_logits(options: argparse.Namespace, model: Path, ids: list[int], batch: int) -> peer.Logits:
     with tempfile.TemporaryDirectory() as folder:
         ids_file, out = Path(folder, "ids"), Path(folder, "logits")
@@ -54,10 +60,7 @@ def main() -> None:
         parser.add_argument(internal, help=argparse.SUPPRESS)
     options = parser.parse_args()
 
-    ids = AutoTokenizer.from_pretrained(options.reference)(TEXT)["input_ids"]
-    model = AutoModelForCausalLM.from_pretrained(options.reference, dtype=torch.float32)
-    reference = model(torch.tensor([ids])).logits[0].detach().numpy()
-
+    ids, reference = reference_logits(options.reference)
     print(f"Mean KL divergence from transformers over {len(ids)} tokens, beside {peer.VERSION}.\n")
     print("| Type | promptd, batches of 1 | promptd, batches of 64 | llama.cpp |\n|---|--:|--:|--:|")
     source = Path(options.source)

@@ -140,6 +140,10 @@ fn each_mistake_gets_one_message_with_its_line_and_the_fix() {
         (model("device = \"axcl\""), "4: device cannot be \"axcl\"; did you mean \"axcl:0\"?"),
         (model("device = \"vulkan\""), "4: device cannot be \"vulkan\"; use one of: auto, cpu, rknpu,"),
         (model("device = \"axcl:first\""), "4: device cannot be \"axcl:first\"; a card's index is a number"),
+        ("[rknpu]\noffload = \"alway\"".into(), "2: offload cannot be \"alway\"; did you mean \"always\"?"),
+        ("[rknpu]\ncores = [1, 1]".into(), "2: cores names core 1 twice"),
+        ("[rknpu]\ncores = []".into(), "2: cores must name a core"),
+        ("[rknpu]\ncores = [3]".into(), "2: cores "),
         (model("contxet = 512"), "4: unknown key \"contxet\" in [[model]]; did you mean \"context\"?"),
         (model("strict = false"), "4: unknown key \"strict\" in [[model]]; it belongs above the first table"),
         (model("context = \"512\""), "4: context must be a whole number from 16 to 16777216, not text in quotes"),
@@ -197,6 +201,13 @@ fn all_mistakes_are_reported_at_once_in_file_order() {
     let error = load(&format!("stat_dir = \"/s\"\n{CHAT}think = 1\n[dbus]\nbus = 2")).unwrap_err();
     let lines: Vec<_> = error.lines().map(|line| line.split(':').nth(1).unwrap()).collect();
     assert_eq!(lines, ["1", "5", "7"]);
+}
+
+#[test]
+fn a_library_is_a_path_only_if_it_has_a_slash() {
+    let library = |name: &str| load(&format!("[rknpu]\nlibrary = {name:?}")).unwrap().rknpu.library;
+    assert_eq!(library("librknnrt.so.2"), Path::new("librknnrt.so.2"));
+    assert!(library("./librknnrt.so").is_absolute());
 }
 
 #[test]

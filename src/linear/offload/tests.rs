@@ -22,6 +22,13 @@ const REDONE: Tally = Tally { npu: None, fallback: true };
 /// The self-test runs twice on each core.
 const SELF_TEST_RUNS: usize = 6;
 
+impl Target {
+    pub fn for_double(double: &Double) -> Self {
+        let (settings, hardware) = (Settings::for_double(double), Board::probe(&config::Board::AUTO).unwrap().rknpu());
+        Self { settings, mode: OffloadMode::Always, hardware, ram: u64::MAX, max_batch: 256 }
+    }
+}
+
 struct Rig {
     /// First, so that the helper has ended before its journal is removed.
     linear: Linear,
@@ -50,8 +57,7 @@ impl Rig {
         catalogue.share_input(&Vec::from_iter(&weights));
 
         let (double, pool) = (Double::new("rknn", script), Pool::for_tests(2, Isa::best()));
-        let (settings, hardware) = (Settings::for_double(&double), Board::probe(&config::Board::AUTO).unwrap().rknpu());
-        let mut target = Target { settings, mode: OffloadMode::Always, hardware, ram: u64::MAX, max_batch: 256 };
+        let mut target = Target::for_double(&double);
         amend(&mut target);
         let offload = Offload::start("test", target, catalogue, pool.clone());
         let (placed, (sender, conditions)) = (offload.monitor().settled(), mpsc::channel());

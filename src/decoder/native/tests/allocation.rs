@@ -5,6 +5,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use super::*;
+use crate::linear::Target;
+use crate::support::double::Double;
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
@@ -27,20 +29,32 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
+/// With one thread, every task runs where the count is kept.
+fn assert_second_request_allocates_nothing(name: &str, decoder: &mut NativeDecoder) {
+    let (ids, control) = (ids(330), Control::default());
+    let mut request = || {
+        let before = ALLOCATIONS.get();
+        decoder.rollback(0);
+        for tokens in [&ids[..300]].into_iter().chain(ids[300..].chunks(1)) {
+            decoder.feed(Batch::Tokens(tokens), Wanted::Last, &control).unwrap();
+        }
+        ALLOCATIONS.get() - before
+    };
+    assert!(request() > 0, "the first request gets the cache's pages");
+    assert_eq!(request(), 0, "{name}");
+}
+
 #[test]
 fn a_second_request_allocates_nothing() {
     for (name, model) in Seeded::all() {
-        // With one thread, every task runs where the count is kept.
-        let (mut decoder, ids, control) = (start(&model, 400, 1), ids(330), Control::default());
-        let mut request = || {
-            let before = ALLOCATIONS.get();
-            decoder.rollback(0);
-            for tokens in [&ids[..300]].into_iter().chain(ids[300..].chunks(1)) {
-                decoder.feed(Batch::Tokens(tokens), Wanted::Last, &control).unwrap();
-            }
-            ALLOCATIONS.get() - before
-        };
-        assert!(request() > 0, "the first request gets the cache's pages");
-        assert_eq!(request(), 0, "{name}");
+        assert_second_request_allocates_nothing(name, &mut start(&model, 400, 1));
     }
+}
+
+#[test]
+fn a_second_request_on_the_npu_allocates_nothing() {
+    let (double, mut decoder) = (Double::new("rknn", ""), start(&Seeded::llama(), 400, 1));
+    decoder.offload("test", Target::for_double(&double)).settled();
+    assert_second_request_allocates_nothing("llama", &mut decoder);
+    assert_eq!(decoder.take_usage().npu.as_deref(), Some("rknpu"));
 }
