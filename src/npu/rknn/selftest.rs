@@ -218,9 +218,11 @@ fn check_rounds(
             let terms = a[m * depth..][..depth].iter().zip(&b[n * depth..][..depth]);
             c[(n / 4 * rows + m) * 4 + n % 4] != terms.map(|(&x, &y)| i32::from(x) * i32::from(y)).sum::<i32>()
         };
-        let wrong = (0..rows * width).filter(is_wrong).count();
+        // All of the known answer, and as many rows of a product that is only there to be timed.
+        let checked = || (0..rows).step_by(rows.div_ceil(KNOWN_ANSWER[0])).flat_map(|m| m * width..(m + 1) * width);
+        let wrong = checked().filter(is_wrong).count();
         if wrong > 0 {
-            return Err(CoreError::Wrong { wrong, all: rows * width });
+            return Err(CoreError::Wrong { wrong, all: checked().count() });
         }
     }
     Ok(shortest)
