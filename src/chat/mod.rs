@@ -1,32 +1,42 @@
 //! Messages to tokens to text, on any decoder.
 //!
-//! A prompt goes through [`fit`], which calls the [`template`], into the [`context`]. Each token then comes from the
-//! [`sampler`], and goes to the [`reply`] and the guard against [`repetition`].
+//! A prompt goes through [`fit`], which calls the [`template`], into the [`context`]. The loop in [`generate`] then
+//! asks the [`answer`] for each token. That draws from the [`sampler`], within a [`grammar`] for a schema or for
+//! [`tools`], and passes text to the [`reply`] and the guard against [`repetition`].
 
+mod answer;
 mod context;
 mod fit;
+mod generate;
+mod grammar;
 mod repetition;
 mod reply;
 mod sampler;
 mod template;
 #[cfg(test)]
 mod tests;
+mod tools;
 
+use std::sync::Arc;
+
+use self::answer::{Answer, Parts, Plan};
 use self::context::Context;
 use self::fit::{Fitted, Room};
-use self::repetition::LoopGuard;
+use self::generate::{Generation, failure};
+use self::grammar::Compiler;
 use self::reply::Reply;
 use self::sampler::{Sampler, Sampling};
 use self::template::{Template, TemplateError};
-use crate::api::{Completion, Control, Error, ErrorKind, FinishReason, Prompt};
-use crate::decoder::{DecodeError, Decoder, Limits, Usage};
+use crate::api::{Completion, Control, Error, ErrorKind, FinishReason, Prompt, ToolChoice};
+use crate::decoder::{Decoder, Limits, Usage};
 use crate::format::gguf::{Gguf, GgufError};
 use crate::format::tokenizer::{Tokenizer, TokenizerError};
 
 /// A model: a tokenizer, a template and a decoder.
 pub struct Chat {
-    tokenizer: Tokenizer,
+    tokenizer: Arc<Tokenizer>,
     template: Template,
+    compiler: Compiler,
     context: Context,
     sampler: Sampler,
 }
@@ -51,7 +61,14 @@ impl Chat {
         let template = Template::new(template, &tokenizer)?;
         // An output head can have rows of padding past the last token, which must not be drawn.
         let sampler = Sampler::new(tokenizer.size().min(decoder.limits().vocabulary));
-        Ok(Self { tokenizer, template, context: Context::new(decoder), sampler })
+        let tokenizer = Arc::new(tokenizer);
+        Ok(Self {
+            compiler: Compiler::new(tokenizer.clone()),
+            tokenizer,
+            template,
+            context: Context::new(decoder),
+            sampler,
+        })
     }
 
     /// Runs one short pass, which reads all the weights, so that a broken model fails now and not on a request.
@@ -63,10 +80,11 @@ impl Chat {
         drawn.map(drop).map_err(failure)
     }
 
-    /// Answers `prompt`. Cancelled work is a completion too, with the text so far.
+    /// Answers `prompt`. Cancelled work is a completion too, with the text so far, unless that is a part of
+    /// JSON or of a call.
     ///
-    /// `on_token` is called once for each sampled token, with the answer text that it released, which is often
-    /// none. The pieces join to the completion's text.
+    /// `on_token` is called once for each token, with the answer text that it released, which is often none.
+    /// The pieces join to the completion's text.
     pub fn generate(
         &mut self,
         prompt: &Prompt,
@@ -75,63 +93,40 @@ impl Chat {
     ) -> Result<Completion, Error> {
         let options = &prompt.options;
         let room = Room::new(self.limits(), options.max_tokens);
-        let think = options.think.unwrap_or(false);
+        let plan = Plan::new(prompt, self.template.dialect(), &self.tokenizer, &mut self.compiler)?;
+        // A small model that sees tools will try to call them.
+        let tools = if prompt.tool_choice == ToolChoice::None { &[] } else { &prompt.tools[..] };
         let Fitted { ids, dropped_turns } = fit::fit(&prompt.messages, room, &mut |messages| {
             control.step();
-            self.template.encode(&self.tokenizer, messages, think)
+            self.template.encode(&self.tokenizer, messages, tools, plan.think)
         })?;
 
         let stops = options.stop.iter().map(String::as_str).chain(self.template.stop());
-        let mut reply = Reply::new(&self.tokenizer, &ids, stops, self.template.is_transcript());
-        let mut guard = LoopGuard::new();
-        self.sampler.start(Sampling::from(options));
+        let reply = Reply::new(&self.tokenizer, &ids, stops, self.template.is_transcript());
+        let mut answer = Answer::new(&self.tokenizer, &mut self.compiler, plan, reply);
+        self.sampler.start(Sampling::for_prompt(prompt));
 
         let cached_tokens = self.context.resume(&ids);
-        let most = room.reply_after(ids.len());
-        // What the decoder has yet to see: the rest of the prompt, and later the tokens of each step.
-        let mut unfed = ids[cached_tokens..].to_vec();
-        let mut completion_tokens = 0;
-        let mut end = (most == 0).then_some(FinishReason::Length);
-        let finish_reason = loop {
-            if let Some(reason) = end {
-                break reason;
-            }
-            let token = match self.context.feed(&unfed, control).and_then(|logits| self.sampler.draw(logits)) {
-                Ok(token) => token,
-                Err(DecodeError::Cancelled) => break FinishReason::Cancelled,
-                Err(error) => {
-                    // What a failed decoder holds must not become the next prompt's prefix.
-                    self.context.clear();
-                    return Err(failure(error));
-                }
-            };
-            completion_tokens += 1;
-            end = if self.tokenizer.ends_turn(token) || reply.push(token).is_break() {
-                Some(FinishReason::Stop)
-            } else if guard.trips_on(token) {
-                Some(FinishReason::Repetition)
-            } else {
-                (completion_tokens == most).then_some(FinishReason::Length)
-            };
-            if end.is_some() {
-                reply.flush();
-            }
-            on_token(reply.take_released());
-            unfed.clear();
-            unfed.push(token);
-        };
+        let generation =
+            Generation { context: &mut self.context, sampler: &mut self.sampler, answer: &mut answer, control };
+        let (reason, completion_tokens) =
+            generation.run(ids[cached_tokens..].to_vec(), room.reply_after(ids.len()), on_token)?;
 
-        let (text, thinking) = reply.into_parts();
-        Ok(Completion {
+        let Parts { text, thinking, calls, unfinished } = answer.into_parts(reason)?;
+        let completion = Completion {
             text,
             thinking,
-            tool_calls: Vec::new(),
-            finish_reason,
+            finish_reason: if calls.is_empty() { reason } else { FinishReason::ToolCalls },
+            tool_calls: calls,
             prompt_tokens: ids.len(),
             cached_tokens,
             completion_tokens,
             dropped_turns: (dropped_turns > 0).then_some(dropped_turns),
-        })
+        };
+        match unfinished {
+            Some(part) => Err(incomplete(part, completion)),
+            None => Ok(completion),
+        }
     }
 
     /// Where the work since the last call ran.
@@ -149,6 +144,13 @@ impl Chat {
     }
 }
 
-fn failure(error: DecodeError) -> Error {
-    Error::new(ErrorKind::Internal, format!("The model could not answer, because {error}."))
+fn incomplete(part: &str, completion: Completion) -> Error {
+    let cause = match completion.finish_reason {
+        FinishReason::Length => "The model reached the token limit",
+        FinishReason::Cancelled => "The request was cancelled",
+        FinishReason::Repetition => "The model kept repeating itself",
+        FinishReason::Stop | FinishReason::ToolCalls => "The model stopped",
+    };
+    let error = Error::new(ErrorKind::Incomplete, format!("{cause} before the {part} was complete."));
+    Error { at_limit: (completion.finish_reason == FinishReason::Length).then(|| completion.into()), ..error }
 }

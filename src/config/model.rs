@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use super::document::Node;
 use super::suggest::quoted;
 use super::table::Table;
-use super::value::{Parsed, boolean, choice, integer, not_one_of, number, path, text, word};
+use super::value::{Parsed, boolean, choice, expected, integer, not_one_of, number, path, text, word};
+use crate::api::Schema;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_TOKENS: usize = 1 << 24;
@@ -36,6 +37,7 @@ pub struct Defaults {
     pub temperature: Option<f32>,
     pub max_tokens: Option<usize>,
     pub think: Option<bool>,
+    pub schema: Option<Schema>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,6 +92,7 @@ impl Model {
                 temperature: table.get("temperature", number(TEMPERATURES)),
                 max_tokens: table.get("max_tokens", integer(1..=MAX_TOKENS)),
                 think: table.get("think", boolean),
+                schema: table.get("schema", schema),
             },
         };
         is_complete.then_some(model)
@@ -100,6 +103,13 @@ fn name(node: &Node) -> Parsed<String> {
     Some(word(node)?)
         .filter(|name| name.len() <= MAX_NAME_BYTES)
         .ok_or_else(|| format!("is longer than the limit of {MAX_NAME_BYTES} bytes"))
+}
+
+/// JSON in a string, since the keys of a table lose their order and their letter case.
+fn schema(node: &Node) -> Parsed<Schema> {
+    let json = text(node).map_err(|_| expected("JSON between single quotes", node))?;
+    let schema = serde_json::from_str(&json).map_err(|error| format!("is not valid JSON: {error}"))?;
+    Schema::new(&schema).map_err(|error| error.to_string())
 }
 
 fn device(node: &Node) -> Parsed<Device> {

@@ -34,6 +34,7 @@ Be kind."""
 temperature = 1
 max_tokens = 64
 think = true
+schema = '{"maxItems": 2}'
 
 [mqtt]
 url = "mqtt://broker:1884"
@@ -91,6 +92,7 @@ fn every_key_is_read() {
         temperature: Some(1.0),
         max_tokens: Some(64),
         think: Some(true),
+        schema: crate::api::Schema::new(&serde_json::json!({ "maxItems": 2 })).ok(),
     };
     let big = Model::new("big", "/m/big.gguf");
     let big = Model { device: Device::AxclIndex(1), context: Some(2048), max_queue: 4, defaults, ..big };

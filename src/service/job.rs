@@ -64,9 +64,26 @@ pub fn with_defaults(mut prompt: Prompt, defaults: &Defaults) -> Prompt {
     {
         prompt.messages.insert(0, Message::new(Role::System, system));
     }
+    prompt.schema = prompt.schema.or_else(|| defaults.schema.clone());
     let options = &mut prompt.options;
     options.temperature = options.temperature.or(defaults.temperature);
     options.max_tokens = options.max_tokens.or(defaults.max_tokens);
     options.think = options.think.or(defaults.think);
     prompt
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::Schema;
+
+    #[test]
+    fn a_requests_schema_wins_over_the_models() {
+        let [own, default] = ["null", "string"].map(|kind| Schema::new(&json!({ "type": kind })).ok());
+        let defaults = Defaults { schema: default.clone(), ..Defaults::default() };
+        assert_eq!(with_defaults(Prompt::default(), &defaults).schema, default);
+        assert_eq!(with_defaults(Prompt { schema: own.clone(), ..Prompt::default() }, &defaults).schema, own);
+    }
 }

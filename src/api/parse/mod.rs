@@ -5,6 +5,7 @@ mod messages;
 mod salvage;
 #[cfg(test)]
 mod tests;
+mod tools;
 
 use std::time::Duration;
 
@@ -38,13 +39,16 @@ const FIELDS: &[&str] = &[
     "stop",
     "stream",
     "think",
+    "schema",
+    "tools",
+    "tool_choice",
     "priority",
     "timeout_ms",
     "deadline_unix_ms",
     "reply_to",
 ];
 /// Ignoring one of these would pass off an answer as something that it is not.
-const RESERVED_FIELDS: &[&str] = &["schema", "tools", "tool_choice", "images", "session"];
+const RESERVED_FIELDS: &[&str] = &["images", "session"];
 
 /// A request that will not run, with as much of its address as could be read.
 #[derive(Debug, PartialEq)]
@@ -115,7 +119,7 @@ fn read_request(map: &Map<String, Value>) -> Result<Request, Error> {
     Ok(Request {
         id: fields.get("id").map(read_id).transpose()?.unwrap_or_else(Id::random),
         model: model.map(str::to_owned),
-        prompt: Prompt { messages: read_conversation(&fields)?, options: read_options(&fields)?, ..Prompt::default() },
+        prompt: read_prompt(&fields)?,
         stream: fields.flag("stream")?.unwrap_or(false),
         priority: fields.integer("priority", i64::MIN..=i64::MAX)?.unwrap_or(0),
         timeout: fields.integer("timeout_ms", 1..=u64::from(MAX_COUNT))?.map(Duration::from_millis),
@@ -136,6 +140,21 @@ fn read_id(value: &Value) -> Result<Id, Error> {
         Value::Number(number) => Ok(Id::Number(number.clone())),
         _ => Err(bad("The field \"id\" must be a string or a number.")),
     }
+}
+
+fn read_prompt(fields: &Fields) -> Result<Prompt, Error> {
+    let tools = fields.get("tools").map(tools::read_tools).transpose()?.unwrap_or_default();
+    Ok(Prompt {
+        messages: read_conversation(fields)?,
+        options: read_options(fields)?,
+        tool_choice: fields
+            .get("tool_choice")
+            .map(|choice| tools::read_choice(choice, &tools))
+            .transpose()?
+            .unwrap_or_default(),
+        tools,
+        schema: fields.get("schema").map(|schema| tools::read_schema("The schema", schema)).transpose()?,
+    })
 }
 
 fn read_conversation(fields: &Fields) -> Result<Vec<Message>, Error> {

@@ -1,7 +1,9 @@
 use serde_json::json;
 
 use super::messages::MAX_MESSAGES;
+use super::tools::{MAX_TOOL_NAME_BYTES, MAX_TOOLS};
 use super::*;
+use crate::api::{Schema, ToolChoice};
 
 fn parse(request: Value) -> Result<Request, Refusal> {
     Request::parse(request.to_string().as_bytes())
@@ -15,7 +17,11 @@ fn with(extra: Value) -> Result<Request, Refusal> {
 }
 
 fn user(content: Value) -> Value {
-    json!({ "prompt": null, "messages": [{ "role": "user", "content": content }] })
+    message(json!({ "role": "user", "content": content }))
+}
+
+fn message(message: Value) -> Value {
+    json!({ "prompt": null, "messages": [message] })
 }
 
 #[test]
@@ -99,8 +105,18 @@ fn a_bad_field_is_refused_by_name() {
         (json!({ "temprature": 1 }), "unknown field \"temprature\"; did you mean \"temperature\"?"),
         (json!({ "maxTokens": 1 }), "did you mean \"max_tokens\"?"),
         (json!({ "colour": 1 }), "unknown field \"colour\"."),
-        (json!({ "tools": [] }), "\"tools\", which this version of promptd does not support"),
+        (json!({ "images": [] }), "\"images\", which this version of promptd does not support"),
         (json!({ "session": "a" }), "\"session\", which this version"),
+        (json!({ "schema": "json" }), "The schema must be a JSON object."),
+        (json!({ "tools": [{ "name": "a" }, { "name": "a" }] }), "Two tools have the name a."),
+        (json!({ "tools": [{ "name": "a b" }] }), "Tool 1 may have only letters"),
+        (json!({ "tools": [{ "type": "web_search" }] }), "Tool 1 must have the type"),
+        (json!({ "tools": [{ "name": "a", "paramters": {} }] }), "did you mean \"parameters\"?"),
+        (json!({ "tools": [{ "name": "a", "parameters": { "type": "string" } }] }), "tool a must have the"),
+        (json!({ "tools": [{ "name": "lamp" }], "tool_choice": "lamps" }), "did you mean \"lamp\"?"),
+        (json!({ "tool_choice": "required" }), "has no tools"),
+        (message(json!({ "role": "user", "content": "a", "tool_calls": [] })), "the role user cannot have"),
+        (message(json!({ "role": "assistant", "tool_calls": [{ "name": "a", "arguments": "{" }] })), "its arguments"),
         (json!({ "prompt": null }), "neither a prompt nor messages"),
         (json!({ "prompt": " \n" }), "The prompt is empty."),
         (json!({ "prompt": 5 }), "\"prompt\" must be a string"),
@@ -141,6 +157,8 @@ fn a_bad_field_is_refused_by_name() {
 fn each_limit_is_exact() {
     let text = |bytes: usize| "a".repeat(bytes);
     let turns = |count| json!({ "prompt": null, "messages": vec![json!({ "role": "user", "content": "a" }); count] });
+    let tools = |count| (0..count).map(|number| json!({ "name": format!("t{number}") })).collect::<Value>();
+    let nested = |levels| (1..levels).fold(json!({}), |items, _| json!({ "items": items }));
     for excess in [0, 1] {
         let outcomes = [
             Request::parse(text(MAX_REQUEST_BYTES + excess).as_bytes()),
@@ -149,9 +167,13 @@ fn each_limit_is_exact() {
             with(json!({ "stop": text(MAX_STOP_BYTES + excess) })),
             with(json!({ "stop": vec!["a"; MAX_STOPS + excess] })),
             with(turns(MAX_MESSAGES + excess)),
+            with(json!({ "tools": tools(MAX_TOOLS + excess) })),
+            with(json!({ "tools": [{ "name": text(MAX_TOOL_NAME_BYTES + excess) }] })),
+            with(json!({ "schema": { "title": text(Schema::MAX_BYTES - r#"{"title":""}"#.len() + excess) } })),
+            with(json!({ "schema": nested(Schema::MAX_DEPTH + excess) })),
         ];
         let kinds = outcomes.map(|outcome| outcome.err().map(|refusal| refusal.error.kind));
-        assert_eq!(kinds, [(excess == 1).then_some(ErrorKind::TooLarge); 6]);
+        assert_eq!(kinds, [(excess == 1).then_some(ErrorKind::TooLarge); 10]);
     }
 }
 
@@ -203,4 +225,30 @@ fn a_damaged_request_gives_a_request_or_one_short_sentence() {
         }
     }
     assert!((1000..5000).contains(&refused), "{refused}");
+}
+
+#[test]
+fn tools_and_calls_may_be_nested_or_flat() {
+    let tool = json!({ "name": "fan", "description": "Spins.", "parameters": { "type": "object" } });
+    let request = |tool: &Value, choice: Value, call: Value| {
+        let messages = json!([
+            { "role": "user", "content": "Go" },
+            { "role": "assistant", "tool_calls": [call] },
+            { "role": "tool", "content": "ok", "tool_call_id": "1", "name": "fan" },
+        ]);
+        parse(json!({ "tools": [tool], "tool_choice": choice, "messages": messages })).unwrap().prompt
+    };
+    let flat = request(&tool, json!("fan"), json!({ "id": "1", "name": "fan", "arguments": { "on": true } }));
+    let nested = request(
+        &json!({ "type": "function", "function": tool }),
+        json!({ "type": "function", "function": { "name": "fan" } }),
+        json!({ "id": "1", "type": "function", "function": { "name": "fan", "arguments": "{\"on\": true}" } }),
+    );
+    assert_eq!(flat, nested);
+    assert_eq!(
+        (flat.tools[0].description.as_deref(), flat.tool_choice),
+        (Some("Spins."), ToolChoice::Named("fan".into()))
+    );
+    assert_eq!(json!(flat.messages[1].tool_calls), json!([{ "id": "1", "name": "fan", "arguments": { "on": true } }]));
+    assert_eq!((flat.messages[2].tool_call_id.as_deref(), flat.messages[2].name.as_deref()), (Some("1"), Some("fan")));
 }

@@ -1,7 +1,8 @@
 //! Turns sampled tokens into the text that may be sent.
 //!
 //! Text passes three stages, each of which holds back what the next token could still change: [`utf8`],
-//! [`reasoning`] and [`stop`].
+//! [`reasoning`] and [`stop`]. Reading takes it through the first two and releasing through the last, so that tool
+//! calls can be taken out in between.
 
 mod reasoning;
 mod stop;
@@ -12,6 +13,7 @@ mod utf8;
 use std::ops::ControlFlow;
 
 use self::reasoning::Reasoning;
+pub use self::reasoning::opening_tags as reasoning_tags;
 use self::stop::Stops;
 use self::utf8::Utf8;
 use crate::format::tokenizer::{Kind, Tokenizer};
@@ -26,7 +28,6 @@ pub struct Reply<'a> {
     stops: Stops<'a>,
     /// On its way from one stage to the next.
     decoded: String,
-    answer: String,
     /// All that has passed the last stage.
     text: String,
     taken: usize,
@@ -48,31 +49,52 @@ impl<'a> Reply<'a> {
             reasoning: Reasoning::new(&String::from_utf8_lossy(&tail), after_label || tokenizer.has_space_prefix()),
             stops: Stops::new(stops),
             decoded: String::new(),
-            answer: String::new(),
             text: String::new(),
             taken: 0,
         }
     }
 
-    /// Breaks when a stop string is complete.
-    pub fn push(&mut self, token: u32) -> ControlFlow<()> {
+    /// The text outside the reasoning that `token` makes sure of.
+    pub fn read(&mut self, token: u32) -> String {
         let (kind, bytes) = (self.tokenizer.kind(token), self.tokenizer.bytes(token));
         let was_tag = matches!(kind, Kind::Markup | Kind::Control) && self.reasoning.take_tag(bytes);
-        if was_tag || matches!(kind, Kind::Control | Kind::Unused) {
-            return ControlFlow::Continue(());
-        }
-        self.decoded.clear();
-        self.answer.clear();
-        self.utf8.push(bytes, &mut self.decoded);
-        self.reasoning.push(&self.decoded, &mut self.answer);
-        self.stops.push(&self.answer, &mut self.text)
+        if was_tag || matches!(kind, Kind::Control | Kind::Unused) { String::new() } else { self.read_bytes(bytes) }
     }
 
-    /// Releases what was held back, now that no token will follow. Half a character is dropped.
-    pub fn flush(&mut self) {
-        self.answer.clear();
-        self.reasoning.flush(&mut self.answer);
-        self.stops.finish(&self.answer, &mut self.text);
+    /// The same for bytes that count as text, whatever their token.
+    pub fn read_bytes(&mut self, bytes: &[u8]) -> String {
+        let mut answer = String::new();
+        self.decoded.clear();
+        self.utf8.push(bytes, &mut self.decoded);
+        self.reasoning.push(&self.decoded, &mut answer);
+        answer
+    }
+
+    /// What was held back in case it began reasoning. Half a character is dropped.
+    pub fn read_rest(&mut self) -> String {
+        let mut answer = String::new();
+        self.reasoning.flush(&mut answer);
+        answer
+    }
+
+    /// While the model is reasoning, the tag that would end that.
+    pub fn closing_tag(&self) -> Option<&'static str> {
+        self.reasoning.closing_tag()
+    }
+
+    /// Breaks when a stop string is complete.
+    pub fn release(&mut self, answer: &str) -> ControlFlow<()> {
+        self.stops.push(answer, &mut self.text)
+    }
+
+    /// For JSON, which a stop string could only spoil.
+    pub fn release_whole(&mut self, answer: &str) {
+        self.text.push_str(answer);
+    }
+
+    /// Releases the last of the answer, and all that was held back.
+    pub fn finish(&mut self, answer: &str) {
+        self.stops.finish(answer, &mut self.text);
     }
 
     /// The text released since the last call.

@@ -16,6 +16,10 @@ const FORMS: [Form; 2] = [
     Form { open: "<|channel>", label: "thought", close: "<channel|>" },
 ];
 
+pub fn opening_tags() -> impl Iterator<Item = &'static str> {
+    FORMS.iter().map(|form| form.open)
+}
+
 #[derive(Clone, Copy)]
 enum Place {
     Before,
@@ -44,6 +48,13 @@ impl Reasoning {
             trim: trim || FORMS.iter().any(|form| prompt.ends_with(form.close)),
             answered: false,
             thinking: String::new(),
+        }
+    }
+
+    pub fn closing_tag(&self) -> Option<&'static str> {
+        match self.place {
+            Place::Inside(form) => Some(form.close),
+            Place::Before | Place::Answer => None,
         }
     }
 

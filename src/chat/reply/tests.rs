@@ -8,13 +8,15 @@ fn read(prompt: &str, tokens: &[(&str, Kind)], stops: &[&str]) -> (Vec<String>, 
     let mut reply = Reply::new(&tokenizer, &prompt, stops.iter().copied(), false);
     let mut chunks = Vec::new();
     for id in (256..).take(tokens.len()) {
-        let flow = reply.push(id);
+        let answer = reply.read(id);
+        let flow = reply.release(&answer);
         chunks.push(reply.take_released().to_owned());
         if flow.is_break() {
             break;
         }
     }
-    reply.flush();
+    let rest = reply.read_rest();
+    reply.finish(&rest);
     chunks.push(reply.take_released().to_owned());
     let (text, thinking) = reply.into_parts();
     assert_eq!(chunks.concat(), text);

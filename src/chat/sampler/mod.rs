@@ -6,7 +6,7 @@ mod rows;
 #[cfg(test)]
 mod tests;
 
-use crate::api::Options;
+use crate::api::{Options, Prompt};
 use crate::decoder::DecodeError;
 
 const DEFAULT_TEMPERATURE: f32 = 0.7;
@@ -36,6 +36,22 @@ impl From<&Options> for Sampling {
     }
 }
 
+impl Sampling {
+    /// Chance does a command or a form no good, so with tools or a schema it must be asked for.
+    pub fn for_prompt(prompt: &Prompt) -> Self {
+        let is_exact = !prompt.tools.is_empty() || prompt.schema.is_some();
+        let temperature = prompt.options.temperature.unwrap_or(if is_exact { 0.0 } else { DEFAULT_TEMPERATURE });
+        Self { temperature, ..Self::from(&prompt.options) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    AsAsked,
+    /// The likeliest token, whatever the temperature.
+    Greedy,
+}
+
 /// A token and its weight. The likelier sorts first, and of equals the lower id.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate(u64);
@@ -62,6 +78,8 @@ pub struct Sampler {
     weights: Vec<f32>,
     block_sums: Vec<f32>,
     candidates: Vec<Candidate>,
+    /// A row of logits with some tokens ruled out.
+    narrowed: Vec<f32>,
 }
 
 impl Sampler {
@@ -73,6 +91,7 @@ impl Sampler {
             weights: vec![0.0; vocabulary],
             block_sums: vec![0.0; vocabulary.div_ceil(BLOCK)],
             candidates: Vec::with_capacity(vocabulary),
+            narrowed: Vec::with_capacity(vocabulary),
         }
     }
 
@@ -84,12 +103,36 @@ impl Sampler {
 
     /// A logit of minus infinity rules its token out.
     pub fn draw(&mut self, logits: &[f32]) -> Result<u32, DecodeError> {
+        self.draw_in(logits, Manner::AsAsked)
+    }
+
+    /// Ids past the vocabulary may be among the `allowed`, and are never drawn.
+    pub fn draw_among(
+        &mut self,
+        logits: &[f32],
+        allowed: impl Iterator<Item = u32>,
+        manner: Manner,
+    ) -> Result<u32, DecodeError> {
+        let (vocabulary, mut row) = (self.weights.len(), std::mem::take(&mut self.narrowed));
+        row.clear();
+        row.resize(vocabulary, f32::NEG_INFINITY);
+        allowed.map(|id| id as usize).filter(|&id| id < vocabulary).for_each(|id| row[id] = logits[id]);
+        let drawn = self.draw_in(&row, manner);
+        self.narrowed = row;
+        drawn
+    }
+
+    pub fn draw_except(&mut self, logits: &[f32], banned: u32) -> Result<u32, DecodeError> {
+        self.draw_among(logits, (0..self.weights.len() as u32).filter(|&id| id != banned), Manner::AsAsked)
+    }
+
+    pub fn draw_in(&mut self, logits: &[f32], manner: Manner) -> Result<u32, DecodeError> {
         let Sampling { temperature, top_k, top_p, min_p, .. } = self.sampling;
         let logits = &logits[..self.weights.len()];
         let max = rows::max(logits);
         let id = if !max.is_finite() {
             None
-        } else if temperature < GREEDY_BELOW || top_k == 1 {
+        } else if manner == Manner::Greedy || temperature < GREEDY_BELOW || top_k == 1 {
             logits.chunks(BLOCK).position(|block| rows::reaches(block, max)).and_then(|block| {
                 let start = block * BLOCK;
                 Some(start + logits[start..].iter().position(|&logit| logit == max)?)

@@ -1,16 +1,21 @@
 //! Messages to token ids, through the model's own chat template.
 
+mod history;
 mod jinja;
 mod marks;
+mod probe;
 mod python;
 #[cfg(test)]
 mod tests;
 
+use minijinja::value::Serde;
 use minijinja::{Value, context};
 
+use self::history::{Entry, Layout};
 use self::jinja::Program;
 use self::marks::Marks;
-use crate::api::{Error, ErrorKind, Message, Role};
+use super::tools::Dialect;
+use crate::api::{Error, ErrorKind, Message, Role, Tool};
 use crate::format::tokenizer::Tokenizer;
 
 pub const MAX_TEMPLATE_BYTES: usize = 256 << 10;
@@ -30,6 +35,7 @@ const PROBE: &str = "Is the porch light on";
 pub struct Template {
     program: Program,
     marks: Marks,
+    layout: Layout,
     /// Whether the template reads a message's content only as a list of parts, as some for pictures do.
     wants_parts: bool,
     transcript: bool,
@@ -91,18 +97,30 @@ impl Template {
                 return Err(TemplateError::Unmarkable(String::from_utf8_lossy(tokenizer.bytes(id)).into()));
             }
         }
+        template.layout = template.probe_layout();
         Ok(template)
     }
 
     /// The prompt for the assistant's next turn. Only the template's own markup becomes markup tokens.
-    pub fn encode(&self, tokenizer: &Tokenizer, messages: &[&Message], think: bool) -> Result<Vec<u32>, RenderError> {
-        let mut ids = self.marks.encode(tokenizer, &self.render(messages, think)?);
+    pub fn encode(
+        &self,
+        tokenizer: &Tokenizer,
+        messages: &[&Message],
+        tools: &[Tool],
+        think: bool,
+    ) -> Result<Vec<u32>, RenderError> {
+        let mut ids = self.marks.encode(tokenizer, &self.render(messages, tools, think)?);
         // Some templates write the BOS, and some leave it to the tokenizer.
         let first = ids.iter().find(|&&id| !tokenizer.bytes(id).trim_ascii().is_empty());
         if let Some(bos) = tokenizer.bos().filter(|bos| first != Some(bos)) {
             ids.insert(0, bos);
         }
         if ids.is_empty() { Err(RenderError::Empty) } else { Ok(ids) }
+    }
+
+    /// How the model writes a tool call.
+    pub fn dialect(&self) -> Dialect {
+        self.layout.dialect
     }
 
     /// Whether the prompt is the built-in transcript, which ends in a label.
@@ -120,14 +138,15 @@ impl Template {
         let names = ["bos_token", "eos_token"].into_iter().zip(tokenizer.bos_and_eos_text());
         let globals = names.filter_map(|(name, text)| Some((name, marks.mark(tokenizer, &text?))));
         let program = Program::new(&marks.mark(tokenizer, source), globals).map_err(|error| broken(&marks, error))?;
-        let mut this = Self { program, marks, wants_parts: false, transcript: source == TRANSCRIPT };
+        let layout = Layout::trusting(history::TAGS.map(|tag| marks.mark(tokenizer, tag)));
+        let mut this = Self { program, marks, layout, wants_parts: false, transcript: source == TRANSCRIPT };
 
         let question = Message::new(Role::User, PROBE);
         let shows_question = |text: &Result<String, _>| text.as_ref().is_ok_and(|text| text.contains(PROBE));
-        let plain = this.render(&[&question], false);
+        let plain = this.render(&[&question], &[], false);
         if !shows_question(&plain) {
             this.wants_parts = true;
-            this.wants_parts = shows_question(&this.render(&[&question], false));
+            this.wants_parts = shows_question(&this.render(&[&question], &[], false));
         }
         match plain {
             Err(RenderError::Failed(error)) if !this.wants_parts => Err(broken(&this.marks, error)),
@@ -141,13 +160,19 @@ impl Template {
         let conversation =
             [Role::System, Role::User, Role::Assistant, Role::User].map(|role| Message::new(role, PROBE));
         let tries = [(0, false), (0, true), (1, false), (1, true)];
-        tries.into_iter().filter_map(move |(skip, think)| self.render(&conversation.each_ref()[skip..], think).ok())
+        tries
+            .into_iter()
+            .filter_map(move |(skip, think)| self.render(&conversation.each_ref()[skip..], &[], think).ok())
     }
 
     /// The prompt's text, with marks.
-    fn render(&self, messages: &[&Message], think: bool) -> Result<String, RenderError> {
-        let messages: Value = messages.iter().map(|message| self.message(message)).collect();
-        let variables = context! { messages, add_generation_prompt => true, enable_thinking => think, tools => (), documents => () };
+    fn render(&self, messages: &[&Message], tools: &[Tool], think: bool) -> Result<String, RenderError> {
+        let messages: Value =
+            self.layout.arrange(messages, tools).into_iter().map(|entry| self.message(entry)).collect();
+        let shown = Some(tools).filter(|tools| self.layout.shows_tools && !tools.is_empty());
+        let tools = Value::from(Serde(shown.map(|tools| tools.iter().map(history::describe).collect::<Vec<_>>())));
+        let variables =
+            context! { messages, add_generation_prompt => true, enable_thinking => think, tools, documents => () };
         self.program.render(variables).map_err(|error| match error {
             RenderError::Raised(why) => {
                 let words = self.marks.strip(&why).split_whitespace().collect::<Vec<_>>().join(" ");
@@ -157,16 +182,29 @@ impl Template {
         })
     }
 
-    fn message(&self, message: &Message) -> Value {
+    fn message(&self, message: Entry<'_>) -> Value {
         let role = match message.role {
             Role::System => "system",
             Role::User => "user",
             Role::Assistant => "assistant",
             Role::Tool => "tool",
         };
-        let text = Value::from(message.content.as_str());
+        let text = Value::from(message.content);
         let content = if self.wants_parts { vec![context! { type => "text", text }].into() } else { text };
-        context! { role, content }
+        let id = |number: usize| format!("call_{number}");
+        match (message.role, &message.calls[..]) {
+            (_, []) => context! { role, content },
+            (Role::Tool, &[(number, call)]) => {
+                context! { role, content, tool_call_id => id(number), name => &call.name }
+            }
+            (_, calls) => {
+                let calls = calls.iter().map(|&(number, call)| {
+                    let function = context! { name => &call.name, arguments => Value::from(Serde(&call.arguments)) };
+                    context! { id => id(number), type => "function", function }
+                });
+                context! { role, content, tool_calls => calls.collect::<Value>() }
+            }
+        }
     }
 }
 

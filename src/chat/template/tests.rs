@@ -25,7 +25,7 @@ fn load(source: &str) -> (Tokenizer, Template) {
 fn encode(tokenizer: &Tokenizer, template: &Template, contents: &[&str]) -> Result<Vec<u32>, Error> {
     let roles = [Role::User, Role::Assistant].into_iter().cycle();
     let messages: Vec<_> = roles.zip(contents).map(|(role, &content)| Message::new(role, content)).collect();
-    Ok(template.encode(tokenizer, &messages.iter().collect::<Vec<_>>(), false)?)
+    Ok(template.encode(tokenizer, &messages.iter().collect::<Vec<_>>(), &[], false)?)
 }
 
 fn prompt(source: &str, contents: &[&str]) -> Result<String, Error> {

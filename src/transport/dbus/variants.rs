@@ -13,7 +13,7 @@ pub type Options = BTreeMap<String, OwnedVariant>;
 pub type Details = HashMap<String, OwnedVariant>;
 
 /// Options that travel as a string of JSON.
-const JSON_OPTIONS: [&str; 1] = ["messages"];
+const JSON_OPTIONS: [&str; 3] = ["messages", "schema", "tools"];
 /// Request fields that make no sense as options, each with the reason.
 const MISPLACED: [(&str, &str); 2] =
     [("prompt", "the prompt is the first argument"), ("reply_to", "replies on D-Bus go to the caller")];
@@ -86,4 +86,19 @@ fn to_variant(value: Value) -> Option<OwnedVariant> {
 /// A D-Bus string cannot hold NUL, and a bus disconnects whoever sends one.
 pub fn without_nul(text: &str) -> String {
     text.replace('\0', "\u{fffd}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::ToolChoice;
+
+    #[test]
+    fn tools_and_a_schema_travel_as_json_strings() {
+        let options = [("tools", r#"[{"name": "fan"}]"#), ("tool_choice", "fan"), ("schema", r#"{"type": "null"}"#)];
+        let options = options.map(|(name, text)| (name.to_owned(), Str::from(text).into()));
+        let prompt = request("Hi".into(), &options.into()).unwrap().prompt;
+        assert_eq!((prompt.tools.len(), prompt.tool_choice), (1, ToolChoice::Named("fan".into())));
+        assert_eq!(prompt.schema.unwrap().keywords()["type"], "null");
+    }
 }

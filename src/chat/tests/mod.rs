@@ -1,8 +1,13 @@
+mod calls;
+mod history;
+mod schemas;
+mod wishful;
+
 use std::sync::{Arc, Mutex};
 
 use super::*;
 use crate::api::{Message, Options, Role};
-use crate::decoder::{Batch, Wanted};
+use crate::decoder::{Batch, DecodeError, Wanted};
 use crate::format::tokenizer::Kind;
 use crate::format::tokenizer::fixture::{byte_level, show};
 

@@ -1,0 +1,239 @@
+//! A reply in the making: which tokens may come next, and what each one adds.
+//!
+//! A reply is free until a call starts, or until the [`plan`]'s duty falls due, which is after the [`preface`]. Then
+//! it is bound to a grammar. After a call only another call may follow.
+
+mod plan;
+mod preface;
+
+use std::collections::VecDeque;
+
+use self::plan::Part;
+pub use self::plan::Plan;
+use self::preface::Preface;
+use super::generate::StepError;
+use super::grammar::{Bound, Compiler};
+use super::repetition::LoopGuard;
+use super::reply::Reply;
+use super::sampler::{Manner, Sampler};
+use super::tools::Watch;
+use crate::api::{Error, ErrorKind, FinishReason, ToolCall};
+use crate::format::tokenizer::{Kind, Tokenizer};
+
+/// In one reply. A model that makes more is in a loop.
+pub const MAX_CALLS: usize = 32;
+
+/// The reason that the reply is over, if it is.
+type Step = Result<Option<FinishReason>, Error>;
+
+pub struct Answer<'a> {
+    tokenizer: &'a Tokenizer,
+    compiler: &'a mut Compiler,
+    plan: Plan<'a>,
+    reply: Reply<'a>,
+    /// Sees only free text, since JSON may rightly hold a thousand zeros.
+    guard: LoopGuard,
+    preface: Preface,
+    watch: Watch,
+    bound: Option<(Part, Bound)>,
+    /// The rest of a tag that closes the reasoning for the model.
+    closing: VecDeque<u32>,
+    calls: Vec<ToolCall>,
+}
+
+pub struct Parts {
+    pub text: String,
+    pub thinking: Option<String>,
+    pub calls: Vec<ToolCall>,
+    /// What the reply lacks, if it must not pass for whole. Then there are no calls.
+    pub unfinished: Option<&'static str>,
+}
+
+impl<'a> Answer<'a> {
+    pub fn new(tokenizer: &'a Tokenizer, compiler: &'a mut Compiler, plan: Plan<'a>, reply: Reply<'a>) -> Self {
+        let may_call = plan.offer.as_ref().filter(|_| matches!(plan.duty, Some((Part::Json, _))));
+        let mut this = Self {
+            preface: Preface::new(plan.think, may_call.map(|offer| offer.dialect.open())),
+            tokenizer,
+            compiler,
+            plan,
+            reply,
+            guard: LoopGuard::new(),
+            watch: Watch::default(),
+            bound: None,
+            closing: VecDeque::new(),
+            calls: Vec::new(),
+        };
+        if !this.preface.has_choice() && this.reply.closing_tag().is_none() {
+            this.begin_duty("");
+        }
+        this
+    }
+
+    /// The next token, if the model has no say in it. It must be pushed next.
+    pub fn forced(&mut self) -> Option<u32> {
+        self.closing.pop_front().or_else(|| self.bound.as_mut()?.1.forced())
+    }
+
+    /// The next token, when none is forced. It must be pushed next.
+    pub fn choose(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<u32, StepError> {
+        if let Some((part, bound)) = &mut self.bound {
+            let manner = if *part == Part::Json { Manner::AsAsked } else { Manner::Greedy };
+            return Ok(sampler.draw_among(logits, bound.allowed()?.iter(), manner)?);
+        }
+        let token = match self.plan.banned {
+            Some(banned) => sampler.draw_except(logits, banned),
+            None if self.watch.suspects() || !self.calls.is_empty() => sampler.draw_in(logits, Manner::Greedy),
+            None => sampler.draw(logits),
+        }?;
+        if self.plan.duty.is_none() {
+            return Ok(token);
+        }
+        match self.reply.closing_tag() {
+            // The model would stop without having answered.
+            Some(tag) if self.tokenizer.ends_turn(token) => {
+                let markup = self.tokenizer.find_markup(tag).next().map(|(_, id)| vec![id]);
+                self.closing = markup.unwrap_or_else(|| self.tokenizer.encode(tag)).into();
+            }
+            Some(_) => return Ok(token),
+            None if self.preface.admits(self.tokenizer.bytes(token)) => return Ok(token),
+            None => self.begin_duty(&self.preface.text()),
+        }
+        self.forced().map_or_else(|| self.choose(logits, sampler), Ok)
+    }
+
+    pub fn push(&mut self, token: u32) -> Step {
+        if self.tokenizer.ends_turn(token) {
+            // A grammar allows this only where its text is whole.
+            return Ok(self.end_part()?.or(Some(FinishReason::Stop)));
+        }
+        if let Some((_, bound)) = &mut self.bound {
+            bound.push(token)?;
+            return self.settle();
+        }
+        let (bytes, in_reasoning) = (self.tokenizer.bytes(token), self.reply.closing_tag().is_some());
+        if self.plan.duty.is_some() {
+            self.preface.push(bytes, in_reasoning);
+        }
+        // Control tokens never show, but some vocabularies have the tags of a call among them.
+        let is_call_tag = self.tokenizer.kind(token) == Kind::Control
+            && self.plan.offer.as_ref().is_some_and(|offer| {
+                bytes == offer.dialect.open().as_bytes() || in_reasoning && offer.dialect.has_tag(bytes)
+            });
+        let text = if is_call_tag { self.reply.read_bytes(bytes) } else { self.reply.read(token) };
+        Ok(self.route(text)?.or_else(|| self.guard.trips_on(token).then_some(FinishReason::Repetition)))
+    }
+
+    /// Releases what was held back, now that no token will follow.
+    pub fn flush(&mut self, reason: FinishReason) {
+        let is_free = self.bound.is_none() && self.plan.duty.is_none() && self.calls.is_empty();
+        let mut rest = if is_free { self.reply.read_rest() } else { String::new() };
+        if let Some(offer) = self.plan.offer.as_ref().filter(|_| is_free) {
+            // What could have begun reasoning could also have begun a call.
+            self.watch.push(offer, &std::mem::take(&mut rest), &mut rest);
+            if reason == FinishReason::Stop || !self.watch.suspects() {
+                rest += &self.watch.take_held();
+            }
+        }
+        self.reply.finish(&rest);
+    }
+
+    /// The text released since the last call.
+    pub fn take_released(&mut self) -> &str {
+        self.reply.take_released()
+    }
+
+    pub fn into_parts(self, reason: FinishReason) -> Result<Parts, Error> {
+        let Self { plan, reply, bound, watch, mut calls, compiler, .. } = self;
+        let left_open = reply.closing_tag().is_some();
+        let (text, thinking) = reply.into_parts();
+        let (stopped, cancelled) = (reason == FinishReason::Stop, reason == FinishReason::Cancelled);
+        if let (Some(offer), Some(thinking)) = (&plan.offer, &thinking)
+            && left_open
+            && stopped
+            && calls.is_empty()
+        {
+            calls = offer.closing_calls(thinking, compiler)?;
+        }
+        let only_reasoned = plan.offer.is_some() && thinking.is_some() && calls.is_empty() && text.trim().is_empty();
+        let unfinished = match bound.map(|(part, _)| part).or(plan.duty.map(|(part, _)| part)) {
+            Some(Part::Json) => Some("JSON"),
+            Some(Part::Call(_)) => Some("tool call"),
+            None if (watch.suspects() && !stopped) || (cancelled && !calls.is_empty()) => Some("tool call"),
+            None => (only_reasoned && !cancelled).then_some("answer"),
+        };
+        if unfinished.is_some() {
+            calls.clear();
+        }
+        Ok(Parts { text, thinking, calls, unfinished })
+    }
+
+    /// Sends text from outside the reasoning to the caller, or into a call.
+    fn route(&mut self, mut text: String) -> Step {
+        loop {
+            let mut plain = String::new();
+            let opened = match &self.plan.offer {
+                Some(offer) => self.watch.push(offer, &text, &mut plain).map(|opened| (offer, opened)),
+                None => {
+                    plain = text;
+                    None
+                }
+            };
+            if !self.calls.is_empty() {
+                // What a model says after its calls is their results, made up.
+                if !self.plan.offer.as_ref().is_some_and(|offer| offer.only_separates(&plain)) {
+                    return Ok(Some(FinishReason::Stop));
+                }
+            } else if self.plan.duty.is_none() {
+                if self.reply.release(&plain).is_break() {
+                    return Ok(Some(FinishReason::Stop));
+                }
+            } else if opened.is_none() && !plain.trim().is_empty() {
+                // One token held both the end of the reasoning and the start of the answer.
+                plain += &self.watch.take_held();
+                self.begin_duty(&plain);
+                return self.settle();
+            }
+            let Some((offer, (opening, rest))) = opened else { return Ok(None) };
+            let (bound, left) = offer.open(opening, &rest, self.compiler)?;
+            (self.plan.duty, self.bound, text) = (None, Some((Part::Call(opening), bound)), left);
+            let end = self.settle()?;
+            if end.is_some() || self.bound.is_some() {
+                return Ok(end);
+            }
+        }
+    }
+
+    /// Of what the model has `written` so far, what does not fit is dropped.
+    fn begin_duty(&mut self, written: &str) {
+        if let Some((part, grammar)) = self.plan.duty.take() {
+            let mut bound = grammar.start();
+            bound.catch_up(written.trim_start());
+            self.bound = Some((part, bound));
+            self.watch.take_held();
+            self.reply.read_rest();
+        }
+    }
+
+    /// Takes what the bound part has gained.
+    fn settle(&mut self) -> Step {
+        let Some((part, bound)) = &mut self.bound else { return Ok(None) };
+        if *part == Part::Json {
+            self.reply.release_whole(bound.take_text());
+        }
+        if bound.is_complete() { self.end_part() } else { Ok(None) }
+    }
+
+    fn end_part(&mut self) -> Step {
+        match (self.bound.take(), &self.plan.offer) {
+            (Some((Part::Call(_), _)), _) if self.calls.len() == MAX_CALLS => {
+                Err(Error::new(ErrorKind::Incomplete, format!("The model went on past {MAX_CALLS} tool calls.")))
+            }
+            (Some((Part::Call(opening), mut bound)), Some(offer)) => {
+                self.calls.push(offer.read(opening, bound.take_text())?);
+                Ok(self.plan.single_call.then_some(FinishReason::Stop))
+            }
+            _ => Ok(Some(FinishReason::Stop)),
+        }
+    }
+}

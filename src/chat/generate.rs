@@ -1,0 +1,76 @@
+//! The generation loop: from a prompt's ids to the reason that its reply ended.
+
+use super::answer::Answer;
+use super::context::Context;
+use super::sampler::Sampler;
+use crate::api::{Control, Error, ErrorKind, FinishReason};
+use crate::decoder::DecodeError;
+
+pub struct Generation<'a, 'r> {
+    pub context: &'a mut Context,
+    pub sampler: &'a mut Sampler,
+    pub answer: &'a mut Answer<'r>,
+    pub control: &'a Control,
+}
+
+/// Why no token could be chosen.
+#[derive(Debug, thiserror::Error)]
+pub enum StepError {
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+    #[error(transparent)]
+    Answer(#[from] Error),
+}
+
+impl Generation<'_, '_> {
+    /// Adds at most `most` tokens to the answer, and counts them. `unfed` is the part of the prompt that the decoder
+    /// has yet to see.
+    pub fn run(
+        mut self,
+        mut unfed: Vec<u32>,
+        most: usize,
+        on_token: &mut dyn FnMut(&str),
+    ) -> Result<(FinishReason, usize), Error> {
+        let (mut count, mut reported) = (0, 0);
+        let mut end = (most == 0).then_some(FinishReason::Length);
+        loop {
+            if let Some(reason) = end {
+                return Ok((reason, count));
+            }
+            // Forced tokens need no logits, so they pile up and go to the decoder as one batch.
+            let forced = self.answer.forced();
+            match forced.map_or_else(|| self.sample(&mut unfed), Ok) {
+                Ok(token) => {
+                    unfed.push(token);
+                    count += 1;
+                    end = self.answer.push(token)?.or((count == most).then_some(FinishReason::Length));
+                    if let Some(reason) = end {
+                        self.answer.flush(reason);
+                    }
+                }
+                Err(StepError::Decode(DecodeError::Cancelled)) => end = Some(FinishReason::Cancelled),
+                Err(StepError::Decode(error)) => {
+                    // What a failed decoder holds must not become the next prompt's prefix.
+                    self.context.clear();
+                    return Err(failure(error));
+                }
+                Err(StepError::Answer(error)) => return Err(error),
+            }
+            // They are reported only after that batch, or the first would seem to come before the prompt was read.
+            if forced.is_none() || end.is_some() {
+                (reported..count).for_each(|_| on_token(self.answer.take_released()));
+                reported = count;
+            }
+        }
+    }
+
+    fn sample(&mut self, unfed: &mut Vec<u32>) -> Result<u32, StepError> {
+        let logits = self.context.feed(unfed, self.control)?;
+        unfed.clear();
+        self.answer.choose(logits, self.sampler)
+    }
+}
+
+pub fn failure(error: DecodeError) -> Error {
+    Error::new(ErrorKind::Internal, format!("The model could not answer, because {error}."))
+}

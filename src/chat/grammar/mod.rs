@@ -1,0 +1,92 @@
+//! Grammars that bind what a model writes, compiled and followed by llguidance.
+
+mod bound;
+pub mod schema;
+mod vocabulary;
+
+use std::sync::Arc;
+use std::thread;
+
+use llguidance::api::TopLevelGrammar;
+use llguidance::toktrie::{InferenceCapabilities, TokEnv};
+use llguidance::{Matcher, ParserFactory};
+
+pub use self::bound::Bound;
+pub use self::schema::Flaw;
+use self::vocabulary::Vocabulary;
+use crate::format::tokenizer::Tokenizer;
+
+/// An assistant sends the same few sets of tools all day.
+const KEPT_GRAMMARS: usize = 4;
+/// How many tokens a grammar may force before the model has its first choice.
+const MAX_OPENING_TOKENS: usize = 2048;
+/// The library recurses once for each property of an object and each link in a chain of `$ref`. This holds the
+/// longest that fits in a schema, and only the pages that are used cost memory.
+const COMPILER_STACK_BYTES: usize = 64 << 20;
+
+/// Compiles grammars for one tokenizer.
+pub struct Compiler {
+    tokenizer: Arc<Tokenizer>,
+    /// Built on first use, since it costs tens of megabytes that plain chat does not need.
+    vocabulary: Option<Arc<Vocabulary>>,
+    /// With their sources, the latest last.
+    recent: Vec<(String, Grammar)>,
+}
+
+#[derive(Clone)]
+pub struct Grammar {
+    matcher: Matcher,
+    vocabulary: Arc<Vocabulary>,
+}
+
+impl Compiler {
+    pub fn new(tokenizer: Arc<Tokenizer>) -> Self {
+        Self { tokenizer, vocabulary: None, recent: Vec::new() }
+    }
+
+    /// `source` is in llguidance's dialect of Lark.
+    pub fn compile(&mut self, source: String) -> Result<Grammar, Flaw> {
+        let grammar = match self.recent.iter().position(|(known, _)| *known == source) {
+            Some(index) => self.recent.remove(index).1,
+            None => {
+                let vocabulary = self.vocabulary.get_or_insert_with(|| Arc::new(Vocabulary::new(&self.tokenizer)));
+                thread::scope(|scope| {
+                    let thread = thread::Builder::new().name("grammar".into()).stack_size(COMPILER_STACK_BYTES);
+                    let thread = thread.spawn_scoped(scope, || Grammar::new(vocabulary, &source));
+                    thread.map_err(Flaw::from_library)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })?
+            }
+        };
+        if self.recent.len() == KEPT_GRAMMARS {
+            self.recent.remove(0);
+        }
+        self.recent.push((source, grammar.clone()));
+        Ok(grammar)
+    }
+}
+
+impl Grammar {
+    fn new(vocabulary: &Arc<Vocabulary>, source: &str) -> Result<Self, Flaw> {
+        let tokens: TokEnv = vocabulary.clone();
+        // Slices would make the slowest masks quicker, for more than twice the memory.
+        let mut factory =
+            ParserFactory::new(&tokens, InferenceCapabilities::default(), &[]).map_err(Flaw::from_library)?;
+        factory.quiet().limits_mut().verbose_errors = false;
+        let parser = factory.create_parser(TopLevelGrammar::from_lark(source.into())).map_err(Flaw::from_library)?;
+        let grammar = Self { matcher: Matcher::new(Ok(parser)), vocabulary: vocabulary.clone() };
+        // A schema that requires itself compiles, and fails only here.
+        let mut trial = grammar.start();
+        for _ in 0..=MAX_OPENING_TOKENS {
+            match trial.forced() {
+                Some(token) => trial.push(token).map_err(|_| Flaw::Endless)?,
+                None => return trial.allowed().map(|_| grammar).map_err(|_| Flaw::Endless),
+            }
+        }
+        Err(Flaw::Endless)
+    }
+
+    pub fn start(&self) -> Bound {
+        // A plain clone would share the lexer, whose states would pile up from one reply to the next.
+        Bound::new(self.matcher.deep_clone(), self.vocabulary.clone())
+    }
+}

@@ -1,0 +1,166 @@
+//! Readies a JSON Schema for the compiler, and says what is wrong with one that cannot be enforced.
+
+use serde_json::{Map, Value, json};
+
+use crate::api::{Error, ErrorKind, Schema};
+
+type Keywords = Map<String, Value>;
+
+/// How much of the library's own complaint goes into a message that may be spoken.
+const MAX_COMPLAINT_CHARS: usize = 120;
+
+#[rustfmt::skip]
+const ENFORCED: [&str; 27] = [
+    "$ref", "allOf", "anyOf", "oneOf", "const", "enum", "type",
+    "items", "prefixItems", "additionalItems", "minItems", "maxItems",
+    "properties", "patternProperties", "additionalProperties", "required", "minProperties", "maxProperties",
+    "minLength", "maxLength", "pattern", "format",
+    "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
+];
+#[rustfmt::skip]
+const UNENFORCEABLE: [&str; 16] = [
+    "not", "if", "then", "else", "$dynamicRef", "$recursiveRef",
+    "uniqueItems", "contains", "minContains", "maxContains", "unevaluatedItems",
+    "dependencies", "dependentRequired", "dependentSchemas", "propertyNames", "unevaluatedProperties",
+];
+/// The first would make the library overlook newer keywords, and the second would change its settings. The rest
+/// only make equal schemas look different.
+const DROPPED: [&str; 6] = ["$schema", "x-guidance", "title", "description", "default", "examples"];
+/// Any other format is a note to the reader, as the standard has it.
+const FORMATS: [&str; 10] =
+    ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"];
+/// Words in the library's complaints that do not name the keyword as it is written.
+const SYMPTOMS: [(&str, &str); 8] = [
+    ("oneOf constraints", "oneOf"),
+    ("min/maxProperties", "minProperties\" or \"maxProperties"),
+    ("$ref", "$ref"),
+    ("Reference segment", "$ref"),
+    ("circular references", "$ref"),
+    ("regex parse error", "pattern"),
+    ("not disjoint", "patternProperties"),
+    ("Invalid type", "type"),
+];
+
+/// Why a schema cannot be enforced.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Flaw {
+    #[error("of its keyword \"{0}\"")]
+    Keyword(&'static str),
+    #[error("a \"$ref\" or a minimum makes every value too long")]
+    Endless,
+    #[error("of this: {0}")]
+    Other(String),
+}
+
+impl Flaw {
+    pub(super) fn from_library(error: impl ToString) -> Self {
+        // The first line starts with a place in the grammar, which the other lines quote.
+        let error = error.to_string();
+        let line = error.lines().next().unwrap_or_default();
+        let line = line.split_once("): ").filter(|_| line.starts_with("at ")).map_or(line, |(_, rest)| rest);
+        let line = line.trim_start_matches("failed to compile JSON schema: ");
+        match SYMPTOMS.iter().find(|(symptom, _)| line.contains(symptom)) {
+            Some((_, keyword)) => Self::Keyword(keyword),
+            None => Self::Other(line.chars().filter(|c| !c.is_control()).take(MAX_COMPLAINT_CHARS).collect()),
+        }
+    }
+
+    /// `subject` starts the sentence.
+    pub fn refusal(&self, subject: &str) -> Error {
+        let flaw = self.to_string();
+        let message = format!("{subject} cannot be enforced, because {}.", flaw.trim_end_matches(['.', ':']));
+        Error::new(ErrorKind::BadRequest, message)
+    }
+}
+
+/// What stands between the parts of JSON, as regular expressions. There is no other white space, so that a model
+/// cannot get lost in it, and more of its tokens are forced.
+#[derive(Clone, Copy)]
+pub struct Spacing {
+    pub comma: &'static str,
+    pub colon: &'static str,
+}
+
+impl Spacing {
+    /// As Python writes it, and so as models learnt it.
+    pub const USUAL: Self = Self { comma: ", ", colon: ": " };
+    pub const COMPACT: Self = Self { comma: ",", colon: ":" };
+    pub const EITHER: Self = Self { comma: ", ?", colon: ": ?" };
+}
+
+/// A Lark expression for the JSON that fits a prepared schema.
+pub fn expression(schema: &Value, Spacing { comma, colon }: Spacing) -> String {
+    let mut schema = match schema {
+        Value::Object(_) => schema.clone(),
+        other => json!({ "allOf": [other] }),
+    };
+    schema["x-guidance"] = json!({ "item_separator": comma, "key_separator": colon, "whitespace_flexible": false });
+    format!("%json {schema}")
+}
+
+/// A schema that allows nothing that `schema` does not.
+pub fn prepare(schema: &Schema) -> Result<Value, Flaw> {
+    let mut schema = Value::Object(schema.keywords().clone());
+    let (mut flaw, mut combined) = (None, false);
+    visit(&mut schema, &mut |keywords| {
+        keywords.retain(|name, value| !is_idle(name, value));
+        flaw = flaw.or(UNENFORCEABLE.into_iter().find(|name| keywords.contains_key(*name)));
+        combined |= combines(keywords);
+    });
+    // Closing one of two schemas that describe the same object would rule out the other's properties.
+    if !combined {
+        visit(&mut schema, &mut close);
+    }
+    flaw.map_or(Ok(schema), |keyword| Err(Flaw::Keyword(keyword)))
+}
+
+/// Whether these keywords are the only ones that constrain a value.
+pub fn has_only(keywords: &Keywords, allowed: &[&str]) -> bool {
+    keywords.keys().all(|name| allowed.contains(&name.as_str()) || !ENFORCED.contains(&name.as_str()))
+}
+
+/// Calls `act` on a schema, and on each schema in it.
+pub fn visit(schema: &mut Value, act: &mut dyn FnMut(&mut Keywords)) {
+    let Value::Object(keywords) = schema else { return };
+    act(keywords);
+    for (name, value) in keywords {
+        match (name.as_str(), value) {
+            ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(schemas)) => {
+                schemas.values_mut().for_each(|schema| visit(schema, act));
+            }
+            ("allOf" | "anyOf" | "oneOf" | "prefixItems" | "items", Value::Array(schemas)) => {
+                schemas.iter_mut().for_each(|schema| visit(schema, act));
+            }
+            ("items" | "additionalItems" | "additionalProperties", schema) => visit(schema, act),
+            _ => {}
+        }
+    }
+}
+
+fn is_idle(name: &str, value: &Value) -> bool {
+    match name {
+        "const" => false,
+        "format" => !FORMATS.iter().any(|format| value == format),
+        "uniqueItems" => value != true,
+        "propertyNames" => *value == json!({ "type": "string" }),
+        _ => value.is_null() || DROPPED.contains(&name),
+    }
+}
+
+/// Whether a value must fit more than one schema here.
+fn combines(keywords: &Keywords) -> bool {
+    let object = ["properties", "required", "minProperties"].iter().any(|name| keywords.contains_key(*name));
+    let others = ["$ref", "anyOf", "oneOf", "const", "enum"].iter().filter(|name| keywords.contains_key(**name));
+    keywords.contains_key("allOf") || usize::from(object) + others.count() > 1
+}
+
+/// Keeps a model from making up properties, which the standard allows but nobody who lists some wants.
+fn close(keywords: &mut Keywords) {
+    let Some(Value::Object(properties)) = keywords.get("properties") else { return };
+    let mut required = keywords.get("required").and_then(Value::as_array).into_iter().flatten();
+    let all_listed = required.all(|name| name.as_str().is_some_and(|name| properties.contains_key(name)));
+    let wanted = keywords.get("minProperties").and_then(Value::as_u64).unwrap_or(1);
+    if all_listed && properties.len() as u64 >= wanted {
+        keywords.entry("additionalProperties").or_insert(false.into());
+    }
+}
