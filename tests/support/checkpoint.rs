@@ -59,6 +59,12 @@ impl Checkpoint {
         let vectors: &[_] = match model_type {
             "qwen2" => &[("self_attn.q_proj.bias", 64), ("self_attn.k_proj.bias", 32), ("self_attn.v_proj.bias", 32)],
             "qwen3" => &[("self_attn.q_norm.weight", 32), ("self_attn.k_norm.weight", 32)],
+            "gemma3_text" => &[
+                ("self_attn.q_norm.weight", 32),
+                ("self_attn.k_norm.weight", 32),
+                ("pre_feedforward_layernorm.weight", 64),
+                ("post_feedforward_layernorm.weight", 64),
+            ],
             _ => &[],
         };
         layer.extend(vectors.iter().map(|(name, len)| (*name, vec![*len])));

@@ -33,7 +33,19 @@ const LLAMA: Family = Family {
 
 const QWEN: Family = Family { interleaved_rope: false, context: 32_768, kv_heads: Some(32), ..LLAMA };
 
-pub(super) static FAMILIES: [Family; 4] = [
+pub(super) const GEMMA3: Family = Family {
+    name: "gemma3",
+    interleaved_rope: false,
+    qk_norm: true,
+    context: 131_072,
+    rope_base: 1_000_000.0,
+    kv_heads: Some(4),
+    head_size: Some(256),
+    tied: true,
+    ..LLAMA
+};
+
+pub(super) static FAMILIES: [Family; 5] = [
     LLAMA,
     Family {
         name: "smollm3",
@@ -46,4 +58,5 @@ pub(super) static FAMILIES: [Family; 4] = [
     },
     Family { name: "qwen2", qkv_bias: true, ..QWEN },
     Family { name: "qwen3", qk_norm: true, head_size: Some(128), ..QWEN },
+    GEMMA3,
 ];

@@ -16,6 +16,8 @@ pub(super) struct Mapping {
     pub dtype: DType,
     /// The head size, if each head's rows must go from two halves to interleaved pairs.
     pub interleave: Option<usize>,
+    /// For a weight that is stored as its difference from 1: the factor on it once the 1 is added.
+    pub plus_one: Option<f32>,
 }
 
 pub(super) fn mappings(config: &Config, quant: Quant) -> Vec<Mapping> {
@@ -28,19 +30,23 @@ pub(super) fn mappings(config: &Config, quant: Quant) -> Vec<Mapping> {
             [row, ..] if row % dtype.block_len() != 0 => DType::F16,
             _ => dtype,
         };
-        Mapping { source: source.to_owned(), name: name.to_owned(), dims, dtype, interleave: None }
+        let plus_one = config.gemma.as_ref().filter(|_| name.ends_with("norm.weight"));
+        let plus_one = plus_one.map(|gemma| if name.ends_with("q_norm.weight") { gemma.query_factor } else { 1.0 });
+        Mapping { source: source.to_owned(), name: name.to_owned(), dims, dtype, interleave: None, plus_one }
     };
     // Errors in the output head reach the logits undamped, so it never goes below 8 bits.
     let head_dtype = if quant == Quant::Q4_0 { DType::Q8_0 } else { quant.dtype() };
     let embedding_dtype = if config.tied { head_dtype } else { quant.dtype() };
 
+    let before_feed_forward =
+        if config.gemma.is_some() { "pre_feedforward_layernorm.weight" } else { "post_attention_layernorm.weight" };
     let mut layer = vec![
         ("input_layernorm.weight", "attn_norm.weight", vec![width]),
         ("self_attn.q_proj.weight", "attn_q.weight", vec![width, queries]),
         ("self_attn.k_proj.weight", "attn_k.weight", vec![width, keys]),
         ("self_attn.v_proj.weight", "attn_v.weight", vec![width, keys]),
         ("self_attn.o_proj.weight", "attn_output.weight", vec![queries, width]),
-        ("post_attention_layernorm.weight", "ffn_norm.weight", vec![width]),
+        (before_feed_forward, "ffn_norm.weight", vec![width]),
         ("mlp.gate_proj.weight", "ffn_gate.weight", vec![width, hidden]),
         ("mlp.up_proj.weight", "ffn_up.weight", vec![width, hidden]),
         ("mlp.down_proj.weight", "ffn_down.weight", vec![hidden, width]),
@@ -49,6 +55,10 @@ pub(super) fn mappings(config: &Config, quant: Quant) -> Vec<Mapping> {
         layer.push(("self_attn.q_proj.bias", "attn_q.bias", vec![queries]));
         layer.push(("self_attn.k_proj.bias", "attn_k.bias", vec![keys]));
         layer.push(("self_attn.v_proj.bias", "attn_v.bias", vec![keys]));
+    }
+    if config.gemma.is_some() {
+        layer.push(("post_attention_layernorm.weight", "post_attention_norm.weight", vec![width]));
+        layer.push(("post_feedforward_layernorm.weight", "post_ffw_norm.weight", vec![width]));
     }
     if family.qk_norm {
         layer.push(("self_attn.q_norm.weight", "attn_q_norm.weight", vec![head_size]));

@@ -6,6 +6,7 @@ mod family;
 mod folder;
 mod layout;
 mod pretokenizer;
+mod sentencepiece;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -180,6 +181,9 @@ fn convert(
     for first in (0..len).step_by(chunk_len) {
         values.resize(chunk_len.min(len - first), 0.0);
         source.read(first, &mut values, &mut scratch)?;
+        if let Some(factor) = mapping.plus_one {
+            values.iter_mut().for_each(|value| *value = (*value + 1.0) * factor);
+        }
         // Not `all`, whose early exit would keep the loop from being vectorised.
         if values.iter().filter(|value| value.abs() <= limit).count() != values.len() {
             return Err(ImportError::tensor(

@@ -7,16 +7,18 @@ use serde_json::Value;
 
 use super::folder::Folder;
 use super::pretokenizer::{identify, steps};
+use super::sentencepiece;
 use super::{CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, ImportError, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG};
 use crate::format::gguf::HeaderWriter;
 
 /// The values of `tokenizer.ggml.token_type`.
 #[derive(Clone, Copy)]
-enum TokenType {
+pub(super) enum TokenType {
     Normal = 1,
     Control = 3,
     UserDefined = 4,
     Unused = 5,
+    Byte = 6,
 }
 
 /// `tokenizer.json`.
@@ -37,6 +39,7 @@ struct Tokenizer {
 struct Bpe {
     vocab: HashMap<String, u32>,
     merges: Vec<Merge>,
+    unk_token: Option<String>,
     #[serde(default)]
     byte_fallback: bool,
     #[serde(default)]
@@ -82,19 +85,27 @@ pub(super) fn describe(folder: &Folder, size: u32, header: &mut HeaderWriter) ->
     let Tokenizer { model, added_tokens, normalizer, pre_tokenizer, post_processor } =
         folder.required_json(TOKENIZER)?;
     if model.byte_fallback {
-        return Err(ImportError::Unsupported("a SentencePiece tokenizer".to_owned()));
+        sentencepiece::check(&normalizer, &pre_tokenizer)?;
+    } else {
+        header.set("tokenizer.ggml.model", "gpt2");
+        header.set("tokenizer.ggml.pre", identify(&normalizer, &pre_tokenizer, model.ignore_merges)?);
     }
-    header.set("tokenizer.ggml.model", "gpt2");
-    header.set("tokenizer.ggml.pre", identify(&normalizer, &pre_tokenizer, model.ignore_merges)?);
 
     let mut settings: Settings = folder.json(TOKENIZER_CONFIG)?.unwrap_or_default();
     let added = std::mem::take(&mut settings.added_tokens_decoder).into_iter();
     let added = added.chain(added_tokens.into_iter().filter_map(|token| Some((token.id?, token))));
-    let tokens = tokens(size, model.vocab, added)?;
+    // Gemma's text models have the tokenizer of those that see, whose token for pictures lies past their table.
+    let added = added.filter(|(id, token)| *id < size || token.content != "<image_soft_token>");
+    let mut tokens = tokens(size, model.vocab, added)?;
+    let merges: Vec<_> = model.merges.into_iter().map(Merge::joined).collect();
+    if model.byte_fallback {
+        let merged = merges.iter().map(|merge| merge.replacen(' ', "", 1));
+        sentencepiece::describe(&mut tokens, merged, model.unk_token.as_deref(), header);
+    } else {
+        header.set_array("tokenizer.ggml.merges", merges.iter().map(String::as_str));
+    }
     header.set_array("tokenizer.ggml.tokens", tokens.iter().map(|(text, _)| text.as_str()));
     header.set_array("tokenizer.ggml.token_type", tokens.iter().map(|(_, kind)| *kind as i32));
-    let merges: Vec<_> = model.merges.into_iter().map(Merge::joined).collect();
-    header.set_array("tokenizer.ggml.merges", merges.iter().map(String::as_str));
 
     describe_markers(folder, &tokens, &settings, &post_processor, header)?;
     describe_templates(folder, &settings.chat_template, header)

@@ -16,6 +16,11 @@ use super::{ImportError, WEIGHTS, WEIGHTS_INDEX};
 use crate::format::gguf::{Foreign, MAX_SHARDS};
 use crate::format::quant::{DType, dequantize};
 
+/// How a model that also sees names the tensors of its text model, and how a text model does.
+const TEXT_PREFIXES: [(&str, &str); 2] = [("language_model.", ""), ("model.language_model.", "model.")];
+/// The parts that only pictures go through.
+const PICTURE_PARTS: [&str; 2] = ["vision_tower.", "multi_modal_projector."];
+
 /// The tensors that have not been taken yet.
 pub(super) struct Weights(BTreeMap<String, (Rc<Shard>, TensorInfo)>);
 
@@ -60,6 +65,8 @@ impl Weights {
             let (metadata, data_start) = read_header(&name, &file, size)?;
             let shard = Rc::new(Shard { name, file, data_start });
             for (name, info) in metadata.tensors() {
+                let renamed = TEXT_PREFIXES.iter().find_map(|(old, new)| Some([new, name.strip_prefix(old)?].concat()));
+                let name = renamed.unwrap_or(name);
                 if tensors.insert(name.clone(), (Rc::clone(&shard), info.clone())).is_some() {
                     return Err(ImportError::tensor(&name, "is in two files"));
                 }
@@ -87,7 +94,8 @@ impl Weights {
     /// Fails if a tensor is left that the GGUF would silently lack.
     pub fn finish(self) -> Result<(), ImportError> {
         // Some checkpoints also hold a copy of the tied embeddings, or RoPE's frequencies.
-        match self.0.keys().find(|name| *name != HEAD && !name.ends_with(".rotary_emb.inv_freq")) {
+        let is_spare = |name: &str| name == HEAD || name.ends_with(".rotary_emb.inv_freq");
+        match self.0.keys().find(|name| !is_spare(name) && !PICTURE_PARTS.iter().any(|part| name.contains(part))) {
             Some(name) => Err(ImportError::tensor(name, "has no place in the model that config.json describes")),
             None => Ok(()),
         }

@@ -1,10 +1,13 @@
 //! `config.json`, checked and with its defaults filled in.
 
+mod gemma;
+
 use std::f32::consts::TAU;
 
 use serde::Deserialize;
 
-use super::family::{FAMILIES, Family};
+use self::gemma::Gemma;
+use super::family::{FAMILIES, Family, GEMMA3};
 use super::folder::Folder;
 use super::{CONFIG, ImportError};
 use crate::format::gguf::{Foreign, HeaderWriter};
@@ -28,6 +31,7 @@ pub(super) struct Config {
     pub tied: bool,
     /// What each RoPE frequency is divided by.
     pub rope_divisors: Option<Vec<f32>>,
+    pub gemma: Option<Gemma>,
     context: u32,
     epsilon: f32,
     rope_base: f32,
@@ -46,7 +50,7 @@ struct Quantization {
     quant_method: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Keys {
     num_hidden_layers: u32,
     hidden_size: u32,
@@ -86,8 +90,14 @@ struct Rope {
 
 impl Config {
     pub fn read(folder: &Folder) -> Result<Self, ImportError> {
-        let family = folder.required_json::<Identity>(CONFIG)?.family()?;
-        let mut keys: Keys = folder.required_json(CONFIG)?;
+        let identity: Identity = folder.required_json(CONFIG)?;
+        let is_nested = identity.model_type == GEMMA3.name;
+        let family = identity.family()?;
+        let (mut keys, gemma) = if family.name == GEMMA3.name {
+            gemma::read(folder, is_nested).map(|(keys, gemma)| (keys, Some(gemma)))?
+        } else {
+            (folder.required_json(CONFIG)?, None)
+        };
         let rope = keys.rope_scaling.take().or(keys.rope_parameters.take()).unwrap_or_default();
         let layers = size("num_hidden_layers", keys.num_hidden_layers, MAX_LAYERS)?;
         if let Some(feature) = keys.unsupported_feature(family, &rope) {
@@ -118,6 +128,7 @@ impl Config {
             context: size("max_position_embeddings", keys.max_position_embeddings.unwrap_or(family.context), u32::MAX)?,
             epsilon: positive("rms_norm_eps", keys.rms_norm_eps.or(Some(1e-6)))?,
             rope_base,
+            gemma,
         })
     }
 
@@ -139,6 +150,9 @@ impl Config {
         }
         header.set(&key("attention.layer_norm_rms_epsilon"), self.epsilon);
         header.set(&key("rope.freq_base"), self.rope_base);
+        if let Some(gemma) = &self.gemma {
+            gemma.describe(header);
+        }
     }
 }
 
@@ -152,15 +166,15 @@ impl Identity {
             };
             return Err(Foreign::Quantised(method).into());
         }
-        let family = FAMILIES.iter().find(|family| family.name == self.model_type).ok_or_else(|| {
+        let name = if self.model_type == "gemma3_text" { GEMMA3.name } else { &self.model_type };
+        let family = FAMILIES.iter().find(|family| family.name == name).ok_or_else(|| {
             let known = FAMILIES.each_ref().map(|family| family.name).join(", ");
             ImportError::Unsupported(format!("the model type {:?}, which is none of {known},", self.model_type))
         })?;
         match self.architectures.iter().flatten().next() {
-            Some(class) if !class.ends_with("ForCausalLM") => Err(ImportError::file(
-                CONFIG,
-                format!("{class:?} is an embedding model or a classifier, not a chat model"),
-            )),
+            Some(class) if !class.ends_with("ForCausalLM") && class != "Gemma3ForConditionalGeneration" => Err(
+                ImportError::file(CONFIG, format!("{class:?} is an embedding model or a classifier, not a chat model")),
+            ),
             _ => Ok(family),
         }
     }
@@ -191,9 +205,14 @@ impl Keys {
 }
 
 impl Rope {
+    /// The kind of scaling, if there is any.
+    fn kind(&self) -> Option<&str> {
+        self.rope_type.as_deref().or(self.old_type.as_deref()).filter(|kind| *kind != "default")
+    }
+
     fn divisors(&self, family: &Family, base: f32, head_size: u32) -> Result<Option<Vec<f32>>, ImportError> {
-        match self.rope_type.as_deref().or(self.old_type.as_deref()) {
-            None | Some("default") => Ok(None),
+        match self.kind() {
+            None => Ok(None),
             Some("llama3") if family.name == "llama" => self.llama3_divisors(base, head_size).map(Some),
             Some(other) => Err(ImportError::Unsupported(format!("a model with {other:?} RoPE scaling"))),
         }

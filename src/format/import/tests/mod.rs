@@ -1,3 +1,5 @@
+mod gemma;
+
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
