@@ -44,6 +44,7 @@ pub struct Defaults {
 pub enum KvCache {
     #[default]
     F16,
+    Q8_0,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,7 +86,9 @@ impl Model {
             path: path.unwrap_or_default(),
             device: table.get("device", device).unwrap_or_default(),
             context: table.get("context", integer(CONTEXTS)),
-            kv_cache: table.get("kv_cache", choice(&[("f16", KvCache::F16)])).unwrap_or_default(),
+            kv_cache: table
+                .get("kv_cache", choice(&[("f16", KvCache::F16), ("q8_0", KvCache::Q8_0)]))
+                .unwrap_or_default(),
             max_queue: table.get("max_queue", integer(1..=MAX_QUEUE)).unwrap_or(DEFAULT_QUEUE),
             defaults: Defaults {
                 system: table.get("system", text),

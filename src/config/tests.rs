@@ -151,7 +151,7 @@ fn each_mistake_gets_one_message_with_its_line_and_the_fix() {
         (model("context = \"512\""), "4: context must be a whole number from 16 to 16777216, not text in quotes"),
         (model("max_queue = -1"), "4: max_queue must be a whole number from 1 to 4096, not -1"),
         (model("temperature = nan"), "4: temperature must be a number from 0 to 2, not NaN"),
-        (model("kv_cache = \"q4_0\""), "4: kv_cache cannot be \"q4_0\"; use one of: f16"),
+        (model("kv_cache = \"turbo\""), "4: kv_cache cannot be \"turbo\"; use one of: f16, q8_0"),
         (model("context = 99999999999999999999"), "4: the number is too large"),
         (model("Name = \"other\""), "4: \"name\" is already set, at promptd.toml:2"),
         (model("device = cpu"), "4: not valid TOML: "),

@@ -169,6 +169,7 @@ impl<'a> Opened<'a> {
         let model = native::Model::load(&gguf)?;
         let kv_type = match config.kv_cache {
             KvCache::F16 => KvType::F16,
+            KvCache::Q8_0 => KvType::Q8_0,
         };
         Ok(Self { config, gguf, model, kv_type })
     }
