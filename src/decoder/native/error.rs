@@ -1,12 +1,12 @@
 //! Why a GGUF file cannot serve as a chat model. Whoever opened the file puts its name in front.
 
-use super::arch::supported;
+use super::arch::{is_supported, supported};
 use crate::format::gguf::GgufError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     #[error(transparent)]
-    File(#[from] GgufError),
+    File(GgufError),
     #[error("it is an embedding model ({0:?}), which cannot chat; use an instruct model instead")]
     Embedding(String),
     #[error("it is an image projector, not a language model; use the model that it came with instead")]
@@ -25,6 +25,22 @@ pub enum LoadError {
     MissingTensor(String),
     #[error("its tensor {name} has the shape {found:?}, but must be {expected}")]
     WrongShape { name: String, found: Vec<usize>, expected: String },
-    #[error("it has a tensor {name:?} that {architecture} models do not, so it is a variant that is not supported")]
+    #[error(
+        "it has a tensor {name:?} that {architecture} models do not, so it is a variant that is not supported; \
+         use a GGUF of the plain model instead"
+    )]
     UnknownTensor { name: String, architecture: &'static str },
+}
+
+impl From<GgufError> for LoadError {
+    /// New architectures bring new tensor types, and then a file of another type would not help.
+    fn from(error: GgufError) -> Self {
+        let cause = if let GgufError::Shard { cause, .. } = &error { cause } else { &error };
+        match cause {
+            GgufError::TensorType { architecture, .. } if !is_supported(architecture) => {
+                Self::UnknownArchitecture(architecture.clone())
+            }
+            _ => Self::File(error),
+        }
+    }
 }

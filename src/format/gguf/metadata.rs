@@ -31,6 +31,11 @@ impl Metadata {
         self.get(key)?.ok_or_else(|| GgufError::MissingKey(key.to_owned()))
     }
 
+    /// For a message.
+    pub fn architecture(&self) -> String {
+        self.get("general.architecture").ok().flatten().unwrap_or("unnamed").chars().take(40).collect()
+    }
+
     pub fn array<'a, T: FromValue<'a>>(&'a self, key: &str) -> Result<Option<Array<'a, T>>, GgufError> {
         let Some(entry) = self.0.get(key) else { return Ok(None) };
         let len = entry.len.ok_or_else(|| mismatch(key, "an array", "a single value"))?;

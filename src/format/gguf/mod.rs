@@ -130,6 +130,11 @@ impl Gguf {
             let name = ShardName { stem: &stem, number, count }.file_name();
             self.add_shard(&first.with_file_name(&name), (number, count)).map_err(|error| match error {
                 GgufError::Io(error) if error.kind() == ErrorKind::NotFound => GgufError::MissingShard { name, count },
+                // Only the first shard names the architecture.
+                GgufError::TensorType { tensor, id, .. } => {
+                    let cause = GgufError::TensorType { tensor, architecture: self.metadata.architecture(), id };
+                    GgufError::Shard { name, cause: Box::new(cause) }
+                }
                 error => GgufError::Shard { name, cause: Box::new(error) },
             })?;
         }

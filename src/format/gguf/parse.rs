@@ -146,8 +146,7 @@ impl Header<'_> {
         let start = self.cursor.size()?;
 
         let Some(dtype) = DType::from_id(id) else {
-            let architecture = metadata.get("general.architecture")?.unwrap_or("split").chars().take(40).collect();
-            return Err(GgufError::TensorType { tensor: name, architecture, id });
+            return Err(GgufError::TensorType { tensor: name, architecture: metadata.architecture(), id });
         };
         if dims.contains(&0) {
             return Err(damaged("is empty"));

@@ -38,6 +38,10 @@ pub fn supported() -> String {
     ARCHITECTURES.map(|(name, _)| name).join(", ")
 }
 
+pub fn is_supported(name: &str) -> bool {
+    ARCHITECTURES.iter().any(|(known, _)| *known == name)
+}
+
 pub fn identify(gguf: &Gguf) -> Result<(&'static str, Loader), LoadError> {
     let name: &str = gguf.require("general.architecture")?;
     match gguf.get("general.type")? {
