@@ -1,9 +1,11 @@
 """Compares logits with those of transformers, and prints a Markdown table. Run by scripts/accuracy."""
 
 import argparse
+import copy
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import peer
@@ -52,10 +54,30 @@ def our_logits(options: argparse.Namespace, model: Path, ids: list[int], batch: 
         return np.fromfile(out, dtype="<f4").reshape(len(ids), -1)
 
 
+def widen(options: argparse.Namespace, model: Any, source: Path) -> Path:
+    """A model that computes the same with a third more width and heads, all zeros. Made once."""
+    result = source.with_name(f"wide-{source.name}")
+    if not result.exists():
+        config = copy.deepcopy(model.config)
+        for key in ("hidden_size", "num_attention_heads", "num_key_value_heads"):
+            setattr(config, key, getattr(config, key) * 4 // 3)
+        # The zeros lower each mean square by a quarter.
+        config.rms_norm_eps *= 0.75
+        wide = AutoModelForCausalLM.from_config(config)
+        for (name, old), new in zip(model.state_dict().items(), wide.state_dict().values(), strict=True):
+            new.zero_()[tuple(map(slice, old.shape))] = old * (0.75**0.5 if "norm" in name else 1)
+        with tempfile.TemporaryDirectory() as folder:
+            wide.save_pretrained(folder)
+            AutoTokenizer.from_pretrained(options.reference).save_pretrained(folder)
+            subprocess.run([options.promptd, "import", folder, "-o", result], check=True, stdout=subprocess.DEVNULL)
+    return result
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/accuracy")
     parser.add_argument("types", nargs="*", default=["f16", "q8_0", "q4_0", "q4_k_m"])
     parser.add_argument("--config", help="for promptd, to choose a device or a cache type")
+    parser.add_argument("--wide", action="store_true", help="pad all rows to multiples of 256")
     for internal in ("--promptd", "--reference", "--source"):
         parser.add_argument(internal, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -63,7 +85,7 @@ def main() -> None:
     ids, reference = reference_logits(options.reference)
     print(f"Mean KL divergence from transformers over {len(ids)} tokens, beside {peer.VERSION}.\n")
     print("| Type | promptd, batches of 1 | promptd, batches of 64 | llama.cpp |\n|---|--:|--:|--:|")
-    source = Path(options.source)
+    source = widen(options, model, Path(options.source)) if options.wide else Path(options.source)
     for quant in options.types:
         file = source if quant == "f16" else peer.quantise(source, quant, source.parent)
         engines = [our_logits(options, file, ids, 1), our_logits(options, file, ids, 64), peer.logits(file, ids)]

@@ -9,7 +9,7 @@ import peer
 # The first token, the second, one in the cache's second page, and one past a full batch and every window.
 POSITIONS = (0, 1, 70, 299)
 # For a model named "-long": both sides of its window's end, and far beyond.
-LONG_POSITIONS = (511, 512, 4100, 8200)
+LONG_POSITIONS = (199, 200, 4100, 8200)
 KEPT = 24
 
 

@@ -55,6 +55,8 @@ def quantise(source: Path, quant: str, folder: Path) -> Path:
         llama_cpp._logger.set_verbose(False)
         settings = llama_cpp.llama_model_quantize_default_params()
         settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{quant.upper().replace('MXFP4', 'MXFP4_MOE')}")
+        # This type alone is otherwise kept for experts.
+        settings.pure = quant.upper() == "MXFP4"
         partial = result.with_suffix(".part")
         if llama_cpp.llama_model_quantize(bytes(source), bytes(partial), ctypes.byref(settings)):
             sys.exit(f"llama.cpp could not quantise {source}")

@@ -28,6 +28,7 @@ pub mod support {
     pub mod checkpoint;
     pub mod double;
     pub mod gguf;
+    pub mod released;
     pub mod scripted;
     pub mod seeded;
 }

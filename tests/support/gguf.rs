@@ -116,8 +116,12 @@ impl GgufBuilder {
 
     /// A Q8_0 tensor of zeros, which [`write`](Self::write) leaves as a hole in the file.
     pub fn zeros(self, name: &str, dims: &[usize]) -> Self {
-        let size = dims.iter().product::<usize>() / 32 * 34;
-        self.push(Tensor { name: name.to_owned(), dims: dims.to_vec(), dtype: Q8_0, data: Vec::new(), size })
+        self.hole(name, dims, Q8_0, dims.iter().product::<usize>() / 32 * 34)
+    }
+
+    /// The same for any type, of `size` bytes.
+    pub fn hole(self, name: &str, dims: &[usize], dtype: u32, size: usize) -> Self {
+        self.push(Tensor { name: name.to_owned(), dims: dims.to_vec(), dtype, data: Vec::new(), size })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

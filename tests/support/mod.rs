@@ -9,6 +9,7 @@ pub mod freeze;
 pub mod gguf;
 pub mod hub;
 pub mod process;
+pub mod released;
 pub mod rockchip;
 pub mod scripted;
 pub mod seeded;

@@ -77,6 +77,12 @@ impl<'a> ModelFile<'a> {
         Ok(self.gguf.per_layer(&self.full_key(key), self.blocks)?.map(|values| values[layer]))
     }
 
+    /// Some writers store flags as numbers.
+    pub fn layer_flag(&self, key: &str, layer: usize) -> Result<Option<bool>, LoadError> {
+        let as_number = |error| Ok(self.layer_value::<usize>(key, layer).map_err(|_| error)?.map(|flag| flag != 0));
+        self.layer_value(key, layer).or_else(as_number)
+    }
+
     pub fn layer_size(&self, key: &str, layer: usize, default: Option<usize>, most: usize) -> Result<usize, LoadError> {
         let value = self.layer_value(key, layer)?.or(default);
         self.within(key, value.ok_or_else(|| GgufError::MissingKey(self.full_key(key)))?, most)

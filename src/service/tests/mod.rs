@@ -1,4 +1,5 @@
 mod fake;
+mod models;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

@@ -10,7 +10,7 @@ impl Seeded {
 
     /// Its residual, keys, values and hidden activations all pass the largest half-precision float.
     pub fn gemma3_loud() -> Self {
-        Self::gemma3(3, 512)
+        Self::gemma3(2, 200)
             .set("attention.sliding_window_pattern", 2u32)
             .random("token_embd.weight", &[WIDTH, VOCABULARY], 0.0, 3e4)
             .weight("output.weight", &[WIDTH, VOCABULARY])
@@ -22,19 +22,20 @@ impl Seeded {
             .random("blk.*.post_ffw_norm.weight", &[WIDTH], 1e5, 3e4)
     }
 
-    /// llama.cpp takes 20 layers with a cache, inputs of 256 and a rank of 64 for granted.
-    pub fn gemma3n() -> Self {
-        let sparsity = (0..25).map(|layer| if layer < 10 { 1.644_853_6 } else { f32::NEG_INFINITY });
-        Self::gemma("gemma3n", 25, 16)
+    /// Half its layers with a cache are sparse. llama.cpp takes 20 of those, and inputs of 256, for granted.
+    pub fn gemma3n(with_cache: usize, hidden: usize, inputs: usize) -> Self {
+        let layers = with_cache + 5;
+        let sparsity = (0..layers).map(|layer| if layer < with_cache / 2 { 1.644_853_6 } else { f32::NEG_INFINITY });
+        Self::gemma("gemma3n", layers, 16)
             .set("attention.shared_kv_layers", 5f32)
-            .set("attention.sliding_window_pattern", (0..25).map(|layer| layer % 5 < 4).collect::<Vec<_>>())
+            .set("attention.sliding_window_pattern", (0..layers).map(|layer| layer % 5 < 4).collect::<Vec<_>>())
             .set("activation_sparsity_scale", sparsity.collect::<Vec<_>>())
-            .set("feed_forward_length", vec![512i32; 25])
-            .weight("blk.*.ffn_gate.weight", &[WIDTH, 512])
-            .weight("blk.*.ffn_up.weight", &[WIDTH, 512])
-            .weight("blk.*.ffn_down.weight", &[512, WIDTH])
+            .set("feed_forward_length", vec![hidden as i32; layers])
+            .weight("blk.*.ffn_gate.weight", &[WIDTH, hidden])
+            .weight("blk.*.ffn_up.weight", &[WIDTH, hidden])
+            .weight("blk.*.ffn_down.weight", &[hidden, WIDTH])
             .random("blk.*.attn_q_norm.weight", &[32], 0.2, 0.06)
-            .per_layer_inputs(25, 256)
+            .per_layer_inputs(layers, inputs)
             .weight("altup_proj.weight", &[WIDTH, WIDTH, 3])
             .weight("altup_unembd_proj.weight", &[WIDTH, WIDTH, 3])
             .norm("blk.*.altup_router_norm.weight", WIDTH)
@@ -98,7 +99,7 @@ impl Seeded {
     /// In the newer layout, and with a last block that only predicts a further token.
     pub fn qwen35_fused() -> Self {
         Self::qwen35_base(4, [0, 1])
-            .set("attention.recurrent_layers", vec![true, true, false, false])
+            .set("attention.recurrent_layers", vec![1u32, 1, 0, 0])
             .set("nextn_predict_layers", 1u32)
             .weight("blk.*.attn_qkv_gate.weight", &[WIDTH, 384])
             .weight("blk.*.ssm_beta_alpha.weight", &[WIDTH, 8])

@@ -71,7 +71,7 @@ impl Seeded {
         )
     }
 
-    /// A model of each kind, by name. `tests/logits/` has logits for each.
+    /// A model of each kind, by name.
     pub fn all() -> Vec<(&'static str, Self)> {
         let qwen2 = Self::transformer("qwen2", 2, 16)
             .weight("blk.*.attn_q.bias", &[64])
@@ -85,27 +85,29 @@ impl Seeded {
             ("qwen3moe", Self::qwen3moe()),
             ("qwen35", Self::qwen35()),
             ("gemma3", Self::gemma3(7, 16)),
-            ("gemma3n", Self::gemma3n()),
+            ("small gemma3n", Self::gemma3n(5, 32, 8)),
             ("gemma4", Self::gemma4()),
             ("gemma4-experts", Self::gemma4_experts()),
         ]
     }
 
-    /// More models that `tests/logits/` has logits for, which differ from the others only in how they are loaded.
-    pub fn variants() -> Vec<(&'static str, Self)> {
+    /// The models that `tests/logits/` has logits for: each kind, and each way in which its files differ.
+    pub fn with_logits() -> Vec<(&'static str, Self)> {
         let stretched = |model: Self, kind| model.set("rope.scaling.type", kind).set("rope.scaling.factor", 4f32);
         let qwen3 = Self::transformer("qwen3", 2, 32).head_norms(32);
         let fused = Self::transformer("qwen2", 2, 16)
             .without(&["blk.*.attn_q.weight", "blk.*.attn_k.weight", "blk.*.attn_v.weight"])
             .weight("blk.*.attn_qkv.weight", &[WIDTH, 128])
             .weight("blk.*.attn_qkv.bias", &[128]);
-        vec![
+        let variants = [
+            ("gemma3n", Self::gemma3n(20, 512, 256)),
             ("llama-linear", stretched(Self::llama(), "linear")),
             ("qwen2-fused", fused),
             ("qwen3-yarn", stretched(qwen3, "yarn").set("rope.scaling.original_context_length", 512u32)),
             ("qwen35-fused", Self::qwen35_fused()),
             ("gemma3-27b", Self::gemma3(62, 16)),
-        ]
+        ];
+        Self::all().into_iter().filter(|(name, _)| *name != "small gemma3n").chain(variants).collect()
     }
 
     /// Makes `*` stand for these layers from here on.

@@ -7,9 +7,9 @@ const PATTERN: &str = "attention.sliding_window_pattern";
 
 /// Every `period`th layer is global, unless the file has another period or a flag for each layer.
 pub fn attention(file: &mut ModelFile<'_>, layer: usize, period: usize) -> Result<AttentionSpec, LoadError> {
-    let is_local = match file.layer_value::<bool>(PATTERN, layer) {
-        Ok(Some(flag)) => flag,
-        _ => !(layer + 1).is_multiple_of(file.size_or(PATTERN, period, MAX_LAYERS)?),
+    let is_local = match file.get::<usize>(PATTERN) {
+        Ok(_) => !(layer + 1).is_multiple_of(file.size_or(PATTERN, period, MAX_LAYERS)?),
+        Err(_) => file.layer_flag(PATTERN, layer)? == Some(true),
     };
     let spec = match file.get::<usize>("attention.sliding_window")?.filter(|window| is_local && *window > 0) {
         Some(window) => AttentionSpec::read_local(file, layer, window.min(MAX_CONTEXT))?,

@@ -7,7 +7,7 @@ use crate::decoder::native::file::MAX_LAYERS;
 pub fn load(file: &mut ModelFile<'_>) -> Result<Transformer, LoadError> {
     let interval = file.size_or("full_attention_interval", 4, MAX_LAYERS)?;
     Transformer::load(file, |file, layer| {
-        let is_recurrent = file.layer_value("attention.recurrent_layers", layer)?;
+        let is_recurrent = file.layer_flag("attention.recurrent_layers", layer)?;
         let blocks = if is_recurrent.unwrap_or(!(layer + 1).is_multiple_of(interval)) {
             Residual::default().then(DeltaNet::load(file, layer)?, None)
         } else {

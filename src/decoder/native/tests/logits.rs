@@ -37,7 +37,7 @@ const Q8_0_ERROR: f32 = 8.0 * F16_ERROR;
 
 #[test]
 fn logits_match_those_of_llama_cpp() {
-    for (name, model) in [Seeded::all(), Seeded::variants()].concat() {
+    for (name, model) in Seeded::with_logits() {
         assert_matches(name, &mut start(&model, TOKENS, 2), F16_ERROR);
     }
 }
@@ -71,12 +71,32 @@ fn skipping_the_work_that_nobody_reads_does_not_change_a_bit() {
 }
 
 #[test]
+fn prefill_stops_at_the_last_layer_that_has_a_cache() {
+    let mut decoder = start(&Seeded::gemma4(), TOKENS, 1);
+    let [without, with] = [Wanted::None, Wanted::Last].map(|wanted| {
+        let control = Control::default();
+        decoder.feed(Batch::Tokens(&ids(20)), wanted, &control).unwrap();
+        control.steps()
+    });
+    assert_eq!(with - without, 3, "a step for each layer that shares a cache");
+}
+
+#[test]
+fn a_table_of_per_layer_inputs_is_outside_the_budget_and_may_lack_the_last_tokens() {
+    let table = |rows| Seeded::gemma4().random("per_layer_token_embd.weight", &[192, rows], 0.0, 0.3);
+    let [whole, short] = [VOCABULARY, 100].map(table);
+    assert_eq!(load(&whole.builder).unwrap().weight_bytes(), load(&short.builder).unwrap().weight_bytes());
+    let logits = |model, token| feed(&mut start(model, 10, 1), &[token], Wanted::Last);
+    assert!(logits(&whole, 99) == logits(&short, 99) && logits(&whole, 100) != logits(&short, 100));
+}
+
+#[test]
 #[ignore = "writes the seeded models for scripts/oracle"]
 fn export_seeded_models() {
     let folder = PathBuf::from(std::env::var_os("SEEDED_MODELS").expect("a folder in SEEDED_MODELS"));
     let ids: Vec<String> = ids(LONG).iter().map(u32::to_string).collect();
     fs::write(folder.join("ids"), ids.join(" ")).unwrap();
-    for (name, model) in [Seeded::all(), Seeded::variants(), vec![("gemma3-long", Seeded::gemma3_loud())]].concat() {
+    for (name, model) in Seeded::with_logits().into_iter().chain([("gemma3-long", Seeded::gemma3_loud())]) {
         model.builder.write(folder.join(name).with_extension("gguf"));
     }
 }

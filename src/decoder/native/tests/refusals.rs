@@ -25,6 +25,12 @@ fn each_kind_of_wrong_file_is_refused_by_name() {
             llama().set("llama.feed_forward_length", 64u32),
             "ffn_gate.weight has the shape [64, 96], but must be [64, 64]",
         ),
+        (Seeded::gemma4().set("attention.shared_kv_layers", 4u32).builder, "shared KV cache that no earlier layer"),
+        (Seeded::gemma4().set("attention.sliding_window_pattern", vec![true]).builder, "for each of 6 layers"),
+        (Seeded::gemma3n(5, 32, 8).set("altup.num_inputs", 2u32).builder, "num_inputs is 2, but must be 4"),
+        (Seeded::qwen3moe().set("expert_used_count", 7u32).builder, "expert_used_count is 7, but must be from 1 to 6"),
+        (Seeded::qwen35().set("ssm.inner_size", 64u32).builder, "inner_size is 64, but must be a multiple of 128"),
+        (Seeded::qwen35_fused().set("nextn_predict_layers", 0u32).builder, "tensor \"blk.3.nextn.eh_proj.weight\""),
         (llama().without("llama.embedding_length"), "llama.embedding_length"),
         (
             llama().floats("blk.0.ffn_up.bias", &[96], &[0.0; 96]),
@@ -39,26 +45,26 @@ fn each_kind_of_wrong_file_is_refused_by_name() {
 
 #[test]
 fn no_size_in_the_metadata_makes_a_model_panic() {
-    let keys = [
-        "context_length",
-        "block_count",
-        "embedding_length",
-        "feed_forward_length",
-        "attention.head_count",
-        "attention.head_count_kv",
-        "attention.key_length",
-        "attention.value_length",
-        "rope.dimension_count",
+    let cases = [
+        (Seeded::llama(), "context_length block_count embedding_length feed_forward_length rope.dimension_count"),
+        (Seeded::llama(), "attention.head_count attention.head_count_kv attention.key_length attention.value_length"),
+        (Seeded::gemma4(), "attention.sliding_window attention.sliding_window_pattern attention.shared_kv_layers"),
+        (Seeded::gemma4(), "attention.key_length_swa rope.dimension_count_swa embedding_length_per_layer_input"),
+        (Seeded::qwen3moe(), "expert_count expert_used_count expert_feed_forward_length nextn_predict_layers"),
+        (Seeded::qwen35(), "ssm.conv_kernel ssm.state_size ssm.group_count ssm.time_step_rank ssm.inner_size"),
     ];
     let mut loaded = 0;
-    for key in keys {
-        for value in [0, 1, 2, 3, 16, 65, 1 << 20, u64::from(u32::MAX), u64::MAX] {
-            if let Ok(model) = load(&Seeded::llama().set(key, value).builder) {
-                let mut decoder = model.start(20, KvType::F16, Pool::for_tests(1, Isa::best()));
-                assert_eq!(feed(&mut decoder, &ids(20), Wanted::Last).len(), VOCABULARY);
-                loaded += 1;
+    for (model, keys) in cases {
+        for key in keys.split(' ') {
+            for value in [0, 1, 2, 3, 16, 65, 1 << 20, u64::from(u32::MAX), u64::MAX] {
+                if let Ok(model) = load(&model.clone().set(key, value).builder) {
+                    assert!(model.working_bytes(20, KvType::F16) < 1 << 30, "{key} of {value}");
+                    let mut decoder = model.start(20, KvType::F16, Pool::for_tests(1, Isa::best()));
+                    assert_eq!(feed(&mut decoder, &ids(20), Wanted::Last).len(), VOCABULARY);
+                    loaded += 1;
+                }
             }
         }
     }
-    assert!(loaded > keys.len());
+    assert!(loaded > 20, "too few of these ran");
 }

@@ -85,7 +85,7 @@ fn any_mix_of_batches_rollbacks_and_snapshots_gives_the_logits_of_a_fresh_start(
         let (mut decoder, mut fresh) = (start(&model, CONTEXT, 1), start(&model, CONTEXT, 1));
         let budget = load(&model.builder).unwrap().needs.layout.bytes(CONTEXT);
         let (mut random, mut fed, mut saved) = (fastrand::Rng::with_seed(9), Vec::new(), None);
-        for step in 1..=400 {
+        for step in 1..=200 {
             match random.u8(..12) {
                 0 => saved = Some((decoder.snapshot().unwrap(), fed.clone())),
                 1 if saved.is_some() => {

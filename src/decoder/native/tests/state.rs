@@ -44,8 +44,13 @@ fn a_refused_or_cancelled_batch_leaves_the_state_as_it_was() {
 
 #[test]
 fn a_weight_that_is_not_a_number_is_an_error_and_not_an_answer() {
-    for (tensor, dims) in [("blk.0.attn_k.weight", [WIDTH, 32]), ("blk.1.ffn_gate.weight", [WIDTH, 96])] {
-        let mut model = Seeded::llama();
+    for (mut model, tensor, dims) in [
+        (Seeded::llama(), "blk.0.attn_k.weight", [WIDTH, 32]),
+        (Seeded::llama(), "blk.1.ffn_gate.weight", [WIDTH, 96]),
+        (Seeded::qwen3moe(), "blk.1.ffn_gate_inp.weight", [WIDTH, 6]),
+        (Seeded::qwen35(), "blk.4.ssm_alpha.weight", [WIDTH, 4]),
+        (Seeded::gemma3n(5, 32, 8), "blk.0.ffn_gate.weight", [WIDTH, 32]),
+    ] {
         let mut values = vec![0.1; dims[0] * dims[1]];
         values[70] = f32::NAN;
         model.builder = model.builder.floats(tensor, &dims, &values);
