@@ -7,6 +7,8 @@ use crate::npu::rknn::Shape;
 #[derive(Clone, Default)]
 pub struct Catalogue {
     groups: Vec<Vec<Weight>>,
+    /// The first group that most tokens of a prompt never reach.
+    first_late: Option<usize>,
     head: Option<Weight>,
 }
 
@@ -28,6 +30,11 @@ impl Catalogue {
         self.head = Some(weight.clone());
     }
 
+    /// Says that the weights from here on see only the tokens that get logits, as the head does.
+    pub fn rest_is_late(&mut self) {
+        self.first_late.get_or_insert(self.groups.len());
+    }
+
     /// Takes these weights, which have been added, off the list.
     pub fn keep_on_cpu(&mut self, weights: &[&Weight]) {
         for weight in weights {
@@ -37,22 +44,23 @@ impl Catalogue {
         }
     }
 
+    /// The groups that see every token.
     pub fn layers(&self) -> &[Vec<Weight>] {
-        &self.groups
+        &self.groups[..self.first_late.unwrap_or(self.groups.len())]
     }
 
-    /// A group of one, or of none.
-    pub fn head(&self) -> &[Weight] {
-        self.head.as_slice()
+    /// The other groups. The last is the head's, of one weight or of none.
+    pub fn late(&self) -> impl Iterator<Item = &[Weight]> {
+        self.groups[self.layers().len()..].iter().map(Vec::as_slice).chain([self.head.as_slice()])
     }
 
-    /// The layers' groups, and then the head's if it is wanted.
-    pub fn groups(&self, with_head: bool) -> impl Iterator<Item = &[Weight]> {
-        self.groups.iter().map(Vec::as_slice).chain(with_head.then(|| self.head()))
+    /// The layers' groups, and then the late ones if they are wanted.
+    pub fn groups(&self, with_late: bool) -> impl Iterator<Item = &[Weight]> {
+        self.layers().iter().map(Vec::as_slice).chain(self.late().filter(move |_| with_late))
     }
 
-    pub fn shapes(&self, with_head: bool) -> Vec<Vec<Shape>> {
-        self.groups(with_head).map(shapes).collect()
+    pub fn shapes(&self, with_late: bool) -> Vec<Vec<Shape>> {
+        self.groups(with_late).map(shapes).collect()
     }
 }
 

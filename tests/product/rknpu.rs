@@ -58,14 +58,15 @@ fn worst_error(found: &[f32], expected: &[f32]) -> f32 {
     row_errors(found, expected)[TOKENS - 1]
 }
 
+fn row_error((found, expected): (&[f32], &[f32])) -> f32 {
+    let squares: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+    (squares / expected.iter().map(|x| x * x).sum::<f32>()).sqrt()
+}
+
 /// Each row's error as a share of its length, the smallest first.
 fn row_errors(found: &[f32], expected: &[f32]) -> Vec<f32> {
     assert_eq!((found.len(), expected.len()), (TOKENS * VOCABULARY, TOKENS * VOCABULARY));
-    let error = |(found, expected): (&[f32], &[f32])| {
-        let squares: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
-        (squares / expected.iter().map(|x| x * x).sum::<f32>()).sqrt()
-    };
-    let mut errors: Vec<f32> = found.chunks(VOCABULARY).zip(expected.chunks(VOCABULARY)).map(error).collect();
+    let mut errors: Vec<f32> = found.chunks(VOCABULARY).zip(expected.chunks(VOCABULARY)).map(row_error).collect();
     errors.sort_by(f32::total_cmp);
     errors
 }
@@ -91,6 +92,25 @@ fn every_architecture_gives_the_cpus_logits_through_the_npu() {
         let (median, worst) = (errors[TOKENS / 2], errors[TOKENS - 1]);
         assert!(median > 0.0 && median < INT8_ERROR && worst < 0.5, "{name}: {median} {worst}");
         assert_eq!(warnings, "", "{name}");
+        assert_clean(&double);
+    }
+}
+
+#[test]
+fn gemma3_stays_right_through_the_npu_far_past_its_window_and_past_the_range_of_a_half() {
+    for kv_cache in ["f16", "q8_0"] {
+        let double = Double::new("rknn", "");
+        let more = format!("context = 8201\nkv_cache = {kv_cache:?}\n{}", rknpu_table(&double, "always"));
+        let setup = seeded(&Seeded::gemma3_loud(), "rknpu", &more);
+        fs::write(setup.path("ids"), format!("{:?}", ids(8201))).unwrap();
+        let (logits, warnings) = eval(&setup, &mut eval_command(&setup));
+        assert_eq!(warnings, "");
+        // Each line is a position, and llama.cpp's first logits there.
+        for line in include_str!("../logits/gemma3-long.txt").lines() {
+            let numbers: Vec<f32> = line.split(' ').map(|number| number.parse().unwrap()).collect();
+            let error = row_error((&logits[numbers[0] as usize * VOCABULARY..], &numbers[1..]));
+            assert!(error < INT8_ERROR, "{kv_cache} at {}: {error}", numbers[0]);
+        }
         assert_clean(&double);
     }
 }

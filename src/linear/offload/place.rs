@@ -101,7 +101,7 @@ pub fn bring_up(
         }
     }
     if batches.takes(1) && !untimed {
-        placer.place_group(catalogue.head())?;
+        catalogue.late().try_for_each(|group| placer.place_group(group))?;
     }
 
     let Placer { resident, record, .. } = placer;

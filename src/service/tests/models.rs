@@ -28,7 +28,7 @@ fn place_on(ram_mib: u64, model: &GgufBuilder, keys: &str) -> Result<Placed, Loa
     let model = "[[model]]\nname = \"chat\"\npath = \"model.gguf\"\ndevice = \"cpu\"";
     fs::write(path("promptd.toml"), format!("{board}\n{model}\n{keys}")).unwrap();
     let config = Config::load(Some(&path("promptd.toml"))).unwrap();
-    place(&config.models, &Board::probe(&config.board).unwrap(), &Pool::for_tests(1, Isa::best())).remove(0)
+    place(&config, &config.models, &Board::probe(&config.board).unwrap(), &Pool::for_tests(1, Isa::best())).remove(0)
 }
 
 fn context_on(ram_mib: u64, model: &GgufBuilder, keys: &str) -> Option<usize> {

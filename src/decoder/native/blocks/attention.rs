@@ -57,6 +57,9 @@ impl Attention {
             let norm = spec.head_norms.then(|| file.norm(&name(norm), spec.key_width)).transpose()?;
             Ok::<_, LoadError>(Heads { count, width: spec.key_width, bias, norm, rotation })
         };
+        if spec.shares_cache {
+            file.needs.weights.rest_is_late();
+        }
         let query = file.part(&query, width)?;
         // A bias would have to be parted from the gates', and no such model exists: it stays unread, and is refused.
         let query_bias = if spec.gated { None } else { file.optional_part(&query_bias)? };

@@ -79,6 +79,10 @@ fn prefill_stops_at_the_last_layer_that_has_a_cache() {
         control.steps()
     });
     assert_eq!(with - without, 3, "a step for each layer that shares a cache");
+
+    let model = load(&Seeded::gemma4().builder).unwrap();
+    let offered = |with_late| model.catalogue().groups(with_late).flatten().count();
+    assert_eq!([offered(false), offered(true)], [3 * 10, 3 * 10 + 3 * 8 + 1], "nor is an NPU offered them for prefill");
 }
 
 #[test]
