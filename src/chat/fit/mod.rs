@@ -12,6 +12,8 @@ use crate::decoder::Limits;
 const DEFAULT_MAX_TOKENS: usize = 1024;
 /// Ordinary text has about half as many. It decides only what is tried first.
 const GENEROUS_BYTES_PER_TOKEN: usize = 8;
+/// Only filler has more. Old turns go without being tokenized if they would have to be this dense to fit.
+const MOST_BYTES_PER_TOKEN: usize = 32;
 
 /// How a context is shared between a prompt and its reply.
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +80,8 @@ pub fn fit(messages: &[Message], room: Room, encode: &mut Encode<'_>) -> Result<
         return Ok(Fitted { ids, dropped_turns: 0 });
     }
 
-    let mut ids = history.encode_last(1)?;
+    let shortest = history.last(1);
+    let mut ids = (history.encode)(&shortest)?;
     if ids.len() > room.limit {
         return Err(room.overflow(ids.len()));
     }
@@ -118,14 +121,18 @@ impl<'a, 'e> History<'a, 'e> {
         Self { messages, starts: [first].into_iter().chain(later).collect(), target, encode }
     }
 
-    fn encode_last(&mut self, turns: usize) -> Result<Vec<u32>, RenderError> {
+    /// The system messages and the last `turns`.
+    fn last(&self, turns: usize) -> Vec<&'a Message> {
         let (old, recent) = self.messages.split_at(self.starts[self.starts.len() - turns]);
-        let kept: Vec<_> = old.iter().filter(|message| message.role == Role::System).chain(recent).collect();
-        (self.encode)(&kept)
+        old.iter().filter(|message| message.role == Role::System).chain(recent).collect()
     }
 
     fn fitting(&mut self, turns: usize) -> Result<Option<Vec<u32>>, RenderError> {
-        match self.encode_last(turns) {
+        let messages = self.last(turns);
+        if messages.iter().map(|message| message.content.len()).sum::<usize>() / MOST_BYTES_PER_TOKEN > self.target {
+            return Ok(None);
+        }
+        match (self.encode)(&messages) {
             Ok(ids) => Ok((ids.len() <= self.target).then_some(ids)),
             Err(RenderError::TooLarge) => Ok(None),
             Err(error) => Err(error),

@@ -82,6 +82,17 @@ fn the_work_depends_on_the_context_and_not_on_the_history() {
 }
 
 #[test]
+fn a_huge_old_message_is_dropped_without_being_tokenized() {
+    let mut messages = conversation("uauauau");
+    messages[2].content = "x".repeat(1 << 20);
+    let fitted = fit(&messages, room(1000, None), &mut |messages| {
+        assert!(messages.len() < 5);
+        bytes(messages)
+    });
+    assert_eq!(fitted.unwrap().dropped_turns, 2);
+}
+
+#[test]
 fn a_history_that_is_too_much_for_the_template_is_cut_too() {
     let mut frail =
         |messages: &[&Message]| if messages.len() > 3 { Err(RenderError::TooLarge) } else { bytes(messages) };

@@ -23,14 +23,11 @@ fn read(prompt: &str, tokens: &[(&str, Kind)], stops: &[&str]) -> (Vec<String>, 
     (chunks, text, thinking)
 }
 
-/// `text` in random pieces of ordinary text. A piece that is exactly a tag would be markup, so is cut again.
+/// `text` in random pieces of ordinary text.
 fn cut<'a>(rng: &mut fastrand::Rng, mut text: &'a str) -> Vec<(&'a str, Kind)> {
     let mut pieces = Vec::new();
     while !text.is_empty() {
-        let mut end = text.ceil_char_boundary(rng.usize(1..20));
-        if matches!(&text[..end], "<think>" | "</think>") {
-            end = 1;
-        }
+        let end = text.ceil_char_boundary(rng.usize(1..20));
         pieces.push((&text[..end], Kind::Normal));
         text = &text[end..];
     }

@@ -44,5 +44,6 @@ fn fold(row: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
             *lane = combine(*lane, value);
         }
     }
-    lanes.iter().chain(rest).fold(start, |result, &value| combine(result, value))
+    // Hidden from the optimiser, which would otherwise see the scalar use below and keep Arm's lanes scalar too.
+    std::hint::black_box(&lanes).iter().chain(rest).fold(start, |result, &value| combine(result, value))
 }

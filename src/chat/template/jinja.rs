@@ -33,6 +33,7 @@ impl Program {
         env.set_fuel(Some(FUEL));
         env.set_recursion_limit(MAX_RECURSION);
 
+        env.set_formatter(|out, state, value| Ok(out.write_str(&python::string(state, value)?)?));
         env.set_unknown_method_callback(method);
         env.add_filter("tojson", python::tojson);
         env.add_filter("string", python::string);

@@ -62,6 +62,7 @@ fn templates_render_as_jinja2_does_in_transformers() {
         ),
         ("{{ ['é\u{a0}\u{200b}\n'] | string }}", r"['é\xa0\u200b\n']"),
         (r#"{{ ('{"b": 1, "a": [2]}' | from_json).items() | map('first') | join }}"#, "ba"),
+        ("{{ 0.0000001 }} {{ none }} {{ missing }}.", "1e-07 None ."),
         ("{{ ' a\x1f' | trim }}{{ '\x1cb '.strip() }}{{ 'xcx' | trim('x') }}{{ 'd-e'.split('-')[-1] }}", "abce"),
         ("{{ [none is iterable, 'a' is sequence, {} is sequence, [1][:1] is sequence] }}", "[False, True, True, True]"),
         (

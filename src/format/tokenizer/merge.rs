@@ -3,48 +3,65 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use foldhash::{HashMap, HashMapExt};
-
 use super::vocabulary::Vocabulary;
 use super::{Alphabet, TokenizerError, at_most};
 
 pub const MAX_MERGES: usize = 1 << 21;
 
-/// Which neighbours may merge, and in what order.
+/// Which neighbours may merge, and in what order. Both kinds go by the token that a pair spells.
 pub enum Merges {
-    /// The listed pairs of ids.
-    Listed(HashMap<(u32, u32), Merge>),
-    /// Any two symbols that together spell a token, by that token's rank.
+    /// Only the listed pairs. A token's are chained, so that loading takes one look-up for each and little memory.
+    Listed {
+        /// For each token, the rank of the last pair that makes it.
+        last: Vec<u32>,
+        /// By rank.
+        pairs: Vec<Pair>,
+    },
+    /// Any pair, by its token's rank.
     Ranked(Vec<u32>),
 }
 
+pub struct Pair {
+    /// The length of its left side.
+    cut: u32,
+    /// The rank of the pair before it that makes the same token.
+    earlier: u32,
+}
+
+/// Ends a chain, being outside every list.
+const NO_RANK: u32 = u32::MAX;
+
 #[derive(Clone, Copy)]
-pub struct Merge {
+struct Merge {
     /// The lowest goes first.
     rank: u32,
     id: u32,
 }
 
 impl Merges {
-    /// Takes pairs of token bytes, the best first. One that does not make a token of text out of two is left out.
+    /// Takes pairs of token bytes, the best first. One that does not spell a token of text is left out.
     pub fn listed<B: AsRef<[u8]>>(
         vocabulary: &Vocabulary,
-        pairs: impl ExactSizeIterator<Item = Result<(B, B), TokenizerError>>,
+        list: impl ExactSizeIterator<Item = Result<(B, B), TokenizerError>>,
     ) -> Result<Self, TokenizerError> {
-        at_most(pairs.len(), MAX_MERGES, "merges")?;
-        let mut merges = HashMap::with_capacity(pairs.len());
+        at_most(list.len(), MAX_MERGES, "merges")?;
+        let (mut last, mut pairs) = (vec![NO_RANK; vocabulary.size()], Vec::with_capacity(list.len()));
         let mut joined = Vec::new();
-        for (rank, pair) in (0..).zip(pairs) {
+        for pair in list {
             let (left, right) = pair?;
-            let (left, right) = (left.as_ref(), right.as_ref());
             joined.clear();
-            joined.extend_from_slice(left);
-            joined.extend_from_slice(right);
-            if let [Some(left), Some(right), Some(id)] = [left, right, &joined].map(|bytes| vocabulary.id(bytes)) {
-                merges.entry((left, right)).or_insert(Merge { rank, id });
+            joined.extend_from_slice(left.as_ref());
+            let cut = joined.len() as u32;
+            joined.extend_from_slice(right.as_ref());
+            if let Some(id) = vocabulary.id(&joined)
+                && let last = &mut last[id as usize]
+                && find_cut(&pairs, *last, cut).is_none()
+            {
+                let earlier = std::mem::replace(last, pairs.len() as u32);
+                pairs.push(Pair { cut, earlier });
             }
         }
-        Ok(Self::Listed(merges))
+        Ok(Self::Listed { last, pairs })
     }
 
     /// Takes a score for each token, and merges the highest first. A vocabulary that comes without merges, as
@@ -54,6 +71,25 @@ impl Merges {
         let rank = |bits: u32| if bits >> 31 == 0 { bits ^ (u32::MAX >> 1) } else { bits };
         // Adding zero turns -0 into 0, with which it must tie.
         Self::Ranked(scores.map(|score| rank((score + 0.0).to_bits())).collect())
+    }
+
+    /// The rank of making token `id` out of its first `cut` bytes and the rest.
+    fn rank(&self, id: u32, cut: u32) -> Option<u32> {
+        match self {
+            Self::Listed { last, pairs } => find_cut(pairs, *last.get(id as usize)?, cut),
+            Self::Ranked(ranks) => ranks.get(id as usize).copied(),
+        }
+    }
+}
+
+/// Follows the chain that starts at `rank`.
+fn find_cut(pairs: &[Pair], mut rank: u32, cut: u32) -> Option<u32> {
+    loop {
+        let pair = pairs.get(rank as usize)?;
+        if pair.cut == cut {
+            return Some(rank);
+        }
+        rank = pair.earlier;
     }
 }
 
@@ -133,12 +169,9 @@ impl<'a> Merger<'a> {
     /// Works out what the symbol at `index`, if there is one, would merge into with the next.
     fn propose(&mut self, word: &[u8], index: u32) {
         let Some(left) = self.symbols.get(index as usize) else { return };
-        let merge = self.symbols.get(left.next as usize).and_then(|right| match self.merges {
-            Merges::Listed(pairs) => pairs.get(&(left.id?, right.id?)).copied(),
-            Merges::Ranked(ranks) => {
-                let id = self.vocabulary.id(&word[left.start as usize..right.end as usize])?;
-                Some(Merge { rank: *ranks.get(id as usize)?, id })
-            }
+        let merge = self.symbols.get(left.next as usize).and_then(|right| {
+            let id = self.vocabulary.id(&word[left.start as usize..right.end as usize])?;
+            Some(Merge { rank: self.merges.rank(id, left.end - left.start)?, id })
         });
         self.symbols[index as usize].merge = merge;
         self.queue.extend(merge.map(|merge| Reverse((merge.rank, index))));

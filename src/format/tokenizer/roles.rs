@@ -48,7 +48,7 @@ const TURN_ENDS: [&str; 10] = [
 /// These end a turn only as control tokens: in Gemma's vocabulary `</s>` is HTML.
 const CONTROL_TURN_ENDS: [&str; 2] = ["</s>", "<eos>"];
 
-/// Markup even where the file calls it text, or only the model writes it.
+/// Markup even where only the model writes it.
 const TAGS: [&str; 8] = [
     "<|im_start|>",
     "<start_of_turn>",
@@ -69,10 +69,12 @@ impl Roles<'_> {
         if !matches!(text, [b'<' | b'[', _, ..]) || !matches!(declared, Kind::Normal | Kind::Added) {
             return declared;
         }
-        let barred = || str::from_utf8(text).is_ok_and(|text| text.contains(['|', '｜']));
-        if self.bos == Some(id) || self.ends_turn(id, text, declared) {
+        let Ok(name) = str::from_utf8(text) else { return declared };
+        // Some files call their template's tags ordinary text. Any other such token was learnt from text.
+        let is = |names: &[&str]| names.contains(&name) && (declared == Kind::Added || self.template.contains(name));
+        if self.bos == Some(id) || self.is_listed_end(id) || is(&TURN_ENDS) {
             Kind::Control
-        } else if is_one_of(text, &TAGS) || (declared == Kind::Added && barred()) {
+        } else if is(&TAGS) || (declared == Kind::Added && name.contains(['|', '｜'])) {
             Kind::Markup
         } else {
             declared
@@ -80,18 +82,16 @@ impl Roles<'_> {
     }
 
     pub(super) fn ends_turn(&self, id: u32, text: &[u8], kind: Kind) -> bool {
-        self.eos == Some(id)
-            || self.ends.contains(&id)
-            || is_one_of(text, &TURN_ENDS)
-            || (kind == Kind::Control && is_one_of(text, &CONTROL_TURN_ENDS))
+        let mut names = TURN_ENDS.iter().chain(&CONTROL_TURN_ENDS);
+        self.is_listed_end(id) || (kind == Kind::Control && names.any(|name| name.as_bytes() == text))
+    }
+
+    fn is_listed_end(&self, id: u32) -> bool {
+        self.eos == Some(id) || self.ends.contains(&id)
     }
 }
 
 /// Whether an added token could be a tag. Templates also hold newlines and words, which some vocabularies add whole.
 pub(super) fn could_be_tag(text: &str) -> bool {
     text.starts_with(|first: char| !first.is_whitespace() && !first.is_alphanumeric()) && text.chars().count() > 2
-}
-
-fn is_one_of(text: &[u8], names: &[&str]) -> bool {
-    names.iter().any(|name| name.as_bytes() == text)
 }

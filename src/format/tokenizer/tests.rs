@@ -168,7 +168,8 @@ fn added_tokens_are_markup_if_the_template_uses_them_or_they_look_like_it() {
         ("\n\n\n", Kind::Added, Kind::Added),
         ("user", Kind::Added, Kind::Added),
     ];
-    let tokenizer = byte_level(&cases.map(|(text, declared, _)| (text, declared)), "user\n\n\n<code>");
+    let tokenizer =
+        byte_level(&cases.map(|(text, declared, _)| (text, declared)), "<start_of_turn>user\n\n\n<code><end_of_turn>");
     for (id, (text, _, kind)) in (256..).zip(cases) {
         assert_eq!(tokenizer.kind(id), kind, "{text}");
         assert_eq!(tokenizer.encode(text) == [id], kind == Kind::Added, "{text}");
@@ -188,7 +189,7 @@ fn text_never_merges_into_a_control_token() {
 }
 
 #[test]
-fn every_end_of_turn_token_is_known_but_html_is_not_one() {
+fn every_end_of_turn_token_is_known_but_text_is_not_one() {
     let tokens = [
         ("<pad>", Kind::Control, false),
         ("<a>", Kind::Control, true),
@@ -198,6 +199,7 @@ fn every_end_of_turn_token_is_known_but_html_is_not_one() {
         ("<|eom_id|>", Kind::Control, true),
         ("<eos>", Kind::Control, true),
         ("</s>", Kind::Added, false),
+        ("<|im_end|>", Kind::Normal, false),
     ];
     let roles = Roles { eos: Some(1), ends: vec![2], ..Roles::default() };
     let vocabulary = Vocabulary::new(tokens.iter().map(|&(text, kind, _)| (text, kind)), &roles).unwrap();

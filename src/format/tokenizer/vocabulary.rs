@@ -70,8 +70,9 @@ impl Vocabulary {
             this.text.extend_from_slice(bytes);
             // The two limits keep this within 32 bits.
             this.offsets.push(this.text.len() as u32);
-            this.kinds.push(roles.kind(id, bytes, declared));
-            if roles.ends_turn(id, bytes, declared) {
+            let kind = roles.kind(id, bytes, declared);
+            this.kinds.push(kind);
+            if roles.ends_turn(id, bytes, kind) {
                 this.ends.push(id);
             }
         }
