@@ -6,6 +6,7 @@
 pub mod support;
 
 mod board;
+mod chat;
 mod configuration;
 mod control;
 mod dbus;

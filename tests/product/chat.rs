@@ -1,0 +1,38 @@
+//! A model file's template and tokens, followed through the whole engine.
+
+use crate::support::daemon::Setup;
+use crate::support::scripted::{FIRST_PIECE, Scripted};
+
+const RUN: [&str; 3] = ["run", "chat", "Is the light on?"];
+
+#[test]
+fn the_answer_has_whole_characters_and_no_reasoning() {
+    let pieces: [&[u8]; 5] = [b"<th", b"ink>hall or porch?</thi", b"nk>\n\nK\xc3", b"\xbcche \xf0\x9f", b"\xab\xa0"];
+    assert_eq!(Setup::default().model("chat", &Scripted::says(pieces)).succeed(&RUN), "Küche 🫠\n");
+}
+
+#[test]
+fn a_token_that_the_file_names_as_an_end_stops_the_answer() {
+    let model = Scripted::says(["Yes.", "END", "No."]);
+    let setup = Setup::default().model("chat", &model);
+    for key in ["tokenizer.ggml.eot_token_id", "tokenizer.ggml.eom_token_id"] {
+        model.builder().set(key, FIRST_PIECE + 1).write(setup.path("chat.gguf"));
+        assert_eq!(setup.succeed(&RUN), "Yes.\n");
+    }
+}
+
+#[test]
+fn a_file_without_a_template_answers_and_says_what_it_used() {
+    let model = Scripted::says(["Yes."]);
+    let setup = Setup::default().model("chat", &model);
+    model.builder().without("tokenizer.chat_template").write(setup.path("chat.gguf"));
+    let output = setup.run(&RUN);
+    assert_eq!(output.stdout, b"Yes.\n");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("no chat template, so it gets ChatML"));
+}
+
+#[test]
+fn a_broken_template_refuses_the_model_by_its_file() {
+    let message = Setup::default().model("chat", &Scripted::says(["Yes."]).template("{% for %}")).fail(&RUN);
+    assert!(message.contains("chat.gguf: its chat template does not work: syntax error"), "{message}");
+}
