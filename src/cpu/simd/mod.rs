@@ -260,6 +260,7 @@ macro_rules! dispatch {
 macro_rules! intrinsics {
     ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
         #[inline(always)]
+        #[allow(unused_unsafe, reason = "a few bodies call only safe wrappers")]
         fn $name(self, $($arg: $type),*) -> $result {
             // SAFETY: `self` exists only if the CPU has these instructions, and they touch no memory.
             unsafe { $body }
