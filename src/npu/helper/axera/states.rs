@@ -1,0 +1,64 @@
+//! Which copy of the linear layers' state is which.
+//!
+//! A state cannot be wound back, so some earlier ones are kept. Each run reads one slot and writes another, which
+//! makes keeping one free: it is simply not written to. For the same reason a cancelled run leaves no trace.
+
+/// The states at the ends of this many prefill chunks are kept, the latest ones.
+const SNAPSHOTS: usize = 4;
+
+/// Two more take turns while decoding.
+pub const SLOTS: usize = SNAPSHOTS + 2;
+
+#[derive(Debug, Default)]
+pub struct States {
+    /// `None` before the first token, when the state is all zeros.
+    current: Option<usize>,
+    /// Each snapshot's count of tokens and slot, in ascending order.
+    snapshots: Vec<(usize, usize)>,
+}
+
+impl States {
+    pub fn current(&self) -> Option<usize> {
+        self.current
+    }
+
+    /// A slot for the next run to write.
+    pub fn spare(&self) -> usize {
+        let is_free = |&slot: &usize| self.current != Some(slot) && self.snapshots.iter().all(|kept| kept.1 != slot);
+        (0..SLOTS).find(is_free).expect("there are more slots than states")
+    }
+
+    /// A run has written the spare slot, which now stands for `held` tokens.
+    pub fn advance(&mut self, held: usize, keep: bool) {
+        let slot = self.spare();
+        self.current = Some(slot);
+        if keep {
+            self.snapshots.push((held, slot));
+            self.snapshots.drain(..self.snapshots.len().saturating_sub(SNAPSHOTS));
+        }
+    }
+
+    /// Goes back to the latest snapshot of at most `keep` tokens, and returns how many that has.
+    pub fn rewind(&mut self, keep: usize) -> usize {
+        self.snapshots.retain(|&(held, _)| held <= keep);
+        self.current = self.snapshots.last().map(|&(_, slot)| slot);
+        self.snapshots.last().map_or(0, |&(held, _)| held)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_is_never_written_over() {
+        let (mut states, mut written) = (States::default(), [0; SLOTS]);
+        for held in 1..=40 {
+            written[states.spare()] = held;
+            states.advance(held, held % 5 == 0 && held <= 30);
+        }
+        let reached =
+            [39, 29, 25, 16, 14].map(|keep| (states.rewind(keep), states.current().map(|slot| written[slot])));
+        assert_eq!(reached, [(30, Some(30)), (25, Some(25)), (25, Some(25)), (15, Some(15)), (0, None)]);
+    }
+}
