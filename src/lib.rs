@@ -25,6 +25,7 @@ pub fn main() -> std::process::ExitCode {
 #[cfg(test)]
 #[path = "../tests/support"]
 pub mod support {
+    pub mod axera;
     pub mod checkpoint;
     pub mod double;
     pub mod gguf;

@@ -15,7 +15,7 @@ pub enum ErrorKind {
     Unsupported,
     Busy,
     Timeout,
-    /// A schema reply or a tool call was cut short.
+    /// A schema reply or a tool call was cut short, or an NPU went wrong after some text had been sent.
     Incomplete,
     Unavailable,
     Internal,

@@ -2,6 +2,7 @@
 //!
 //! Every read of `/proc` and `/sys` happens here, under the configured `sysroot`.
 
+mod axera;
 mod budget;
 mod cgroup;
 mod clocks;
@@ -18,6 +19,7 @@ use std::io;
 
 use tracing::warn;
 
+pub use axera::Axera;
 pub use budget::{Demand, Grant, Shortfall};
 pub use clocks::Governor;
 pub use profile::Profile;
@@ -98,6 +100,11 @@ impl Board {
             cpus if (1..=cpus).contains(&threads) => Ok(Self { threads, ..self }),
             cpus => Err(BoardError::Threads { threads, cpus }),
         }
+    }
+
+    /// Looks now, since a card can be plugged in or rescanned at any time.
+    pub fn axera(&self) -> Axera {
+        Axera::find(&self.sysroot, &self.profile)
     }
 
     pub fn default_node_name(&self) -> &str {

@@ -30,7 +30,7 @@ pub struct Profile {
     /// The device-tree entries that select it.
     compatible: Vec<String>,
     /// Text in Axera's `/proc` files that selects it.
-    axera_chip: Option<String>,
+    pub(super) axera_chip: Option<String>,
     /// For a kernel that reports all cores as equal.
     pub big_cpus: Vec<usize>,
     pub reserve_mb: u64,

@@ -9,6 +9,7 @@ mod context;
 mod fit;
 mod generate;
 mod grammar;
+mod proof;
 mod repetition;
 mod reply;
 mod sampler;
@@ -24,6 +25,7 @@ use self::context::Context;
 use self::fit::{Fitted, Room};
 use self::generate::{Generation, failure};
 use self::grammar::Compiler;
+pub use self::proof::Disproof;
 use self::reply::Reply;
 use self::sampler::{Sampler, Sampling};
 use self::template::{Template, TemplateError};
@@ -91,6 +93,18 @@ impl Chat {
         control: &Control,
         on_token: &mut dyn FnMut(&str),
     ) -> Result<Completion, Error> {
+        self.continue_answer(prompt, "", control, on_token)
+    }
+
+    /// Goes on with an answer that another model has `begun`. That text is part of the completion and counts towards
+    /// its tokens, but is not given to `on_token`.
+    pub fn continue_answer(
+        &mut self,
+        prompt: &Prompt,
+        begun: &str,
+        control: &Control,
+        on_token: &mut dyn FnMut(&str),
+    ) -> Result<Completion, Error> {
         let options = &prompt.options;
         let room = Room::new(self.limits(), options.max_tokens);
         let plan = Plan::new(prompt, self.template.dialect(), &self.tokenizer, &mut self.compiler)?;
@@ -98,19 +112,21 @@ impl Chat {
         let tools = if prompt.tool_choice == ToolChoice::None { &[] } else { &prompt.tools[..] };
         let Fitted { ids, dropped_turns } = fit::fit(&prompt.messages, room, &mut |messages| {
             control.step();
-            self.template.encode(&self.tokenizer, messages, tools, plan.think)
+            self.template.encode(&self.tokenizer, messages, tools, plan.think && begun.is_empty())
         })?;
 
         let stops = options.stop.iter().map(String::as_str).chain(self.template.stop());
         let reply = Reply::new(&self.tokenizer, &ids, stops, self.template.is_transcript());
         let mut answer = Answer::new(&self.tokenizer, &mut self.compiler, plan, reply);
+        answer.take_over(begun)?;
         self.sampler.start(Sampling::for_prompt(prompt));
 
         let cached_tokens = self.context.resume(&ids);
         let generation =
             Generation { context: &mut self.context, sampler: &mut self.sampler, answer: &mut answer, control };
-        let (reason, completion_tokens) =
-            generation.run(ids[cached_tokens..].to_vec(), room.reply_after(ids.len()), on_token)?;
+        let said = self.tokenizer.encode(begun);
+        let most = room.reply_after(ids.len()).saturating_sub(said.len());
+        let (reason, added) = generation.run([&ids[cached_tokens..], &said].concat(), most, on_token)?;
 
         let Parts { text, thinking, calls, unfinished } = answer.into_parts(reason)?;
         let completion = Completion {
@@ -120,7 +136,7 @@ impl Chat {
             tool_calls: calls,
             prompt_tokens: ids.len(),
             cached_tokens,
-            completion_tokens,
+            completion_tokens: said.len() + added,
             dropped_turns: (dropped_turns > 0).then_some(dropped_turns),
         };
         match unfinished {

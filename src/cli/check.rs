@@ -25,6 +25,15 @@ fn warn_of_missing_files(config: &Config) {
         if let Err(error) = model.path.metadata() {
             warn!("model {} will not load as things are: {}: {error}", model.name, model.path.display());
         }
+        match model.fallback.as_ref().map(|path| (path, path.metadata())) {
+            Some(_) if model.path.is_file() => {
+                warn!("model {} is no Axera folder, so its fallback is not used", model.name)
+            }
+            Some((path, Err(error))) => {
+                warn!("model {}'s fallback will not load: {}: {error}", model.name, path.display())
+            }
+            _ => {}
+        }
     }
     if let Some(sysroot) = config.board.sysroot.as_ref().filter(|sysroot| !sysroot.value.is_dir()) {
         warn!("{}: sysroot {} is not a folder", sysroot.origin, sysroot.value.display());

@@ -11,7 +11,6 @@ use super::bench::count;
 use super::model::{self, Overrides};
 use crate::api::Control;
 use crate::decoder::{Batch, Decoder, Wanted};
-use crate::format::tokenizer::Tokenizer;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -50,8 +49,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
             ids
         }
         None => {
-            let tokenizer =
-                Tokenizer::from_gguf(&model.gguf).with_context(|| model.gguf.path().display().to_string())?;
+            let tokenizer = model::tokenizer(&model.path)?;
             tokenizer.bos().into_iter().chain(tokenizer.encode(&text)).collect()
         }
     };

@@ -1,19 +1,28 @@
 //! Finds the MODEL of a command line, and places it as the daemon would.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use tracing::warn;
 
 use super::Global;
+use crate::api::Control;
 use crate::board::Board;
+use crate::chat::Chat;
 use crate::config::{self, Config, Defaults, Device, hint, quoted};
 use crate::cpu::Pool;
 use crate::decoder::Decoder;
+use crate::format::axera::{self, Folder};
 use crate::format::gguf::Gguf;
 use crate::format::store::Store;
+use crate::format::tokenizer::Tokenizer;
+use crate::npu::axera::Settings;
+use crate::service::failover::{self, Assignment, Recipe, Staged};
 use crate::service::load::{self, Placed};
+use crate::service::{self, Engine};
 
 /// What a command may set in place of the configuration.
 #[derive(Clone, Copy, Default)]
@@ -24,27 +33,95 @@ pub struct Overrides {
 }
 
 pub struct Opened {
-    pub gguf: Gguf,
+    /// The file or folder that the decoder runs.
+    pub path: PathBuf,
     pub decoder: Box<dyn Decoder>,
-    /// The configured defaults for requests.
-    pub defaults: Defaults,
 }
 
+/// A bare decoder, to measure. An Axera model skips its load test here, so that one which fails it can be examined.
 pub fn open(global: &Global, model: &str, overrides: Overrides) -> anyhow::Result<Opened> {
-    let (mut model, config) = find(global, model)?;
-    let board = Board::probe(&config.board)?;
-    yield_npu(&mut model, &config, &board);
-    model.context = overrides.context.or(model.context);
-    let threads = overrides.threads.unwrap_or(board.cpus().len());
-    let board = board.with_threads(threads)?;
-    let pool = Pool::new(board.cpus()).context("cannot start a thread for inference")?;
-    let Placed { gguf, decoder, monitor, .. } =
-        load::place(&config, std::slice::from_ref(&model), &board, &pool).remove(0)?;
-    // The monitor has already warned of whatever went wrong.
-    if let Some(npu) = monitor.map(|monitor| monitor.settled()).filter(|npu| npu.device.is_none() && !npu.degraded) {
-        warn!("model {}: {}", model.name, npu.reason);
+    let mut site = Site::new(global, model, overrides)?;
+    if let Some(npu) = site.axera.take() {
+        let loaded = npu.and_then(|device| {
+            let recipe = Recipe::new(&site.model, Settings::new(device, &site.config, &site.board), &site.pool);
+            recipe.folder().and_then(|folder| recipe.decoder(&folder, &Control::default())).map_err(|why| why.reason)
+        });
+        match (loaded, failover::on_cpu(&site.model)) {
+            (Ok(decoder), _) => return Ok(Opened { path: site.model.path, decoder: Box::new(decoder) }),
+            (Err(reason), None) => bail!(reason),
+            (Err(reason), Some(fallback)) => {
+                warn!("model {}: {reason}; going on with its fallback", site.model.name);
+                site.model = fallback;
+            }
+        }
     }
-    Ok(Opened { gguf, decoder, defaults: model.defaults })
+    let decoder = site.place()?.decoder;
+    Ok(Opened { path: site.model.path, decoder })
+}
+
+/// A model that answers as the daemon's would, and the configured defaults for requests.
+pub fn engine(global: &Global, model: &str) -> anyhow::Result<(Box<dyn Engine>, Defaults)> {
+    let site = Site::new(global, model, Overrides::default())?;
+    let Site { model, config, board, pool, axera } = &site;
+    let engine = if axera.is_some()
+        && let Some(Staged::Axera(pair)) =
+            failover::stage(config, vec![(model, axera.clone())], board, pool, Duration::ZERO).pop()
+    {
+        let loaded = pair.load(&Control::default()).map_err(anyhow::Error::msg)?;
+        // The monitor has already warned of the cause.
+        anyhow::ensure!(loaded.context > 0, "{} cannot run, and has no fallback to answer for it", model.name);
+        loaded.engine
+    } else {
+        let Placed { gguf, decoder, .. } = site.place()?;
+        service::unsupervised(Chat::from_gguf(&gguf, decoder).with_context(|| gguf.path().display().to_string())?)
+    };
+    Ok((engine, site.model.defaults))
+}
+
+/// Of a GGUF file or an Axera folder.
+pub fn tokenizer(path: &Path) -> anyhow::Result<Tokenizer> {
+    let read = || match axera::is_folder(path) {
+        true => anyhow::Ok(Folder::open(path)?.tokenizer()?.0),
+        false => Ok(Tokenizer::from_gguf(&Gguf::open(path)?)?),
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+/// A model, and all that it is to run on.
+struct Site {
+    model: config::Model,
+    config: Config,
+    board: Board,
+    pool: Arc<Pool>,
+    /// For an Axera model, the NPU that the daemon would give it.
+    axera: Option<Assignment>,
+}
+
+impl Site {
+    fn new(global: &Global, model: &str, overrides: Overrides) -> anyhow::Result<Self> {
+        let (mut model, config) = find(global, model)?;
+        let board = Board::probe(&config.board)?;
+        let axera = match config.models.iter().position(|configured| *configured == model) {
+            Some(index) => failover::assign(&config.models, &board.axera()).swap_remove(index),
+            None => failover::assign(std::slice::from_ref(&model), &board.axera()).swap_remove(0),
+        };
+        yield_npu(&mut model, &config, &board);
+        model.context = overrides.context.or(model.context);
+        let threads = overrides.threads.unwrap_or(board.cpus().len());
+        let board = board.with_threads(threads)?;
+        let pool = Pool::new(board.cpus()).context("cannot start a thread for inference")?;
+        Ok(Self { model, config, board, pool, axera })
+    }
+
+    fn place(&self) -> anyhow::Result<Placed> {
+        let placed = load::place(&self.config, std::slice::from_ref(&self.model), &self.board, &self.pool).remove(0)?;
+        // The monitor has already warned of whatever went wrong.
+        let settled = placed.monitor.as_ref().map(|monitor| monitor.settled());
+        if let Some(npu) = settled.filter(|npu| npu.device.is_none() && !npu.degraded) {
+            warn!("model {}: {}", self.model.name, npu.reason);
+        }
+        Ok(placed)
+    }
 }
 
 /// Keeps a configured model off an NPU that the daemon would give to another.
@@ -65,7 +142,7 @@ pub fn find(global: &Global, name: &str) -> anyhow::Result<(config::Model, Confi
     let config = match Config::load(global.config.as_deref()) {
         Ok(config) => config,
         // The system's configuration may be unreadable or half edited, and a file needs none.
-        Err(error) if global.config.is_none() && path.is_file() => {
+        Err(error) if global.config.is_none() && path.exists() => {
             warn!("going on without the configuration: {error}");
             return Ok((config::Model::new(name, path), Config::defaults()?));
         }

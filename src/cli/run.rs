@@ -9,15 +9,14 @@ use nix::sys::signal::{SigSet, Signal};
 use tracing::{error, warn};
 
 use super::Global;
-use super::model::{self, Overrides};
+use super::model;
 use crate::api::{Control, FinishReason, MAX_REQUEST_BYTES, Message, Options, Prompt, Role};
-use crate::chat::Chat;
 use crate::config::{Defaults, TEMPERATURES};
-use crate::service::with_defaults;
+use crate::service::{Engine, with_defaults};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A GGUF file, or a name in the configuration or the store
+    /// A GGUF file, an Axera folder, or a name in the configuration or the store
     model: String,
     /// What to ask; without it, each line of stdin is a turn of a chat
     #[arg(value_parser = prompt)]
@@ -45,8 +44,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     if is_interactive {
         interrupt.listen()?;
     }
-    let model::Opened { gguf, decoder, defaults } = model::open(global, &args.model, Overrides::default())?;
-    let chat = Chat::from_gguf(&gguf, decoder).with_context(|| gguf.path().display().to_string())?;
+    let (chat, defaults) = model::engine(global, &args.model)?;
     let max_tokens = args.max_tokens.map(|tokens| tokens as usize);
     let options = Options { temperature: args.temperature, max_tokens, ..Options::default() };
     let mut conversation = Conversation { chat, defaults, options, history: Vec::new(), interrupt };
@@ -89,7 +87,7 @@ fn read_line(is_interactive: bool) -> anyhow::Result<Option<String>> {
 }
 
 struct Conversation {
-    chat: Chat,
+    chat: Box<dyn Engine>,
     defaults: Defaults,
     options: Options,
     history: Vec<[Message; 2]>,

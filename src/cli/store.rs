@@ -9,7 +9,6 @@ use tracing::warn;
 use super::Global;
 use super::progress::{Meter, note};
 use crate::config::Config;
-use crate::format::gguf::Gguf;
 use crate::format::store::{Hub, Reference, Store};
 
 #[derive(clap::Args)]
@@ -45,7 +44,7 @@ pub fn list(global: &Global) -> anyhow::Result<()> {
     }
     for model in &models {
         let source = model.source().map_or("-".to_owned(), |source| source.to_string());
-        let fault = Gguf::open(model.path()).err().map(|error| format!("  unusable: {error}")).unwrap_or_default();
+        let fault = model.fault().map(|error| format!("  unusable: {error}")).unwrap_or_default();
         row(&model.name, &DecimalBytes(model.size()).to_string(), &(source + &fault))?;
     }
     for name in store.unfinished()? {

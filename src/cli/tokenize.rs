@@ -1,25 +1,22 @@
 //! `promptd tokenize`: prints the token ids of standard input.
 
 use std::io::{self, BufWriter, Read, Write};
-use std::path::Path;
 
 use anyhow::{Context, ensure};
 
 use super::{Global, model};
-use crate::format::gguf::Gguf;
-use crate::format::tokenizer::{Tokenizer, TokenizerError};
 
 const MAX_INPUT_BYTES: usize = 16 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A GGUF file, of which a vocabulary will do, or a name in the configuration or the store
+    /// A GGUF file, of which a vocabulary will do, an Axera folder, or a name in the configuration or the store
     model: String,
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let (model, _) = model::find(global, &args.model)?;
-    let tokenizer = load(&model.path).with_context(|| model.path.display().to_string())?;
+    let tokenizer = model::tokenizer(&model.path)?;
 
     let mut input = Vec::new();
     io::stdin().take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut input).context("cannot read standard input")?;
@@ -32,8 +29,4 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     }
     writeln!(out)?;
     Ok(out.flush()?)
-}
-
-fn load(path: &Path) -> Result<Tokenizer, TokenizerError> {
-    Tokenizer::from_gguf(&Gguf::open(path)?)
 }

@@ -2,6 +2,7 @@
 //!
 //! To add a key, add a field and the one `table.get` line that fills it. The messages follow from that.
 
+mod axera;
 mod board;
 mod dbus;
 mod dirs;
@@ -19,6 +20,7 @@ pub mod value;
 
 use std::path::{Path, PathBuf};
 
+pub use axera::Axera;
 pub use board::{Board, MAX_CPUS, ProfileSource, cpus, megabytes};
 pub use dbus::{Bus, Dbus};
 pub use document::Document;
@@ -51,6 +53,7 @@ pub struct Config {
     pub helper: Option<PathBuf>,
     pub board: Board,
     pub rknpu: Rknpu,
+    pub axera: Axera,
     pub mqtt: Option<Mqtt>,
     pub dbus: Option<Dbus>,
     /// The unknown keys that `strict = false` let through, for the caller to show.
@@ -102,6 +105,7 @@ impl Config {
             helper: table.get("helper", value::path),
             board: table.table("board", Board::read).unwrap_or(Board::AUTO),
             rknpu: table.table("rknpu", Rknpu::read).unwrap_or_default(),
+            axera: Axera::read(table),
             mqtt: table.table("mqtt", Mqtt::read),
             dbus: table.table("dbus", Dbus::read),
             warnings: Vec::new(),

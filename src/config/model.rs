@@ -25,6 +25,8 @@ pub struct Model {
     /// `None` leaves it to the model and the memory budget.
     pub context: Option<usize>,
     pub kv_cache: KvCache,
+    /// The GGUF that answers for an Axera model whose NPU cannot.
+    pub fallback: Option<PathBuf>,
     /// How many requests may wait, besides the one that runs.
     pub max_queue: usize,
     pub defaults: Defaults,
@@ -69,6 +71,7 @@ impl Model {
             device: Device::default(),
             context: None,
             kv_cache: KvCache::default(),
+            fallback: None,
             max_queue: DEFAULT_QUEUE,
             defaults: Defaults::default(),
         }
@@ -89,6 +92,7 @@ impl Model {
             kv_cache: table
                 .get("kv_cache", choice(&[("f16", KvCache::F16), ("q8_0", KvCache::Q8_0)]))
                 .unwrap_or_default(),
+            fallback: table.get("fallback", super::value::path),
             max_queue: table.get("max_queue", integer(1..=MAX_QUEUE)).unwrap_or(DEFAULT_QUEUE),
             defaults: Defaults {
                 system: table.get("system", text),

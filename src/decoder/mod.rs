@@ -2,6 +2,7 @@
 //!
 //! A model is a tokenizer, a template and a [`Decoder`]. Nothing above this module knows more than that.
 
+pub mod axera;
 pub mod native;
 
 use std::io::{self, Read};
@@ -92,4 +93,7 @@ pub enum DecodeError {
     UnknownToken { token: u32, vocabulary: usize },
     #[error("the model computed a value that is not a number, so its file is probably damaged")]
     NotFinite,
+    /// An NPU that runs the whole model has failed, and the decoder is of no more use.
+    #[error("{0}")]
+    Device(String),
 }

@@ -1,5 +1,6 @@
 //! Model files: GGUF, block layouts, tokenizers, import and the model store.
 
+pub mod axera;
 mod disk;
 pub mod gguf;
 pub mod import;

@@ -3,6 +3,7 @@
 //! Vendor libraries abort, write to stdout and block in calls that no signal interrupts, and a static binary cannot
 //! load them at all. So they run only in [`helper`]. The rest of this module is the daemon's side.
 
+pub mod axera;
 mod breaker;
 pub mod helper;
 mod lock;

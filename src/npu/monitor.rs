@@ -10,6 +10,10 @@ pub struct Condition {
     pub degraded: bool,
     /// Why the NPU is not simply at work; empty when it is.
     pub reason: String,
+    /// The context, for a model whose context depends on where it runs.
+    pub context: Option<usize>,
+    /// Nothing can answer for the model until its NPU is back.
+    pub is_down: bool,
 }
 
 type Listener = Box<dyn Fn(&Condition) + Send>;

@@ -97,7 +97,7 @@ fn assign_devices(models: &mut [&mut Planned<'_>], rknpu: Target, spare: u64) {
             (Device::Auto | Device::Cpu, _) => continue,
             (Device::Rknpu, Some(name)) if rknpu.can_run(model.catalogue()) => format!("rknpu serves the model {name}"),
             (Device::Rknpu, _) => "none of its weights has a shape that rknpu takes".into(),
-            (device, _) => format!("this release cannot drive {device}"),
+            (device, _) => format!("{device} runs only Axera model folders"),
         };
         model.displaced = Some(format!("{cause}, so it runs on the CPU"));
     }

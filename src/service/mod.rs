@@ -1,6 +1,7 @@
 //! Admits requests, queues them for their model's worker, and sees that each gets exactly one final message.
 
 mod engine;
+pub mod failover;
 mod job;
 mod lane;
 pub mod load;
@@ -24,8 +25,10 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tracing::warn;
 
+pub use engine::unsupervised;
 pub use job::with_defaults;
 pub use ticket::{Canceller, Ticket};
+pub use worker::Engine;
 
 use crate::api::{Control, Error, ModelState, ModelStatus, Request, Status};
 use crate::board::Board;

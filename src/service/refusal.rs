@@ -19,6 +19,10 @@ pub fn failed(model: &str, reason: &str) -> Error {
     Error::new(ErrorKind::Unavailable, format!("The model {model} is out of service: {reason}."))
 }
 
+pub fn corrupt() -> Error {
+    Error::new(ErrorKind::Incomplete, "The NPU went wrong during this answer, so the text so far cannot be trusted.")
+}
+
 pub fn busy(model: &str) -> Error {
     Error::new(ErrorKind::Busy, format!("Too many requests are waiting for the model {model}; try again shortly."))
 }

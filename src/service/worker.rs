@@ -19,7 +19,7 @@ use crate::decoder::Usage;
 use crate::npu::{Condition, Monitor};
 
 /// As much as the main thread has, since chat templates recurse.
-const STACK_BYTES: usize = 8 << 20;
+pub const STACK_BYTES: usize = 8 << 20;
 
 /// What a worker needs of a model.
 pub trait Engine {
@@ -30,6 +30,16 @@ pub trait Engine {
         control: &Control,
         on_token: &mut dyn FnMut(&str),
     ) -> Result<Completion, Error>;
+
+    /// The same for a caller who sees no text before the end, which leaves an engine free to start again.
+    fn generate_unseen(
+        &mut self,
+        prompt: &Prompt,
+        control: &Control,
+        on_token: &mut dyn FnMut(&str),
+    ) -> Result<Completion, Error> {
+        self.generate(prompt, control, on_token)
+    }
 
     fn take_usage(&mut self) -> Usage;
 
@@ -98,10 +108,14 @@ fn status(name: &str, context: usize, degraded: Option<&str>, npu: &Condition) -
     let reasons = degraded.into_iter().chain([npu.reason.as_str()]).filter(|reason| !reason.is_empty());
     ModelStatus {
         name: name.to_owned(),
-        state: if degraded.is_some() || npu.degraded { ModelState::Degraded } else { ModelState::Ready },
+        state: match degraded.is_some() || npu.degraded {
+            _ if npu.is_down => ModelState::Failed,
+            true => ModelState::Degraded,
+            false => ModelState::Ready,
+        },
         device: npu.device.clone().unwrap_or_else(|| Device::Cpu.to_string()),
         reason: reasons.collect::<Vec<_>>().join("; "),
-        context,
+        context: npu.context.unwrap_or(context),
     }
 }
 
@@ -113,7 +127,8 @@ fn answer(engine: &mut dyn Engine, model: &str, job: &Job) -> Result<Reply, Erro
         return Ok(reply::cancelled_unstarted(model));
     }
     let mut times = Stopwatch::new(job.received);
-    let completion = engine.generate(&job.prompt, &job.control, &mut |text| {
+    let generate = if job.stream { Engine::generate } else { Engine::generate_unseen };
+    let completion = generate(engine, &job.prompt, &job.control, &mut |text| {
         times.token(Instant::now());
         if job.stream {
             job.outbox.send_text(text);

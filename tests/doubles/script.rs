@@ -23,13 +23,16 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     }
 });
 
-static SCRIPT: LazyLock<String> =
-    LazyLock::new(|| fs::read_to_string(LIBRARY.with_file_name("script")).unwrap_or_default());
+static SCRIPT: LazyLock<String> = LazyLock::new(|| fs::read_to_string(beside("script")).unwrap_or_default());
 
 /// Opened once, so that a process which has run out of descriptors can still say so.
-static JOURNAL: LazyLock<File> = LazyLock::new(|| {
-    File::options().append(true).create(true).open(LIBRARY.with_file_name("journal")).expect("a writable folder")
-});
+static JOURNAL: LazyLock<File> =
+    LazyLock::new(|| File::options().append(true).create(true).open(beside("journal")).expect("a writable folder"));
+
+/// A file that all processes which load this copy of the double have in common.
+pub fn beside(name: &str) -> PathBuf {
+    LIBRARY.with_file_name(name)
+}
 
 /// The value of each word that has this key. A bare key has an empty value.
 pub fn values(key: &str) -> impl Iterator<Item = &'static str> {

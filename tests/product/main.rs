@@ -5,6 +5,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod axera;
 mod board;
 mod chat;
 mod configuration;

@@ -1,5 +1,6 @@
 //! Fixtures for the tests.
 
+pub mod axera;
 pub mod broker;
 pub mod bus;
 pub mod checkpoint;

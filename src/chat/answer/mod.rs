@@ -70,6 +70,21 @@ impl<'a> Answer<'a> {
         this
     }
 
+    /// Starts from the text that another model has released, if it has any.
+    pub fn take_over(&mut self, begun: &str) -> Result<(), Error> {
+        if begun.is_empty() {
+            return Ok(());
+        }
+        self.reply.take_over(begun);
+        self.begin_duty("");
+        let fits = self.bound.as_mut().is_none_or(|(_, bound)| {
+            bound.catch_up(begun);
+            bound.take_text() == begun
+        });
+        fits.then_some(())
+            .ok_or_else(|| Error::new(ErrorKind::Incomplete, "The JSON that was sent cannot be continued."))
+    }
+
     /// The next token, if the model has no say in it. It must be pushed next.
     pub fn forced(&mut self) -> Option<u32> {
         self.closing.pop_front().or_else(|| self.bound.as_mut()?.1.forced())

@@ -54,6 +54,12 @@ impl<'a> Reply<'a> {
         }
     }
 
+    /// Starts in the answer, of which `begun` has been released already.
+    pub fn take_over(&mut self, begun: &str) {
+        self.reasoning.skip_to_answer();
+        (self.text, self.taken) = (begun.to_owned(), begun.len());
+    }
+
     /// The text outside the reasoning that `token` makes sure of.
     pub fn read(&mut self, token: u32) -> String {
         let (kind, bytes) = (self.tokenizer.kind(token), self.tokenizer.bytes(token));

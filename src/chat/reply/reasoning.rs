@@ -58,6 +58,11 @@ impl Reasoning {
         }
     }
 
+    /// The answer has begun elsewhere.
+    pub fn skip_to_answer(&mut self) {
+        (self.place, self.answered) = (Place::Answer, true);
+    }
+
     /// Acts on a markup token if it is a tag of reasoning, and says whether it was.
     pub fn take_tag(&mut self, token: &[u8]) -> bool {
         let opens = FORMS.iter().find(|form| form.open.as_bytes() == token);

@@ -89,6 +89,21 @@ fn the_schema_binds_only_what_follows_the_reasoning() {
 }
 
 #[test]
+fn an_answer_that_another_model_began_is_continued_within_its_schema() {
+    let mut model = Model::new(&qwen());
+    for request in [json!({ "prompt": "hi", "schema": room(), "think": true }), json!({ "prompt": "hi" })] {
+        let prompt = Request::parse(request.to_string().as_bytes()).unwrap().prompt;
+        for cut in 1..HALL.len() {
+            let mut sent = HALL[..cut].to_owned();
+            model.wish(&[HALL]);
+            let completion =
+                model.chat.continue_answer(&prompt, &HALL[..cut], &Control::default(), &mut |text| sent += text);
+            assert_eq!([completion.unwrap().text, sent], [HALL; 2]);
+        }
+    }
+}
+
+#[test]
 fn a_reply_that_is_cut_short_is_incomplete() {
     let mut model = Model::new(&qwen());
     for limit in 1..HALL.len() {

@@ -2,6 +2,7 @@
 //!
 //! Each kind of NPU has a file that fills its own part of the report and adds to the findings.
 
+mod axera;
 mod models;
 mod rknpu;
 
@@ -20,7 +21,7 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// Also run timed products with known answers on the NPU, for a bug report; stop the daemon first
+    /// Also have each NPU compute known answers, with timings, for a bug report; stop the daemon first
     #[arg(long)]
     selftest: bool,
 }
@@ -31,6 +32,7 @@ struct Report {
     board: Machine,
     /// `None` on a machine that has none and is not configured for one.
     rknpu: Option<rknpu::Report>,
+    axera: Vec<axera::Report>,
     models: Vec<models::Report>,
     findings: Findings,
 }
@@ -69,6 +71,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
 
     let mut findings = Findings::default();
     let rknpu = rknpu::examine(&config, &board, args.selftest, &mut findings);
+    let axera = axera::examine(&config, &board, args.selftest, &mut findings);
     let models = models::examine(&config, &board, rknpu.as_ref(), &mut findings);
     for governor in board.governors().into_iter().filter(|governor| governor.name != "performance") {
         findings.add(
@@ -83,7 +86,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         cpus: board.cpus().to_vec(),
         memory: board.describe_memory(),
     };
-    let report = Report { version: env!("CARGO_PKG_VERSION"), board: machine, rknpu, models, findings };
+    let report = Report { version: env!("CARGO_PKG_VERSION"), board: machine, rknpu, axera, models, findings };
 
     let out = &mut io::stdout().lock();
     if args.json {
@@ -91,7 +94,8 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     } else {
         report.print(out)?;
     }
-    let tests: Vec<bool> = report.rknpu.iter().filter_map(rknpu::Report::passed).collect();
+    let tests = report.rknpu.iter().map(rknpu::Report::passed).chain(report.axera.iter().map(axera::Report::passed));
+    let tests: Vec<bool> = tests.flatten().collect();
     ensure!(!args.selftest || !tests.is_empty(), "there is no NPU to test");
     ensure!(!tests.contains(&false), "the self-test did not pass");
     Ok(())
@@ -106,6 +110,7 @@ impl Report {
         fact(out, "CPUs", format_args!("{cpus:?}"))?;
         fact(out, "memory", memory.as_deref().unwrap_or("unknown"))?;
         self.rknpu.iter().try_for_each(|rknpu| rknpu.print(out))?;
+        self.axera.iter().try_for_each(|npu| npu.print(out))?;
         self.models.iter().try_for_each(|model| model.print(out))?;
 
         writeln!(out, "\n{}", if self.findings.0.is_empty() { "No problems found." } else { "Problems" })?;

@@ -10,6 +10,7 @@ use crate::board::Board;
 use crate::config::{Config, Device};
 use crate::linear::{Catalogue, Target};
 use crate::npu::rknn::plan::{Limit, Limits};
+use crate::service::failover;
 use crate::service::load::{self, Planned};
 
 #[derive(Serialize)]
@@ -65,7 +66,8 @@ pub fn examine(config: &Config, board: &Board, npu: Option<&rknpu::Report>, find
         findings.add("model", "no model is configured", format!("add a [[model]] to {}", config.path.display()));
     }
     let mut reports = Vec::new();
-    for (planned, model) in load::plan(config, &config.models, board).into_iter().zip(&config.models) {
+    let files: Vec<_> = config.models.iter().filter_map(failover::on_cpu).collect();
+    for (planned, model) in load::plan(config, &files, board).into_iter().zip(&files) {
         let error = planned.as_ref().err().map(ToString::to_string);
         if let Some(error) = &error {
             findings.add("model", format!("{} would not load: {error}", model.name), "correct its path or its file");

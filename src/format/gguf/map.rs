@@ -25,7 +25,7 @@ enum Backing {
 
 impl Bytes {
     #[allow(unsafe_code, reason = "mapped weights load at once and can be evicted; a copy on the heap does neither")]
-    pub(super) fn map(file: &File) -> io::Result<Self> {
+    pub(in crate::format) fn map(file: &File) -> io::Result<Self> {
         // SAFETY: sound as long as nobody changes the file in place, which the store and the importer never do and the
         // manual forbids.
         let map = unsafe { Mmap::map(file) }?;

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use clap::ValueEnum;
 use fancy_regex::Regex;
 
-use super::StoreError;
 use super::hub::RemoteFile;
+use super::{StoreError, axera};
 use crate::format::gguf::{MAX_SHARDS, ShardName};
 use crate::format::import::{self, Quant};
 
@@ -29,6 +29,7 @@ pub(super) struct Choice {
     /// The shards in order, or all that an import may read.
     pub files: Vec<RemoteFile>,
     pub import: Option<Quant>,
+    pub is_axera: bool,
 }
 
 /// A GGUF model, by its only file or its first shard.
@@ -44,8 +45,13 @@ struct Offer<'a> {
 
 pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Choice, StoreError> {
     let offers = offers(listing);
+    let has_graphs = axera::is_offered(listing);
+    if has_graphs && wanted.map_or(offers.is_empty(), |wanted| wanted == axera::VARIANT) {
+        // Which of the files are needed, only its config.json can tell.
+        return Ok(Choice { variant: axera::VARIANT.into(), files: listing.to_vec(), import: None, is_axera: true });
+    }
     let sources = import_sources(listing);
-    if offers.is_empty() && sources.is_none() {
+    if offers.is_empty() && sources.is_none() && !has_graphs {
         return Err(StoreError::NoModel);
     }
     let mut offered: Vec<_> =
@@ -53,6 +59,7 @@ pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Cho
     if sources.is_some() {
         offered.extend(Quant::value_variants().iter().map(Quant::to_string));
     }
+    offered.extend(has_graphs.then(|| axera::VARIANT.to_owned()));
     offered.sort();
     offered.dedup();
     let refuse = |problem: String| Err(StoreError::Choose { problem, offered });
@@ -69,7 +76,9 @@ pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Cho
     match (&found[..], import.zip(sources)) {
         ([offer], _) if offer.is_supported() => offer.choice(listing),
         ([offer], _) => refuse(format!("{} is not supported", offer.variant.escape_debug())),
-        ([], Some((quant, files))) => Ok(Choice { variant: quant.to_string(), files, import: Some(quant) }),
+        ([], Some((quant, files))) => {
+            Ok(Choice { variant: quant.to_string(), files, import: Some(quant), is_axera: false })
+        }
         ([], None) => refuse(format!("the repository has no {:?}", wanted.unwrap_or_default())),
         _ => refuse("the repository has several files that could be meant".to_owned()),
     }
@@ -134,6 +143,6 @@ impl<'a> Offer<'a> {
                 files.push(listing.iter().find(|file| file.path == path).ok_or(StoreError::Incomplete(path))?.clone());
             }
         }
-        Ok(Choice { variant: self.variant.clone(), files, import: None })
+        Ok(Choice { variant: self.variant.clone(), files, import: None, is_axera: false })
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::hub::HubError;
+use crate::format::axera::FolderError;
 use crate::format::gguf::GgufError;
 use crate::format::import::ImportError;
 
@@ -19,12 +20,16 @@ pub enum StoreError {
     Busy(String),
     #[error("the store already has a model {name}, {origin}; to replace it, run `promptd rm {name}` first")]
     Taken { name: String, origin: String },
-    #[error("the repository has no GGUF model, and no config.json with safetensors weights to import")]
+    #[error("the repository has no GGUF model, no Axera graphs, and no config.json with safetensors weights to import")]
     NoModel,
     #[error("{problem}; put one of these after the colon: {}", offered.join(", "))]
     Choose { problem: String, offered: Vec<String> },
     #[error("the repository lacks {0:?}")]
     Incomplete(String),
+    #[error("its config.json names {0:?}, which is outside the model's folder")]
+    Outside(String),
+    #[error(transparent)]
+    Folder(#[from] FolderError),
     #[error(transparent)]
     Hub(#[from] HubError),
     #[error("{0:?} does not match its checksum, so it was discarded; try again")]

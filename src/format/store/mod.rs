@@ -5,9 +5,11 @@
 //! | Entry | Holds |
 //! |---|---|
 //! | `NAME.gguf`, or `NAME-00001-of-0000N.gguf` and on | a model, pulled or copied there |
+//! | `NAME.axera/` | an Axera model folder |
 //! | `NAME.source.json` | where a pulled model came from |
 //! | `.NAME.pull/` | an unfinished pull |
 
+mod axera;
 mod choose;
 mod download;
 mod error;
@@ -29,7 +31,8 @@ pub use self::hub::Hub;
 use self::record::Record;
 pub use self::reference::Reference;
 use self::workshop::Workshop;
-use super::gguf::ShardName;
+use super::axera::Folder;
+use super::gguf::{Gguf, ShardName};
 use crate::config::hint;
 
 pub struct Store {
@@ -52,7 +55,15 @@ impl Model {
     }
 
     pub fn size(&self) -> u64 {
-        self.files.iter().filter_map(|path| fs::metadata(path).ok()).map(|metadata| metadata.len()).sum()
+        self.files.iter().map(|path| axera::size_of(path)).sum()
+    }
+
+    /// Why it cannot be opened, if it cannot.
+    pub fn fault(&self) -> Option<String> {
+        match self.path().is_dir() {
+            true => Folder::open(self.path()).err().map(|error| error.to_string()),
+            false => Gguf::open(self.path()).err().map(|error| error.to_string()),
+        }
     }
 
     /// What would pull it again, unless it was copied here.
@@ -81,7 +92,7 @@ impl Store {
         let mut models = BTreeMap::<_, Vec<_>>::new();
         for file_name in self.file_names()? {
             let path = self.models.join(&file_name);
-            if let Some(name) = model_of(&file_name).filter(|_| !path.is_dir()) {
+            if let Some(name) = model_of(&file_name).filter(|_| path.is_dir() == file_name.ends_with(axera::VARIANT)) {
                 models.entry(name.to_owned()).or_default().push(path);
             }
         }
@@ -117,7 +128,7 @@ impl Store {
             Err(error) => return Err(failed(error)),
         };
         let files = self.named(&name)?.map(|model| model.files).unwrap_or_default();
-        files.iter().try_for_each(fs::remove_file).map_err(failed)?;
+        files.iter().try_for_each(axera::remove).map_err(failed)?;
         unless_absent(fs::remove_file(self.record_path(&name))).map_err(failed)?;
         workshop.iter().try_for_each(|workshop| workshop.sweep(|_| false)).map_err(failed)?;
         Ok(files)
@@ -162,7 +173,8 @@ impl Store {
 fn model_of(file_name: &str) -> Option<&str> {
     let (stem, extension) = file_name.rsplit_once('.')?;
     let name = ShardName::parse(file_name).map_or(stem, |shard| shard.stem);
-    (extension.eq_ignore_ascii_case("gguf") && !file_name.starts_with('.')).then_some(name)
+    ((extension.eq_ignore_ascii_case("gguf") || extension == axera::VARIANT) && !file_name.starts_with('.'))
+        .then_some(name)
 }
 
 fn unless_absent<T: Default>(result: io::Result<T>) -> io::Result<T> {

@@ -1,6 +1,5 @@
 //! Brings a model from Hugging Face into the store.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::choose::{Choice, choose};
@@ -35,10 +34,11 @@ impl Store {
 
         let mut job = Job { hub, repository: &reference.repository, name: &name, workshop: &workshop, progress };
         let made = match choice.import {
-            Some(quant) => job.import(&choice.files, quant),
-            None => job.download(&choice.files),
+            Some(quant) => job.import(&choice.files, quant).map(|files| (files, choice.files.clone())),
+            None if choice.is_axera => job.fetch_axera(&choice.files).map(|(folder, sources)| (vec![folder], sources)),
+            None => job.download(&choice.files).map(|files| (files, choice.files.clone())),
         };
-        let result = made.and_then(|files| self.install(&name, &files, record, choice.files));
+        let result = made.and_then(|(files, sources)| self.install(&name, &files, record, sources));
         if !result.as_ref().is_err_and(StoreError::is_resumable) {
             workshop.sweep(|_| false).map_err(StoreError::at(&workshop.path))?;
         }
@@ -56,7 +56,10 @@ impl Store {
         let Some(model) = self.named(name)? else { return Ok(None) };
         let origin = match &model.record {
             Some(record) if record.is_from(&wanted.reference()) => {
-                let is_current = record.files == choice.files && Gguf::open(model.path()).is_ok();
+                let is_still_listed =
+                    !record.files.is_empty() && record.files.iter().all(|it| choice.files.contains(it));
+                let is_same = if choice.is_axera { is_still_listed } else { record.files == choice.files };
+                let is_current = is_same && model.fault().is_none();
                 if is_current {
                     progress.note(&format!("{name} is up to date"));
                 }
@@ -81,8 +84,8 @@ impl Store {
         record.write(&self.record_path(name)).map_err(failed)?;
         // A single file is replaced in one step. Old and new shards must never meet, and the first comes last.
         for old in self.named(name)?.into_iter().flat_map(|model| model.files) {
-            if files != [old.as_path()] {
-                fs::remove_file(old).map_err(failed)?;
+            if files != [old.as_path()] || old.is_dir() {
+                super::axera::remove(old).map_err(failed)?;
             }
         }
         made.iter().zip(&files).rev().try_for_each(|(from, to)| disk::rename(from, to)).map_err(failed)?;
@@ -93,11 +96,11 @@ impl Store {
 }
 
 /// Makes a model's files in its workshop, under the names that they will have in the store.
-struct Job<'a> {
+pub(super) struct Job<'a> {
     hub: &'a Hub,
     repository: &'a str,
-    name: &'a str,
-    workshop: &'a Workshop,
+    pub name: &'a str,
+    pub workshop: &'a Workshop,
     progress: &'a mut dyn Progress,
 }
 
@@ -136,7 +139,10 @@ impl<'a> Job<'a> {
     }
 
     /// Pairs files with their local names, and clears away what an earlier pull left of any others.
-    fn prepare(&self, files: impl Iterator<Item = (&'a RemoteFile, String)>) -> Result<Vec<Download<'a>>, StoreError> {
+    pub(super) fn prepare(
+        &self,
+        files: impl Iterator<Item = (&'a RemoteFile, String)>,
+    ) -> Result<Vec<Download<'a>>, StoreError> {
         let download = |(file, name)| Download::new(self.hub, self.repository, file, self.workshop.path.join(name));
         let downloads = files.map(download).collect::<Result<Vec<_>, _>>()?;
         let is_wanted = |path: &Path| downloads.iter().any(|download| download.part == path || download.target == path);
@@ -145,7 +151,7 @@ impl<'a> Job<'a> {
     }
 
     /// Runs downloads, if the disk has room for them and for `spare` more bytes.
-    fn fetch<'b>(
+    pub(super) fn fetch<'b>(
         &mut self,
         mut downloads: impl Iterator<Item = &'b Download<'b>> + Clone,
         spare: u64,

@@ -49,7 +49,7 @@ impl Workshop {
         for entry in fs::read_dir(&self.path)? {
             let path = entry?.path();
             if !keep(&path) {
-                fs::remove_file(path)?;
+                super::axera::remove(path)?;
             }
         }
         Ok(())

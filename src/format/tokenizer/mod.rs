@@ -3,6 +3,7 @@
 //! All three cut text into words and merge each word's symbols pair by pair. They differ in the [`Scheme`], which
 //! says where words end and what a symbol is, and in how [`Merges`] are ranked.
 
+mod axera;
 #[cfg(test)]
 pub mod fixture;
 mod gguf;
@@ -20,7 +21,8 @@ use std::ops::Range;
 use self::merge::{Merger, Merges};
 pub use self::roles::Kind;
 use self::spelling::SPACE_MARK;
-use self::split::{Pattern, Splitter};
+pub use self::split::Pattern;
+use self::split::Splitter;
 use self::vocabulary::Vocabulary;
 use super::gguf::GgufError;
 

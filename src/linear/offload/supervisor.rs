@@ -158,12 +158,17 @@ impl Link {
     fn stand_down(&self) {
         self.state().terms.is_broken = false;
         let reason = "the CPU is faster than the NPU for every size of batch, so the NPU is not used".into();
-        self.monitor.publish(Condition { device: None, degraded: false, reason });
+        self.monitor.publish(Condition { device: None, degraded: false, reason, ..Condition::default() });
     }
 
     fn publish_service(&self, state: &State, note: Option<String>) {
         let reason = state.shortfalls.iter().cloned().chain(note).collect::<Vec<_>>().join("; ");
-        self.monitor.publish(Condition { device: Some(NAME.into()), degraded: !state.shortfalls.is_empty(), reason });
+        self.monitor.publish(Condition {
+            device: Some(NAME.into()),
+            degraded: !state.shortfalls.is_empty(),
+            reason,
+            ..Condition::default()
+        });
     }
 
     /// An op and the helper's reaper can both notice the same death.
@@ -181,7 +186,7 @@ impl Link {
     fn rest(&self, state: &mut State, rest: Duration, cause: &str) {
         (state.terms.in_service, state.terms.is_broken, state.rest) = (false, true, Some(rest));
         let reason = format!("running on the CPU: {cause}");
-        self.monitor.publish(Condition { device: None, degraded: true, reason });
+        self.monitor.publish(Condition { device: None, degraded: true, reason, ..Condition::default() });
         self.changed.notify_all();
     }
 

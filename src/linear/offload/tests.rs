@@ -104,7 +104,10 @@ impl Rig {
 #[test]
 fn every_size_of_batch_runs_on_all_three_cores() {
     let mut rig = Rig::new("", 96, &[160, 32, 96], |_| {});
-    assert_eq!(rig.placed, Condition { device: Some(NAME.into()), degraded: false, reason: String::new() });
+    assert_eq!(
+        rig.placed,
+        Condition { device: Some(NAME.into()), degraded: false, reason: String::new(), ..Condition::default() }
+    );
     for tokens in [1, 2, 16, 17, 64, 65, 128, 129, 200, 256] {
         assert_eq!(rig.apply(tokens), NPU, "{tokens}");
     }

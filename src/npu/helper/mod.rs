@@ -6,6 +6,7 @@
 //! The socket to the daemon arrives as standard input. The daemon sends [`Hello`], the helper answers [`Welcome`], and
 //! the rest is in the vendor's own protocol. The helper shuts down in order when the socket closes.
 
+pub mod axera;
 mod lifeline;
 pub mod rknn;
 mod setup;
@@ -31,6 +32,7 @@ pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Vendor {
     Rknn,
+    Axera,
 }
 
 /// The daemon's first message. The NPU's lock travels with it.
@@ -58,6 +60,7 @@ pub fn is_requested() -> bool {
 pub fn main() -> ExitCode {
     let served = run(|vendor, channel| match vendor {
         Vendor::Rknn => rknn::serve(channel),
+        Vendor::Axera => axera::serve(channel),
     });
     match served {
         Err(error) if !wire::is_hang_up(&error) => {

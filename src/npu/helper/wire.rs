@@ -78,6 +78,12 @@ impl Channel {
         Ok((postcard::from_bytes(&self.frame).map_err(invalid)?, descriptors))
     }
 
+    /// Whether a message or a hang-up is there by `deadline`. Nothing is read, so the two ends stay in step.
+    pub fn is_readable(&self, deadline: Instant) -> bool {
+        let left = deadline.saturating_duration_since(Instant::now()).into();
+        ppoll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], Some(left), None).is_ok_and(|ready| ready > 0)
+    }
+
     /// Replaces the frame with the next `length` bytes.
     #[allow(unsafe_code)]
     fn fill(&mut self, length: usize, descriptors: &mut Vec<OwnedFd>, deadline: Option<Instant>) -> io::Result<()> {

@@ -194,6 +194,16 @@ impl Helper {
         }
     }
 
+    /// Waits for up to `limit` and loses nothing, for a caller that has more to watch than a deadline.
+    pub fn has_message(&self, limit: Duration) -> bool {
+        self.channel.is_readable(Instant::now() + limit)
+    }
+
+    /// For such a caller, when the helper has made no progress for `limit`.
+    pub fn give_up(&mut self, limit: Duration) -> HelperError {
+        self.lose(io::ErrorKind::TimedOut.into(), limit)
+    }
+
     /// Gives the helper up. It gets its grace in the background, since a kill in the middle of a call can hang a device.
     fn lose(&mut self, error: io::Error, limit: Duration) -> HelperError {
         if !std::mem::replace(&mut self.lost, true) {

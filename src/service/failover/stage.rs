@@ -1,0 +1,76 @@
+//! Places Axera models beside the others: each gets its NPU, and its fallback a share of the memory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::assign::{Assignment, is_axera};
+use super::{Failover, Recipe};
+use crate::api::Control;
+use crate::board::Board;
+use crate::config::{self, Config, Device};
+use crate::cpu::Pool;
+use crate::npu::Monitor;
+use crate::npu::axera::Settings;
+use crate::service::engine::warm_chat;
+use crate::service::load::{LoadError, Placed, place};
+use crate::service::worker::Loaded;
+
+/// A model that has its place, and has not been read yet.
+pub enum Staged {
+    Gguf(Result<Placed, LoadError>),
+    Axera(Box<Pair>),
+}
+
+pub struct Pair {
+    name: String,
+    recipe: Result<Recipe, String>,
+    fallback: Option<Result<Placed, LoadError>>,
+}
+
+/// What the CPU runs for `model`: itself, or for an Axera one its fallback.
+pub fn on_cpu(model: &config::Model) -> Option<config::Model> {
+    if !is_axera(model) {
+        return Some(model.clone());
+    }
+    let (name, path) = (format!("{} (fallback)", model.name), model.fallback.clone()?);
+    Some(config::Model { name, path, device: Device::Cpu, fallback: None, ..model.clone() })
+}
+
+/// The results are in the order of `models`. `patience` is how long to wait for an NPU's last owner to let go.
+pub fn stage(
+    config: &Config,
+    models: Vec<(&config::Model, Option<Assignment>)>,
+    board: &Board,
+    pool: &Arc<Pool>,
+    patience: Duration,
+) -> Vec<Staged> {
+    let own =
+        |(model, npu): &(&config::Model, Option<_>)| if npu.is_some() { on_cpu(model) } else { Some((*model).clone()) };
+    let files: Vec<_> = models.iter().map(own).collect();
+    let mut placed = place(config, &files.iter().flatten().cloned().collect::<Vec<_>>(), board, pool).into_iter();
+    let stage = |((model, npu), file): ((&config::Model, Option<Assignment>), Option<_>)| {
+        let placed = file.and_then(|_| placed.next());
+        let Some(npu) = npu else { return Staged::Gguf(placed.expect("each file gets an answer")) };
+        let recipe =
+            npu.map(|device| Recipe::new(model, Settings { patience, ..Settings::new(device, config, board) }, pool));
+        Staged::Axera(Box::new(Pair { name: model.name.clone(), recipe, fallback: placed }))
+    };
+    models.into_iter().zip(files).map(stage).collect()
+}
+
+impl Pair {
+    /// A model that cannot answer yet is loaded too, since its NPU is tried again. The monitor tells how it stands.
+    pub fn load(self, control: &Control) -> Result<Loaded, String> {
+        let warm = |placed: Result<Placed, LoadError>| {
+            let Placed { gguf, decoder, .. } = placed.map_err(|error| error.to_string())?;
+            warm_chat(&gguf, decoder, control).map_err(|cause| format!("{}: {cause}", gguf.path().display()))
+        };
+        let monitor = Monitor::new(&self.name, "");
+        let failover = Failover::start(&self.name, self.recipe, self.fallback.map(warm), &monitor, control);
+        let engine = Box::new(failover.map_err(|error| format!("cannot start a thread: {error}"))?);
+        if control.is_cancelled() {
+            return Err("the load was cancelled".into());
+        }
+        Ok(Loaded { engine, context: monitor.settled().context.unwrap_or(0), degraded: None, monitor: Some(monitor) })
+    }
+}

@@ -1,0 +1,130 @@
+//! The commands that take an Axera folder without the daemon.
+
+use std::path::Path;
+
+use super::*;
+use crate::support::hub::Hub;
+
+fn on_card(script: &str, tiny: &Tiny) -> (Setup, Double) {
+    let double = Double::new("axcl", script);
+    (with_model(with_buses(with_card(Setup::default(), &double), &[3]), "chat", tiny, "auto"), double)
+}
+
+#[test]
+fn run_answers_from_the_card_or_else_from_the_fallback() {
+    let (setup, double) = on_card("", &Tiny::TALKER);
+    let setup = with_fallback(setup);
+    assert_eq!(setup.succeed(&["run", setup.path("chat").to_str().unwrap(), "Hi"]), ANSWER.concat() + "\n");
+    assert_released(&double, helper(&double, 3));
+
+    double.rewrite("stuck");
+    let output = setup.run(&["run", "chat", "Hi"]);
+    assert_eq!(String::from_utf8_lossy(&output.stdout), format!("{SPARE}\n"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("the load test failed"), "{output:?}");
+}
+
+#[test]
+fn eval_bench_and_tokenize_take_a_folder() {
+    let (setup, double) = on_card("", &Tiny::SHARED);
+    let ids: Vec<u32> = (0..70).map(|n| n * 7 % 250).collect();
+    fs::write(setup.path("ids"), format!("{ids:?}")).unwrap();
+    let [ids_file, logits_file] = ["ids", "logits"].map(|name| setup.path(name).display().to_string());
+    setup.succeed(&["eval", "chat", "--ids", &ids_file, "--logits", &logits_file]);
+    let logits: Vec<f32> = bytemuck::pod_collect_to_vec(&fs::read(logits_file).unwrap());
+    let expected = Tiny::SHARED.logits(&ids).concat();
+    assert!(logits.len() == expected.len() && logits.iter().zip(expected).all(|(a, b)| (a - b).abs() < 0.2));
+
+    let report: Value =
+        serde_json::from_str(&setup.succeed(&["bench", "chat", "-p", "70", "-n", "4", "-r", "1", "--json"])).unwrap();
+    assert!(report["decode_tps"].as_f64().unwrap() > 0.0, "{report}");
+    assert_released(&double, helper(&double, 3));
+
+    fs::write(setup.path("text"), "Hi<|im_end|>").unwrap();
+    let output =
+        setup.command(&["tokenize", "chat"]).stdin(fs::File::open(setup.path("text")).unwrap()).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "72 105 60 124 105 109 95 101 110 100 124 62\n");
+}
+
+#[test]
+fn doctor_shows_the_cmm_budget_and_tests_the_card() {
+    let (setup, double) = on_card("", &Tiny::TALKER);
+    let doctor = |arguments: &[&str]| serde_json::from_slice::<Value>(&setup.run(arguments).stdout).unwrap();
+    let report = doctor(&["doctor", "--json"]);
+    let npu = &report["axera"][0];
+    assert_eq!(
+        json!([npu["device"], npu["model"], npu["cmm_free_bytes"]]),
+        json!(["axcl:0", "chat", 7040u64 << 20]),
+        "{report}"
+    );
+    assert!(npu["cmm_estimate_bytes"].as_u64() > npu["graph_bytes"].as_u64() && double.journal("graph").is_empty());
+    assert!(setup.succeed(&["doctor", "--selftest"]).contains("passed"));
+
+    double.rewrite("stuck");
+    assert!(setup.fail(&["doctor", "--selftest"]).contains("did not pass"));
+    double.rewrite("cmm=100000000");
+    assert!(doctor(&["doctor", "--json"])["findings"].to_string().contains("does not fit in the NPU's memory"));
+    double.rewrite("no_driver");
+    assert!(doctor(&["doctor", "--json"])["findings"].to_string().contains("axclhost"));
+}
+
+/// A repository with a folder in it, and some files that no model needs.
+fn repository(change: impl FnOnce(&Path)) -> Hub {
+    let folder = tempfile::tempdir().unwrap();
+    Tiny::TALKER.write(folder.path());
+    change(folder.path());
+    let names = ["", "tiny_tokenizer"].into_iter().flat_map(|below| fs::read_dir(folder.path().join(below)).unwrap());
+    let files = names.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    let files =
+        files.map(|path| (path.strip_prefix(folder.path()).unwrap().display().to_string(), fs::read(&path).unwrap()));
+    Hub::start(files.chain(["vision.axmodel", "../escape.axmodel"].map(|name| (name.to_owned(), vec![1; 10]))))
+}
+
+fn pull(setup: &Setup, hub: &Hub) -> std::process::Output {
+    setup.command(&["pull", "Org/Tiny"]).env_clear().env("HF_ENDPOINT", &hub.endpoint).output().unwrap()
+}
+
+#[test]
+fn pull_fetches_what_the_folder_needs_and_the_store_keeps_it_as_one_model() {
+    let (double, hub) = (Double::new("axcl", ""), repository(|_| ()));
+    let setup = with_buses(with_card(Setup::default(), &double), &[3]);
+    let (output, stored) = (pull(&setup, &hub), setup.path("state/models/tiny-axera.axera"));
+    assert_eq!(String::from_utf8_lossy(&output.stdout).trim(), stored.to_str().unwrap(), "{output:?}");
+    assert!(stored.join("tiny_tokenizer/config.json").is_file() && !stored.join("vision.axmodel").exists());
+    assert_eq!(setup.succeed(&["run", "Org/Tiny", "Hi"]), ANSWER.concat() + "\n");
+    let listed = setup.succeed(&["list"]);
+    assert!(listed.contains("Org/Tiny:axera") && !listed.contains("unusable"), "{listed}");
+
+    hub.state().files.insert("README.md".into(), b"New.".into());
+    assert!(String::from_utf8_lossy(&pull(&setup, &hub).stderr).contains("up to date"));
+    hub.state().files.get_mut("config.json").unwrap().push(b' ');
+    assert!(pull(&setup, &hub).status.success());
+    assert!(fs::read(stored.join("config.json")).unwrap().ends_with(b" "));
+
+    setup.succeed(&["rm", "tiny-axera"]);
+    assert_eq!(fs::read_dir(setup.path("state/models")).unwrap().count(), 0);
+}
+
+#[test]
+fn pull_refuses_a_bad_folder_by_name_and_leaves_nothing() {
+    fn rename(folder: &Path, to: &str) {
+        let config = fs::read_to_string(folder.join("config.json")).unwrap();
+        fs::write(folder.join("config.json"), config.replace("tiny_post.axmodel", to)).unwrap();
+    }
+    type Change = fn(&Path);
+    let cases: [(Change, &str); 5] = [
+        (|folder| rename(folder, "../escape.axmodel"), "\"../escape.axmodel\", which is outside"),
+        (|folder| rename(folder, "/escape.axmodel"), "\"/escape.axmodel\", which is outside"),
+        (|folder| fs::remove_file(folder.join("tiny_l4.axmodel")).unwrap(), "lacks \"tiny_l4.axmodel\""),
+        (|folder| fs::write(folder.join("config.json"), "").unwrap(), "config.json: it is empty"),
+        (|folder| fs::write(folder.join("embed.bin"), [1; 10]).unwrap(), "embed.bin: it has 10 bytes"),
+    ];
+    for (change, expected) in cases {
+        let setup = Setup::default();
+        let output = pull(&setup, &repository(change));
+        assert!(
+            output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains(expected),
+            "{output:?}"
+        );
+        assert_eq!(fs::read_dir(setup.path("state/models")).unwrap().count(), 0);
+    }
+}
