@@ -5,7 +5,6 @@ import copy
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import peer
@@ -54,10 +53,11 @@ def our_logits(options: argparse.Namespace, model: Path, ids: list[int], batch: 
         return np.fromfile(out, dtype="<f4").reshape(len(ids), -1)
 
 
-def widen(options: argparse.Namespace, model: Any, source: Path) -> Path:
+def widen(options: argparse.Namespace, source: Path) -> Path:
     """A model that computes the same with a third more width and heads, all zeros. Made once."""
     result = source.with_name(f"wide-{source.name}")
     if not result.exists():
+        model = AutoModelForCausalLM.from_pretrained(options.reference, dtype=torch.float32)
         config = copy.deepcopy(model.config)
         for key in ("hidden_size", "num_attention_heads", "num_key_value_heads"):
             setattr(config, key, getattr(config, key) * 4 // 3)
@@ -85,7 +85,7 @@ def main() -> None:
     ids, reference = reference_logits(options.reference)
     print(f"Mean KL divergence from transformers over {len(ids)} tokens, beside {peer.VERSION}.\n")
     print("| Type | promptd, batches of 1 | promptd, batches of 64 | llama.cpp |\n|---|--:|--:|--:|")
-    source = widen(options, model, Path(options.source)) if options.wide else Path(options.source)
+    source = widen(options, Path(options.source)) if options.wide else Path(options.source)
     for quant in options.types:
         file = source if quant == "f16" else peer.quantise(source, quant, source.parent)
         engines = [our_logits(options, file, ids, 1), our_logits(options, file, ids, 64), peer.logits(file, ids)]
