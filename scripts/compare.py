@@ -29,9 +29,8 @@ def run_json(*command: object) -> Any:
     return json.loads(subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE).stdout)
 
 
-def layer_weights(model: Path) -> int:
+def layer_weights(metadata: dict[str, str]) -> int:
     """The multiply-adds of one prompt token in the layers' matrices."""
-    metadata = peer.load(model, 16, 1, vocab_only=True).metadata
 
     def size(key: str, default: int = 0) -> int:
         return int(metadata.get(f"{metadata['general.architecture']}.{key}", default))
@@ -44,6 +43,7 @@ def layer_weights(model: Path) -> int:
 
 def compare(options: argparse.Namespace, model: Path, depth: int) -> None:
     timers = [peer.Timer(model, options.threads, depth, PROMPT_TOKENS, flash) for flash in (False, True)]
+    weights = layer_weights(timers[0].engine.metadata)
     prefill: list[Pair] = []
     decode: list[Pair] = []
     for number in range(options.pairs):
@@ -54,7 +54,7 @@ def compare(options: argparse.Namespace, model: Path, depth: int) -> None:
         theirs = max(timer.tokens_per_second(NEW_TOKENS, 1) for timer in timers)
         decode.append(Pair(ours["decode_tps"], theirs, machine["bytes_per_second"] / model.stat().st_size))
         theirs = max(timer.tokens_per_second(PROMPT_TOKENS, PROMPT_TOKENS) for timer in timers)
-        prefill.append(Pair(ours["prefill_tps"], theirs, machine["multiply_adds_per_second"] / layer_weights(model)))
+        prefill.append(Pair(ours["prefill_tps"], theirs, machine["multiply_adds_per_second"] / weights))
         print(f"{model.name}, round {number + 1}: {machine} {prefill[-1]} {decode[-1]}", file=sys.stderr)
 
     for test, pairs in (("prefill", prefill), ("decode", decode)):
