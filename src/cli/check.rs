@@ -6,7 +6,7 @@ use tracing::warn;
 
 use super::Global;
 use crate::board::Profile;
-use crate::config::{Config, Mqtt};
+use crate::config::{Config, Http, Mqtt};
 
 #[derive(clap::Args)]
 pub struct Args {}
@@ -38,7 +38,8 @@ fn warn_of_missing_files(config: &Config) {
     if let Some(sysroot) = config.board.sysroot.as_ref().filter(|sysroot| !sysroot.value.is_dir()) {
         warn!("{}: sysroot {} is not a folder", sysroot.origin, sysroot.value.display());
     }
-    if let Some(Err(problem)) = config.mqtt.as_ref().map(Mqtt::password) {
+    let secrets = [config.mqtt.as_ref().map(Mqtt::password), config.http.as_ref().map(Http::api_key)];
+    for problem in secrets.into_iter().flatten().filter_map(Result::err) {
         warn!("{problem}");
     }
 }
@@ -63,6 +64,9 @@ fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
     }
     if let Some(dbus) = &config.dbus {
         writeln!(out, "dbus   {}", dbus.bus)?;
+    }
+    if let Some(http) = &config.http {
+        writeln!(out, "http   {}", http.listen)?;
     }
     writeln!(out, "The configuration is valid.")
 }

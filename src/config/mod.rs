@@ -8,10 +8,12 @@ mod dbus;
 mod dirs;
 mod document;
 mod error;
+mod http;
 mod layers;
 mod model;
 mod mqtt;
 mod rknpu;
+mod secret;
 mod suggest;
 mod table;
 #[cfg(test)]
@@ -25,6 +27,7 @@ pub use board::{Board, MAX_CPUS, ProfileSource, cpus, megabytes};
 pub use dbus::{Bus, Dbus};
 pub use document::Document;
 pub use error::{ConfigError, Located, Problem};
+pub use http::Http;
 pub use model::{Defaults, Device, KvCache, Model, TEMPERATURES};
 pub use mqtt::{Mqtt, Protocol};
 pub use rknpu::{MAX_NPU_CORES, OffloadMode, Rknpu};
@@ -56,6 +59,7 @@ pub struct Config {
     pub axera: Axera,
     pub mqtt: Option<Mqtt>,
     pub dbus: Option<Dbus>,
+    pub http: Option<Http>,
     /// The unknown keys that `strict = false` let through, for the caller to show.
     pub warnings: Vec<Problem>,
 }
@@ -108,6 +112,7 @@ impl Config {
             axera: Axera::read(table),
             mqtt: table.table("mqtt", Mqtt::read),
             dbus: table.table("dbus", Dbus::read),
+            http: table.table("http", Http::read),
             warnings: Vec::new(),
         }
     }

@@ -1,19 +1,17 @@
 //! The `[mqtt]` table.
 
-use std::path::{Path, PathBuf};
-
 use ureq::http::Uri;
 
-use super::document::{Node, read_text};
-use super::error::{Located, Problem};
+use super::document::Node;
+use super::error::Problem;
+use super::secret::SecretFile;
 use super::suggest::quoted;
 use super::table::Table;
-use super::value::{Parsed, choice, integer, list, located, path, text, word};
+use super::value::{Parsed, choice, integer, list, text, word};
 
 const DEFAULT_PORT: u16 = 1883;
 const MAX_NODE_BYTES: usize = 64;
 const MAX_REPLY_PREFIXES: usize = 64;
-const MAX_PASSWORD_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mqtt {
@@ -23,7 +21,7 @@ pub struct Mqtt {
     /// `None` takes the board's default.
     pub node: Option<String>,
     pub username: Option<String>,
-    password_file: Option<Located<PathBuf>>,
+    password_file: Option<SecretFile>,
     pub client_id: Option<String>,
     pub keepalive_s: u16,
     pub protocol: Protocol,
@@ -48,7 +46,7 @@ impl Mqtt {
             port,
             node: table.get("node", node_name),
             username: table.get("username", word),
-            password_file: table.get("password_file", located(secret_file)),
+            password_file: SecretFile::get(table, "password_file"),
             client_id: table.get("client_id", word),
             // The MQTT 5 client allows no less than 5.
             keepalive_s: table.get("keepalive_s", integer(5..=u16::MAX)).unwrap_or(30),
@@ -59,17 +57,9 @@ impl Mqtt {
         }
     }
 
-    /// Reads `password_file`. Loading does not, since the users who run `promptd ask` may not read it.
+    /// Reads `password_file`.
     pub fn password(&self) -> Result<Option<String>, Problem> {
-        let Some(Located { value: file, origin }) = &self.password_file else { return Ok(None) };
-        let problem = |what: &str| origin.problem(format!("password_file {} {what}", file.display()));
-        let text = read_text(file, MAX_PASSWORD_BYTES).map_err(|error| problem(&format!("cannot be read: {error}")))?;
-        // Spaces can be part of a password, so only what an editor adds is taken off.
-        match text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']) {
-            "" => Err(problem("is empty")),
-            password if password.contains('\n') => Err(problem("must hold one line, the password alone")),
-            password => Ok(Some(password.into())),
-        }
+        self.password_file.as_ref().map(|file| file.read("password")).transpose()
     }
 }
 
@@ -111,11 +101,4 @@ fn topic_prefix(node: &Node) -> Parsed<String> {
         return Err("holds a wildcard; give the plain start of a topic, as in \"robot/\"".into());
     }
     word(node)
-}
-
-/// A bare name is a systemd credential, if the service was given one of that name.
-fn secret_file(node: &Node) -> Parsed<PathBuf> {
-    let name = word(node)?;
-    let credential = std::env::var_os("CREDENTIALS_DIRECTORY").map(|folder| Path::new(&folder).join(&name));
-    credential.filter(|file| !name.contains('/') && file.exists()).map_or_else(|| path(node), Ok)
 }

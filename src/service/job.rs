@@ -21,7 +21,7 @@ pub struct Job {
 
 impl Job {
     /// The wall clock is read only here. A board often sets its own after boot, which must not move a deadline.
-    pub fn receive(request: Request, defaults: &Defaults) -> Result<Self, Error> {
+    pub fn receive(request: Request, defaults: &Defaults, outbox: Arc<Outbox>) -> Result<Self, Error> {
         let received = Instant::now();
         let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let until_stale = request.deadline_unix_ms.map(|ms| Duration::from_millis(ms).saturating_sub(since_epoch));
@@ -34,7 +34,7 @@ impl Job {
             received,
             deadline: request.timeout.into_iter().chain(until_stale).min().and_then(|left| received.checked_add(left)),
             control: Arc::new(Control::new(request.priority)),
-            outbox: Arc::default(),
+            outbox,
         })
     }
 

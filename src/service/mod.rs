@@ -5,6 +5,7 @@ pub mod failover;
 mod job;
 mod lane;
 pub mod load;
+mod metrics;
 mod outbox;
 mod pulse;
 mod queue;
@@ -36,6 +37,8 @@ use crate::config::{self, Config};
 use crate::cpu::Pool;
 use job::Job;
 use lane::Lane;
+use metrics::Metrics;
+use outbox::Outbox;
 use worker::Loader;
 
 /// How long a shutdown waits for workers to leave their current layer. No caller's message waits for that.
@@ -58,6 +61,7 @@ struct Shared {
     /// Each worker holds a receiver.
     workers: watch::Sender<()>,
     runtime: Handle,
+    metrics: Arc<Metrics>,
 }
 
 impl Service {
@@ -81,6 +85,7 @@ impl Service {
             status: watch::Sender::new(first_status(config, board)),
             workers: watch::Sender::new(()),
             runtime: Handle::current(),
+            metrics: Arc::new(Metrics::new()),
         };
         for (model, loader) in config.models.iter().zip(loaders) {
             // Warming reads from the disk, so it gives way to any request for another model.
@@ -94,12 +99,14 @@ impl Service {
 
     /// Never blocks or fails: a refusal is the ticket's `Done`. A request for a model that is loading waits for it.
     pub fn submit(&self, request: Request) -> Ticket {
-        self.admit(request).unwrap_or_else(Ticket::refused)
+        let lane = self.find_model(request.model.as_deref()).map(|index| &self.0.lanes[index]);
+        let outbox = Arc::new(Outbox::new(&self.0.metrics, lane.as_ref().map_or("", |lane| &lane.model.name)));
+        let admitted = lane.and_then(|lane| self.admit(request, lane, outbox.clone()));
+        admitted.unwrap_or_else(|error| Ticket::refused(outbox, error))
     }
 
-    fn admit(&self, request: Request) -> Result<Ticket, Error> {
-        let lane = self.0.lane(request.model.as_deref())?;
-        let job = Arc::new(Job::receive(request, &lane.model.defaults)?);
+    fn admit(&self, request: Request, lane: &Arc<Lane>, outbox: Arc<Outbox>) -> Result<Ticket, Error> {
+        let job = Arc::new(Job::receive(request, &lane.model.defaults, outbox)?);
         let ticket = Ticket::new(lane, &job);
         if let Some(deadline) = job.deadline {
             let canceller = ticket.canceller();
@@ -111,6 +118,27 @@ impl Service {
         }
         lane.submit(job);
         Ok(ticket)
+    }
+
+    pub fn models(&self) -> impl Iterator<Item = &config::Model> {
+        self.0.lanes.iter().map(|lane| &lane.model)
+    }
+
+    /// The place among [`Self::models`] of the one that answers to `name`.
+    pub fn find_model(&self, name: Option<&str>) -> Result<usize, Error> {
+        if self.0.lanes.is_empty() {
+            return Err(refusal::no_model(&self.0.config_path));
+        }
+        let Some(name) = name else { return Ok(self.0.default_model) };
+        self.models().position(|model| model.is_named(name)).ok_or_else(|| {
+            refusal::unknown_model(name, &self.models().map(|model| model.name.as_str()).collect::<Vec<_>>())
+        })
+    }
+
+    /// The counts and times so far, in the OpenMetrics text format.
+    pub fn metrics(&self) -> String {
+        let status = self.0.status.borrow().clone();
+        self.0.metrics.render(&status)
     }
 
     pub fn status(&self) -> watch::Receiver<Status> {
@@ -132,14 +160,6 @@ impl Service {
 }
 
 impl Shared {
-    fn lane(&self, name: Option<&str>) -> Result<&Arc<Lane>, Error> {
-        let default = self.lanes.get(self.default_model).ok_or_else(|| refusal::no_model(&self.config_path))?;
-        let Some(name) = name else { return Ok(default) };
-        self.lanes.iter().find(|lane| lane.model.is_named(name)).ok_or_else(|| {
-            refusal::unknown_model(name, &self.lanes.iter().map(|lane| lane.model.name.as_str()).collect::<Vec<_>>())
-        })
-    }
-
     fn close(&self) {
         self.lanes.iter().for_each(|lane| lane.close(refusal::stopping()));
         self.status.send_if_modified(|status| std::mem::take(&mut status.ready));

@@ -5,21 +5,23 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use super::lock;
+use super::metrics::Metrics;
 use crate::api::{Error, Event, Reply};
 
 /// Past this many unread chunks, text joins the last one. A slow reader then holds no more than the answer itself.
 pub const MAX_UNREAD_CHUNKS: usize = 256;
 
-#[derive(Default)]
 pub struct Outbox {
     state: Mutex<State>,
     changed: Notify,
+    metrics: Arc<Metrics>,
+    model: String,
 }
 
 #[derive(Default)]
@@ -39,6 +41,12 @@ enum End {
 }
 
 impl Outbox {
+    /// The request counts towards `model` in the metrics.
+    pub fn new(metrics: &Arc<Metrics>, model: &str) -> Self {
+        metrics.begin(model);
+        Self { state: Mutex::default(), changed: Notify::new(), metrics: metrics.clone(), model: model.to_owned() }
+    }
+
     /// Never waits for the reader.
     pub fn send_text(&self, text: &str) {
         let mut state = lock(&self.state);
@@ -57,6 +65,7 @@ impl Outbox {
     pub fn finish(&self, outcome: Result<Reply, Error>) {
         let mut state = lock(&self.state);
         if matches!(state.end, End::Open) {
+            self.metrics.end(&self.model, outcome.as_ref());
             state.end = End::Unread(outcome);
             state.timer.take().inspect(|timer| timer.abort());
             self.changed.notify_one();

@@ -26,8 +26,7 @@ impl Ticket {
         Self { outbox: job.outbox.clone(), canceller }
     }
 
-    pub(super) fn refused(error: Error) -> Self {
-        let outbox = Arc::new(Outbox::default());
+    pub(super) fn refused(outbox: Arc<Outbox>, error: Error) -> Self {
         outbox.finish(Err(error));
         Self { outbox, canceller: Canceller { lane: Weak::new(), job: Weak::new() } }
     }

@@ -4,6 +4,7 @@
 
 pub mod control;
 mod dbus;
+mod http;
 mod link;
 mod mqtt;
 mod throttle;
@@ -30,7 +31,7 @@ pub struct Transports {
 }
 
 impl Transports {
-    /// Returns at once: a broker or a bus that is not there is tried again in the background.
+    /// Returns at once: a broker, a bus or a port that cannot be had is tried again in the background.
     pub fn start(config: &Config, service: &Service, socket: Option<control::Socket>) -> Result<Self, Problem> {
         let (stop, links) = (watch::Sender::new(false), watch::Sender::new(Vec::new()));
         let stopped = || Stop(stop.subscribe());
@@ -41,13 +42,16 @@ impl Transports {
         if let Some(config) = &config.dbus {
             tasks.spawn(dbus::run(config.bus.clone(), service.clone(), Link::new("dbus", &links), stopped()));
         }
+        if let Some(config) = &config.http {
+            tasks.spawn(http::Http::new(config, service.clone(), Link::new("http", &links))?.run(stopped()));
+        }
         if let Some(socket) = socket {
             tasks.spawn(control::run(socket, service.clone(), links.subscribe(), stopped()));
         }
         Ok(Self { tasks, stop, links })
     }
 
-    /// The connections to the broker and the bus.
+    /// The connections to the broker and the bus, and the HTTP port.
     pub fn links(&self) -> watch::Receiver<Vec<LinkStatus>> {
         self.links.subscribe()
     }

@@ -12,6 +12,7 @@ mod configuration;
 mod control;
 mod dbus;
 mod doctor;
+mod http;
 mod loading;
 mod mqtt;
 mod rknpu;

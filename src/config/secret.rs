@@ -1,0 +1,45 @@
+//! Files that hold a password or a key. Loading does not read them, since the users who run `promptd ask` may not.
+
+use std::path::{Path, PathBuf};
+
+use super::document::{Node, read_text};
+use super::error::{Located, Problem};
+use super::table::Table;
+use super::value::{Parsed, located, path, word};
+
+const MAX_SECRET_BYTES: u64 = 16 << 10;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SecretFile {
+    key: &'static str,
+    file: Located<PathBuf>,
+}
+
+impl SecretFile {
+    pub fn get(table: &mut Table<'_>, key: &'static str) -> Option<Self> {
+        table.get(key, located(secret_path)).map(|file| Self { key, file })
+    }
+
+    /// The file's one line, which messages call `noun`.
+    pub fn read(&self, noun: &str) -> Result<String, Problem> {
+        let text = read_text(&self.file.value, MAX_SECRET_BYTES)
+            .map_err(|error| self.problem(&format!("cannot be read: {error}")))?;
+        // Spaces can be part of a password, so only what an editor adds is taken off.
+        match text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']) {
+            "" => Err(self.problem("is empty")),
+            secret if secret.contains('\n') => Err(self.problem(&format!("must hold one line, the {noun} alone"))),
+            secret => Ok(secret.into()),
+        }
+    }
+
+    pub fn problem(&self, what: &str) -> Problem {
+        self.file.origin.problem(format!("{} {} {what}", self.key, self.file.value.display()))
+    }
+}
+
+/// A bare name is a systemd credential, if the service was given one of that name.
+fn secret_path(node: &Node) -> Parsed<PathBuf> {
+    let name = word(node)?;
+    let credential = std::env::var_os("CREDENTIALS_DIRECTORY").map(|folder| Path::new(&folder).join(&name));
+    credential.filter(|file| !name.contains('/') && file.exists()).map_or_else(|| path(node), Ok)
+}

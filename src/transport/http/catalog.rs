@@ -1,0 +1,47 @@
+//! The configured models as both APIs list them, known before any has loaded.
+
+use jiff::Timestamp;
+use ring::digest::{SHA256, digest};
+
+use super::App;
+use crate::api::Error;
+use crate::config::Model;
+use crate::service::Service;
+
+pub struct Catalog(pub Vec<Entry>);
+
+pub struct Entry {
+    pub name: String,
+    /// In bytes; 0 if the file cannot be found.
+    pub size: u64,
+    pub modified: Timestamp,
+    /// Changes with the file's size or date. Reading gigabytes for a true checksum would hold up the list.
+    pub digest: String,
+}
+
+impl Catalog {
+    pub fn new(service: &Service) -> Self {
+        Self(service.models().map(Entry::new).collect())
+    }
+}
+
+impl Entry {
+    fn new(model: &Model) -> Self {
+        let file = model.path.metadata().ok();
+        let size = file.as_ref().map_or(0, |file| file.len());
+        let modified = file.and_then(|file| Timestamp::try_from(file.modified().ok()?).ok()).unwrap_or_default();
+        let sum = digest(&SHA256, format!("{} {size} {modified}", model.name).as_bytes());
+        let digest = sum.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        Self { name: model.name.clone(), size, modified, digest }
+    }
+}
+
+impl App {
+    /// The model that a request means. No name, or an empty one, means the default.
+    pub fn model(&self, name: Option<&str>) -> Result<&Entry, Error> {
+        let name = name.filter(|name| !name.is_empty());
+        let untagged = name.map(|name| name.strip_suffix(":latest").unwrap_or(name));
+        let index = self.service.find_model(name).or_else(|_| self.service.find_model(untagged))?;
+        Ok(&self.catalog.0[index])
+    }
+}

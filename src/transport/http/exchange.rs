@@ -1,0 +1,74 @@
+//! Runs a request, and sends its events as one response, whole or streamed.
+//!
+//! When a client hangs up, the handler or the body is dropped, and with it the ticket, which cancels the request.
+
+use std::convert::Infallible;
+use std::future::ready;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header;
+use axum::response::IntoResponse;
+use futures_util::{StreamExt, stream};
+use serde_json::Value;
+
+use super::{Failure, Outcome, json_response};
+use crate::api::{Completion, Error, ErrorKind, Event, Reply, Request};
+use crate::service::Service;
+
+/// What these APIs count as a success.
+pub struct Answer {
+    pub completion: Completion,
+    /// Unknown for a schema reply or a tool call that the token limit cut short.
+    pub ttft: Option<Duration>,
+}
+
+impl Answer {
+    fn new(outcome: Result<Reply, Error>) -> Result<Self, Failure> {
+        match outcome {
+            Ok(reply) => Ok(Self { completion: reply.completion, ttft: Some(Duration::from_millis(reply.ttft_ms)) }),
+            Err(Error { at_limit: Some(completion), .. }) => Ok(Self { completion: *completion, ttft: None }),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// How one API words a response.
+pub trait Dialect: Send + 'static {
+    const STREAM_TYPE: &str;
+
+    fn whole(&self, answer: Answer) -> Value;
+
+    /// What a stream starts with.
+    fn opening(&self) -> String;
+
+    fn text(&self, text: &str) -> String;
+
+    /// All of the answer but its text, which has been sent.
+    fn closing(&self, answer: Answer) -> String;
+
+    fn failure(&self, failure: &Failure) -> String;
+}
+
+/// The status waits for the first event, so that whatever fails before any text gets a status of its own.
+pub async fn run<D: Dialect>(service: &Service, request: Request, dialect: D) -> Outcome {
+    let is_streamed = request.stream;
+    let mut ticket = service.submit(request);
+    let first = match ticket.next().await {
+        Some(Event::Chunk { text, .. }) => dialect.text(&text),
+        Some(Event::Done(outcome)) if is_streamed => dialect.closing(Answer::new(outcome)?),
+        Some(Event::Done(outcome)) => return Ok(json_response(&dialect.whole(Answer::new(outcome)?))),
+        None => return Err(Error::new(ErrorKind::Internal, "The request ended without an answer.").into()),
+    };
+    let start = stream::once(ready(dialect.opening() + &first));
+    let events = stream::unfold(ticket, |mut ticket| async { Some((ticket.next().await?, ticket)) });
+    let rest = events.map(move |event| match event {
+        Event::Chunk { text, .. } => dialect.text(&text),
+        Event::Done(outcome) => match Answer::new(outcome) {
+            Ok(answer) => dialect.closing(answer),
+            Err(failure) => dialect.failure(&failure),
+        },
+    });
+    let headers = [(header::CONTENT_TYPE, D::STREAM_TYPE), (header::CACHE_CONTROL, "no-cache")];
+    Ok((headers, Body::from_stream(start.chain(rest).map(Ok::<_, Infallible>))).into_response())
+}

@@ -1,0 +1,116 @@
+//! HTTP: the routes of Ollama and OpenAI, a health check and metrics.
+
+mod access;
+mod catalog;
+mod exchange;
+mod failure;
+mod fields;
+mod ollama;
+mod openai;
+mod server;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, Uri, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use serde_json::{Value, json};
+
+use self::access::Access;
+use self::catalog::Catalog;
+use self::failure::Failure;
+pub use self::server::Http;
+use crate::api::ModelState;
+use crate::service::Service;
+
+const HEALTH: &str = "/health";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// What every route works with.
+struct App {
+    service: Service,
+    catalog: Catalog,
+    access: Access,
+}
+
+type Shared = State<Arc<App>>;
+type Outcome = Result<Response, Failure>;
+
+fn router(service: Service, access: Access) -> Router {
+    let app = Arc::new(App { catalog: Catalog::new(&service), service, access });
+    Router::new()
+        // Ollama's command line asks for this before all else.
+        .route("/", get("promptd is running\n"))
+        .route(HEALTH, get(health))
+        .route("/metrics", get(metrics))
+        .route("/api/chat", post(ollama::chat))
+        .route("/api/generate", post(ollama::generate))
+        .route("/api/tags", get(ollama::tags))
+        .route("/api/show", post(ollama::show))
+        .route("/api/ps", get(ollama::ps))
+        .route("/api/pull", post(ollama::pull))
+        .route("/api/version", get(ollama::version))
+        .route("/api/embed", post(embeddings))
+        .route("/api/embeddings", post(embeddings))
+        .route("/v1/chat/completions", post(openai::chat))
+        .route("/v1/models", get(openai::models))
+        .route("/v1/models/{*name}", get(openai::model))
+        .route("/v1/embeddings", post(embeddings))
+        .fallback(unknown_route)
+        .method_not_allowed_fallback(wrong_method)
+        .layer(middleware::from_fn_with_state(app.clone(), guard))
+        .with_state(app)
+}
+
+/// Checks the caller before any route runs, and words each failure as that route's clients expect it.
+async fn guard(State(app): Shared, request: Request, next: Next) -> Response {
+    let is_openai = request.uri().path().starts_with("/v1/");
+    let mut response = match app.access.check(request.uri().path(), request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(failure) => failure.into_response(),
+    };
+    match response.extensions_mut().remove::<Failure>() {
+        Some(failure) => {
+            let body = if is_openai { failure.for_openai() } else { failure.for_ollama() };
+            (response.into_parts().0, json_response(&body)).into_response()
+        }
+        None => response,
+    }
+}
+
+/// Needs no key, and so tells nothing but the state.
+async fn health(State(app): Shared) -> Response {
+    let status = app.service.status().borrow().clone();
+    let (code, state) = if status.ready {
+        (StatusCode::OK, "ok")
+    } else if status.models.iter().any(|model| model.state == ModelState::Loading) {
+        (StatusCode::SERVICE_UNAVAILABLE, "loading")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+    };
+    (code, json_response(&json!({ "status": state }))).into_response()
+}
+
+async fn metrics(State(app): Shared) -> Response {
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], app.service.metrics()).into_response()
+}
+
+async fn embeddings() -> Failure {
+    Failure::new(StatusCode::NOT_IMPLEMENTED, "unsupported", "This server does not compute embeddings.")
+}
+
+async fn unknown_route(uri: Uri) -> Failure {
+    let message = format!("There is no route {}.", crate::config::quoted(uri.path()));
+    Failure::new(StatusCode::NOT_FOUND, "not_found", message)
+}
+
+async fn wrong_method() -> Failure {
+    Failure::new(StatusCode::METHOD_NOT_ALLOWED, "bad_request", "This route does not take that method.")
+}
+
+fn json_response(body: &Value) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+}

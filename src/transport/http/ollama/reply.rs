@@ -1,0 +1,120 @@
+//! Answers as Ollama words them. A stream is one JSON object a line.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::api::{Completion, FinishReason, ToolCall};
+use crate::transport::http::Failure;
+use crate::transport::http::exchange::{Answer, Dialect};
+
+#[derive(Clone, Copy)]
+pub enum Route {
+    Chat,
+    Generate,
+}
+
+pub struct Ollama {
+    route: Route,
+    model: String,
+    received: Instant,
+}
+
+impl Ollama {
+    pub fn new(route: Route, model: &str) -> Self {
+        Self { route, model: model.to_owned(), received: Instant::now() }
+    }
+
+    /// The answer to a request with no prompt.
+    pub fn loaded(&self) -> Value {
+        done(self.part("", None, &[]), "load")
+    }
+
+    fn part(&self, text: &str, thinking: Option<&str>, calls: &[ToolCall]) -> Value {
+        let mut part = json!({ "model": self.model, "created_at": Timestamp::now().to_string() });
+        let holder = match self.route {
+            Route::Chat => {
+                part["message"] = json!({ "role": "assistant", "content": text });
+                &mut part["message"]
+            }
+            Route::Generate => {
+                part["response"] = text.into();
+                &mut part
+            }
+        };
+        if let Some(thinking) = thinking {
+            holder["thinking"] = thinking.into();
+        }
+        if !calls.is_empty() {
+            holder["tool_calls"] = calls.iter().enumerate().map(call).collect();
+        }
+        part["done"] = false.into();
+        part
+    }
+
+    fn last(&self, part: Value, Answer { completion, ttft }: &Answer) -> Value {
+        let reason = match completion.finish_reason {
+            FinishReason::Stop | FinishReason::ToolCalls => "stop",
+            FinishReason::Length | FinishReason::Repetition | FinishReason::Cancelled => "length",
+        };
+        let (mut part, total) = (done(part, reason), self.received.elapsed());
+        part["total_duration"] = nanoseconds(total);
+        part["load_duration"] = 0.into();
+        part["prompt_eval_count"] = completion.prompt_tokens.into();
+        part["eval_count"] = completion.completion_tokens.into();
+        if let Some(ttft) = *ttft {
+            part["prompt_eval_duration"] = nanoseconds(ttft);
+            part["eval_duration"] = nanoseconds(total.saturating_sub(ttft));
+        }
+        part
+    }
+}
+
+impl Dialect for Ollama {
+    const STREAM_TYPE: &str = "application/x-ndjson";
+
+    fn whole(&self, answer: Answer) -> Value {
+        let Completion { text, thinking, tool_calls, .. } = &answer.completion;
+        self.last(self.part(text, thinking.as_deref(), tool_calls), &answer)
+    }
+
+    fn opening(&self) -> String {
+        String::new()
+    }
+
+    fn text(&self, text: &str) -> String {
+        line(&self.part(text, None, &[]))
+    }
+
+    /// Some clients take nothing but the counts from the last line, so calls get one of their own.
+    fn closing(&self, answer: Answer) -> String {
+        let Completion { thinking, tool_calls, .. } = &answer.completion;
+        let has_more = thinking.is_some() || !tool_calls.is_empty();
+        let more = has_more.then(|| line(&self.part("", thinking.as_deref(), tool_calls)));
+        more.unwrap_or_default() + &line(&self.last(self.part("", None, &[]), &answer))
+    }
+
+    fn failure(&self, failure: &Failure) -> String {
+        line(&failure.for_ollama())
+    }
+}
+
+fn call((index, call): (usize, &ToolCall)) -> Value {
+    json!({ "id": call.id, "function": { "index": index, "name": call.name, "arguments": call.arguments } })
+}
+
+fn done(mut part: Value, reason: &str) -> Value {
+    part["done"] = true.into();
+    part["done_reason"] = reason.into();
+    part
+}
+
+fn nanoseconds(duration: Duration) -> Value {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX).into()
+}
+
+fn line(object: &Value) -> String {
+    format!("{object}\n")
+}

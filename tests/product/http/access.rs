@@ -1,0 +1,69 @@
+//! The key, and the checks that stand in for it.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::{Port, greeter, hello, serve};
+use crate::support::daemon::Setup;
+
+#[test]
+fn a_key_guards_every_route_but_health() {
+    let port = Port::reserve();
+    let setup = port.add_to(Setup::default().model("chat", &greeter())).toml("api_key_file = \"key\"");
+    fs::write(setup.path("key"), "\u{feff}sesame \r\n").unwrap();
+    let daemon = setup.start();
+    for path in ["/api/tags", "/v1/models", "/metrics", "/"] {
+        let refusal = port.get(path);
+        assert!(refusal.status == 401 && refusal.headers["www-authenticate"] == "Bearer", "{path}");
+        assert_eq!(port.call("GET", path, &[("authorization", "Bearer barley")], "").status, 401);
+        let headers = [("authorization", "Bearer sesame"), ("host", "board.test")];
+        assert_eq!(port.call("GET", path, &headers, "").status, 200);
+    }
+    assert_eq!(port.post("/v1/chat/completions", hello(json!({}))).json(401)["error"]["code"], "invalid_api_key");
+    assert_eq!(port.get("/health").status, 200);
+    assert!(!daemon.log().contains("sesame"));
+}
+
+#[test]
+fn without_a_key_other_host_names_and_web_pages_are_refused() {
+    let (port, _daemon, _setup) = serve(&greeter());
+    assert_eq!(port.call("GET", "/api/tags", &[("host", "localhost:11434")], "").status, 200);
+    assert_eq!(port.call("GET", "/api/tags", &[("host", "board.test")], "").status, 403);
+    for method in ["GET", "OPTIONS"] {
+        let refusal = port.call(method, "/api/tags", &[("origin", "http://board.test")], "");
+        assert!(refusal.status == 403 && !refusal.headers.contains_key("access-control-allow-origin"));
+    }
+}
+
+#[test]
+fn an_address_beyond_loopback_needs_a_key_or_consent() {
+    let http = |keys: &str| Setup::default().toml("[http]").toml(keys);
+    assert!(http("").succeed(&["check"]).contains("http   127.0.0.1:11434"));
+    for keys in [
+        "listen = ' LocalHost:8080 '",
+        "listen = '[::1]:8080'",
+        "listen = '0.0.0.0:8080'\nallow_anonymous = true",
+        "listen = '[::]:8080'\napi_key_file = 'key'",
+    ] {
+        assert!(http(keys).succeed(&["check"]).contains(":8080"), "{keys}");
+    }
+    for (keys, cause) in [
+        ("listen = '0.0.0.0:8080'", "needs api_key_file, or allow_anonymous"),
+        ("listen = '[::]:8080'\nallow_anonymous = false", "needs api_key_file, or allow_anonymous"),
+        ("listen = '127.0.0.1'", "an IP address and a port"),
+        ("api_key_file = 'key'\nallow_anonymous = true", "remove one"),
+    ] {
+        assert!(http(keys).fail(&["check"]).contains(cause), "{keys}");
+    }
+}
+
+#[test]
+fn a_key_that_cannot_be_used_stops_the_start() {
+    let setup = Port::reserve().add_to(Setup::default()).toml("api_key_file = \"key\"");
+    assert!(setup.fail(&["serve"]).contains("cannot be read"));
+    for (key, cause) in [(" \n", "is empty"), ("one\ntwo\n", "one line"), ("open sesame", "no spaces")] {
+        fs::write(setup.path("key"), key).unwrap();
+        assert!(setup.fail(&["serve"]).contains(cause), "{key:?}");
+    }
+}

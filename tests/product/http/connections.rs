@@ -1,0 +1,94 @@
+//! Connections from their start to their end, their limits, and the metrics.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use super::{Port, greeter, hello, read_to_end, serve};
+use crate::support::daemon::{Setup, long_winded};
+use crate::support::process::wait_for;
+
+#[test]
+fn a_client_that_hangs_up_cancels_its_request() {
+    let (port, _daemon, _setup) = serve(&long_winded());
+    for (stream, count) in [(false, 1), (true, 2)] {
+        let mut socket = port.begin("/api/chat", stream);
+        port.wait_for_metric(r#"requests_active{model="chat"} 1"#);
+        if stream {
+            socket.read_exact(&mut [0]).unwrap();
+        }
+        drop(socket);
+        port.wait_for_metric(&format!(r#"requests_total{{model="chat",outcome="cancelled"}} {count}"#));
+    }
+}
+
+#[test]
+fn a_shutdown_ends_a_stream_with_an_error_and_gives_waiting_requests_a_status() {
+    for (path, error) in [("/api/chat", "\n{\"error\":\"The service"), ("/v1/chat/completions", "data: {\"error\":{")] {
+        let (port, mut daemon, _setup) = serve(&long_winded());
+        let (_idle, mut running) = (port.connect(), port.begin(path, true));
+        running.read_exact(&mut [0]).unwrap();
+        let waiting = [true, false].map(|stream| port.begin(path, stream));
+        port.wait_for_metric(r#"requests_active{model="chat"} 3"#);
+
+        daemon.signal(Signal::SIGTERM);
+        let stream = read_to_end(running);
+        assert!(stream.contains(error) && stream.ends_with("0\r\n\r\n") && !stream.contains("[DONE]"), "{stream}");
+        for response in waiting.map(read_to_end) {
+            assert!(response.starts_with("HTTP/1.1 503") && response.contains("shutting down"), "{response}");
+        }
+        assert!(daemon.wait().success() && !daemon.log().contains("may be lost"));
+    }
+}
+
+#[test]
+fn a_port_that_is_taken_is_reported_and_tried_again() {
+    let port = Port::reserve();
+    let squatter = TcpListener::bind(port.address()).unwrap();
+    let setup = port.add_to(Setup::default().model("chat", &greeter()));
+    let daemon = setup.start();
+    let link = &setup.status()["transports"][0];
+    assert!(link["name"] == "http" && link["state"] == "disconnected", "{link}");
+    assert!(link["reason"].as_str().unwrap().contains(&format!("{}: Address already in use", port.address())));
+    drop(squatter);
+    daemon.wait_for_log("http: connected");
+    assert_eq!(port.get("/health").status, 200);
+}
+
+#[test]
+fn too_much_of_anything_is_refused_and_the_daemon_carries_on() {
+    let (port, _daemon, _setup) = serve(&greeter());
+    let huge = hello(json!({ "padding": "x".repeat(8 << 20) }));
+    assert!(port.post("/api/chat", huge).json(413)["error"].as_str().unwrap().contains("1048576 bytes"));
+
+    let mut socket = port.connect();
+    write!(socket, "GET /health HTTP/1.1\r\nhost: localhost\r\ncookie: {}\r\n\r\n", "x".repeat(40_000)).unwrap();
+    assert!(read_to_end(socket).starts_with("HTTP/1.1 431"));
+
+    let crowd: Vec<_> = (0..140).map(|_| port.connect()).collect();
+    assert!(port.get("/health").json(503)["error"].as_str().unwrap().contains("too many connections"));
+    drop(crowd);
+    wait_for("room for a client", || (port.get("/health").status == 200).then_some(()));
+}
+
+#[test]
+fn metrics_count_the_requests_of_every_transport() {
+    let (port, _daemon, setup) = serve(&greeter());
+    setup.succeed(&["ask", "Hi"]);
+    setup.fail(&["ask", "Hi", "--model", "other"]);
+    port.post("/v1/chat/completions", hello(json!({}))).json(200);
+    let metrics = port.get("/metrics").body;
+    for line in [
+        r#"promptd_model_ready{model="chat"} 1"#,
+        r#"promptd_requests_active{model="chat"} 0"#,
+        r#"promptd_requests_total{model="chat",outcome="stop"} 2"#,
+        r#"promptd_requests_total{model="",outcome="model_not_found"} 1"#,
+        r#"promptd_tokens_total{model="chat",kind="prompt"} 42"#,
+        r#"promptd_first_token_seconds_count{model="chat"} 2"#,
+        "# EOF",
+    ] {
+        assert!(metrics.lines().any(|found| found == line), "no {line} in {metrics}");
+    }
+}
