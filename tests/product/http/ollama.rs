@@ -1,11 +1,15 @@
 //! Ollama's routes.
 
-use nix::sys::stat::Mode;
-use nix::unistd::mkfifo;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use nix::libc::{F_SETLEASE, F_SETOWN, F_WRLCK, fcntl};
 use serde_json::json;
 
 use super::{Port, greeter, hello, joined, serve};
 use crate::support::daemon::Setup;
+use crate::support::process::wait_for;
 
 #[test]
 fn chat_streams_by_default_and_takes_what_home_assistant_sends() {
@@ -77,10 +81,9 @@ fn a_loaded_model_is_listed_with_its_size_and_context() {
 
 #[test]
 fn models_are_listed_and_shown_while_they_load() {
-    let (port, setup) = (Port::reserve(), Setup::default());
-    // Opening a pipe that has no writer waits for ever.
-    mkfifo(&setup.path("chat.gguf"), Mode::S_IRWXU).unwrap();
-    let setup = port.add_to(setup.toml("[[model]]\nname = \"chat\"\npath = \"chat.gguf\""));
+    let port = Port::reserve();
+    let setup = port.add_to(Setup::default().model("chat", &greeter()));
+    let lease = lease(&setup.path("chat.gguf"));
     let daemon = setup.spawn();
     daemon.wait_for_log("http: connected");
 
@@ -89,4 +92,21 @@ fn models_are_listed_and_shown_while_they_load() {
     assert_eq!(port.get("/v1/models").json(200)["data"][0]["id"], "chat");
     assert_eq!(port.get("/api/ps").json(200)["models"], json!([]));
     assert_eq!(port.get("/health").json(503)["status"], "loading");
+    drop(lease);
+    assert_eq!(joined(&port.post("/api/chat", hello(json!({}))).lines(), "/message/content"), "Good day.");
+}
+
+/// Whoever opens the file waits until the result is dropped, or for the kernel's 45 seconds.
+#[allow(unsafe_code, reason = "nix does not wrap leases")]
+fn lease(path: &Path) -> File {
+    let file = File::open(path).unwrap();
+    let set = |command, value: i32| {
+        // SAFETY: the descriptor is open, and both commands take a plain integer.
+        unsafe { fcntl(file.as_raw_fd(), command, value) == 0 }
+    };
+    // A child of another test holds the descriptor that wrote the file from its fork until its exec.
+    wait_for("a lease on the model", || set(F_SETLEASE, F_WRLCK).then_some(()));
+    // With no owner, nobody is sent a signal when the file is opened.
+    assert!(set(F_SETOWN, 0));
+    file
 }
