@@ -16,6 +16,9 @@
       <arg name="options" type="a{sv}" direction="in"/>
       <arg name="request" type="o" direction="out"/>
     </method>
+    <!-- Reads the configuration again, and returns when its models have loaded. After an error the old one stays. -->
+    <method name="Reload">
+    </method>
     <!-- No model is still loading, and at least one can answer. -->
     <property name="Ready" type="b" access="read"/>
     <!-- The state of each model, as JSON. -->

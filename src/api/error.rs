@@ -13,6 +13,8 @@ pub enum ErrorKind {
     ContextOverflow,
     ModelNotFound,
     Unsupported,
+    /// The id was used before, with another body.
+    IdConflict,
     Busy,
     Timeout,
     /// A schema reply or a tool call was cut short, or an NPU went wrong after some text had been sent.

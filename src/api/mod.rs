@@ -16,5 +16,5 @@ pub use id::Id;
 pub use parse::{MAX_REQUEST_BYTES, Refusal, check_size, is_json, unpadded};
 pub use reply::{Completion, Event, FinishReason, Reply};
 pub use request::{Message, Options, Prompt, Request, Role};
-pub use status::{ModelState, ModelStatus, Status};
+pub use status::{ModelState, ModelStatus, Status, Thermal};
 pub use tool::{Schema, SchemaError, Tool, ToolCall, ToolChoice};

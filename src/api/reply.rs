@@ -28,6 +28,9 @@ pub struct Reply {
     /// From receipt to the first token.
     pub ttft_ms: u64,
     pub tokens_per_second: f64,
+    /// In a session, counted from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<usize>,
 }
 
 /// What a model made of a prompt.

@@ -9,9 +9,13 @@ use super::{Id, Schema, Tool, ToolCall, ToolChoice};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub id: Id,
+    /// The caller chose the id, and so may send it again.
+    pub has_own_id: bool,
     /// `None` asks the default model.
     pub model: Option<String>,
     pub prompt: Prompt,
+    /// The conversation that the prompt goes on with.
+    pub session: Option<String>,
     pub stream: bool,
     /// Higher runs first.
     pub priority: i64,
@@ -48,6 +52,11 @@ pub struct Message {
 impl Message {
     pub fn new(role: Role, content: impl Into<String>) -> Self {
         Self { role, content: content.into(), tool_calls: Vec::new(), tool_call_id: None, name: None }
+    }
+
+    /// About the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.content.len() + self.tool_calls.iter().map(ToolCall::bytes).sum::<usize>()
     }
 }
 

@@ -14,7 +14,18 @@ pub struct Status {
     pub board: String,
     /// The CPUs that inference is pinned to.
     pub cpus: Vec<usize>,
+    pub thermal: Thermal,
     pub models: Vec<ModelStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Thermal {
+    Normal,
+    /// The kernel is throttling, and requests with a priority below 0 are refused.
+    Warm,
+    /// The kernel will soon power off, and only requests with a priority above 0 are taken.
+    Hot,
 }
 
 impl Status {
@@ -28,6 +39,15 @@ impl Status {
             return "no model is configured".to_owned();
         }
         self.models.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+    }
+
+    /// What the heat means for requests, if anything.
+    pub fn heat(&self) -> Option<&'static str> {
+        match self.thermal {
+            Thermal::Normal => None,
+            Thermal::Warm => Some("warm: refusing requests with a priority below 0"),
+            Thermal::Hot => Some("hot: taking only requests with a priority above 0"),
+        }
     }
 }
 

@@ -75,3 +75,10 @@ fn is_deeper(value: &Value, levels: usize) -> bool {
         _ => false,
     }
 }
+
+impl ToolCall {
+    /// About the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.name.len() + serde_json::json!(self.arguments).to_string().len()
+    }
+}

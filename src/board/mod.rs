@@ -13,6 +13,7 @@ mod rknpu;
 mod sysroot;
 #[cfg(test)]
 mod tests;
+mod thermal;
 mod topology;
 
 use std::io;
@@ -24,6 +25,7 @@ pub use budget::{Demand, Grant, Shortfall};
 pub use clocks::Governor;
 pub use profile::Profile;
 pub use rknpu::{Driver, Rknpu};
+pub use thermal::{Thermometer, Zone};
 
 use crate::config::{self, ConfigError, Located};
 use memory::Ceiling;
@@ -132,6 +134,10 @@ impl Board {
 
     pub fn governors(&self) -> Vec<Governor> {
         clocks::governors(&self.sysroot, self.cpus())
+    }
+
+    pub fn thermometer(&self) -> Thermometer {
+        Thermometer(self.sysroot.clone())
     }
 
     pub fn rknpu(&self) -> Rknpu {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::bail;
-use serde_json::json;
+use serde_json::{Value, json};
 use tracing::warn;
 
 use super::Global;
@@ -36,8 +36,14 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         "model": args.model,
         "temperature": args.temperature,
         "max_tokens": args.max_tokens,
-        "stream": true,
     });
+    print_answer(&config, &request)
+}
+
+/// Prints the answer as it comes.
+pub fn print_answer(config: &Config, request: &Value) -> anyhow::Result<()> {
+    let mut request = request.clone();
+    request["stream"] = true.into();
     let mut client = Client::ask(&config.socket_dirs, &request)?;
     let mut stdout = io::stdout().lock();
     let mut has_printed = false;

@@ -39,7 +39,8 @@ fn warn_of_missing_files(config: &Config) {
         warn!("{}: sysroot {} is not a folder", sysroot.origin, sysroot.value.display());
     }
     let secrets = [config.mqtt.as_ref().map(Mqtt::password), config.http.as_ref().map(Http::api_key)];
-    for problem in secrets.into_iter().flatten().filter_map(Result::err) {
+    let tls = config.mqtt.as_ref().and_then(|mqtt| mqtt.tls().err());
+    for problem in secrets.into_iter().flatten().filter_map(Result::err).chain(tls) {
         warn!("{problem}");
     }
 }

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod adopt;
 mod ask;
 mod bench;
 mod check;
@@ -9,6 +10,7 @@ mod import;
 mod logging;
 mod model;
 mod progress;
+mod reload;
 mod run;
 mod serve;
 mod status;
@@ -47,6 +49,8 @@ enum Command {
     Ask(ask::Args),
     /// Show the daemon's models and connections
     Status(status::Args),
+    /// Have the daemon read its configuration again, and wait for its models to load
+    Reload,
     /// Download a model from Hugging Face into the store
     Pull(store::PullArgs),
     /// List the models in the store
@@ -92,6 +96,7 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Serve => serve::run(&global),
         Command::Ask(args) => ask::run(args, &global),
         Command::Status(args) => status::run(args, &global),
+        Command::Reload => reload::run(&global),
         Command::Pull(args) => store::pull(args, &global),
         Command::List => store::list(&global),
         Command::Rm(args) => store::rm(args, &global),

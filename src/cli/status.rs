@@ -87,6 +87,7 @@ fn describe(Report { status, transports }: &Report) -> String {
         ),
         format!("board {}, CPUs {}", status.board, cpus.join(",")),
     ];
+    lines.extend(status.heat().map(String::from));
     lines.extend(status.models.iter().map(|model| format!("model {model}")));
     lines.extend(status.models.is_empty().then(|| status.summary()));
     lines.extend(transports.iter().map(ToString::to_string));

@@ -7,6 +7,7 @@ use indicatif::DecimalBytes;
 use tracing::warn;
 
 use super::Global;
+use super::adopt::DropIn;
 use super::progress::{Meter, note};
 use crate::config::Config;
 use crate::format::store::{Hub, Reference, Store};
@@ -16,6 +17,9 @@ pub struct PullArgs {
     /// A Hugging Face repository, and optionally a quantisation such as Q4_0
     #[arg(value_name = "OWNER/REPO[:QUANT]")]
     reference: Reference,
+    /// Also make it the daemon's default model, reload, and ask a test prompt
+    #[arg(long = "use")]
+    adopt: bool,
 }
 
 #[derive(clap::Args)]
@@ -24,12 +28,17 @@ pub struct RmArgs {
     name: String,
 }
 
-pub fn pull(PullArgs { reference }: PullArgs, global: &Global) -> anyhow::Result<()> {
-    let store = Store::new(&Config::load(global.config.as_deref())?.state_dir);
-    let model = store.pull(&Hub::from_env()?, &reference, &mut Meter::new());
+pub fn pull(PullArgs { reference, adopt }: PullArgs, global: &Global) -> anyhow::Result<()> {
+    let config = Config::load(global.config.as_deref())?;
+    let drop_in = adopt.then(|| DropIn::new(&config)).transpose()?;
+    let model = Store::new(&config.state_dir).pull(&Hub::from_env()?, &reference, &mut Meter::new());
     let model = model.with_context(|| format!("cannot pull {reference}"))?;
-    note(&format!("to try it: promptd run {}", model.name));
-    Ok(writeln!(io::stdout(), "{}", model.path().display())?)
+    writeln!(io::stdout(), "{}", model.path().display())?;
+    match drop_in {
+        Some(drop_in) => drop_in.adopt(&model.name, model.path(), global)?,
+        None => note(&format!("to try it: promptd run {}", model.name)),
+    }
+    Ok(())
 }
 
 pub fn list(global: &Global) -> anyhow::Result<()> {

@@ -33,10 +33,17 @@ impl fmt::Display for Origin {
 }
 
 /// A value that can be judged only later, with the place to blame if it turns out wrong.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Located<T> {
     pub value: T,
     pub origin: Origin,
+}
+
+/// A value that has only moved to another line has not changed.
+impl<T: PartialEq> PartialEq for Located<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
 }
 
 /// One error or warning.

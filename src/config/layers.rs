@@ -13,9 +13,13 @@ const DROP_IN_FOLDER: &str = "promptd.d";
 pub(super) const MAX_DROP_INS: usize = 64;
 pub(super) const MAX_MODELS: usize = 32;
 
+pub(super) fn drop_in_folder(main: &Path) -> PathBuf {
+    main.with_file_name(DROP_IN_FOLDER)
+}
+
 /// The `*.toml` files in the folder beside `main`, in name order. Hidden files are editors' leavings.
 pub(super) fn drop_ins(main: &Path) -> Result<Vec<PathBuf>, Problem> {
-    let folder = main.with_file_name(DROP_IN_FOLDER);
+    let folder = drop_in_folder(main);
     let unreadable = |error: io::Error| Origin::file(&folder).problem(format!("cannot be read: {error}"));
     let entries = match fs::read_dir(&folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),

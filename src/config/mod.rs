@@ -18,6 +18,7 @@ mod suggest;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tls;
 pub mod value;
 
 use std::path::{Path, PathBuf};
@@ -30,6 +31,7 @@ pub use error::{ConfigError, Located, Problem};
 pub use http::Http;
 pub use model::{Defaults, Device, KvCache, Model, TEMPERATURES};
 pub use mqtt::{Mqtt, Protocol};
+pub use tls::Tls;
 pub use rknpu::{MAX_NPU_CORES, OffloadMode, Rknpu};
 pub use suggest::{hint, nearest, quoted};
 pub use table::Table;
@@ -37,6 +39,7 @@ pub use table::Table;
 use dirs::Dirs;
 
 pub const DEFAULT_PATH: &str = "/etc/promptd/promptd.toml";
+const DEFAULT_PROMPT_CACHE_MB: u64 = 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -45,6 +48,8 @@ pub struct Config {
     /// The files that were read, in order.
     pub files: Vec<PathBuf>,
     pub state_dir: PathBuf,
+    /// The disk that saved prompts may fill.
+    pub prompt_cache_mb: u64,
     /// Where the daemon puts its socket.
     pub runtime_dir: PathBuf,
     /// Where a client looks for that socket, in order.
@@ -93,6 +98,25 @@ impl Config {
         self.models.iter().find(|model| model.is_named(name))
     }
 
+    pub fn drop_in_folder(&self) -> PathBuf {
+        layers::drop_in_folder(&self.path)
+    }
+
+    /// Whether models that were loaded for one could serve the other.
+    pub fn loads_like(&self, other: &Self) -> bool {
+        let as_loaded = |config: &Self| Self {
+            files: Vec::new(),
+            default_model: 0,
+            models: config.models.iter().map(Model::as_loaded).collect(),
+            mqtt: None,
+            dbus: None,
+            http: None,
+            warnings: Vec::new(),
+            ..config.clone()
+        };
+        as_loaded(self) == as_loaded(other)
+    }
+
     fn read(table: &mut Table<'_>, path: &Path, dirs: Dirs) -> Self {
         let models = table.tables("model", Model::read);
         let default_model = default_model(table, &models);
@@ -102,6 +126,7 @@ impl Config {
             path: path.to_owned(),
             files: Vec::new(),
             state_dir: table.get("state_dir", value::path).unwrap_or(dirs.state),
+            prompt_cache_mb: table.get("prompt_cache_mb", megabytes).unwrap_or(DEFAULT_PROMPT_CACHE_MB),
             socket_dirs: runtime_dir.clone().map_or(dirs.search, |dir| vec![dir]),
             runtime_dir: runtime_dir.unwrap_or(dirs.runtime),
             default_model,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::document::Node;
 use super::suggest::quoted;
@@ -27,6 +27,8 @@ pub struct Model {
     pub kv_cache: KvCache,
     /// The GGUF that answers for an Axera model whose NPU cannot.
     pub fallback: Option<PathBuf>,
+    /// Whether to try, in one batch, the tokens that the prompt suggests will come next.
+    pub speculate: bool,
     /// How many requests may wait, besides the one that runs.
     pub max_queue: usize,
     pub defaults: Defaults,
@@ -72,6 +74,7 @@ impl Model {
             context: None,
             kv_cache: KvCache::default(),
             fallback: None,
+            speculate: true,
             max_queue: DEFAULT_QUEUE,
             defaults: Defaults::default(),
         }
@@ -79,6 +82,16 @@ impl Model {
 
     pub fn is_named(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name.trim())
+    }
+
+    /// The files and folders that loading it reads.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        [&self.path].into_iter().chain(&self.fallback).map(PathBuf::as_path)
+    }
+
+    /// Without what can change while it runs.
+    pub(super) fn as_loaded(&self) -> Self {
+        Self { max_queue: DEFAULT_QUEUE, defaults: Defaults::default(), ..self.clone() }
     }
 
     pub(super) fn read(table: &mut Table<'_>) -> Option<Self> {
@@ -93,6 +106,7 @@ impl Model {
                 .get("kv_cache", choice(&[("f16", KvCache::F16), ("q8_0", KvCache::Q8_0)]))
                 .unwrap_or_default(),
             fallback: table.get("fallback", super::value::path),
+            speculate: table.get("speculate", boolean).unwrap_or(true),
             max_queue: table.get("max_queue", integer(1..=MAX_QUEUE)).unwrap_or(DEFAULT_QUEUE),
             defaults: Defaults {
                 system: table.get("system", text),

@@ -3,13 +3,15 @@
 use ureq::http::Uri;
 
 use super::document::Node;
-use super::error::Problem;
+use super::error::{Located, Problem};
 use super::secret::SecretFile;
 use super::suggest::quoted;
 use super::table::Table;
-use super::value::{Parsed, choice, integer, list, text, word};
+use super::tls::{Files, Tls};
+use super::value::{Parsed, boolean, choice, integer, list, located, text, word};
 
 const DEFAULT_PORT: u16 = 1883;
+const DEFAULT_TLS_PORT: u16 = 8883;
 const MAX_NODE_BYTES: usize = 64;
 const MAX_REPLY_PREFIXES: usize = 64;
 
@@ -18,6 +20,7 @@ pub struct Mqtt {
     /// From `url`: a name, or an address with IPv6 in square brackets.
     pub host: String,
     pub port: u16,
+    tls: Option<Files>,
     /// `None` takes the board's default.
     pub node: Option<String>,
     pub username: Option<String>,
@@ -25,7 +28,12 @@ pub struct Mqtt {
     pub client_id: Option<String>,
     pub keepalive_s: u16,
     pub protocol: Protocol,
+    pub fleet: bool,
     pub reply_prefixes: Vec<String>,
+    /// 0 answers every request anew.
+    pub dedup_s: u32,
+    /// With no slash at its end.
+    pub discovery_prefix: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +44,12 @@ pub enum Protocol {
 
 impl Mqtt {
     pub(super) fn read(table: &mut Table<'_>) -> Self {
-        let (host, port) = table.get("url", broker).unwrap_or_else(|| ("127.0.0.1".into(), DEFAULT_PORT));
+        let (host, port, tls) = match table.get("url", located(broker)) {
+            Some(Located { value: (host, port, is_tls), origin }) => {
+                (host, port, is_tls.then_some(Located { value: (), origin }))
+            }
+            None => ("127.0.0.1".into(), DEFAULT_PORT, None),
+        };
         if table.has("password_file") && !table.has("username") {
             table.reject("password_file", "needs a username beside it");
         }
@@ -44,6 +57,7 @@ impl Mqtt {
         Self {
             host,
             port,
+            tls: Files::read(table, tls),
             node: table.get("node", node_name),
             username: table.get("username", word),
             password_file: SecretFile::get(table, "password_file"),
@@ -54,7 +68,15 @@ impl Mqtt {
             reply_prefixes: table
                 .get("reply_prefixes", list(MAX_REPLY_PREFIXES, topic_prefix))
                 .unwrap_or_else(|| vec!["promptd/".into()]),
+            fleet: table.get("fleet", boolean).unwrap_or(false),
+            dedup_s: table.get("dedup_s", integer(0..=86_400)).unwrap_or(600),
+            discovery_prefix: table.get("discovery_prefix", discovery_prefix),
         }
+    }
+
+    /// Reads the certificates and the key, if `url` asks for TLS.
+    pub fn tls(&self) -> Result<Option<Tls>, Problem> {
+        self.tls.as_ref().map(Files::load).transpose()
     }
 
     /// Reads `password_file`.
@@ -63,23 +85,25 @@ impl Mqtt {
     }
 }
 
-/// No message repeats the URL, in case it holds a password.
-fn broker(node: &Node) -> Parsed<(String, u16)> {
+/// The host, the port and whether to use TLS. No message repeats the URL, in case it holds a password.
+fn broker(node: &Node) -> Parsed<(String, u16, bool)> {
     let url = word(node)?.to_lowercase();
     if url.contains('@') {
         return Err("must not hold a user or a password; set username and password_file".into());
     }
-    let malformed = || "must look like \"mqtt://HOST:PORT\", where the port is optional".to_owned();
+    let malformed = || "must look like \"mqtt://HOST:PORT\" or \"mqtts://HOST:PORT\", where the port is optional".to_owned();
     let uri: Uri = url.parse().map_err(|_| malformed())?;
-    let authority = match (uri.scheme_str(), uri.authority()) {
-        (Some("mqtt"), Some(authority)) if uri.path() == "/" && !url.contains(['?', '#']) => authority,
-        (Some("mqtts"), _) => return Err("asks for TLS, which this release does not have; use mqtt://".into()),
+    let (is_tls, authority) = match (uri.scheme_str(), uri.authority()) {
+        (Some(scheme @ ("mqtt" | "mqtts")), Some(authority)) if uri.path() == "/" && !url.contains(['?', '#']) => {
+            (scheme == "mqtts", authority)
+        }
         _ => return Err(malformed()),
     };
-    let port = if authority.as_str() == authority.host() { Some(DEFAULT_PORT) } else { authority.port_u16() };
+    let default = if is_tls { DEFAULT_TLS_PORT } else { DEFAULT_PORT };
+    let port = if authority.as_str() == authority.host() { Some(default) } else { authority.port_u16() };
     match (authority.host(), port) {
         ("", _) | (_, None | Some(0)) => Err(malformed()),
-        (host, Some(port)) => Ok((host.into(), port)),
+        (host, Some(port)) => Ok((host.into(), port, is_tls)),
     }
 }
 
@@ -93,6 +117,15 @@ fn node_name(node: &Node) -> Parsed<String> {
         Err(format!("cannot be {}; it goes into topics, so use letters, digits, \"-\", \"_\" and \".\"", quoted(&name)))
     } else {
         Ok(name)
+    }
+}
+
+fn discovery_prefix(node: &Node) -> Parsed<String> {
+    match topic_prefix(node)?.trim_end_matches('/') {
+        prefix if prefix.is_empty() || prefix.starts_with('$') || prefix.len() > MAX_NODE_BYTES => {
+            Err(format!("must be the start of a topic, of up to {MAX_NODE_BYTES} bytes, as in \"homeassistant\""))
+        }
+        prefix => Ok(prefix.into()),
     }
 }
 

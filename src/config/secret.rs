@@ -20,10 +20,13 @@ impl SecretFile {
         table.get(key, located(secret_path)).map(|file| Self { key, file })
     }
 
+    pub fn text(&self, limit: u64) -> Result<String, Problem> {
+        read_text(&self.file.value, limit).map_err(|error| self.problem(&format!("cannot be read: {error}")))
+    }
+
     /// The file's one line, which messages call `noun`.
     pub fn read(&self, noun: &str) -> Result<String, Problem> {
-        let text = read_text(&self.file.value, MAX_SECRET_BYTES)
-            .map_err(|error| self.problem(&format!("cannot be read: {error}")))?;
+        let text = self.text(MAX_SECRET_BYTES)?;
         // Spaces can be part of a password, so only what an editor adds is taken off.
         match text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']) {
             "" => Err(self.problem("is empty")),

@@ -1,7 +1,7 @@
 //! Model files: GGUF, block layouts, tokenizers, import and the model store.
 
 pub mod axera;
-mod disk;
+pub mod disk;
 pub mod gguf;
 pub mod import;
 pub mod progress;

@@ -20,8 +20,8 @@ const HANDOVER: Duration = Duration::from_secs(20);
 
 /// A loader for each model. The first to run places them all, which reads only their headers. Building the
 /// tokenizers and warming then go on side by side.
-pub fn loaders(config: &Config, board: Board, pool: Arc<Pool>) -> Vec<Loader> {
-    let all = config.clone();
+pub fn loaders(config: &Config, board: &Board, pool: Arc<Pool>) -> Vec<Loader> {
+    let (all, board) = (config.clone(), board.clone());
     let place_all = move || {
         let models = all.models.iter().zip(assign(&all.models, &board.axera())).collect();
         stage(&all, models, &board, &pool, HANDOVER).into_iter().map(Some).map(Mutex::new).collect::<Vec<_>>()

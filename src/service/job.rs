@@ -1,27 +1,33 @@
 //! A request that was accepted, from its receipt to its end.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
 
+use super::lane::Lane;
 use super::outbox::Outbox;
-use super::refusal;
+use super::{lock, refusal, reply};
 use crate::api::{Control, Error, Message, Prompt, Request, Role};
 use crate::config::Defaults;
 
 pub struct Job {
+    /// As the request names it.
+    pub model: Option<String>,
     pub prompt: Prompt,
+    pub session: Option<String>,
     pub stream: bool,
     pub received: Instant,
     pub deadline: Option<Instant>,
     pub control: Arc<Control>,
     pub outbox: Arc<Outbox>,
+    /// Where it waits or runs, and that model's defaults. A reload that is undone moves it.
+    post: Mutex<(Weak<Lane>, Defaults)>,
 }
 
 impl Job {
     /// The wall clock is read only here. A board often sets its own after boot, which must not move a deadline.
-    pub fn receive(request: Request, defaults: &Defaults, outbox: Arc<Outbox>) -> Result<Self, Error> {
+    pub fn receive(request: Request, outbox: Arc<Outbox>) -> Result<Self, Error> {
         let received = Instant::now();
         let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let until_stale = request.deadline_unix_ms.map(|ms| Duration::from_millis(ms).saturating_sub(since_epoch));
@@ -29,13 +35,43 @@ impl Job {
             return Err(refusal::stale());
         }
         Ok(Self {
-            prompt: with_defaults(request.prompt, defaults),
+            model: request.model,
+            prompt: request.prompt,
+            session: request.session,
             stream: request.stream,
             received,
             deadline: request.timeout.into_iter().chain(until_stale).min().and_then(|left| received.checked_add(left)),
             control: Arc::new(Control::new(request.priority)),
             outbox,
+            post: Mutex::default(),
         })
+    }
+
+    pub fn post(&self, lane: &Arc<Lane>, defaults: &Defaults) {
+        *lock(&self.post) = (Arc::downgrade(lane), defaults.clone());
+    }
+
+    pub fn defaults(&self) -> Defaults {
+        lock(&self.post).1.clone()
+    }
+
+    /// A job that is running is ended by its worker, which has the text so far.
+    pub fn cancel(self: &Arc<Self>) {
+        self.control.cancel();
+        if let Some(lane) = self.dequeue() {
+            self.outbox.finish(Ok(reply::cancelled_unstarted(&lane.name)));
+        }
+    }
+
+    pub fn expire(self: &Arc<Self>) {
+        self.dequeue();
+        self.abort(refusal::timeout());
+    }
+
+    /// Returns the lane in which it was waiting, if it was.
+    fn dequeue(self: &Arc<Self>) -> Option<Arc<Lane>> {
+        let lane = lock(&self.post).0.upgrade();
+        lane.filter(|lane| lane.dequeue(self))
     }
 
     pub fn is_late(&self) -> bool {

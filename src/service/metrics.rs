@@ -6,14 +6,23 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
+use serde::Serialize;
 use serde_json::json;
+use tokio::sync::watch;
 
 use crate::api::{Error, ModelState, Reply, Status};
 
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 
+#[derive(Clone, Copy, Serialize)]
+pub struct Speed {
+    ttft_ms: u64,
+    tokens_per_second: f64,
+}
+
 pub struct Metrics {
+    latest: watch::Sender<Option<Speed>>,
     registry: Registry,
     ready: Family<Labels, Gauge>,
     active: Family<Labels, Gauge>,
@@ -43,6 +52,7 @@ impl Metrics {
             first_token: add(all, "first_token_seconds", "Time from receipt to the first token", seconds),
             speed: add(all, "tokens_per_second", "The decoding speed of replies", rates),
             registry,
+            latest: watch::Sender::new(None),
         }
     }
 
@@ -77,11 +87,18 @@ impl Metrics {
         }
         if reply.tokens_per_second > 0.0 {
             self.speed.get_or_create(&own).observe(reply.tokens_per_second);
+            self.latest.send_replace(Some(Speed { ttft_ms: reply.ttft_ms, tokens_per_second: reply.tokens_per_second }));
         }
+    }
+
+    pub fn latest(&self) -> watch::Receiver<Option<Speed>> {
+        self.latest.subscribe()
     }
 
     /// In the OpenMetrics text format.
     pub fn render(&self, status: &Status) -> String {
+        // A reload may have removed some.
+        self.ready.clear();
         for model in &status.models {
             let is_ready = matches!(model.state, ModelState::Ready | ModelState::Degraded);
             self.ready.get_or_create(&labels(&model.name, None)).set(is_ready.into());

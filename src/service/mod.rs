@@ -2,6 +2,7 @@
 
 mod engine;
 pub mod failover;
+mod heat;
 mod job;
 mod lane;
 pub mod load;
@@ -10,56 +11,71 @@ mod outbox;
 mod pulse;
 mod queue;
 mod refusal;
+mod reload;
 mod reply;
+mod roster;
+mod sessions;
 #[cfg(test)]
 mod tests;
 mod ticket;
 mod worker;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 pub use engine::unsupervised;
 pub use job::with_defaults;
+pub use metrics::Speed;
+pub use reload::ReloadError;
 pub use ticket::{Canceller, Ticket};
 pub use worker::Engine;
 
-use crate::api::{Control, Error, ModelState, ModelStatus, Request, Status};
+use crate::api::{Error, Request, Status, Thermal};
 use crate::board::Board;
 use crate::config::{self, Config};
 use crate::cpu::Pool;
+use heat::Heat;
 use job::Job;
-use lane::Lane;
+use lane::Signals;
 use metrics::Metrics;
 use outbox::Outbox;
+use roster::Roster;
+use sessions::Sessions;
 use worker::Loader;
 
 /// How long a shutdown waits for workers to leave their current layer. No caller's message waits for that.
 const WORKER_EXIT_LIMIT: Duration = Duration::from_secs(1);
+/// How long it waits for those that are saving their prompts, which may be to an SD card.
+const SAVE_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot start a thread for inference")]
 pub struct StartError(#[from] io::Error);
+
+/// Gives a loader for each model of a configuration.
+type Source = Box<dyn Fn(&Config, &Board) -> io::Result<Vec<Loader>> + Send + Sync>;
 
 /// A cheap handle. When the last one goes, so do the workers.
 #[derive(Clone)]
 pub struct Service(Arc<Shared>);
 
 struct Shared {
-    lanes: Vec<Arc<Lane>>,
-    default_model: usize,
-    /// The file in which to add a model.
-    config_path: PathBuf,
-    status: watch::Sender<Status>,
-    /// Each worker holds a receiver.
-    workers: watch::Sender<()>,
+    /// Takes the requests that arrive.
+    current: Mutex<Arc<Roster>>,
+    /// During a reload, finishes those that came before it.
+    leaving: Mutex<Option<Arc<Roster>>>,
+    source: Source,
+    signals: Signals,
+    sessions: Arc<Sessions>,
+    heat: Arc<Heat>,
     runtime: Handle,
     metrics: Arc<Metrics>,
 }
@@ -73,41 +89,48 @@ impl Service {
         if !is_writable(&config.state_dir) {
             warn!("state_dir {} is not writable; serving anyway", config.state_dir.display());
         }
-        let loaders = engine::loaders(config, board.clone(), Pool::new(board.cpus())?);
-        Self::with_loaders(config, &board, loaders)
+        let source = |config: &Config, board: &Board| Ok(engine::loaders(config, board, Pool::new(board.cpus())?));
+        Self::with_source(config, &board, Box::new(source))
     }
 
-    fn with_loaders(config: &Config, board: &Board, loaders: Vec<Loader>) -> Result<Self, StartError> {
-        let mut shared = Shared {
-            lanes: Vec::new(),
-            default_model: config.default_model,
-            config_path: config.path.clone(),
-            status: watch::Sender::new(first_status(config, board)),
-            workers: watch::Sender::new(()),
+    fn with_source(config: &Config, board: &Board, source: Source) -> Result<Self, StartError> {
+        let signals = Signals::new(roster::first_status(config, board));
+        let roster = Arc::new(Roster::new(config, &signals));
+        let shared = Shared {
+            current: Mutex::new(roster.clone()),
+            leaving: Mutex::default(),
+            source,
+            sessions: Arc::default(),
+            heat: Heat::new(board.thermometer(), signals.status.clone()),
+            signals,
             runtime: Handle::current(),
             metrics: Arc::new(Metrics::new()),
         };
-        for (model, loader) in config.models.iter().zip(loaders) {
-            // Warming reads from the disk, so it gives way to any request for another model.
-            let loading = Arc::new(Control::new(i64::MIN));
-            let lane = Arc::new(Lane::new(model.clone(), loading.clone(), shared.status.clone()));
-            worker::spawn(lane.clone(), loader, loading, shared.workers.subscribe())?;
-            shared.lanes.push(lane);
-        }
+        roster.start((shared.source)(config, board)?, &shared.sessions);
+        roster.end_trial();
         Ok(Self(Arc::new(shared)))
     }
 
     /// Never blocks or fails: a refusal is the ticket's `Done`. A request for a model that is loading waits for it.
     pub fn submit(&self, request: Request) -> Ticket {
-        let lane = self.find_model(request.model.as_deref()).map(|index| &self.0.lanes[index]);
-        let outbox = Arc::new(Outbox::new(&self.0.metrics, lane.as_ref().map_or("", |lane| &lane.model.name)));
-        let admitted = lane.and_then(|lane| self.admit(request, lane, outbox.clone()));
+        let roster = self.0.current();
+        let index = roster.find(request.model.as_deref());
+        let name = index.as_ref().map_or("", |&index| &roster.config.models[index].name);
+        let outbox = Arc::new(Outbox::new(&self.0.metrics, name));
+        let admitted = index.and_then(|index| {
+            let (job, ticket) = self.admit(request, outbox.clone())?;
+            roster.submit(index, job);
+            Ok(ticket)
+        });
         admitted.unwrap_or_else(|error| Ticket::refused(outbox, error))
     }
 
-    fn admit(&self, request: Request, lane: &Arc<Lane>, outbox: Arc<Outbox>) -> Result<Ticket, Error> {
-        let job = Arc::new(Job::receive(request, &lane.model.defaults, outbox)?);
-        let ticket = Ticket::new(lane, &job);
+    fn admit(&self, request: Request, outbox: Arc<Outbox>) -> Result<(Arc<Job>, Ticket), Error> {
+        if !self.0.heat.admits(request.priority, &self.0.runtime) {
+            return Err(refusal::too_hot());
+        }
+        let job = Arc::new(Job::receive(request, outbox)?);
+        let ticket = Ticket::new(&job);
         if let Some(deadline) = job.deadline {
             let canceller = ticket.canceller();
             let timer = self.0.runtime.spawn(async move {
@@ -116,53 +139,88 @@ impl Service {
             });
             job.outbox.own_timer(timer.abort_handle());
         }
-        lane.submit(job);
-        Ok(ticket)
+        Ok((job, ticket))
     }
 
-    pub fn models(&self) -> impl Iterator<Item = &config::Model> {
-        self.0.lanes.iter().map(|lane| &lane.model)
+    pub fn models(&self) -> Vec<config::Model> {
+        self.0.current().config.models.clone()
     }
 
-    /// The place among [`Self::models`] of the one that answers to `name`.
-    pub fn find_model(&self, name: Option<&str>) -> Result<usize, Error> {
-        if self.0.lanes.is_empty() {
-            return Err(refusal::no_model(&self.0.config_path));
-        }
-        let Some(name) = name else { return Ok(self.0.default_model) };
-        self.models().position(|model| model.is_named(name)).ok_or_else(|| {
-            refusal::unknown_model(name, &self.models().map(|model| model.name.as_str()).collect::<Vec<_>>())
-        })
+    /// The model that answers to `name`.
+    pub fn find_model(&self, name: Option<&str>) -> Result<config::Model, Error> {
+        let roster = self.0.current();
+        Ok(roster.config.models[roster.find(name)?].clone())
     }
 
     /// The counts and times so far, in the OpenMetrics text format.
     pub fn metrics(&self) -> String {
-        let status = self.0.status.borrow().clone();
+        let status = self.0.signals.status.borrow().clone();
         self.0.metrics.render(&status)
     }
 
     pub fn status(&self) -> watch::Receiver<Status> {
-        self.0.status.subscribe()
+        self.0.signals.status.subscribe()
+    }
+
+    /// That of the latest reply, on any transport.
+    pub fn speed(&self) -> watch::Receiver<Option<Speed>> {
+        self.0.metrics.latest()
+    }
+
+    /// Whether to take work that another board could do. One that `is_taking` it goes on until a queue is full, and
+    /// starts again when all are half empty.
+    pub fn has_room(&self, is_taking: bool) -> bool {
+        let is_fit = |status: &Status| status.ready && status.thermal != Thermal::Hot;
+        is_fit(&self.0.signals.status.borrow().clone())
+            && self.0.current().lanes.iter().all(|lane| lane.has_room(is_taking))
+    }
+
+    /// Changes when a queue does. That and the status are all that [`Self::has_room`] depends on.
+    pub fn queues(&self) -> watch::Receiver<()> {
+        self.0.signals.queues.subscribe()
     }
 
     /// False once some worker has stood still for too long. Ask regularly, since it compares with the last call.
     pub fn is_making_progress(&self) -> bool {
-        self.0.lanes.iter().filter(|lane| !lane.is_making_progress()).count() == 0
+        let rosters = self.0.rosters();
+        rosters.iter().flat_map(|roster| &roster.lanes).filter(|lane| !lane.is_making_progress()).count() == 0
     }
 
-    /// Ends every request as `unavailable` at once, those that come later too, and waits briefly for the workers.
-    pub async fn shutdown(&self) {
+    /// Ends every request as `unavailable` at once, those that come later too.
+    pub fn close(&self) {
         self.0.close();
-        if tokio::time::timeout(WORKER_EXIT_LIMIT, self.0.workers.closed()).await.is_err() {
-            warn!("leaving behind a model that has not stopped yet");
+    }
+
+    /// Once closed, waits for the workers: briefly, or for as long as they are saving their prompts.
+    pub async fn finish(&self) {
+        let (rosters, start) = (self.0.rosters(), Instant::now());
+        let all_gone = async || {
+            for roster in &rosters {
+                roster.gone().await;
+            }
+        };
+        while timeout(WORKER_EXIT_LIMIT, all_gone()).await.is_err() {
+            let is_saving = rosters.iter().flat_map(|roster| &roster.lanes).any(|lane| lane.is_saving());
+            if !is_saving || start.elapsed() >= SAVE_LIMIT {
+                return warn!("leaving behind a model that has not stopped yet");
+            }
         }
     }
 }
 
 impl Shared {
+    fn current(&self) -> Arc<Roster> {
+        lock(&self.current).clone()
+    }
+
+    fn rosters(&self) -> Vec<Arc<Roster>> {
+        let leaving = lock(&self.leaving).clone();
+        leaving.into_iter().chain([self.current()]).collect()
+    }
+
     fn close(&self) {
-        self.lanes.iter().for_each(|lane| lane.close(refusal::stopping()));
-        self.status.send_if_modified(|status| std::mem::take(&mut status.ready));
+        self.rosters().iter().flat_map(|roster| &roster.lanes).for_each(|lane| lane.close(refusal::stopping()));
+        self.signals.status.send_if_modified(|status| std::mem::take(&mut status.ready));
     }
 }
 
@@ -172,27 +230,8 @@ impl Drop for Shared {
     }
 }
 
-fn first_status(config: &Config, board: &Board) -> Status {
-    let loading = |model: &config::Model| ModelStatus {
-        name: model.name.clone(),
-        state: ModelState::Loading,
-        device: model.device.to_string(),
-        reason: String::new(),
-        context: 0,
-    };
-    let node = config.mqtt.as_ref().and_then(|mqtt| mqtt.node.as_deref());
-    Status {
-        node: node.unwrap_or(board.default_node_name()).to_owned(),
-        version: env!("CARGO_PKG_VERSION").to_owned(),
-        ready: false,
-        board: board.profile_name().to_owned(),
-        cpus: board.cpus().to_vec(),
-        models: config.models.iter().map(loading).collect(),
-    }
-}
-
 /// Whether files can be made in `folder`, once it has been created.
-fn is_writable(folder: &Path) -> bool {
+pub fn is_writable(folder: &Path) -> bool {
     let existing = folder.ancestors().find(|path| path.exists());
     existing.is_some_and(|path| path.is_dir() && access(path, AccessFlags::W_OK).is_ok())
 }

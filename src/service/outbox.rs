@@ -61,15 +61,17 @@ impl Outbox {
         self.changed.notify_one();
     }
 
-    /// Does nothing if the request has ended already.
-    pub fn finish(&self, outcome: Result<Reply, Error>) {
+    /// Does nothing, and returns false, if the request has ended already.
+    pub fn finish(&self, outcome: Result<Reply, Error>) -> bool {
         let mut state = lock(&self.state);
-        if matches!(state.end, End::Open) {
+        let is_open = matches!(state.end, End::Open);
+        if is_open {
             self.metrics.end(&self.model, outcome.as_ref());
             state.end = End::Unread(outcome);
             state.timer.take().inspect(|timer| timer.abort());
             self.changed.notify_one();
         }
+        is_open
     }
 
     pub fn is_finished(&self) -> bool {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 pub struct Queue<T> {
     /// In the order in which they will leave.
     items: VecDeque<(i64, T)>,
-    capacity: usize,
+    pub capacity: usize,
 }
 
 impl<T> Queue<T> {
@@ -19,6 +19,10 @@ impl<T> Queue<T> {
     pub fn push(&mut self, priority: i64, item: T) -> Option<T> {
         self.items.insert(self.items.partition_point(|(other, _)| *other >= priority), (priority, item));
         if self.items.len() > self.capacity { self.items.pop_back().map(|(_, item)| item) } else { None }
+    }
+
+    pub fn len(&self) -> usize {
+        self.items.len()
     }
 
     pub fn pop(&mut self) -> Option<T> {

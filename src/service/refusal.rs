@@ -6,8 +6,8 @@ use crate::api::{Error, ErrorKind};
 use crate::config::quoted;
 
 pub fn no_model(config: &Path) -> Error {
-    let fix = format!("download one with promptd pull, add it as a [[model]] in {}", config.display());
-    Error::new(ErrorKind::Unavailable, format!("No model is configured; {fix}, and restart promptd."))
+    let fix = format!("run promptd pull --use OWNER/REPO, or add a [[model]] to {} and reload", config.display());
+    Error::new(ErrorKind::Unavailable, format!("No model is configured; {fix}."))
 }
 
 pub fn unknown_model(name: &str, known: &[&str]) -> Error {
@@ -17,6 +17,15 @@ pub fn unknown_model(name: &str, known: &[&str]) -> Error {
 
 pub fn failed(model: &str, reason: &str) -> Error {
     Error::new(ErrorKind::Unavailable, format!("The model {model} is out of service: {reason}."))
+}
+
+pub fn withdrawn(model: &str) -> Error {
+    let message = format!("The model {model} is out of service, since the reload that added it had to be undone.");
+    Error::new(ErrorKind::Unavailable, message)
+}
+
+pub fn too_hot() -> Error {
+    Error::new(ErrorKind::Busy, "The board is too hot to take this request; try again when it has cooled.")
 }
 
 pub fn corrupt() -> Error {

@@ -46,6 +46,7 @@ pub fn new(model: &str, completion: Completion, usage: Usage, times: Stopwatch) 
         fallback: usage.fallback,
         ttft_ms: times.ttft_ms(),
         tokens_per_second: times.tokens_per_second(),
+        turn: None,
     }
 }
 

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Weak};
 
 use super::job::Job;
-use super::lane::Lane;
 use super::outbox::Outbox;
 use crate::api::{Error, Event};
 
@@ -15,20 +14,16 @@ pub struct Ticket {
 
 /// Holds on to nothing, so it may be kept after its request has ended.
 #[derive(Clone)]
-pub struct Canceller {
-    lane: Weak<Lane>,
-    job: Weak<Job>,
-}
+pub struct Canceller(Weak<Job>);
 
 impl Ticket {
-    pub(super) fn new(lane: &Arc<Lane>, job: &Arc<Job>) -> Self {
-        let canceller = Canceller { lane: Arc::downgrade(lane), job: Arc::downgrade(job) };
-        Self { outbox: job.outbox.clone(), canceller }
+    pub(super) fn new(job: &Arc<Job>) -> Self {
+        Self { outbox: job.outbox.clone(), canceller: Canceller(Arc::downgrade(job)) }
     }
 
     pub(super) fn refused(outbox: Arc<Outbox>, error: Error) -> Self {
         outbox.finish(Err(error));
-        Self { outbox, canceller: Canceller { lane: Weak::new(), job: Weak::new() } }
+        Self { outbox, canceller: Canceller(Weak::new()) }
     }
 
     /// Chunks if the request asked for them, one `Done`, and then `None`. It is safe to use in `select!`.
@@ -50,18 +45,14 @@ impl Drop for Ticket {
 impl Canceller {
     /// Ends the request as `cancelled`, with the text so far, unless it has ended already.
     pub fn cancel(&self) {
-        if let Some((lane, job)) = self.upgrade() {
-            lane.cancel(&job);
-        }
+        self.open_job().inspect(Job::cancel);
     }
 
     pub(super) fn expire(&self) {
-        if let Some((lane, job)) = self.upgrade() {
-            lane.expire(&job);
-        }
+        self.open_job().inspect(Job::expire);
     }
 
-    fn upgrade(&self) -> Option<(Arc<Lane>, Arc<Job>)> {
-        self.lane.upgrade().zip(self.job.upgrade()).filter(|(_, job)| !job.outbox.is_finished())
+    fn open_job(&self) -> Option<Arc<Job>> {
+        self.0.upgrade().filter(|job| !job.outbox.is_finished())
     }
 }

@@ -9,10 +9,11 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::{error, info};
 
-use super::job::Job;
+use super::job::{Job, with_defaults};
 use super::lane::Lane;
 use super::refusal;
 use super::reply::{self, Stopwatch};
+use super::sessions::Sessions;
 use crate::api::{Completion, Control, Error, ErrorKind, ModelState, ModelStatus, Prompt, Reply};
 use crate::config::Device;
 use crate::decoder::Usage;
@@ -45,6 +46,9 @@ pub trait Engine {
 
     /// Forgets all state, which a panic may have left half changed.
     fn reset(&mut self);
+
+    /// Writes the prompts that it has cached to the disk, as it is about to be unloaded.
+    fn save(&mut self) {}
 }
 
 /// A model that has been loaded and warmed.
@@ -61,35 +65,48 @@ pub struct Loaded {
 pub type Loader = Box<dyn FnOnce(&Control) -> Result<Loaded, String> + Send>;
 
 /// The thread holds `alive` until it has freed its model.
-pub fn spawn(lane: Arc<Lane>, loader: Loader, loading: Arc<Control>, alive: watch::Receiver<()>) -> io::Result<()> {
-    let runtime = Handle::current();
+pub fn spawn(lane: Arc<Lane>, loader: Loader, sessions: Arc<Sessions>, alive: watch::Receiver<()>) -> io::Result<()> {
+    let (runtime, loading) = (Handle::current(), lane.begin_loading());
     let work = move || {
         // Deadlines are on the runtime's clock.
         let _clock = runtime.enter();
-        if catch_unwind(AssertUnwindSafe(|| serve(&lane, loader, &loading))).is_err() {
-            lane.fail(&format!("{}: a fault in promptd stopped it", lane.model.path.display()));
+        if catch_unwind(AssertUnwindSafe(|| serve(&lane, loader, &loading, &sessions))).is_err() {
+            lane.fail(&format!("{}: a fault in promptd stopped it", lane.path.display()));
         }
+        return_freed_memory();
         drop(alive);
     };
     thread::Builder::new().name("model".into()).stack_size(STACK_BYTES).spawn(work).map(drop)
 }
 
-fn serve(lane: &Arc<Lane>, loader: Loader, loading: &Control) {
-    let (name, start) = (&lane.model.name, Instant::now());
+/// glibc keeps what is freed, and the next model's budget would count it as taken.
+#[allow(unsafe_code, reason = "process set-up")]
+fn return_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes the allocator's own locks, and touches only memory that is free.
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
+}
+
+fn serve(lane: &Arc<Lane>, loader: Loader, loading: &Control, sessions: &Sessions) {
+    let (name, start) = (&lane.name, Instant::now());
     let Loaded { mut engine, context, degraded, monitor } = match loader(loading) {
         Ok(loaded) => loaded,
         Err(reason) => return lane.fail(&reason),
     };
     info!("model {name} loaded in {} ms, with a context of {context}", start.elapsed().as_millis());
     let shown = lane.clone();
-    let show = move |npu: &Condition| shown.open(status(&shown.model.name, context, degraded.as_deref(), npu));
+    let show = move |npu: &Condition| shown.open(status(&shown.name, context, degraded.as_deref(), npu));
     match monitor {
         Some(monitor) => monitor.listen(show),
         None => show(&Condition::default()),
     }
 
     while let Some(job) = lane.wait_for_job() {
-        let outcome = catch_unwind(AssertUnwindSafe(|| answer(engine.as_mut(), name, &job))).unwrap_or_else(|_| {
+        let prompt = with_defaults(sessions.recall(&job), &job.defaults());
+        let outcome = catch_unwind(AssertUnwindSafe(|| answer(engine.as_mut(), name, &job, &prompt)));
+        let outcome = outcome.unwrap_or_else(|_| {
             job.abort(refusal::internal());
             engine.reset();
             Err(refusal::internal())
@@ -100,8 +117,9 @@ fn serve(lane: &Arc<Lane>, loader: Loader, loading: &Control) {
         }
         // In this order, a caller who asks again on seeing the answer finds the room that it left.
         lane.release();
-        job.outbox.finish(outcome);
+        sessions.conclude(&job, outcome);
     }
+    lane.while_saving(|| engine.save());
 }
 
 fn status(name: &str, context: usize, degraded: Option<&str>, npu: &Condition) -> ModelStatus {
@@ -119,7 +137,7 @@ fn status(name: &str, context: usize, degraded: Option<&str>, npu: &Condition) -
     }
 }
 
-fn answer(engine: &mut dyn Engine, model: &str, job: &Job) -> Result<Reply, Error> {
+fn answer(engine: &mut dyn Engine, model: &str, job: &Job, prompt: &Prompt) -> Result<Reply, Error> {
     if job.is_late() {
         return Err(refusal::timeout());
     }
@@ -128,7 +146,7 @@ fn answer(engine: &mut dyn Engine, model: &str, job: &Job) -> Result<Reply, Erro
     }
     let mut times = Stopwatch::new(job.received);
     let generate = if job.stream { Engine::generate } else { Engine::generate_unseen };
-    let completion = generate(engine, &job.prompt, &job.control, &mut |text| {
+    let completion = generate(engine, prompt, &job.control, &mut |text| {
         times.token(Instant::now());
         if job.stream {
             job.outbox.send_text(text);

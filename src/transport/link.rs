@@ -57,6 +57,20 @@ impl Link {
         link
     }
 
+    pub fn remove(name: &str, all: &watch::Sender<Vec<LinkStatus>>) {
+        all.send_modify(|all| all.retain(|link| link.name != name));
+    }
+
+    /// Takes this one off the list.
+    pub fn leave(self) {
+        Self::remove(self.name, &self.all);
+    }
+
+    /// Begins anew, as with another broker.
+    pub fn restart(&mut self) {
+        *self = Self::new(self.name, &self.all);
+    }
+
     pub fn up(&mut self) {
         self.up_since = Some(Instant::now());
         self.set(LinkState::Connected, String::new());

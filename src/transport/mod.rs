@@ -7,6 +7,7 @@ mod dbus;
 mod http;
 mod link;
 mod mqtt;
+mod reloader;
 mod throttle;
 
 use std::time::Duration;
@@ -17,38 +18,84 @@ use tracing::warn;
 
 use self::link::Link;
 pub use self::link::{LinkState, LinkStatus};
-use crate::config::{Config, Problem};
+pub use self::reloader::{Caller, Reloader};
+use crate::config::{Bus, Config, Problem};
 use crate::service::Service;
 
 /// How long a peer that is dead or does not read can hold up the daemon's exit.
 const FLUSH_LIMIT: Duration = Duration::from_secs(3);
 
+/// The transports that a configuration asks for, with the secrets that it names.
+#[derive(Default)]
+pub struct Settings {
+    mqtt: Option<mqtt::Plan>,
+    dbus: Option<Bus>,
+    http: Option<http::Settings>,
+}
+
+impl Settings {
+    pub fn read(config: &Config) -> Result<Self, Problem> {
+        Ok(Self {
+            mqtt: config.mqtt.as_ref().map(mqtt::Plan::read).transpose()?,
+            dbus: config.dbus.as_ref().map(|dbus| dbus.bus.clone()),
+            http: config.http.as_ref().map(http::Settings::read).transpose()?,
+        })
+    }
+}
+
 /// The running transports.
 pub struct Transports {
+    service: Service,
+    reloader: Reloader,
     tasks: JoinSet<()>,
-    stop: watch::Sender<bool>,
     links: watch::Sender<Vec<LinkStatus>>,
+    /// The task changes its own connection, since it holds replies that must outlive one.
+    mqtt: watch::Sender<Option<mqtt::Plan>>,
+    /// Of that task, and of the control socket's.
+    lifeline: Lifeline,
+    dbus: Option<(Bus, Lifeline)>,
+    http: Option<(http::Settings, Lifeline)>,
 }
 
 impl Transports {
-    /// Returns at once: a broker, a bus or a port that cannot be had is tried again in the background.
-    pub fn start(config: &Config, service: &Service, socket: Option<control::Socket>) -> Result<Self, Problem> {
-        let (stop, links) = (watch::Sender::new(false), watch::Sender::new(Vec::new()));
-        let stopped = || Stop(stop.subscribe());
-        let mut tasks = JoinSet::new();
-        if let Some(config) = &config.mqtt {
-            tasks.spawn(mqtt::Mqtt::new(config, service.clone(), Link::new("mqtt", &links))?.run(stopped()));
-        }
-        if let Some(config) = &config.dbus {
-            tasks.spawn(dbus::run(config.bus.clone(), service.clone(), Link::new("dbus", &links), stopped()));
-        }
-        if let Some(config) = &config.http {
-            tasks.spawn(http::Http::new(config, service.clone(), Link::new("http", &links))?.run(stopped()));
-        }
+    pub fn new(service: &Service, reloader: Reloader, socket: Option<control::Socket>) -> Self {
+        let (links, mut tasks) = (watch::Sender::new(Vec::new()), JoinSet::new());
+        let lifeline = Lifeline::new(());
         if let Some(socket) = socket {
-            tasks.spawn(control::run(socket, service.clone(), links.subscribe(), stopped()));
+            let stop = Stop(lifeline.subscribe());
+            tasks.spawn(control::run(socket, service.clone(), reloader.clone(), links.subscribe(), stop));
         }
-        Ok(Self { tasks, stop, links })
+        let (service, mqtt) = (service.clone(), watch::Sender::new(None));
+        Self { service, reloader, tasks, links, mqtt, lifeline, dbus: None, http: None }
+    }
+
+    /// Starts, stops or replaces the transports whose settings differ. One that goes first answers what it has accepted.
+    ///
+    /// Returns at once: a broker, a bus or a port that cannot be had is tried again in the background.
+    pub fn apply(&mut self, Settings { mqtt, dbus, http }: Settings) {
+        self.mqtt.send_replace(mqtt.clone());
+        if let Some(plan) = mqtt.filter(|_| self.mqtt.is_closed()) {
+            let (link, stop) = (Link::new("mqtt", &self.links), Stop(self.lifeline.subscribe()));
+            self.tasks.spawn(mqtt::Mqtt::new(plan, self.mqtt.subscribe(), self.service.clone(), link).run(stop));
+        }
+        if self.dbus.as_ref().map(|(bus, _)| bus) != dbus.as_ref() {
+            self.dbus.take().inspect(|_| Link::remove("dbus", &self.links));
+            self.dbus = dbus.map(|bus| {
+                let (link, lifeline) = (Link::new("dbus", &self.links), Lifeline::new(()));
+                let (service, reloader) = (self.service.clone(), self.reloader.clone());
+                self.tasks.spawn(dbus::run(bus.clone(), service, reloader, link, Stop(lifeline.subscribe())));
+                (bus, lifeline)
+            });
+        }
+        if self.http.as_ref().map(|(settings, _)| settings) != http.as_ref() {
+            // The old task is woken before the new one starts, so the port is free by then.
+            self.http.take().inspect(|_| Link::remove("http", &self.links));
+            self.http = http.map(|settings| {
+                let (link, lifeline) = (Link::new("http", &self.links), Lifeline::new(()));
+                self.tasks.spawn(http::Http::new(&settings, self.service.clone(), link).run(Stop(lifeline.subscribe())));
+                (settings, lifeline)
+            });
+        }
     }
 
     /// The connections to the broker and the bus, and the HTTP port.
@@ -56,16 +103,19 @@ impl Transports {
         self.links.subscribe()
     }
 
-    /// Returns if a transport ends unasked, which only a panic makes it do.
+    /// Returns if a transport has panicked. Safe to cancel.
     pub async fn crashed(&mut self) {
-        if self.tasks.join_next().await.is_none() {
-            std::future::pending().await
+        while let Some(ended) = self.tasks.join_next().await {
+            if ended.is_err() {
+                return;
+            }
         }
+        std::future::pending().await
     }
 
-    /// Delivers the final messages and closes. The service must have shut down, so that each request has its own.
+    /// Delivers the final messages and closes. The service must be closed, so that each request has its own.
     pub async fn stop(mut self) {
-        self.stop.send_replace(true);
+        drop((self.lifeline, self.dbus, self.http));
         let all_ended = async { while self.tasks.join_next().await.is_some() {} };
         if tokio::time::timeout(FLUSH_LIMIT, all_ended).await.is_err() {
             warn!("some final messages may be lost: the broker, the bus or a caller did not take them in time");
@@ -73,13 +123,14 @@ impl Transports {
     }
 }
 
-/// Tells a transport to finish.
+/// Dropping it tells a transport to finish.
+type Lifeline = watch::Sender<()>;
+
 #[derive(Clone)]
-struct Stop(watch::Receiver<bool>);
+struct Stop(watch::Receiver<()>);
 
 impl Stop {
     async fn requested(&mut self) {
-        // An error means that the owner is gone, which asks for the same.
-        let _ = self.0.wait_for(|&stop| stop).await;
+        while self.0.changed().await.is_ok() {}
     }
 }

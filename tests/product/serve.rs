@@ -97,15 +97,6 @@ fn a_stuck_worker_holds_up_neither_a_timeout_nor_the_exit() {
 }
 
 #[test]
-fn sighup_does_not_kill() {
-    let setup = Setup::default().model("chat", &Scripted::says(["Yes."]));
-    let daemon = setup.start();
-    daemon.signal(Signal::SIGHUP);
-    daemon.wait_for_log("SIGHUP");
-    assert_eq!(setup.succeed(&["ask", "Hi"]), "Yes.\n");
-}
-
-#[test]
 fn systemd_hears_of_readiness_at_once_and_then_of_status_and_stopping() {
     let broker = Broker::stopped();
     let setup = Setup::default().model("chat", &Scripted::says(["Yes."])).mqtt(&broker);

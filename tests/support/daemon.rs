@@ -57,6 +57,12 @@ impl Setup {
         self.toml(&format!("[dbus]\nbus = {:?}", bus.address()))
     }
 
+    /// Writes the one drop-in that tests change while the daemon runs.
+    pub fn drop_in(&self, lines: &str) {
+        fs::create_dir_all(self.path("promptd.d")).expect("cannot create a folder");
+        fs::write(self.path("promptd.d/test.toml"), lines).expect("cannot write the drop-in");
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

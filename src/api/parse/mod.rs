@@ -16,7 +16,7 @@ use super::{Error, ErrorKind, Id, Message, Options, Prompt, Request, Role};
 
 /// Room for a prompt that fills a context of 128,000 tokens.
 pub const MAX_REQUEST_BYTES: usize = 1 << 20;
-/// For the id and the model's name, which replies repeat.
+/// For the id, and the names of the model and the session, which are repeated or kept.
 const MAX_NAME_BYTES: usize = 256;
 const MAX_STOPS: usize = 32;
 const MAX_STOP_BYTES: usize = 256;
@@ -42,13 +42,14 @@ const FIELDS: &[&str] = &[
     "schema",
     "tools",
     "tool_choice",
+    "session",
     "priority",
     "timeout_ms",
     "deadline_unix_ms",
     "reply_to",
 ];
 /// Ignoring one of these would pass off an answer as something that it is not.
-const RESERVED_FIELDS: &[&str] = &["images", "session"];
+const RESERVED_FIELDS: &[&str] = &["images"];
 
 /// A request that will not run, with as much of its address as could be read.
 #[derive(Debug, PartialEq)]
@@ -112,20 +113,33 @@ fn decode(payload: &[u8]) -> Result<Map<String, Value>, Error> {
 
 fn read_request(map: &Map<String, Value>) -> Result<Request, Error> {
     let fields = Fields::new("The request", map, FIELDS, RESERVED_FIELDS)?;
-    let model = fields.text("model")?;
-    if model.is_some_and(|name| name.len() > MAX_NAME_BYTES) {
-        return Err(too_large(format!("The field \"model\" is longer than {MAX_NAME_BYTES} bytes.")));
+    let session = read_name(&fields, "session")?;
+    if session.as_deref().is_some_and(|name| name.trim().is_empty()) {
+        return Err(bad("The field \"session\" is empty."));
+    } else if session.is_some() && fields.get("messages").is_some() {
+        return Err(bad("The request has both a session and messages, but a session keeps its own."));
     }
     Ok(Request {
         id: fields.get("id").map(read_id).transpose()?.unwrap_or_else(Id::random),
-        model: model.map(str::to_owned),
+        has_own_id: fields.get("id").is_some(),
+        model: read_name(&fields, "model")?,
         prompt: read_prompt(&fields)?,
+        session,
         stream: fields.flag("stream")?.unwrap_or(false),
         priority: fields.integer("priority", i64::MIN..=i64::MAX)?.unwrap_or(0),
         timeout: fields.integer("timeout_ms", 1..=u64::from(MAX_COUNT))?.map(Duration::from_millis),
         deadline_unix_ms: fields.integer("deadline_unix_ms", 0..=u64::MAX)?,
         reply_to: fields.text("reply_to")?.map(str::to_owned),
     })
+}
+
+fn read_name(fields: &Fields, field: &str) -> Result<Option<String>, Error> {
+    match fields.text(field)? {
+        Some(name) if name.len() > MAX_NAME_BYTES => {
+            Err(too_large(format!("The field \"{field}\" is longer than {MAX_NAME_BYTES} bytes.")))
+        }
+        name => Ok(name.map(str::to_owned)),
+    }
 }
 
 fn read_id(value: &Value) -> Result<Id, Error> {

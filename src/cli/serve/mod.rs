@@ -2,17 +2,21 @@
 
 mod notify;
 
+use std::path::Path;
+
 use anyhow::{Context, bail};
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
-use tracing::{info, warn};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc::Receiver;
+use tracing::{error, info, warn};
 
 use self::notify::Notifier;
 use super::{Global, logging};
+use crate::api::{Error, ErrorKind};
 use crate::board::Board;
 use crate::config::Config;
-use crate::service::Service;
-use crate::transport::Transports;
+use crate::service::{ReloadError, Service};
+use crate::transport::{self, Caller, Reloader, Transports};
 use crate::transport::control::{Socket, SocketError};
 
 pub fn run(global: &Global) -> anyhow::Result<()> {
@@ -29,7 +33,7 @@ async fn serve(global: &Global) -> anyhow::Result<()> {
     // These come first, since until then each of the signals kills.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut hangup = signal(SignalKind::hangup())?;
+    let hangup = signal(SignalKind::hangup())?;
 
     let config = Config::load(global.config.as_deref())?;
     config.warnings.iter().for_each(|warning| warn!("{warning}"));
@@ -42,8 +46,11 @@ async fn serve(global: &Global) -> anyhow::Result<()> {
             None
         }
     };
+    let settings = transport::Settings::read(&config)?;
     let service = Service::start(&config, Board::probe(&config.board)?)?;
-    let mut transports = Transports::start(&config, &service, socket)?;
+    let (reloader, callers) = Reloader::new();
+    let mut transports = Transports::new(&service, reloader, socket);
+    transports.apply(settings);
     info!("promptd {} is serving as node {}", env!("CARGO_PKG_VERSION"), service.status().borrow().node);
 
     let notifier = Notifier::from_environment();
@@ -52,22 +59,63 @@ async fn serve(global: &Global) -> anyhow::Result<()> {
     let has_crashed = tokio::select! {
         _ = terminate.recv() => false,
         _ = interrupt.recv() => false,
-        () = transports.crashed() => true,
+        () = reload_when_asked(global, &config.runtime_dir, &service, &mut transports, (hangup, callers)) => true,
         never = notifier.show_status(service.status(), links) => match never {},
         never = notifier.feed_watchdog(|| service.is_making_progress()) => match never {},
-        () = async {
-            while hangup.recv().await.is_some() {
-                warn!("ignoring SIGHUP: this version reads its configuration only when it starts");
-            }
-        } => false,
     };
 
     info!("stopping");
     notifier.send(NotifyState::Stopping);
-    service.shutdown().await;
-    transports.stop().await;
+    service.close();
+    tokio::join!(transports.stop(), service.finish());
     if has_crashed {
         bail!("a transport crashed");
     }
     Ok(())
+}
+
+/// Returns only if a transport crashes.
+async fn reload_when_asked(
+    global: &Global,
+    runtime_dir: &Path,
+    service: &Service,
+    transports: &mut Transports,
+    (mut hangup, mut callers): (Signal, Receiver<Caller>),
+) {
+    loop {
+        let mut waiting = Vec::new();
+        tokio::select! {
+            () = transports.crashed() => return,
+            Some(()) = hangup.recv() => {}
+            _ = callers.recv_many(&mut waiting, usize::MAX) => {}
+        }
+        info!("reloading");
+        let outcome = reload(global, runtime_dir, service, transports).await;
+        match &outcome {
+            Ok(()) => info!("reloaded"),
+            Err(error) => error!("{error}"),
+        }
+        // A caller that has left has no use for the outcome.
+        waiting.into_iter().for_each(|caller| drop(caller.send(outcome.clone())));
+    }
+}
+
+async fn reload(global: &Global, runtime_dir: &Path, service: &Service, transports: &mut Transports) -> Result<(), Error> {
+    let refused = |cause: &dyn ToString| {
+        Error::new(ErrorKind::BadRequest, format!("The configuration was not reloaded: {}", cause.to_string()))
+    };
+    let config = Config::load(global.config.as_deref()).map_err(|error| refused(&error))?;
+    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    if config.runtime_dir != runtime_dir {
+        return Err(refused(&"a new runtime_dir needs a restart"));
+    }
+    let settings = transport::Settings::read(&config).map_err(|problem| refused(&problem))?;
+    let outcome = service.reload(&config).await;
+    if matches!(outcome, Ok(()) | Err(ReloadError::Failed(_))) {
+        transports.apply(settings);
+    }
+    outcome.map_err(|error| match error {
+        ReloadError::Board(error) => refused(&error),
+        error => Error::new(ErrorKind::Unavailable, format!("The model {error}.")),
+    })
 }

@@ -44,6 +44,7 @@ impl Notifier {
     ) -> Infallible {
         loop {
             let mut parts = vec![status.borrow_and_update().summary()];
+            parts.extend(status.borrow().heat().map(String::from));
             parts.extend(links.borrow_and_update().iter().map(ToString::to_string));
             // A line break would start another assignment.
             self.send(NotifyState::Status(&parts.join("; ").replace('\n', " ")));

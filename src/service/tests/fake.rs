@@ -1,6 +1,6 @@
 //! A service whose models do what each prompt tells them, at the test's pace.
 
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 use std::{fs, thread};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -49,11 +49,12 @@ impl Rig {
         let config = Config::load(Some(&path)).unwrap();
 
         let (sender, seen) = unbounded_channel();
-        let (cues, loaders) = (models.iter().map(|_| mpsc::channel()))
+        let (cues, loaders): (_, Vec<_>) = (models.iter().map(|_| mpsc::channel()))
             .map(|(cue, cues)| (cue, Fake { cues, seen: sender.clone() }.loader()))
             .unzip();
-        let board = Board::probe(&config::Board::AUTO).unwrap();
-        Self { service: Service::with_loaders(&config, &board, loaders).unwrap(), cues, seen }
+        let (board, loaders) = (Board::probe(&config::Board::AUTO).unwrap(), Mutex::new(Some(loaders)));
+        let source = Box::new(move |_: &Config, _: &Board| Ok(loaders.lock().unwrap().take().unwrap()));
+        Self { service: Service::with_source(&config, &board, source).unwrap(), cues, seen }
     }
 
     pub async fn ready(top: &str, models: &[&str]) -> Self {
@@ -93,6 +94,8 @@ impl Rig {
 pub fn request(text: &str) -> Request {
     Request {
         id: Id::Text("id".into()),
+        has_own_id: true,
+        session: None,
         model: None,
         prompt: Prompt { messages: vec![Message::new(Role::User, text)], ..Prompt::default() },
         stream: false,

@@ -180,12 +180,14 @@ async fn shutdown_ends_every_request_before_it_waits_for_any_worker() {
     let tickets = [rig.ask("HOLD"), rig.ask("queued"), unloaded];
     rig.wait_until_held();
 
-    assert_eq!(rig.service.shutdown().now_or_never(), None);
+    rig.service.close();
+    assert_eq!(rig.service.finish().now_or_never(), None);
     for ticket in tickets.into_iter().chain([rig.ask("late")]) {
         assert_eq!(error(ticket).now_or_never(), Some(refusal::stopping()));
     }
     let start = Instant::now();
-    rig.service.shutdown().await;
+    rig.service.close();
+    rig.service.finish().await;
     assert_eq!(start.elapsed(), WORKER_EXIT_LIMIT);
 
     (0..2).for_each(|model| rig.cue(model, Cue::Go));
@@ -276,7 +278,8 @@ async fn every_request_of_a_storm_gets_its_own_answer_or_one_error() {
             _ => {}
         }
     }
-    rig.service.shutdown().await;
+    rig.service.close();
+    rig.service.finish().await;
 
     let mut answered = 0;
     for (text, ticket) in tickets {
@@ -292,4 +295,21 @@ async fn every_request_of_a_storm_gets_its_own_answer_or_one_error() {
         }
     }
     assert!(answered > 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_ends_after_its_idle_time_or_to_make_room() {
+    let rig = Rig::ready("", &[""]).await;
+    let turn = async |session: &str| {
+        read(rig.service.submit(Request { session: Some(session.into()), ..request("hi") })).await.1.unwrap().turn
+    };
+    for (idle, expected) in [(SECOND, 1), (sessions::IDLE_LIMIT - SECOND, 2), (sessions::IDLE_LIMIT, 1)] {
+        advance(idle).await;
+        assert_eq!(turn("hall").await, Some(expected));
+    }
+    advance(SECOND).await;
+    for other in 0..sessions::MAX_SESSIONS {
+        turn(&other.to_string()).await;
+    }
+    assert_eq!((turn("0").await, turn("hall").await), (Some(2), Some(1)));
 }

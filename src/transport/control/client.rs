@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{ASK, Report, SOCKET_NAME, STATUS};
+use super::{ASK, RELOAD, Report, SOCKET_NAME, STATUS};
 use crate::api::{self, Event};
 
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +56,13 @@ impl Client {
     /// Asks for reports, which then come from [`Self::next_report`].
     pub fn watch_status(socket_dirs: &[PathBuf]) -> Result<Self, ClientError> {
         Self::send(socket_dirs, &format!("{STATUS}\n"))
+    }
+
+    /// Returns when the new configuration's models have loaded.
+    pub fn reload(socket_dirs: &[PathBuf]) -> Result<(), ClientError> {
+        let line = Self::send(socket_dirs, &format!("{RELOAD}\n"))?.read_line()?;
+        let error: Option<api::Error> = serde_json::from_str(&line).map_err(|_| ClientError::Garbled)?;
+        error.map_or(Ok(()), |error| Err(ClientError::Refused(error)))
     }
 
     pub fn next_event(&mut self) -> Result<Event, ClientError> {

@@ -1,9 +1,10 @@
-//! The control socket, through which `promptd ask` and `promptd status` reach the daemon.
+//! The control socket, through which `promptd ask`, `status` and `reload` reach the daemon.
 //!
 //! The protocol is private to the binary. A client sends one line and reads lines of JSON:
 //!
 //! - `ask REQUEST` yields the request's events. Hanging up cancels it.
 //! - `status` yields a [`Report`], and another at each change.
+//! - `reload` yields `null` or an error, when the reload is over.
 
 mod client;
 mod server;
@@ -20,6 +21,7 @@ use crate::api::Status;
 const SOCKET_NAME: &str = "control.sock";
 const ASK: &str = "ask ";
 const STATUS: &str = "status";
+const RELOAD: &str = "reload";
 
 /// The status, and what only a local caller can learn: whether the other transports can be reached at all.
 #[derive(Debug, Serialize, Deserialize)]

@@ -9,11 +9,11 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use super::{ASK, Report, STATUS, Socket};
+use super::{ASK, RELOAD, Report, STATUS, Socket};
 use crate::api::{Error, ErrorKind, Event, Id, MAX_REQUEST_BYTES, Refusal, Request};
 use crate::service::Service;
 use crate::transport::throttle::Throttle;
-use crate::transport::{LinkStatus, Stop};
+use crate::transport::{LinkStatus, Reloader, Stop};
 
 const MAX_CLIENTS: usize = 128;
 /// For a client to send its line.
@@ -24,6 +24,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub(in crate::transport) async fn run(
     socket: Socket,
     service: Service,
+    reloader: Reloader,
     links: watch::Receiver<Vec<LinkStatus>>,
     mut stop: Stop,
 ) {
@@ -36,7 +37,7 @@ pub(in crate::transport) async fn run(
             Some(_) = clients.join_next() => continue,
             accepted = socket.listener.accept() => accepted,
         };
-        let session = Session { service: service.clone(), links: links.clone(), stop: stop.clone() };
+        let session = Session { service: service.clone(), reloader: reloader.clone(), links: links.clone(), stop: stop.clone() };
         match accepted {
             Ok((stream, _)) if clients.len() < MAX_CLIENTS => {
                 clients.spawn(session.serve(stream));
@@ -58,6 +59,7 @@ pub(in crate::transport) async fn run(
 
 struct Session {
     service: Service,
+    reloader: Reloader,
     links: watch::Receiver<Vec<LinkStatus>>,
     stop: Stop,
 }
@@ -81,6 +83,8 @@ impl Session {
                 self.ask(payload, &mut writer).await
             } else if line == STATUS.as_bytes() {
                 self.report(&mut writer).await
+            } else if line == RELOAD.as_bytes() {
+                write_line(&mut writer, serde_json::to_string(&self.reloader.reload().await.err())?).await
             } else {
                 self.refuse(&mut writer, ErrorKind::BadRequest, "The daemon does not know that command.").await
             }

@@ -15,19 +15,20 @@ use zbus::fdo::{self, DBusProxy, NameOwnerChangedStream, RequestNameFlags};
 
 use self::calls::Calls;
 use self::objects::Daemon;
-use super::Stop;
 use super::link::{CONNECT_LIMIT, Link};
+use super::{Reloader, Stop};
 use crate::config::Bus;
 use crate::service::Service;
 
 const NAME: &str = "org.promptd.Daemon1";
 const PATH: &str = "/org/promptd/Daemon1";
 
-pub(super) async fn run(bus: Bus, service: Service, mut link: Link, mut stop: Stop) {
+pub(super) async fn run(bus: Bus, service: Service, reloader: Reloader, mut link: Link, mut stop: Stop) {
     loop {
         let calls = Calls::default();
+        let daemon = Daemon::new(service.clone(), reloader.clone(), calls.clone());
         let attempt = tokio::select! {
-            attempt = timeout(CONNECT_LIMIT, connect(&bus, Daemon::new(service.clone(), calls.clone()))) => attempt,
+            attempt = timeout(CONNECT_LIMIT, connect(&bus, daemon)) => attempt,
             () = stop.requested() => return,
         };
         let reason = match attempt {

@@ -12,17 +12,19 @@ use super::error::BusError;
 use super::variants::{self, Details, Options};
 use crate::api::{self, Error, ErrorKind, Event, Id, Request};
 use crate::service::{Service, Ticket};
+use crate::transport::Reloader;
 
 const MAX_TOKEN_BYTES: usize = 128;
 
 pub struct Daemon {
     service: Service,
+    reloader: Reloader,
     calls: Calls,
 }
 
 impl Daemon {
-    pub fn new(service: Service, calls: Calls) -> Self {
-        Self { service, calls }
+    pub fn new(service: Service, reloader: Reloader, calls: Calls) -> Self {
+        Self { service, reloader, calls }
     }
 
     fn node(&self) -> String {
@@ -80,6 +82,10 @@ impl Daemon {
             call.attend(emitter.connection(), ticket.canceller(), relay(ticket, &emitter, &id, &node)).await;
         };
         Ok((ResponseDispatchNotifier::followed_by(path, connection, signals),))
+    }
+
+    async fn reload(&self) -> Result<(), BusError> {
+        Ok(self.reloader.reload().await?)
     }
 
     #[zbus(property)]

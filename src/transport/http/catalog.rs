@@ -6,10 +6,6 @@ use ring::digest::{SHA256, digest};
 use super::App;
 use crate::api::Error;
 use crate::config::Model;
-use crate::service::Service;
-
-pub struct Catalog(pub Vec<Entry>);
-
 pub struct Entry {
     pub name: String,
     /// In bytes; 0 if the file cannot be found.
@@ -19,14 +15,8 @@ pub struct Entry {
     pub digest: String,
 }
 
-impl Catalog {
-    pub fn new(service: &Service) -> Self {
-        Self(service.models().map(Entry::new).collect())
-    }
-}
-
 impl Entry {
-    fn new(model: &Model) -> Self {
+    pub fn new(model: &Model) -> Self {
         let file = model.path.metadata().ok();
         let size = file.as_ref().map_or(0, |file| file.len());
         let modified = file.and_then(|file| Timestamp::try_from(file.modified().ok()?).ok()).unwrap_or_default();
@@ -37,11 +27,14 @@ impl Entry {
 }
 
 impl App {
+    pub fn catalog(&self) -> Vec<Entry> {
+        self.service.models().iter().map(Entry::new).collect()
+    }
+
     /// The model that a request means. No name, or an empty one, means the default.
-    pub fn model(&self, name: Option<&str>) -> Result<&Entry, Error> {
+    pub fn model(&self, name: Option<&str>) -> Result<Model, Error> {
         let name = name.filter(|name| !name.is_empty());
         let untagged = name.map(|name| name.strip_suffix(":latest").unwrap_or(name));
-        let index = self.service.find_model(name).or_else(|_| self.service.find_model(untagged))?;
-        Ok(&self.catalog.0[index])
+        self.service.find_model(name).or_else(|_| self.service.find_model(untagged))
     }
 }

@@ -48,6 +48,7 @@ impl From<Error> for Failure {
             ErrorKind::ContextOverflow => (StatusCode::BAD_REQUEST, "context_length_exceeded"),
             ErrorKind::ModelNotFound => (StatusCode::NOT_FOUND, "model_not_found"),
             ErrorKind::Unsupported => (StatusCode::BAD_REQUEST, "unsupported"),
+            ErrorKind::IdConflict => (StatusCode::CONFLICT, "id_conflict"),
             ErrorKind::Busy => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
             ErrorKind::Timeout => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
             ErrorKind::Incomplete => (StatusCode::INTERNAL_SERVER_ERROR, "incomplete"),

@@ -8,9 +8,9 @@ use axum::http::StatusCode;
 use futures_util::StreamExt;
 use serde_json::{Map, Value, json};
 
-use super::catalog::Entry;
 use super::{App, Failure};
 use crate::api::{Request, check_size, unpadded};
+use crate::config::Model;
 
 /// For a client to send a whole body.
 const BODY_LIMIT: Duration = Duration::from_secs(30);
@@ -38,7 +38,7 @@ async fn collect(body: Body) -> Result<Vec<u8>, Failure> {
 }
 
 /// The model that `name`, a field of a body, asks for.
-pub fn model<'a>(app: &'a App, name: &Value) -> Result<&'a Entry, Failure> {
+pub fn model(app: &App, name: &Value) -> Result<Model, Failure> {
     if !name.is_null() && !name.is_string() {
         return Err(Failure::bad("The field \"model\" must be a string."));
     }

@@ -20,9 +20,8 @@ use axum::routing::{get, post};
 use serde_json::{Value, json};
 
 use self::access::Access;
-use self::catalog::Catalog;
 use self::failure::Failure;
-pub use self::server::Http;
+pub use self::server::{Http, Settings};
 use crate::api::ModelState;
 use crate::service::Service;
 
@@ -32,7 +31,6 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 /// What every route works with.
 struct App {
     service: Service,
-    catalog: Catalog,
     access: Access,
 }
 
@@ -40,7 +38,7 @@ type Shared = State<Arc<App>>;
 type Outcome = Result<Response, Failure>;
 
 fn router(service: Service, access: Access) -> Router {
-    let app = Arc::new(App { catalog: Catalog::new(&service), service, access });
+    let app = Arc::new(App { service, access });
     Router::new()
         // Ollama's command line asks for this before all else.
         .route("/", get("promptd is running\n"))

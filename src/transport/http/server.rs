@@ -39,6 +39,18 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const TOO_MANY: &str = "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n\
                         {\"error\":\"The server has too many connections; try again shortly.\"}";
 
+#[derive(Clone, PartialEq, Eq)]
+pub struct Settings {
+    address: SocketAddr,
+    key: Option<String>,
+}
+
+impl Settings {
+    pub fn read(config: &config::Http) -> Result<Self, Problem> {
+        Ok(Self { address: config.listen, key: config.api_key()? })
+    }
+}
+
 pub struct Http {
     address: SocketAddr,
     router: Router,
@@ -46,9 +58,8 @@ pub struct Http {
 }
 
 impl Http {
-    pub(in crate::transport) fn new(config: &config::Http, service: Service, link: Link) -> Result<Self, Problem> {
-        let access = Access::new(config.api_key()?.as_deref(), config.listen.ip());
-        Ok(Self { address: config.listen, router: router(service, access), link })
+    pub(in crate::transport) fn new(Settings { address, key }: &Settings, service: Service, link: Link) -> Self {
+        Self { address: *address, router: router(service, Access::new(key.as_deref(), address.ip())), link }
     }
 
     pub(in crate::transport) async fn run(mut self, mut stop: Stop) {

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use tokio::time::Instant;
 
+use super::ledger::Key;
 use super::message::{Delivery, Message, Received};
 use super::topics::{Channel, Topic, Topics};
 use crate::api::{self, Error, ErrorKind, Event, Id, Refusal, Request};
@@ -19,18 +20,31 @@ pub struct Route {
     pub correlation: Option<Bytes>,
     /// The request was plain text, so its answer also goes to the text topic.
     pub is_plain: bool,
+    /// It came on the topic that all boards share.
+    pub is_fleet: bool,
+    /// It was sent before, and gets the result of that time.
+    pub is_replay: bool,
     pub received_at: Instant,
 }
 
 impl Route {
     pub fn new(message: &Received, id: Id, topic: Topic) -> Self {
         let is_plain = !api::is_json(&message.payload);
-        Self { id, topic, correlation: message.correlation.clone(), is_plain, received_at: Instant::now() }
+        let correlation = message.correlation.clone();
+        Self { id, topic, correlation, is_plain, is_fleet: false, is_replay: false, received_at: Instant::now() }
+    }
+
+    pub fn key(&self) -> Key {
+        (self.topic.clone(), self.id.clone())
     }
 
     pub fn message(&self, event: &Event, node: &str) -> Message {
         let delivery = if matches!(event, Event::Done(_)) { Delivery::Acknowledged } else { Delivery::BestEffort };
-        let message = Message::new(self.topic.clone(), event.to_json(&self.id, node), delivery);
+        let mut fields = event.to_fields(&self.id, node);
+        if self.is_replay {
+            fields.insert("replayed".into(), true.into());
+        }
+        let message = Message::new(self.topic.clone(), serde_json::Value::Object(fields).to_string(), delivery);
         Message { correlation: self.correlation.clone(), ..message }
     }
 }
@@ -45,11 +59,16 @@ pub fn request(message: &Received, topics: &Topics) -> (Route, Result<Request, E
         Ok(topic) => (topic, request),
         Err(error) => (topics.own(Channel::Reply), request.and(Err(error))),
     };
+    let is_fleet = topics.channel(&message.topic).is_some_and(|(_, is_fleet)| is_fleet);
     let expiring = |request: Request| {
+        if is_fleet && request.session.is_some() {
+            let message = "A session lives on one board, so its requests must go to that board's own topic.";
+            return Err(Error::new(ErrorKind::BadRequest, message));
+        }
         let timeout = request.timeout.into_iter().chain(message.expiry).min();
-        Request { timeout, ..request }
+        Ok(Request { timeout, ..request })
     };
-    (Route::new(message, id, topic), request.map(expiring))
+    (Route { is_fleet, ..Route::new(message, id, topic) }, request.and_then(expiring))
 }
 
 /// Picks the requests to cancel.

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use crate::api::{Error, ErrorKind};
 
 const ROOT: &str = "promptd";
+/// In place of a node's name, for the topics that all boards share.
+const FLEET: &str = "fleet";
 const MAX_TOPIC_BYTES: usize = 512;
 /// Mosquitto drops a client that publishes to more than 200.
 const MAX_TOPIC_LEVELS: usize = 64;
 
 /// A topic that the daemon may publish to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Topic(Arc<str>);
 
 impl Topic {
@@ -28,10 +30,12 @@ pub enum Channel {
     Text,
     Availability,
     Status,
+    Speed,
 }
 
 impl Channel {
-    const ALL: [Self; 6] = [Self::Request, Self::Cancel, Self::Reply, Self::Text, Self::Availability, Self::Status];
+    const ALL: [Self; 7] =
+        [Self::Request, Self::Cancel, Self::Reply, Self::Text, Self::Availability, Self::Status, Self::Speed];
 
     fn name(self) -> &'static str {
         match self {
@@ -41,6 +45,7 @@ impl Channel {
             Self::Text => "text",
             Self::Availability => "availability",
             Self::Status => "status",
+            Self::Speed => "speed",
         }
     }
 }
@@ -64,9 +69,25 @@ impl Topics {
         Topic(format!("{ROOT}/{}/{}", self.node, channel.name()).into())
     }
 
-    /// Which of this node's topics `topic` is.
-    pub fn channel(&self, topic: &str) -> Option<Channel> {
-        split(topic).filter(|(node, _)| *node == self.node).map(|(_, channel)| channel)
+    /// The shared subscription, which has the broker give each of the fleet's requests to one board.
+    pub fn fleet_requests() -> Topic {
+        Topic(format!("$share/{ROOT}/{ROOT}/{FLEET}/{}", Channel::Request.name()).into())
+    }
+
+    /// Not shared, since only the board that has a request knows of it.
+    pub fn fleet_cancellations() -> Topic {
+        Topic(format!("{ROOT}/{FLEET}/{}", Channel::Cancel.name()).into())
+    }
+
+    /// Where Home Assistant looks for the description of a device.
+    pub fn discovery(prefix: &str, device_id: &str) -> Topic {
+        Topic(format!("{prefix}/device/{device_id}/config").into())
+    }
+
+    /// Which of this node's or the fleet's topics `topic` is, and whether it is the fleet's.
+    pub fn channel(&self, topic: &str) -> Option<(Channel, bool)> {
+        let (node, channel) = split(topic)?;
+        (node == self.node || node == FLEET).then_some((channel, node == FLEET))
     }
 
     /// Where a request's replies go: to the first topic that it names and may use, or by default if it names none.

@@ -157,3 +157,22 @@ fn a_refused_subscription_is_reported() {
         daemon.wait_for_log("refused the subscription");
     }
 }
+
+#[test]
+fn home_assistant_is_told_where_to_find_the_status_and_the_speed() {
+    const CONFIG: &str = "homeassistant/device/promptd_test/config";
+    let Rig { caller, setup, .. } = &mut Rig::new(&greeter(), "5");
+    setup.drop_in("[mqtt]\ndiscovery_prefix = \"homeassistant\"");
+    setup.succeed(&["reload"]);
+    caller.subscribe(CONFIG);
+    let sensors = &caller.json(CONFIG)["components"];
+    assert_eq!(sensors["status"]["state_topic"], STATUS);
+    let topic = sensors["speed"]["state_topic"].as_str().unwrap();
+    caller.subscribe(topic);
+    setup.succeed(&["ask", "Hi"]);
+    assert!(caller.json(topic)["tokens_per_second"].as_f64() > Some(0.0));
+
+    setup.drop_in("");
+    setup.succeed(&["reload"]);
+    while !caller.text(CONFIG).is_empty() {}
+}

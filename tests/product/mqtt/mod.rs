@@ -1,8 +1,11 @@
 //! The daemon behind a real Mosquitto.
 
 mod connection;
+mod fleet;
 mod load;
+mod repeats;
 mod requests;
+mod tls;
 
 use serde_json::{Value, json};
 

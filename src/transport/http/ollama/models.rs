@@ -18,23 +18,23 @@ pub async fn version() -> Response {
 }
 
 pub async fn tags(State(app): Shared) -> Response {
-    json_response(&json!({ "models": app.catalog.0.iter().map(listed).collect::<Value>() }))
+    json_response(&json!({ "models": app.catalog().iter().map(listed).collect::<Value>() }))
 }
 
 pub async fn ps(State(app): Shared) -> Response {
-    let running = |entry| {
+    let running = |entry: &Entry| {
         let (context, mut model) = (context(&app, entry)?, listed(entry));
         model["expires_at"] = NEVER.into();
         model["size_vram"] = 0.into();
         model["context_length"] = context.into();
         Some(model)
     };
-    json_response(&json!({ "models": app.catalog.0.iter().filter_map(running).collect::<Value>() }))
+    json_response(&json!({ "models": app.catalog().iter().filter_map(running).collect::<Value>() }))
 }
 
 pub async fn show(State(app): Shared, body: Body) -> Outcome {
-    let entry = fields::model(&app, named(&fields::read_body(body).await?))?;
-    let context = context(&app, entry);
+    let entry = Entry::new(&fields::model(&app, named(&fields::read_body(body).await?))?);
+    let context = context(&app, &entry);
     Ok(json_response(&json!({
         "modelfile": "",
         "template": "",

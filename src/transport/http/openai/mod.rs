@@ -20,12 +20,12 @@ pub async fn chat(State(app): Shared, body: Body) -> Outcome {
 }
 
 pub async fn models(State(app): Shared) -> Response {
-    json_response(&json!({ "object": "list", "data": app.catalog.0.iter().map(listed).collect::<Value>() }))
+    json_response(&json!({ "object": "list", "data": app.catalog().iter().map(listed).collect::<Value>() }))
 }
 
 pub async fn model(State(app): Shared, name: Result<Path<String>, PathRejection>) -> Outcome {
     let Path(name) = name.map_err(|_| Failure::bad("The model's name is not UTF-8 text."))?;
-    Ok(json_response(&listed(app.model(Some(&name))?)))
+    Ok(json_response(&listed(&Entry::new(&app.model(Some(&name))?))))
 }
 
 fn listed(entry: &Entry) -> Value {

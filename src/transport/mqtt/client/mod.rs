@@ -11,22 +11,24 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use rumqttc::NetworkOptions;
+use rumqttc::{NetworkOptions, TlsConfiguration, TlsError, Transport};
 use tokio::time::{Instant, timeout_at};
 
 use super::message::{Message, Received, Verdict};
-use super::topics::Topic;
-use crate::config::Protocol;
+use super::topics::{Topic, Topics};
+use crate::config::{Protocol, Tls};
 use crate::transport::link::CONNECT_LIMIT;
 
 /// Messages waiting in the client, and likewise in flight. Mosquitto allows 20 in flight by default.
 const WINDOW: u16 = 16;
-/// The window, and room for a SUBSCRIBE or a DISCONNECT, so that handing over a packet never has to wait.
-const CHANNEL_CAPACITY: usize = WINDOW as usize + 1;
+/// The window, and room for a SUBSCRIBE and a DISCONNECT, so that handing over a packet never has to wait.
+const CHANNEL_CAPACITY: usize = WINDOW as usize + 2;
 
+#[derive(PartialEq)]
 pub struct Settings {
     pub host: String,
     pub port: u16,
+    pub tls: Option<Tls>,
     pub protocol: Protocol,
     pub client_id: String,
     /// The user's name and password.
@@ -37,11 +39,22 @@ pub struct Settings {
     pub subscriptions: Vec<Topic>,
 }
 
+impl Settings {
+    /// The library checks the certificate against this, so an IPv6 address must go without its brackets.
+    fn bare_host(&self) -> &str {
+        self.host.trim_matches(['[', ']'])
+    }
+
+    fn transport(&self) -> Transport {
+        self.tls.as_ref().map_or(Transport::Tcp, |tls| Transport::Tls(TlsConfiguration::Rustls(tls.client.clone())))
+    }
+}
+
 pub enum Notice {
     /// The broker has accepted the login and every subscription.
     Ready,
     Received(Received),
-    /// A message has left the window. Unless it was best effort, its verdict follows.
+    /// There is room to send more. For a message that was not best effort, a verdict follows.
     Sent,
     Verdict {
         serial: u64,
@@ -61,6 +74,8 @@ pub enum ClientError {
     Closed,
     #[error("the broker does not answer")]
     Silent,
+    #[error("TLS failed: {0}; check ca_file, the names in the broker's certificate, and this board's clock")]
+    Tls(TlsError),
     #[error(transparent)]
     Io(std::io::Error),
     #[error("{0}")]
@@ -71,6 +86,7 @@ pub enum ClientError {
 enum Step {
     /// With the largest packet that the broker takes, if it says.
     Connected(Option<u32>),
+    /// A subscription has been made or ended.
     Subscribed,
     Received(Received),
     /// With its packet id, which is 0 at QoS 0.
@@ -85,6 +101,8 @@ type Steps = BoxStream<'static, Result<Step, ClientError>>;
 
 trait Sender: Send {
     fn publish(&self, message: Message) -> Result<(), ClientError>;
+    fn subscribe(&self, filter: &str) -> Result<(), ClientError>;
+    fn unsubscribe(&self, filter: &str) -> Result<(), ClientError>;
     fn disconnect(&self) -> Result<(), ClientError>;
 }
 
@@ -95,6 +113,10 @@ pub struct Connection {
     /// rumqttc cannot notice a missed ping while a write is blocked.
     silent_at: Instant,
     is_ready: bool,
+    /// Whether it has the fleet's subscription, or has asked for it.
+    is_sharing: bool,
+    /// The broker has yet to confirm the last change to that.
+    is_changing: bool,
     max_packet_bytes: usize,
     /// The serials of messages that have no packet id yet, in order.
     unsent: VecDeque<u64>,
@@ -117,6 +139,8 @@ impl Connection {
             keepalive: settings.keepalive,
             silent_at: Instant::now() + CONNECT_LIMIT,
             is_ready: false,
+            is_sharing: false,
+            is_changing: false,
             max_packet_bytes: usize::MAX,
             unsent: VecDeque::new(),
             in_flight: HashMap::new(),
@@ -143,6 +167,10 @@ impl Connection {
                 self.max_packet_bytes = max_packet_bytes? as usize;
                 None
             }
+            Step::Subscribed if self.is_ready => {
+                self.is_changing = false;
+                Some(Notice::Sent)
+            }
             Step::Subscribed => {
                 self.is_ready = true;
                 Some(Notice::Ready)
@@ -162,6 +190,24 @@ impl Connection {
         }
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    pub fn is_sharing(&self) -> bool {
+        self.is_sharing
+    }
+
+    /// Joins or leaves the fleet's subscription, if it can now. Ask again after each notice.
+    pub fn share(&mut self, is_wanted: bool) -> Result<(), ClientError> {
+        if !self.is_ready || self.is_changing || self.is_sharing == is_wanted {
+            return Ok(());
+        }
+        (self.is_sharing, self.is_changing) = (is_wanted, true);
+        let filter = Topics::fleet_requests();
+        if is_wanted { self.sender.subscribe(filter.as_str()) } else { self.sender.unsubscribe(filter.as_str()) }
+    }
+
     pub fn has_room(&self) -> bool {
         self.is_ready && self.unsent.len() < usize::from(WINDOW)
     }
@@ -178,11 +224,8 @@ impl Connection {
         Ok(())
     }
 
-    /// Says goodbye, so that the broker discards the will, and waits for it to hang up.
-    pub async fn close(mut self) {
-        if self.is_ready && self.sender.disconnect().is_ok() {
-            while self.next().await.is_ok() {}
-        }
+    pub fn disconnect(&self) -> Result<(), ClientError> {
+        self.sender.disconnect()
     }
 }
 

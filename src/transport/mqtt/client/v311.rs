@@ -15,8 +15,9 @@ const MAX_PACKET_BYTES: usize = 256 << 20;
 
 pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sender>, Steps), ClientError> {
     let will = &settings.will;
-    let mut options = MqttOptions::new(&settings.client_id, &settings.host, settings.port);
+    let mut options = MqttOptions::new(&settings.client_id, settings.bare_host(), settings.port);
     options
+        .set_transport(settings.transport())
         .set_keep_alive(settings.keepalive)
         .set_max_packet_size(MAX_PACKET_BYTES, MAX_PACKET_BYTES)
         .set_inflight(WINDOW)
@@ -40,6 +41,14 @@ impl Sender for AsyncClient {
         self.try_publish(topic.as_str(), qos, delivery.is_retained(), payload).map_err(other)
     }
 
+    fn subscribe(&self, filter: &str) -> Result<(), ClientError> {
+        self.try_subscribe(filter, QoS::AtLeastOnce).map_err(other)
+    }
+
+    fn unsubscribe(&self, filter: &str) -> Result<(), ClientError> {
+        self.try_unsubscribe(filter).map_err(other)
+    }
+
     fn disconnect(&self) -> Result<(), ClientError> {
         self.try_disconnect().map_err(other)
     }
@@ -50,7 +59,7 @@ fn step(event: Event) -> Result<Step, ClientError> {
         Event::Incoming(Packet::SubAck(ack)) if ack.return_codes.contains(&SubscribeReasonCode::Failure) => {
             return Err(ClientError::Subscription);
         }
-        Event::Incoming(Packet::SubAck(_)) => Step::Subscribed,
+        Event::Incoming(Packet::SubAck(_) | Packet::UnsubAck(_)) => Step::Subscribed,
         Event::Incoming(Packet::Publish(Publish { topic, payload, retain, .. })) => {
             Step::Received(Received { topic, payload, retained: retain, ..Received::default() })
         }
@@ -68,6 +77,7 @@ fn explain(error: ConnectionError) -> ClientError {
         MqttState(StateError::ConnectionAborted) => ClientError::Closed,
         MqttState(StateError::AwaitPingResp) | NetworkTimeout | FlushTimeout => ClientError::Silent,
         Io(error) | MqttState(StateError::Deserialization(CodecError::Io(error))) => ClientError::Io(error),
+        ConnectionError::Tls(error) => ClientError::Tls(error),
         // The library's wording would put the packet, which can be a prompt, in the log.
         NotConnAck(_) => other("the broker did not acknowledge the connection"),
         error => other(error),

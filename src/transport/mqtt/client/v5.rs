@@ -18,8 +18,9 @@ const MAX_PACKET_BYTES: u32 = 64 << 20;
 
 pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sender>, Steps), ClientError> {
     let will = &settings.will;
-    let mut options = MqttOptions::new(&settings.client_id, &settings.host, settings.port);
+    let mut options = MqttOptions::new(&settings.client_id, settings.bare_host(), settings.port);
     options
+        .set_transport(settings.transport())
         .set_network_options(network)
         .set_connection_timeout(super::CONNECT_LIMIT.as_secs())
         .set_keep_alive(settings.keepalive)
@@ -46,6 +47,14 @@ impl Sender for AsyncClient {
             .map_err(other)
     }
 
+    fn subscribe(&self, filter: &str) -> Result<(), ClientError> {
+        self.try_subscribe(filter, QoS::AtLeastOnce).map_err(other)
+    }
+
+    fn unsubscribe(&self, filter: &str) -> Result<(), ClientError> {
+        self.try_unsubscribe(filter).map_err(other)
+    }
+
     fn disconnect(&self) -> Result<(), ClientError> {
         self.try_disconnect().map_err(other)
     }
@@ -60,6 +69,7 @@ fn step(event: Event) -> Result<Step, ClientError> {
             }
             Step::Subscribed
         }
+        Event::Incoming(Packet::UnsubAck(_)) => Step::Subscribed,
         Event::Incoming(Packet::Publish(publish)) => Step::Received(received(publish)),
         Event::Incoming(Packet::PubAck(ack)) => {
             let verdict = match ack.reason {
@@ -95,6 +105,7 @@ fn explain(error: ConnectionError) -> ClientError {
         MqttState(StateError::ConnectionAborted) => ClientError::Closed,
         MqttState(StateError::AwaitPingResp) | Timeout(_) => ClientError::Silent,
         Io(error) | MqttState(StateError::Deserialization(CodecError::Io(error))) => ClientError::Io(error),
+        ConnectionError::Tls(error) => ClientError::Tls(error),
         // The library's wording would put the packet, which can be a prompt, in the log.
         NotConnAck(_) => other("the broker did not acknowledge the connection"),
         error => other(error),

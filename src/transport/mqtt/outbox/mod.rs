@@ -14,7 +14,7 @@ use tracing::warn;
 
 use super::inbound::Route;
 use super::message::{Delivery, Message, Verdict};
-use super::topics::{Channel, Topics};
+use super::topics::{Channel, Topic, Topics};
 use crate::api::{Error, ErrorKind, Event, FinishReason};
 use crate::transport::throttle::Throttle;
 
@@ -60,7 +60,7 @@ impl Entry {
 }
 
 pub struct Outbox {
-    topics: Topics,
+    pub topics: Topics,
     waiting: VecDeque<Entry>,
     /// Replies whose callers may not be back yet. They join `waiting` at `release_at`.
     held: Vec<Entry>,
@@ -106,7 +106,12 @@ impl Outbox {
 
     /// Queues a retained value, unless there is no connection: each new one starts with the current values.
     pub fn push_state(&mut self, channel: Channel, value: String) {
-        self.push(Message::new(self.topics.own(channel), value, Delivery::Retained), Kind::Passing);
+        self.push_retained(self.topics.own(channel), value);
+    }
+
+    /// The same on any topic.
+    pub fn push_retained(&mut self, topic: Topic, value: String) {
+        self.push(Message::new(topic, value, Delivery::Retained), Kind::Passing);
     }
 
     pub fn push_event(&mut self, route: &Route, event: &Event) {

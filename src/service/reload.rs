@@ -1,0 +1,102 @@
+//! Changes the configuration under running requests.
+//!
+//! The old models answer all that they have accepted, and are freed before the new ones load, since a board has room
+//! for only one set. Requests that arrive meanwhile wait, and go to whichever set ends up in service.
+
+use std::mem;
+use std::sync::Arc;
+
+use tracing::info;
+
+use super::roster::{Roster, first_status};
+use super::{Service, lock, refusal};
+use crate::api::{ModelState, ModelStatus, Status};
+use crate::board::{Board, BoardError};
+use crate::config::Config;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReloadError {
+    #[error(transparent)]
+    Board(#[from] BoardError),
+    #[error("{} did not load, so the earlier configuration is back: {}", .0.name, .0.reason)]
+    Undone(ModelStatus),
+    /// No earlier model could answer, so the new configuration stays.
+    #[error("{} did not load: {}", .0.name, .0.reason)]
+    Failed(ModelStatus),
+}
+
+impl Service {
+    /// Returns when the models have loaded. One call must end before the next begins.
+    pub async fn reload(&self, config: &Config) -> Result<(), ReloadError> {
+        let board = Board::probe(&config.board)?;
+        // A load that is under way decides what there is to go back to.
+        let (old, before) = (self.0.current(), self.settled().await);
+        if !before.iter().any(has_failed)
+            && let Some(same) = old.retuned(config)
+        {
+            *lock(&self.0.current) = Arc::new(same);
+            let node = first_status(config, &board).node;
+            self.0.signals.status.send_if_modified(|status| mem::replace(&mut status.node, node) != status.node);
+            self.0.heat.use_thermometer(board.thermometer());
+            return Ok(());
+        }
+
+        let new = self.replace(config, &board).await;
+        // A model that was broken already must not stand in the way of every other change.
+        let was_broken = |model: &ModelStatus| before.iter().any(|old| old.name == model.name && has_failed(old));
+        let failure = self.settled().await.into_iter().find(|model| has_failed(model) && !was_broken(model));
+        match failure {
+            Some(failure) if !before.iter().all(has_failed) => {
+                let board = Board::probe(&old.config.board).unwrap_or(board);
+                self.replace(&old.config, &board).await.end_trial();
+                self.settled().await;
+                Err(ReloadError::Undone(failure))
+            }
+            failure => {
+                new.end_trial();
+                failure.map_or(Ok(()), |failure| Err(ReloadError::Failed(failure)))
+            }
+        }
+    }
+
+    /// Returns the new roster, on trial, once its models have begun to load.
+    async fn replace(&self, config: &Config, board: &Board) -> Arc<Roster> {
+        let shared = &self.0;
+        let new = Arc::new(Roster::new(config, &shared.signals));
+        let old = mem::replace(&mut *lock(&shared.current), new.clone());
+        *lock(&shared.leaving) = Some(old.clone());
+        for lane in &old.lanes {
+            for job in lane.retire() {
+                match new.find(job.model.as_deref()) {
+                    Ok(index) => new.submit(index, job),
+                    Err(_) => job.abort(refusal::withdrawn(&lane.name)),
+                }
+            }
+        }
+        shared.signals.status.send_modify(|status| {
+            *status = Status { thermal: status.thermal, ..first_status(config, board) };
+        });
+        shared.heat.use_thermometer(board.thermometer());
+        info!("unloading the models, once they have answered the requests that they have");
+        old.gone().await;
+        *lock(&shared.leaving) = None;
+
+        // Only now does the memory that they held count as free.
+        let board = Board::probe(&config.board).unwrap_or_else(|_| board.clone());
+        match (shared.source)(config, &board) {
+            Ok(loaders) => new.start(loaders, &shared.sessions),
+            Err(error) => new.lanes.iter().for_each(|lane| lane.fail(&format!("cannot start a thread: {error}"))),
+        }
+        new
+    }
+
+    async fn settled(&self) -> Vec<ModelStatus> {
+        let mut status = self.status();
+        let settled = status.wait_for(|status| status.models.iter().all(|model| model.state != ModelState::Loading));
+        settled.await.map(|status| status.models.clone()).unwrap_or_default()
+    }
+}
+
+fn has_failed(model: &ModelStatus) -> bool {
+    model.state == ModelState::Failed
+}

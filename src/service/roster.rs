@@ -1,0 +1,110 @@
+//! The models of one configuration, each with its lane.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::job::Job;
+use super::lane::{Lane, Signals};
+use super::refusal;
+use super::sessions::Sessions;
+use super::worker::{self, Loader};
+use crate::api::{Error, ModelState, ModelStatus, Status, Thermal};
+use crate::board::Board;
+use crate::config::{self, Config, ProfileSource};
+
+pub struct Roster {
+    pub config: Config,
+    /// In the order of the configuration's models.
+    pub lanes: Vec<Arc<Lane>>,
+    stamps: Vec<Option<Stamp>>,
+    /// Each worker holds a receiver.
+    workers: watch::Sender<()>,
+}
+
+/// Tells that a file or a folder has been replaced: its inode, its size and when it last changed.
+type Stamp = (u64, u64, i64, i64);
+
+impl Roster {
+    /// Its lanes are on trial: they keep their requests, whatever becomes of their models.
+    pub fn new(config: &Config, signals: &Signals) -> Self {
+        let lanes = config.models.iter().map(|model| Arc::new(Lane::new(model, signals.clone()))).collect();
+        Self { config: config.clone(), lanes, stamps: stamps(config), workers: watch::Sender::new(()) }
+    }
+
+    /// The same running models under `config`, if it changes nothing about how they are loaded.
+    pub fn retuned(&self, config: &Config) -> Option<Self> {
+        (self.config.loads_like(config) && self.stamps == stamps(config)).then(|| {
+            self.lanes.iter().zip(&config.models).for_each(|(lane, model)| lane.resize(model.max_queue));
+            let (lanes, stamps, workers) = (self.lanes.clone(), self.stamps.clone(), self.workers.clone());
+            Self { config: config.clone(), lanes, stamps, workers }
+        })
+    }
+
+    pub fn start(&self, loaders: Vec<Loader>, sessions: &Arc<Sessions>) {
+        for (lane, loader) in self.lanes.iter().zip(loaders) {
+            if let Err(error) = worker::spawn(lane.clone(), loader, sessions.clone(), self.workers.subscribe()) {
+                lane.fail(&format!("cannot start a thread: {error}"));
+            }
+        }
+    }
+
+    pub fn end_trial(&self) {
+        self.lanes.iter().for_each(|lane| lane.end_trial());
+    }
+
+    /// The place of the model that answers to `name`.
+    pub fn find(&self, name: Option<&str>) -> Result<usize, Error> {
+        let Config { models, default_model, path, .. } = &self.config;
+        if models.is_empty() {
+            return Err(refusal::no_model(path));
+        }
+        let Some(name) = name else { return Ok(*default_model) };
+        models.iter().position(|model| model.is_named(name)).ok_or_else(|| {
+            refusal::unknown_model(name, &models.iter().map(|model| model.name.as_str()).collect::<Vec<_>>())
+        })
+    }
+
+    pub fn submit(&self, index: usize, job: Arc<Job>) {
+        job.post(&self.lanes[index], &self.config.models[index].defaults);
+        self.lanes[index].submit(job);
+    }
+
+    /// Returns when every worker has freed its model.
+    pub async fn gone(&self) {
+        self.workers.closed().await;
+    }
+}
+
+fn stamps(config: &Config) -> Vec<Option<Stamp>> {
+    let profile = config.board.profile.iter().filter_map(|profile| match &profile.value {
+        ProfileSource::File(path) => Some(path.as_path()),
+        ProfileSource::BuiltIn(_) => None,
+    });
+    let stamp =
+        |path: &Path| path.metadata().ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()));
+    config.models.iter().flat_map(config::Model::files).chain(profile).map(stamp).collect()
+}
+
+/// That of a configuration whose models have yet to load.
+pub fn first_status(config: &Config, board: &Board) -> Status {
+    let loading = |model: &config::Model| ModelStatus {
+        name: model.name.clone(),
+        state: ModelState::Loading,
+        device: model.device.to_string(),
+        reason: String::new(),
+        context: 0,
+    };
+    let node = config.mqtt.as_ref().and_then(|mqtt| mqtt.node.as_deref());
+    Status {
+        node: node.unwrap_or(board.default_node_name()).to_owned(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        ready: false,
+        board: board.profile_name().to_owned(),
+        cpus: board.cpus().to_vec(),
+        thermal: Thermal::Normal,
+        models: config.models.iter().map(loading).collect(),
+    }
+}

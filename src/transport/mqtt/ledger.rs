@@ -1,0 +1,149 @@
+//! Remembers requests by reply topic and id, so that one which is sent again does not run again.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use ring::digest::{SHA256, digest};
+use tokio::time::Instant;
+
+use super::topics::Topic;
+use crate::api::{Error, ErrorKind, Id, Reply, Request, ToolCall};
+
+/// Past this, the oldest results are forgotten early. It holds some 20,000 spoken answers.
+const MAX_BYTES: usize = 16 << 20;
+
+pub type Key = (Topic, Id);
+type Outcome = Result<Reply, Error>;
+
+#[derive(Debug, PartialEq)]
+pub enum Seen {
+    /// It is now on record as running.
+    Never,
+    /// Under this serial.
+    Running(u64),
+    Answered(Outcome),
+    WithAnotherBody,
+}
+
+struct Entry {
+    body: Vec<u8>,
+    serial: u64,
+    outcome: Option<Outcome>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// How long a result is kept. Zero turns the ledger off.
+    pub keep: Duration,
+    entries: HashMap<Key, Entry>,
+    /// When each result came, and its size, oldest first.
+    results: VecDeque<(Instant, usize, Key)>,
+    bytes: usize,
+}
+
+impl Ledger {
+    /// `serial` is what the request will run under, if it is new.
+    pub fn admit(&mut self, key: Key, request: &Request, serial: u64, now: Instant) -> Seen {
+        self.forget(now);
+        if !request.has_own_id || self.keep.is_zero() {
+            return Seen::Never;
+        }
+        // A retry may well have less time left, and may name the same reply topic in another way.
+        let Request { model, prompt, session, stream, priority, .. } = request;
+        let body = digest(&SHA256, format!("{:?}", (model, prompt, session, stream, priority)).as_bytes());
+        match self.entries.get(&key) {
+            Some(entry) if entry.body != body.as_ref() => Seen::WithAnotherBody,
+            Some(entry) => entry.outcome.clone().map_or(Seen::Running(entry.serial), Seen::Answered),
+            None => {
+                self.entries.insert(key, Entry { body: body.as_ref().to_vec(), serial, outcome: None });
+                Seen::Never
+            }
+        }
+    }
+
+    pub fn settle(&mut self, key: Key, serial: u64, outcome: &Outcome, now: Instant) {
+        let Some(entry) = self.entries.get_mut(&key).filter(|entry| entry.serial == serial) else { return };
+        let size = match outcome {
+            // These say nothing about the request, and trying again is the right thing to do.
+            Err(Error { kind: ErrorKind::Busy | ErrorKind::Timeout | ErrorKind::Unavailable, .. }) => {
+                return drop(self.entries.remove(&key));
+            }
+            Err(error) => error.message.len(),
+            Ok(Reply { completion: made, .. }) => {
+                let calls: usize = made.tool_calls.iter().map(ToolCall::bytes).sum();
+                made.text.len() + made.thinking.as_ref().map_or(0, String::len) + calls
+            }
+        };
+        entry.outcome = Some(outcome.clone().map_err(|error| Error::new(error.kind, error.message)));
+        let size = size + 2 * (size_of::<(Key, Entry)>() + key.0.as_str().len());
+        self.results.push_back((now, size, key));
+        self.bytes += size;
+        self.forget(now);
+    }
+
+    fn forget(&mut self, now: Instant) {
+        while let Some((_, size, key)) =
+            self.results.pop_front_if(|(at, ..)| *at + self.keep <= now || self.bytes > MAX_BYTES)
+        {
+            self.entries.remove(&key);
+            self.bytes -= size;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::topics::Topics;
+    use super::*;
+
+    const KEEP: Duration = Duration::from_secs(600);
+
+    fn admit(ledger: &mut Ledger, payload: &str, serial: u64, now: Instant) -> (Key, Seen) {
+        let request = Request::parse(payload.as_bytes()).unwrap();
+        let topic = Topics::new("hall".into(), vec![String::new()]).for_replies(None, request.reply_to.as_deref());
+        let key = (topic.unwrap(), request.id.clone());
+        (key.clone(), ledger.admit(key, &request, serial, now))
+    }
+
+    #[test]
+    fn a_request_is_the_same_whatever_its_deadlines_and_its_spelling() {
+        let (mut ledger, now) = (Ledger { keep: KEEP, ..Ledger::default() }, Instant::now());
+        let cases = [
+            (r#"{"id": 1, "prompt": "Go"}"#, Seen::Never),
+            (r#"{"prompt":"Go","id":1,"timeout_ms":5,"deadline_unix_ms":9,"seed":null}"#, Seen::Running(0)),
+            (r#"{"id": 1, "prompt": "Stop"}"#, Seen::WithAnotherBody),
+            (r#"{"id": 1, "prompt": "Go", "seed": 2}"#, Seen::WithAnotherBody),
+            (r#"{"id": "1", "prompt": "Stop"}"#, Seen::Never),
+            (r#"{"id": 1, "prompt": "Stop", "reply_to": "arm"}"#, Seen::Never),
+        ];
+        for (serial, (payload, expected)) in (0..).zip(cases) {
+            assert_eq!(admit(&mut ledger, payload, serial, now).1, expected, "{payload}");
+        }
+    }
+
+    #[test]
+    fn a_result_is_kept_for_its_time_unless_it_asks_for_a_retry() {
+        use ErrorKind::*;
+        for (kind, is_kept) in [(Incomplete, true), (Busy, false), (Timeout, false), (Unavailable, false)] {
+            let (mut ledger, now) = (Ledger { keep: KEEP, ..Ledger::default() }, Instant::now());
+            let (payload, outcome) = (r#"{"id": 1, "prompt": "Go"}"#, Err(Error::new(kind, "No.")));
+            let key = admit(&mut ledger, payload, 0, now).0;
+            ledger.settle(key, 0, &outcome, now);
+            let again = admit(&mut ledger, payload, 1, now + KEEP / 2).1;
+            assert_eq!(again, if is_kept { Seen::Answered(outcome) } else { Seen::Never });
+            assert_eq!(admit(&mut ledger, payload, 2, now + KEEP).1 == Seen::Never, is_kept);
+        }
+    }
+
+    #[test]
+    fn the_oldest_results_make_room() {
+        let (mut ledger, now) = (Ledger { keep: KEEP, ..Ledger::default() }, Instant::now());
+        let payload = |id: u64| format!(r#"{{"id": {id}, "prompt": "Go"}}"#);
+        for id in 0..40 {
+            let key = admit(&mut ledger, &payload(id), id, now).0;
+            ledger.settle(key, id, &Err(Error::new(ErrorKind::Internal, "a".repeat(1 << 20))), now);
+        }
+        assert_eq!(ledger.entries.len(), 15);
+        assert_eq!([0, 39].map(|id| admit(&mut ledger, &payload(id), 99, now).1 == Seen::Never), [true, false]);
+    }
+}

@@ -1,0 +1,30 @@
+//! Conversations that the daemon keeps.
+
+use serde_json::json;
+
+use crate::support::broker::{Broker, REPLY};
+use crate::support::daemon::Setup;
+use crate::support::scripted::Scripted;
+
+#[test]
+fn a_session_is_the_conversation_of_its_successful_turns() {
+    let broker = Broker::running();
+    let setup = Setup::default().model("chat", &Scripted::says(["Yes."]).context(256)).mqtt(&broker);
+    let (_daemon, mut caller) = (setup.start(), broker.caller());
+    caller.request(json!({ "session": "hall", "system": "Be brief.", "prompt": "One?" }));
+    caller.request(json!({ "session": "hall", "prompt": "a".repeat(300) }));
+    caller.request(json!({ "session": "porch", "prompt": "Other?" }));
+    caller.request(json!({ "session": "hall", "prompt": "Two?" }));
+    let [first, failed, other, second] = [(); 4].map(|()| caller.final_message(REPLY));
+    assert_eq!([&first["turn"], &other["turn"], &second["turn"]], [1, 1, 2]);
+    assert_eq!(failed["error"], "context_overflow");
+
+    let turns = [("system", "Be brief."), ("user", "One?"), ("assistant", "Yes."), ("user", "Two?")];
+    let messages = turns.map(|(role, content)| json!({ "role": role, "content": content }));
+    let spelt_out = caller.ask(json!({ "messages": messages }));
+    assert_eq!((&spelt_out["prompt_tokens"], spelt_out.get("turn")), (&second["prompt_tokens"], None));
+    assert_eq!(caller.ask(json!({ "session": "hall", "messages": messages }))["error"], "bad_request");
+
+    let last = (0..20).map(|_| caller.ask(json!({ "session": "hall", "prompt": "More?" }))).last().unwrap();
+    assert!(last["turn"] == 22 && last["dropped_turns"].as_u64() > Some(10), "{last}");
+}
