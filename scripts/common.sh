@@ -63,7 +63,7 @@ need_rust() {
     install_missing cc:gcc /usr/include/stdio.h:libc6-dev
 }
 
-need_servers() { install_missing mosquitto:mosquitto dbus-daemon:dbus; }
+need_servers() { install_missing mosquitto:mosquitto dbus-daemon:dbus openssl:openssl; }
 
 # Puts a Python environment with scripts/requirements.txt first on the PATH.
 need_python() {

@@ -1,5 +1,6 @@
-//! The decoder and the tokens that it holds, so that a prompt pays only for what differs from the last one.
+//! The decoder and the tokens that it holds, so that a prompt pays only for what no earlier one had.
 
+use super::cache::{Cache, shared};
 use crate::api::Control;
 use crate::decoder::{Batch, DecodeError, Decoder, Limits, Usage, Wanted};
 
@@ -7,37 +8,77 @@ pub struct Context {
     decoder: Box<dyn Decoder>,
     /// All that was offered to the decoder. After a cancelled batch it holds only a prefix of this.
     fed: Vec<u32>,
+    cache: Option<Cache>,
 }
 
 impl Context {
     pub fn new(decoder: Box<dyn Decoder>) -> Self {
-        Self { decoder, fed: Vec::new() }
+        Self { decoder, fed: Vec::new(), cache: None }
     }
 
-    /// Keeps as much of the start of `prompt` as the decoder can, and returns how much that is. The last token is
-    /// never kept, since its logits are needed.
-    pub fn resume(&mut self, prompt: &[u32]) -> usize {
+    pub fn use_cache(&mut self, cache: Cache) {
+        self.cache = Some(cache);
+    }
+
+    /// Takes up as much of the start of `prompt` as is known, and returns how much that is. The last token never
+    /// counts, since its logits are needed. `reply` is the most that will be fed after the prompt.
+    pub fn resume(&mut self, prompt: &[u32], reply: usize, control: &Control) -> usize {
         let reusable = &prompt[..prompt.len().saturating_sub(1)];
-        let shared = self.fed.iter().zip(reusable).take_while(|(fed, wanted)| fed == wanted).count();
-        self.fed.truncate(self.decoder.rollback(shared));
+        if let Some(ids) = self.cache.as_mut().and_then(|cache| cache.recall(reusable, &mut *self.decoder, control)) {
+            ids.clone_into(&mut self.fed);
+        }
+        self.truncate(shared(&self.fed, reusable));
+        if let (Some(cache), Some(own)) = (&mut self.cache, self.decoder.snapshot()) {
+            cache.make_room(Some(&own), own.growth(prompt.len() + reply));
+        }
         self.fed.len()
     }
 
-    /// Appends `tokens`, and returns the logits for what follows. After an error, resume or clear before feeding.
-    pub fn feed(&mut self, tokens: &[u32], control: &Control) -> Result<&[f32], DecodeError> {
+    /// Appends `tokens`, and returns the `wanted` logits. After an error, resume or clear before feeding.
+    pub fn feed(&mut self, tokens: &[u32], wanted: Wanted<'_>, control: &Control) -> Result<&[f32], DecodeError> {
         if control.is_cancelled() {
             return Err(DecodeError::Cancelled);
         }
         self.fed.extend_from_slice(tokens);
-        self.decoder.feed(Batch::Tokens(tokens), Wanted::Last, control)
+        self.decoder.feed(Batch::Tokens(tokens), wanted, control)
+    }
+
+    pub fn fed(&self) -> &[u32] {
+        &self.fed
+    }
+
+    /// Keeps at most `keep` tokens.
+    pub fn truncate(&mut self, keep: usize) {
+        self.fed.truncate(self.decoder.rollback(keep));
+    }
+
+    /// Hands what a request has left to the cache. `reused` is what [`resume`](Self::resume) returned for it.
+    pub fn remember(&mut self, reused: usize) {
+        if self.cache.is_some() {
+            self.truncate(self.fed.len());
+        }
+        if let (Some(cache), Some(snapshot)) = (&mut self.cache, self.decoder.snapshot())
+            && !self.fed.is_empty()
+        {
+            cache.remember(self.fed.clone(), snapshot, reused);
+        }
+    }
+
+    pub fn save(&mut self) {
+        self.cache.iter_mut().for_each(Cache::save);
     }
 
     pub fn clear(&mut self) {
-        self.resume(&[]);
+        self.cache.iter_mut().for_each(Cache::clear);
+        self.truncate(0);
     }
 
     pub fn limits(&self) -> Limits {
         self.decoder.limits()
+    }
+
+    pub fn max_trial(&self) -> usize {
+        self.decoder.max_trial()
     }
 
     pub fn take_usage(&mut self) -> Usage {

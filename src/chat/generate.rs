@@ -3,11 +3,16 @@
 use super::answer::Answer;
 use super::context::Context;
 use super::sampler::Sampler;
+use super::speculation::Speculation;
 use crate::api::{Control, Error, ErrorKind, FinishReason};
 use crate::decoder::DecodeError;
 
+/// The output head is computed in bands of 32 rows. With one token in this many allowed, half can be skipped.
+const FEW_ALLOWED: usize = 64;
+
 pub struct Generation<'a, 'r> {
     pub context: &'a mut Context,
+    pub speculation: &'a mut Speculation,
     pub sampler: &'a mut Sampler,
     pub answer: &'a mut Answer<'r>,
     pub control: &'a Control,
@@ -27,6 +32,18 @@ impl Generation<'_, '_> {
     /// has yet to see.
     pub fn run(
         mut self,
+        unfed: Vec<u32>,
+        most: usize,
+        on_token: &mut dyn FnMut(&str),
+    ) -> Result<(FinishReason, usize), Error> {
+        self.speculation.start(self.context);
+        let outcome = self.add_tokens(unfed, most, on_token);
+        self.speculation.settle(self.context);
+        outcome
+    }
+
+    fn add_tokens(
+        &mut self,
         mut unfed: Vec<u32>,
         most: usize,
         on_token: &mut dyn FnMut(&str),
@@ -39,7 +56,7 @@ impl Generation<'_, '_> {
             }
             // Forced tokens need no logits, so they pile up and go to the decoder as one batch.
             let forced = self.answer.forced();
-            match forced.map_or_else(|| self.sample(&mut unfed), Ok) {
+            match forced.map_or_else(|| self.sample(&mut unfed, most - count - 1), Ok) {
                 Ok(token) => {
                     unfed.push(token);
                     count += 1;
@@ -64,8 +81,10 @@ impl Generation<'_, '_> {
         }
     }
 
-    fn sample(&mut self, unfed: &mut Vec<u32>) -> Result<u32, StepError> {
-        let logits = self.context.feed(unfed, self.control)?;
+    /// `room` is how many more tokens the reply may have after this one.
+    fn sample(&mut self, unfed: &mut Vec<u32>, room: usize) -> Result<u32, StepError> {
+        let among = self.answer.allowed_if_at_most(self.context.limits().vocabulary / FEW_ALLOWED)?;
+        let logits = self.speculation.logits(self.context, unfed, among.as_deref(), room, self.control)?;
         unfed.clear();
         self.answer.choose(logits, self.sampler)
     }

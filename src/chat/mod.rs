@@ -1,10 +1,12 @@
 //! Messages to tokens to text, on any decoder.
 //!
-//! A prompt goes through [`fit`], which calls the [`template`], into the [`context`]. The loop in [`generate`] then
-//! asks the [`answer`] for each token. That draws from the [`sampler`], within a [`grammar`] for a schema or for
-//! [`tools`], and passes text to the [`reply`] and the guard against [`repetition`].
+//! A prompt goes through [`fit`], which calls the [`template`], into the [`context`], which may have its start in the
+//! [`cache`]. The loop in [`generate`] gets logits through [`speculation`], and asks the [`answer`] for each token.
+//! That draws from the [`sampler`], within a [`grammar`] for a schema or for [`tools`], and passes text to the
+//! [`reply`] and the guard against [`repetition`].
 
 mod answer;
+mod cache;
 mod context;
 mod fit;
 mod generate;
@@ -13,6 +15,7 @@ mod proof;
 mod repetition;
 mod reply;
 mod sampler;
+mod speculation;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -21,6 +24,7 @@ mod tools;
 use std::sync::Arc;
 
 use self::answer::{Answer, Parts, Plan};
+pub use self::cache::{Cache, Vault};
 use self::context::Context;
 use self::fit::{Fitted, Room};
 use self::generate::{Generation, failure};
@@ -28,9 +32,10 @@ use self::grammar::Compiler;
 pub use self::proof::Disproof;
 use self::reply::Reply;
 use self::sampler::{Sampler, Sampling};
+use self::speculation::Speculation;
 use self::template::{Template, TemplateError};
 use crate::api::{Completion, Control, Error, ErrorKind, FinishReason, Prompt, ToolChoice};
-use crate::decoder::{Decoder, Limits, Usage};
+use crate::decoder::{Decoder, Limits, Usage, Wanted};
 use crate::format::gguf::{Gguf, GgufError};
 use crate::format::tokenizer::{Tokenizer, TokenizerError};
 
@@ -40,6 +45,7 @@ pub struct Chat {
     template: Template,
     compiler: Compiler,
     context: Context,
+    speculation: Speculation,
     sampler: Sampler,
 }
 
@@ -69,15 +75,30 @@ impl Chat {
             tokenizer,
             template,
             context: Context::new(decoder),
+            speculation: Speculation::new(true),
             sampler,
         })
+    }
+
+    /// Without one, only the last prompt is kept.
+    pub fn use_cache(&mut self, cache: Cache) {
+        self.context.use_cache(cache);
+    }
+
+    pub fn speculate(&mut self, is_on: bool) {
+        self.speculation = Speculation::new(is_on);
+    }
+
+    /// Writes the cached prompts to the disk.
+    pub fn save(&mut self) {
+        self.context.save();
     }
 
     /// Runs one short pass, which reads all the weights, so that a broken model fails now and not on a request.
     pub fn warm(&mut self, control: &Control) -> Result<(), Error> {
         let token = self.tokenizer.bos().or_else(|| self.tokenizer.encode("Hello").pop()).unwrap_or(0);
         self.reset();
-        let drawn = self.context.feed(&[token], control).and_then(|logits| self.sampler.draw(logits));
+        let drawn = self.context.feed(&[token], Wanted::Last, control).and_then(|logits| self.sampler.draw(logits));
         self.reset();
         drawn.map(drop).map_err(failure)
     }
@@ -121,12 +142,14 @@ impl Chat {
         answer.take_over(begun)?;
         self.sampler.start(Sampling::for_prompt(prompt));
 
-        let cached_tokens = self.context.resume(&ids);
-        let generation =
-            Generation { context: &mut self.context, sampler: &mut self.sampler, answer: &mut answer, control };
-        let said = self.tokenizer.encode(begun);
-        let most = room.reply_after(ids.len()).saturating_sub(said.len());
-        let (reason, added) = generation.run([&ids[cached_tokens..], &said].concat(), most, on_token)?;
+        let (said, reply) = (self.tokenizer.encode(begun), room.reply_after(ids.len()));
+        let cached_tokens = self.context.resume(&ids, reply, control);
+        let Self { context, speculation, sampler, .. } = self;
+        let generation = Generation { context, speculation, sampler, answer: &mut answer, control };
+        let unfed = [&ids[cached_tokens..], &said].concat();
+        let outcome = generation.run(unfed, reply.saturating_sub(said.len()), on_token);
+        self.context.remember(cached_tokens);
+        let (reason, added) = outcome?;
 
         let Parts { text, thinking, calls, unfinished } = answer.into_parts(reason)?;
         let completion = Completion {

@@ -67,13 +67,15 @@ pub fn engine(global: &Global, model: &str) -> anyhow::Result<(Box<dyn Engine>, 
         && let Some(Staged::Axera(pair)) =
             failover::stage(config, vec![(model, axera.clone())], board, pool, Duration::ZERO).pop()
     {
-        let loaded = pair.load(&Control::default()).map_err(anyhow::Error::msg)?;
+        let loaded = pair.load(None, &Control::default()).map_err(anyhow::Error::msg)?;
         // The monitor has already warned of the cause.
         anyhow::ensure!(loaded.context > 0, "{} cannot run, and has no fallback to answer for it", model.name);
         loaded.engine
     } else {
-        let Placed { gguf, decoder, .. } = site.place()?;
-        service::unsupervised(Chat::from_gguf(&gguf, decoder).with_context(|| gguf.path().display().to_string())?)
+        let Placed { gguf, decoder, speculate, .. } = site.place()?;
+        let mut chat = Chat::from_gguf(&gguf, decoder).with_context(|| gguf.path().display().to_string())?;
+        chat.speculate(speculate);
+        service::unsupervised(chat)
     };
     Ok((engine, site.model.defaults))
 }

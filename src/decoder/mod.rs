@@ -17,7 +17,7 @@ pub trait Decoder: Send {
     ///
     /// Cancellation is checked once per layer. After an error a part of the batch may have been kept:
     /// `rollback(usize::MAX)` tells how much is held.
-    fn feed(&mut self, batch: Batch<'_>, wanted: Wanted, control: &Control) -> Result<&[f32], DecodeError>;
+    fn feed(&mut self, batch: Batch<'_>, wanted: Wanted<'_>, control: &Control) -> Result<&[f32], DecodeError>;
 
     /// Forgets all but the first `keep` slots, and returns how many are really left. That can be fewer, down to
     /// none, because a window layer or a recurrent one cannot be cut just anywhere.
@@ -26,21 +26,24 @@ pub trait Decoder: Send {
     /// the last longer one.
     fn rollback(&mut self, keep: usize) -> usize;
 
+    /// The longest batch that is fit for trying guesses: it costs little more than one token, gives the same logits as
+    /// a token at a time, and can be rolled back to any slot.
+    fn max_trial(&self) -> usize {
+        1
+    }
+
     /// All that is held now, if this kind of decoder can give it. Nothing large is copied.
-    #[cfg_attr(not(test), expect(dead_code, reason = "chat keeps only the last prompt"))]
     fn snapshot(&mut self) -> Option<Snapshot> {
         None
     }
 
     /// Replaces all that is held. The snapshot must come from the same weights. One of another shape, or too long for
     /// the context, is declined, and then nothing changes.
-    #[cfg_attr(not(test), expect(dead_code, reason = "chat keeps only the last prompt"))]
     fn restore(&mut self, _snapshot: &Snapshot) -> bool {
         false
     }
 
     /// Reads what [`Snapshot::write_to`] wrote and no more, if [`restore`](Self::restore) would take it.
-    #[cfg_attr(not(test), expect(dead_code, reason = "chat keeps only the last prompt"))]
     fn read_snapshot(&self, _input: &mut dyn Read) -> io::Result<Snapshot> {
         Err(io::ErrorKind::Unsupported.into())
     }
@@ -67,10 +70,12 @@ pub enum Batch<'a> {
 
 /// Which logits to compute. The output head is the largest matrix of a small model, so ask for no more than needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wanted {
+pub enum Wanted<'a> {
     None,
     /// One row, for the last slot.
     Last,
+    /// That row, of which only the logits of these ids are needed. They rise. The others may be any finite number.
+    Among(&'a [u32]),
     /// A row for each slot of the batch.
     All,
 }

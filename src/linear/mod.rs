@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use catalogue::Catalogue;
 pub use offload::{Offload, Tally, Target};
 
-use crate::cpu::matmul::{Staging, multiply};
+use crate::cpu::matmul::{Staging, multiply, multiply_rows};
 use crate::cpu::{Input, Lease, Matrix};
 use crate::npu::rknn::{MAX_PARTS, Shape};
 
@@ -74,6 +74,20 @@ impl Linear {
 
     pub fn take_tally(&mut self) -> Tally {
         self.offload.as_mut().map(Offload::take_tally).unwrap_or_default()
+    }
+
+    /// Whether a batch of this size is too small for the NPU, if there is one.
+    pub fn stays_on_cpu(&self, tokens: usize) -> bool {
+        self.offload.as_ref().is_none_or(|offload| !offload.takes(tokens))
+    }
+
+    /// As [`apply`](Self::apply) for one token, when only some rising `rows` of the weight matter.
+    pub fn apply_rows(&mut self, lease: &Lease<'_>, input: Input<'_>, weight: &Weight, rows: &[u32], out: &mut [f32]) {
+        if self.stays_on_cpu(1) {
+            multiply_rows(lease, &mut self.staging, &input, &weight.matrix, rows, out);
+        } else {
+            self.apply(lease, input, &mut [(weight, out)]);
+        }
     }
 
     /// Multiplies `input` by each weight. The slice beside a weight gets a row of results for each token.

@@ -15,6 +15,10 @@ use crate::linear::{Catalogue, Target};
 use crate::npu::Monitor;
 
 const DEFAULT_CONTEXT: usize = 8192;
+/// Beside the unused part of its own context, a model's cached prompts may fill this many more.
+const CACHED_CONTEXTS: u64 = 2;
+/// But all models' together get only one byte in this many of what the contexts leave. An NPU has the rest.
+const SPARE_PER_CACHE: u64 = 8;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
@@ -41,6 +45,11 @@ pub struct Placed {
     pub is_displaced: bool,
     /// How it stands with its NPU, if it has one.
     pub monitor: Option<Monitor>,
+    pub speculate: bool,
+    /// For the states of all its cached prompts, the current one included.
+    pub prompt_memory: u64,
+    /// What its states depend on, beside the file.
+    pub settings: String,
 }
 
 /// Places models that are to run side by side, and logs whatever one had to give up. A model that fails costs the
@@ -60,14 +69,17 @@ pub fn plan<'a>(config: &Config, models: &'a [config::Model], board: &Board) -> 
     let demands: Vec<_> = opened.iter().flatten().map(Opened::demand).collect();
     let grants = board.budget(&demands);
     // Contexts come first, since an NPU's copy of a weight only makes things faster.
-    let spare = board.spare(&demands, &grants);
+    let mut spare = board.spare(&demands, &grants);
+    let share = spare / SPARE_PER_CACHE / models.len().max(1) as u64;
     drop(demands);
 
     let mut grants = grants.into_iter();
     let mut admit = |opened: Result<Opened<'a>, Cause>| {
         let opened = opened?;
         let Grant { context, shortfall } = grants.next().expect("each demand gets an answer")?;
-        Ok(Planned { opened, context, shortfall, rknpu: None, displaced: None })
+        let cache_bytes = share.min(opened.model.state_bytes(context, opened.kv_type).saturating_mul(CACHED_CONTEXTS));
+        spare -= cache_bytes;
+        Ok(Planned { opened, context, cache_bytes, shortfall, rknpu: None, displaced: None })
     };
     let name_file = |model: &config::Model, cause| LoadError { path: model.path.clone(), cause };
     let mut planned: Vec<_> = opened
@@ -107,6 +119,8 @@ fn assign_devices(models: &mut [&mut Planned<'_>], rknpu: Target, spare: u64) {
 pub struct Planned<'a> {
     opened: Opened<'a>,
     pub context: usize,
+    /// For earlier prompts, beyond the context.
+    pub cache_bytes: u64,
     /// Why the context is less than was asked for.
     shortfall: Option<Shortfall>,
     pub rknpu: Option<Target>,
@@ -150,9 +164,12 @@ impl Planned<'_> {
         let degraded = self.shortfalls().reduce(|first, second| format!("{first}; {second}"));
 
         let Opened { gguf, model, kv_type, .. } = self.opened;
+        let prompt_memory = model.state_bytes(self.context, kv_type).saturating_add(self.cache_bytes);
+        let settings = format!("{kv_type:?} on {}", if self.rknpu.is_some() { Device::Rknpu } else { Device::Cpu });
         let mut decoder = model.start(self.context, kv_type, pool.clone());
         let monitor = self.rknpu.map(|target| decoder.offload(&config.name, target));
-        Placed { gguf, decoder: Box::new(decoder), degraded, is_displaced: self.displaced.is_some(), monitor }
+        let (decoder, is_displaced, speculate) = (Box::new(decoder), self.displaced.is_some(), config.speculate);
+        Placed { gguf, decoder, degraded, is_displaced, monitor, speculate, prompt_memory, settings }
     }
 }
 

@@ -90,6 +90,12 @@ impl<'a> Answer<'a> {
         self.closing.pop_front().or_else(|| self.bound.as_mut()?.1.forced())
     }
 
+    /// The only tokens among which the next will be chosen, in rising order, if there are no more than `most`.
+    pub fn allowed_if_at_most(&mut self, most: usize) -> Result<Option<Vec<u32>>, Error> {
+        let allowed = self.bound.as_mut().map(|(_, bound)| bound.allowed()).transpose()?;
+        Ok(allowed.filter(|allowed| allowed.num_set() <= most).map(|allowed| allowed.iter().collect()))
+    }
+
     /// The next token, when none is forced. It must be pushed next.
     pub fn choose(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<u32, StepError> {
         if let Some((part, bound)) = &mut self.bound {

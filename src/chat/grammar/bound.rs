@@ -13,13 +13,15 @@ pub struct Bound {
     matcher: Matcher,
     vocabulary: Arc<Vocabulary>,
     forced: VecDeque<u32>,
+    /// Kept until the next token, since it is asked for twice.
+    allowed: Option<SimpleVob>,
     bytes: Vec<u8>,
     taken: usize,
 }
 
 impl Bound {
     pub(super) fn new(matcher: Matcher, vocabulary: Arc<Vocabulary>) -> Self {
-        Self { matcher, vocabulary, forced: VecDeque::new(), bytes: Vec::new(), taken: 0 }
+        Self { matcher, vocabulary, forced: VecDeque::new(), allowed: None, bytes: Vec::new(), taken: 0 }
     }
 
     /// Takes as much as fits of what the model wrote before it was bound, and returns the rest.
@@ -27,6 +29,7 @@ impl Bound {
         let vocabulary = self.vocabulary.clone();
         let mut markup = vocabulary.tokenizer.find_markup(text).peekable();
         let mut at = 0;
+        self.allowed = None;
         while let Some(&byte) = text.as_bytes().get(at) {
             let tag = markup.next_if(|(range, _)| range.start == at).map(|(range, id)| (id, range.len()));
             let plain = vocabulary.tok_trie().token_id(&[byte]).map(|id| (id, 1));
@@ -47,7 +50,12 @@ impl Bound {
     }
 
     /// The tokens that may come next, among which can be ids past the model's last.
-    pub fn allowed(&mut self) -> Result<SimpleVob, Error> {
+    pub fn allowed(&mut self) -> Result<&SimpleVob, Error> {
+        let allowed = self.allowed.take().map_or_else(|| self.find_allowed(), Ok)?;
+        Ok(self.allowed.insert(allowed))
+    }
+
+    fn find_allowed(&mut self) -> Result<SimpleVob, Error> {
         let mut allowed = self.matcher.compute_mask_or_eos().map_err(stuck)?;
         if self.matcher.is_accepting().map_err(stuck)? {
             self.vocabulary.ends.iter().for_each(|&end| allowed.allow_token(end));
@@ -57,6 +65,7 @@ impl Bound {
 
     /// Takes a token that was forced or allowed, other than the end of the turn.
     pub fn push(&mut self, token: u32) -> Result<(), Error> {
+        self.allowed = None;
         self.bytes.extend_from_slice(self.vocabulary.tokenizer.bytes(token));
         self.matcher.consume_token(token).map_err(stuck)
     }

@@ -8,7 +8,7 @@ mod tests;
 
 use super::Chat;
 use crate::api::{Control, Error, Message, Role};
-use crate::decoder::{DecodeError, Limits};
+use crate::decoder::{DecodeError, Limits, Wanted};
 
 /// The tokens decoded for one probe.
 const STEPS: usize = 32;
@@ -83,7 +83,7 @@ impl Chat {
         // The logits of the last step, and of the one halfway.
         let (mut last, mut middle, mut fed) = (Vec::new(), Vec::new(), 0);
         for step in 0..STEPS {
-            let logits = self.context.feed(&ids[fed..], control)?;
+            let logits = self.context.feed(&ids[fed..], Wanted::Last, control)?;
             let logits = &logits[..logits.len().min(self.tokenizer.size())];
             if logits == last {
                 return Err(Disproof::Frozen);
@@ -108,7 +108,7 @@ impl Chat {
         self.reset();
         let halfway = start + STEPS / 2;
         for (tokens, decoded) in [(&ids[..halfway], middle), (&ids[halfway..fed], last)] {
-            let agreement = correlation(&decoded, self.context.feed(tokens, control)?);
+            let agreement = correlation(&decoded, self.context.feed(tokens, Wanted::Last, control)?);
             if agreement.is_nan() || agreement < AGREEMENT {
                 return Err(Disproof::Disagreement(agreement));
             }

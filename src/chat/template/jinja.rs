@@ -42,7 +42,6 @@ impl Program {
         env.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         env.add_test("sequence", is_sequence);
         env.add_function("raise_exception", raise_exception);
-        env.add_function("strftime_now", strftime_now);
         for (name, text) in globals {
             env.add_global(name, text);
         }
@@ -129,8 +128,13 @@ fn raise_exception(why: String) -> Result<Value, Error> {
     Err(Error::from(ErrorKind::InvalidOperation).with_source(Raised(why)))
 }
 
-fn strftime_now(format: &str) -> Result<String, Error> {
-    jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now()).map_err(invalid)
+/// The function of that name, or one that gives `instead` for any format.
+pub fn strftime_now(instead: Option<&str>) -> Value {
+    let instead = instead.map(String::from);
+    Value::from_function(move |format: &str| match &instead {
+        Some(text) => Ok(text.clone()),
+        None => jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now()).map_err(invalid),
+    })
 }
 
 fn invalid(error: impl ToString) -> Error {

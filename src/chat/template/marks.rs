@@ -5,6 +5,7 @@
 //! replacing of it can make a mark. Escaping that text instead would have to foresee all that a template does to it.
 
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 
 use crate::format::tokenizer::Tokenizer;
 
@@ -27,9 +28,7 @@ enum Piece<'a> {
 
 impl Marks {
     pub fn new(composed: Vec<u32>) -> Self {
-        // The standard hasher is keyed with 128 random bits from the kernel.
-        let random = RandomState::new();
-        Self { secret: format!("@{:020}{:020}", random.hash_one(0), random.hash_one(1)), composed }
+        Self { secret: secret(), composed }
     }
 
     /// Marks all markup in Jinja source, or in other text that is trusted.
@@ -70,6 +69,15 @@ impl Marks {
         ids
     }
 
+    /// Each whole token in `output` that has a mark, with the place of the two.
+    pub fn find(&self, tokenizer: &Tokenizer, output: &str) -> impl DoubleEndedIterator<Item = (Range<usize>, u32)> {
+        let token = |(start, secret): (usize, &str)| {
+            let id: u32 = output[start + secret.len()..].get(..ID_DIGITS)?.parse().ok()?;
+            (id != COMPOSED).then(|| (start..output.len().min(start + secret.len() + ID_DIGITS + tokenizer.bytes(id).len()), id))
+        };
+        output.match_indices(&self.secret).filter_map(token).collect::<Vec<_>>().into_iter()
+    }
+
     /// The text without its marks, as it must be before anyone sees it.
     pub fn strip(&self, text: &str) -> String {
         self.split(text).map(|(_, text)| text).collect()
@@ -99,6 +107,12 @@ impl Marks {
         }
         visit(Piece::Text(&text));
     }
+}
+
+pub fn secret() -> String {
+    // The standard hasher is keyed with 128 random bits from the kernel.
+    let random = RandomState::new();
+    format!("@{:020}{:020}", random.hash_one(0), random.hash_one(1))
 }
 
 /// Where `source` spells a token, perhaps with a backslash before a quote in it.

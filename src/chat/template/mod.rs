@@ -1,5 +1,6 @@
 //! Messages to token ids, through the model's own chat template.
 
+mod date;
 mod history;
 mod jinja;
 mod marks;
@@ -39,6 +40,8 @@ pub struct Template {
     /// Whether the template reads a message's content only as a list of parts, as some for pictures do.
     wants_parts: bool,
     transcript: bool,
+    /// For a template that asks for the date, a text that no user can know.
+    date_secret: Option<String>,
 }
 
 /// Why a template cannot be used at all.
@@ -109,7 +112,9 @@ impl Template {
         tools: &[Tool],
         think: bool,
     ) -> Result<Vec<u32>, RenderError> {
-        let mut ids = self.marks.encode(tokenizer, &self.render(messages, tools, think)?);
+        let text = self.render(messages, tools, think)?;
+        let text = self.move_date(tokenizer, &text, (messages, tools, think)).unwrap_or(text);
+        let mut ids = self.marks.encode(tokenizer, &text);
         // Some templates write the BOS, and some leave it to the tokenizer.
         let first = ids.iter().find(|&&id| !tokenizer.bytes(id).trim_ascii().is_empty());
         if let Some(bos) = tokenizer.bos().filter(|bos| first != Some(bos)) {
@@ -139,7 +144,8 @@ impl Template {
         let globals = names.filter_map(|(name, text)| Some((name, marks.mark(tokenizer, &text?))));
         let program = Program::new(&marks.mark(tokenizer, source), globals).map_err(|error| broken(&marks, error))?;
         let layout = Layout::trusting(history::TAGS.map(|tag| marks.mark(tokenizer, tag)));
-        let mut this = Self { program, marks, layout, wants_parts: false, transcript: source == TRANSCRIPT };
+        let (transcript, date_secret) = (source == TRANSCRIPT, source.contains("strftime_now").then(marks::secret));
+        let mut this = Self { program, marks, layout, wants_parts: false, transcript, date_secret };
 
         let question = Message::new(Role::User, PROBE);
         let shows_question = |text: &Result<String, _>| text.as_ref().is_ok_and(|text| text.contains(PROBE));
@@ -167,12 +173,25 @@ impl Template {
 
     /// The prompt's text, with marks.
     fn render(&self, messages: &[&Message], tools: &[Tool], think: bool) -> Result<String, RenderError> {
+        self.render_on(None, messages, tools, think)
+    }
+
+    /// A `date` stands in for today's, in whatever format.
+    fn render_on(
+        &self,
+        date: Option<&str>,
+        messages: &[&Message],
+        tools: &[Tool],
+        think: bool,
+    ) -> Result<String, RenderError> {
         let messages: Value =
             self.layout.arrange(messages, tools).into_iter().map(|entry| self.message(entry)).collect();
         let shown = Some(tools).filter(|tools| self.layout.shows_tools && !tools.is_empty());
         let tools = Value::from(Serde(shown.map(|tools| tools.iter().map(history::describe).collect::<Vec<_>>())));
-        let variables =
-            context! { messages, add_generation_prompt => true, enable_thinking => think, tools, documents => () };
+        let variables = context! {
+            messages, tools, documents => (),
+            add_generation_prompt => true, enable_thinking => think, strftime_now => jinja::strftime_now(date),
+        };
         self.program.render(variables).map_err(|error| match error {
             RenderError::Raised(why) => {
                 let words = self.marks.strip(&why).split_whitespace().collect::<Vec<_>>().join(" ");

@@ -242,3 +242,21 @@ fn a_broken_or_endless_template_is_refused_at_load() {
         assert!(refusal(source).contains(cause), "{}", refusal(source));
     }
 }
+
+#[test]
+fn a_date_goes_behind_a_long_text_and_stays_before_a_short_one() {
+    let system = "<|im_start|>system\nToday: {{ strftime_now('day') }}\nBe kind.\n{{ messages[0].content }}";
+    let user = "<|im_start|>user\nTOOLS{{ messages[1].content }}<|im_end|>";
+    let (long, tools) = ("A lamp. ".repeat(200), "A tool. ".repeat(200));
+    let cases = [
+        ("Short.", "", "\nToday: day\nBe kind.\nShort.".to_owned()),
+        (&long, "", format!("system\nBe kind.\n{long}\nToday: day\n")),
+        ("Short.", &tools, format!("user\n{tools}\nToday: day\nlamp")),
+    ];
+    for (text, tools, expected) in cases {
+        let (tokenizer, template) = load(&format!("{system}<|im_end|>\n{}", user.replace("TOOLS", tools)));
+        let messages = [Message::new(Role::System, text), Message::new(Role::User, "lamp")];
+        let shown = show(&tokenizer, &template.encode(&tokenizer, &messages.each_ref(), &[], false).unwrap());
+        assert!(shown.contains(&expected) && shown.matches("Today").count() == 1, "{shown}");
+    }
+}

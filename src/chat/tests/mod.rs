@@ -1,6 +1,7 @@
 mod calls;
 mod history;
 mod schemas;
+mod speculation;
 mod wishful;
 
 use std::sync::{Arc, Mutex};

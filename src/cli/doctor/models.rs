@@ -31,6 +31,8 @@ struct Layout {
     mapped_bytes: u64,
     /// The KV cache and the buffers.
     working_bytes: u64,
+    /// The most that earlier prompts add to that.
+    prompt_cache_bytes: u64,
     rknpu: Option<Placement>,
 }
 
@@ -91,6 +93,7 @@ fn layout(planned: &Planned<'_>, npu: Option<&rknpu::Report>, findings: &mut Fin
         context: planned.context,
         mapped_bytes: planned.weight_bytes(),
         working_bytes: planned.working_bytes(),
+        prompt_cache_bytes: planned.cache_bytes,
         rknpu,
     }
 }
@@ -167,6 +170,7 @@ impl Report {
         row("where", "MiB", "what")?;
         row("page cache", &mib(layout.mapped_bytes), "the mapped file")?;
         row("RAM", &mib(layout.working_bytes), "KV cache and buffers")?;
+        row("RAM", &mib(layout.prompt_cache_bytes), "earlier prompts, at most")?;
         let Some(plan) = &layout.rknpu else { return Ok(()) };
         row("RAM", &mib(plan.host_bytes), "the NPU's helper, shared memory, scales and checksums")?;
         for Place { domain, reason, weights, bytes, first, last } in &plan.places {

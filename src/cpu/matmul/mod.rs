@@ -40,6 +40,22 @@ pub fn multiply<'a>(
     with_simd!(lease.isa(), |s| multiply_with(s, lease, staging, input, products));
 }
 
+/// For one token, computes only the bands that hold some rising `rows`. The other results are zero.
+pub fn multiply_rows(
+    lease: &Lease<'_>,
+    staging: &mut Staging,
+    input: &Input<'_>,
+    matrix: &Matrix,
+    rows: &[u32],
+    out: &mut [f32],
+) {
+    assert!(input.tokens() == 1 && matrix.columns() == input.width() && out.len() == matrix.rows());
+    assert!(rows.is_sorted(), "two tasks would share a band");
+    out.fill(0.0);
+    let product = Product { matrix, out: Columns::new(out), tasks: 0..rows.len() };
+    with_simd!(lease.isa(), |s| product.run_rows(s, lease, staging, input, rows));
+}
+
 fn multiply_with<'a, S: Simd>(
     s: S,
     lease: &Lease<'_>,
@@ -79,6 +95,16 @@ struct Product<'a> {
 }
 
 impl Product<'_> {
+    fn run_rows<S: Simd>(&self, s: S, lease: &Lease<'_>, staging: &mut Staging, input: &Input<'_>, rows: &[u32]) {
+        staging.fill(s, lease, input, Form::of::<S>(self.matrix.dtype()));
+        let (staging, band) = (&*staging, |task: usize| rows[task] as usize / BAND);
+        lease.run(self.tasks.len(), |task, scratch| {
+            if band(task) < self.matrix.bands() && (task == 0 || band(task - 1) < band(task)) {
+                self.run(s, band(task)..band(task) + 1, staging, scratch);
+            }
+        });
+    }
+
     fn run<S: Simd>(&self, s: S, bands: Range<usize>, staging: &Staging, scratch: &mut [f32]) {
         let (dtype, tokens) = (self.matrix.dtype(), staging.tokens());
         if tokens > direct::MAX_TOKENS && Form::of::<S>(dtype) != Form::Floats {

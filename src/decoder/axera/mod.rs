@@ -108,7 +108,7 @@ impl Decoder for AxeraDecoder {
     }
 
     /// Past the longest prompt it goes on a token at a time, up to the compiled context, which the load test may need.
-    fn feed(&mut self, batch: Batch<'_>, wanted: Wanted, control: &Control) -> Result<&[f32], DecodeError> {
+    fn feed(&mut self, batch: Batch<'_>, wanted: Wanted<'_>, control: &Control) -> Result<&[f32], DecodeError> {
         let (Batch::Tokens(mut tokens), vocabulary) = (batch, self.limits().vocabulary);
         let (needed, context) = (self.held + tokens.len(), self.ladder().context());
         if let Some(fault) = self.witness.get() {
@@ -124,7 +124,7 @@ impl Decoder for AxeraDecoder {
             (chunk, tokens) = tokens.split_at(self.ladder().next_chunk(self.held, tokens.len()));
             let rows = match wanted {
                 Wanted::None => 0,
-                Wanted::Last => usize::from(tokens.is_empty()),
+                Wanted::Last | Wanted::Among(_) => usize::from(tokens.is_empty()),
                 Wanted::All => chunk.len(),
             };
             self.feed_chunk(chunk, rows, control)?;

@@ -62,8 +62,14 @@ impl Model {
 
     /// The KV cache and the buffers, once a context of that size is full.
     pub fn working_bytes(&self, context: usize, kv_type: KvType) -> u64 {
-        let buffers = self.needs.buffer_bytes() + (self.network.vocabulary() * size_of::<f32>()) as u64;
-        self.needs.layout.with_type(kv_type).bytes(context).saturating_add(buffers)
+        // A trial's rows, and the caller's copy of them.
+        let logits = 2 * state::DRAFT * self.network.vocabulary() * size_of::<f32>();
+        self.state_bytes(context, kv_type).saturating_add(self.needs.buffer_bytes() + logits as u64)
+    }
+
+    /// The KV cache alone.
+    pub fn state_bytes(&self, context: usize, kv_type: KvType) -> u64 {
+        self.needs.layout.with_type(kv_type).bytes(context)
     }
 
     pub fn start(self, context: usize, kv_type: KvType, pool: Arc<Pool>) -> NativeDecoder {

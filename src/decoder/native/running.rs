@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use super::pass::{Pass, Workspace};
+use super::state::DRAFT;
 use super::{KvType, Model};
 use crate::api::Control;
 use crate::cpu::vector::all_finite;
@@ -39,7 +40,7 @@ impl Decoder for NativeDecoder {
         Limits { context: self.context, prompt: self.context, vocabulary: self.model.network.vocabulary() }
     }
 
-    fn feed(&mut self, batch: Batch<'_>, wanted: Wanted, control: &Control) -> Result<&[f32], DecodeError> {
+    fn feed(&mut self, batch: Batch<'_>, wanted: Wanted<'_>, control: &Control) -> Result<&[f32], DecodeError> {
         let (Batch::Tokens(tokens), Limits { context, vocabulary, .. }) = (batch, self.limits());
         let first = self.space.state.held();
         let end = first + tokens.len();
@@ -51,20 +52,21 @@ impl Decoder for NativeDecoder {
         }
         let rows = match wanted {
             Wanted::None => 0,
-            Wanted::Last => tokens.len().min(1),
+            Wanted::Last | Wanted::Among(_) => tokens.len().min(1),
             Wanted::All => tokens.len(),
         };
         if self.logits.len() < rows * vocabulary {
             self.logits.resize(rows * vocabulary, 0.0);
         }
 
+        let among = if let Wanted::Among(ids) = wanted { Some(ids) } else { None };
         let row_of = |slot: usize| (slot + rows).saturating_sub(end) * vocabulary;
         while self.space.state.held() < end {
             let slots = self.space.state.begin(&(first..end));
             let logits = &mut self.logits[row_of(slots.start)..row_of(slots.end)];
             let (ids, wanted) = (&tokens[slots.start - first..slots.end - first], logits.len() / vocabulary);
             let mut pass = Pass::new(self.pool.lease(control)?, &mut self.space, slots.clone(), ids, wanted);
-            self.model.network.forward(&mut pass, logits)?;
+            self.model.network.forward(&mut pass, logits, among)?;
             pass.space.state.commit(slots.end);
         }
         let logits = &self.logits[..rows * vocabulary];
@@ -73,6 +75,10 @@ impl Decoder for NativeDecoder {
 
     fn rollback(&mut self, keep: usize) -> usize {
         self.space.state.rollback(keep)
+    }
+
+    fn max_trial(&self) -> usize {
+        (1..=DRAFT).take_while(|&tokens| self.space.linear.stays_on_cpu(tokens)).last().unwrap_or(1)
     }
 
     fn snapshot(&mut self) -> Option<Snapshot> {

@@ -45,8 +45,9 @@ impl Transformer {
         self.output.rows()
     }
 
-    /// Fills `logits` with a row for each of the pass's wanted tokens.
-    pub fn forward(&self, pass: &mut Pass<'_>, logits: &mut [f32]) -> Result<(), Cancelled> {
+    /// Fills `logits` with a row for each of the pass's wanted tokens. Of a single row, it may compute only what
+    /// is `among` some ids.
+    pub fn forward(&self, pass: &mut Pass<'_>, logits: &mut [f32], among: Option<&[u32]>) -> Result<(), Cancelled> {
         let (ids, len) = (pass.ids, pass.stream_len());
         for_each_row(&pass.lease, &mut pass.space.residual[..len], self.embeddings.columns(), |token, row| {
             self.embeddings.read_row(ids[token] as usize, row);
@@ -60,7 +61,10 @@ impl Transformer {
             }
         }
         let input = Input::normalised(&pass.space.residual[..pass.stream_len()], &self.output_norm);
-        pass.space.linear.apply(&pass.lease, input, &mut [(&self.output, logits)]);
+        match among {
+            Some(ids) => pass.space.linear.apply_rows(&pass.lease, input, &self.output, ids, logits),
+            None => pass.space.linear.apply(&pass.lease, input, &mut [(&self.output, logits)]),
+        }
         if let Some(cap) = self.logit_cap {
             soft_cap(&pass.lease, logits, cap);
         }

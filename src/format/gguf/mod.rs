@@ -22,6 +22,7 @@ use std::path::{Path, PathBuf};
 pub use self::error::GgufError;
 pub use self::foreign::Foreign;
 pub use self::map::Bytes;
+use twox_hash::XxHash3_128;
 pub use self::metadata::Array;
 use self::metadata::Metadata;
 pub use self::parse::MAGIC;
@@ -106,6 +107,24 @@ impl Gguf {
     /// In alphabetical order.
     pub fn tensor_names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.tensors.keys().map(String::as_str)
+    }
+
+    /// Tells one model from another without reading it all: by its metadata, a few samples of each tensor, and when
+    /// its file was written. Images give every file the same time, and a patch can miss the samples.
+    pub fn fingerprint(&self) -> u128 {
+        const SAMPLE: usize = 256;
+        let mut hasher = XxHash3_128::new();
+        let modified = self.path.metadata().and_then(|file| file.modified()).ok();
+        hasher.write(format!("{} {modified:?}", self.size).as_bytes());
+        for (key, entry) in self.metadata.0.iter().collect::<BTreeMap<_, _>>() {
+            hasher.write(key.as_bytes());
+            hasher.write(&entry.bytes);
+        }
+        for Tensor { data, .. } in self.tensors.values() {
+            let last = data.len().saturating_sub(SAMPLE);
+            [0, last / 2, last].into_iter().for_each(|at| hasher.write(&data[at..data.len().min(at + SAMPLE)]));
+        }
+        hasher.finish_128()
     }
 
     fn add(&mut self, tensors: Vec<Tensor>) -> Result<(), GgufError> {

@@ -65,6 +65,10 @@ impl Offload {
         std::mem::take(&mut self.tally)
     }
 
+    pub(super) fn takes(&self, tokens: usize) -> bool {
+        self.terms.batches.takes(tokens)
+    }
+
     /// Returns a bit for each product that is done and checked. The outputs of the others may hold anything.
     pub(super) fn apply(
         &mut self,
@@ -72,7 +76,7 @@ impl Offload {
         input: &Input<'_>,
         products: &mut [(&Weight, &mut [f32])],
     ) -> u64 {
-        if !self.terms.batches.takes(input.tokens()) {
+        if !self.takes(input.tokens()) {
             return 0;
         }
         let mut slot = self.terms.in_service.then(|| self.link.resident());

@@ -162,4 +162,8 @@ impl Engine for Failover {
         self.fallback.iter_mut().for_each(Chat::reset);
         self.keeper.iter().for_each(|keeper| drop(keeper.with(|proven| proven.chat.reset())));
     }
+
+    fn save(&mut self) {
+        self.fallback.iter_mut().for_each(Chat::save);
+    }
 }

@@ -7,6 +7,7 @@ use super::assign::{Assignment, is_axera};
 use super::{Failover, Recipe};
 use crate::api::Control;
 use crate::board::Board;
+use crate::chat::Vault;
 use crate::config::{self, Config, Device};
 use crate::cpu::Pool;
 use crate::npu::Monitor;
@@ -60,10 +61,11 @@ pub fn stage(
 
 impl Pair {
     /// A model that cannot answer yet is loaded too, since its NPU is tried again. The monitor tells how it stands.
-    pub fn load(self, control: &Control) -> Result<Loaded, String> {
+    pub fn load(self, vault: Option<&Arc<Vault>>, control: &Control) -> Result<Loaded, String> {
         let warm = |placed: Result<Placed, LoadError>| {
-            let Placed { gguf, decoder, .. } = placed.map_err(|error| error.to_string())?;
-            warm_chat(&gguf, decoder, control).map_err(|cause| format!("{}: {cause}", gguf.path().display()))
+            let placed = placed.map_err(|error| error.to_string())?;
+            let path = placed.gguf.path().to_owned();
+            warm_chat(placed, vault, control).map_err(|cause| format!("{}: {cause}", path.display()))
         };
         let monitor = Monitor::new(&self.name, "");
         let failover = Failover::start(&self.name, self.recipe, self.fallback.map(warm), &monitor, control);

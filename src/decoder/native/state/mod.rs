@@ -20,7 +20,7 @@ use crate::cpu::MAX_BATCH;
 use crate::cpu::attention::{KvType, PageShape};
 
 /// Up to this many tokens are a draft, which can be taken back slot by slot. More are a prompt.
-const DRAFT: usize = 8;
+pub const DRAFT: usize = 8;
 /// The slots that a mark covers.
 const REACH: usize = 64;
 /// The last prompt's mark, and the most useful earlier one.

@@ -20,16 +20,18 @@ const VERSION: usize = 1;
 /// It shares its memory with the decoder and with other snapshots, for as long as they have a prefix in common.
 pub struct Snapshot(State);
 
-#[cfg_attr(not(test), expect(dead_code, reason = "chat keeps only the last prompt"))]
 impl Snapshot {
-    /// The slots in use.
-    pub fn len(&self) -> usize {
-        self.0.held
-    }
-
     /// What `rollback(keep)` would return once this is restored.
     pub fn reach(&self, keep: usize) -> usize {
         self.0.reach(keep)
+    }
+
+    /// The most new memory that a decoder needs to go from here to `end` slots, while all of this is still held.
+    pub fn growth(&self, end: usize) -> u64 {
+        let State { layout, held, .. } = &self.0;
+        let new = end.div_ceil(PAGE).saturating_sub(held / PAGE);
+        let caches = layout.caches.iter().map(|shape| shape.page.page_bytes() * new.min(shape.most_pages(end)));
+        (caches.sum::<usize>() + layout.recurrent_total().most_floats() * size_of::<f32>()) as u64
     }
 
     /// The memory that `snapshots` hold between them. What several share is counted once.

@@ -32,7 +32,7 @@ fn a_restored_decoder_goes_on_as_if_nothing_had_come_between() {
         assert_eq!(input, b"rest");
         for (snapshot, keep) in [(&snapshot, 203), (&snapshot, 190), (&read, 203), (&read, 190), (&snapshot, 203)] {
             assert!(decoder.restore(snapshot));
-            assert_eq!([snapshot.len(), snapshot.reach(keep), decoder.rollback(keep)], [203, keep, keep], "{name}");
+            assert_eq!([snapshot.reach(usize::MAX), snapshot.reach(keep), decoder.rollback(keep)], [203, keep, keep], "{name}");
             assert!(feed(&mut decoder, &ids[keep..], Wanted::Last) == expected, "{name} from {keep}");
         }
     }
@@ -51,6 +51,20 @@ fn pages_that_snapshots_share_are_counted_once() {
     assert_eq!(Snapshot::bytes_of([&three]), 3 * page);
     assert_eq!(Snapshot::bytes_of([&one, &three, &one]), 3 * page);
     assert_eq!(Snapshot::bytes_of([&one, &two_and_a_bit, &three]), 4 * page);
+}
+
+#[test]
+fn going_on_from_a_snapshot_takes_no_more_than_its_growth() {
+    for (name, model) in Seeded::all() {
+        let mut decoder = start(&model, 900, 1);
+        feed(&mut decoder, &ids(100), Wanted::None);
+        for (held, more) in [(100, 1), (101, 27), (128, 700)] {
+            let before = decoder.snapshot().unwrap();
+            feed(&mut decoder, &ids(more), Wanted::None);
+            let added = Snapshot::bytes_of([&before, &decoder.snapshot().unwrap()]) - Snapshot::bytes_of([&before]);
+            assert!((1..=before.growth(held + more)).contains(&added), "{name} from {held}");
+        }
+    }
 }
 
 #[test]

@@ -1,0 +1,174 @@
+//! The states of recent prompts, so that callers who take turns each go on from their own.
+//!
+//! Prompts with a common start share its memory. Those that prove useful also go to the [`vault`].
+
+mod allowance;
+mod file;
+#[cfg(test)]
+mod tests;
+mod vault;
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use nix::sched::{sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+
+pub use self::vault::Vault;
+use crate::api::Control;
+use crate::decoder::{Decoder, Snapshot};
+
+const MAX_ENTRIES: usize = 16;
+/// Fewer tokens than this are not worth a visit to the disk.
+const LEAST_GAIN: usize = 64;
+
+/// A prompt and its reply.
+struct Entry {
+    ids: Vec<u32>,
+    snapshot: Snapshot,
+    /// Orders it among all that the vault has seen.
+    stamp: u64,
+}
+
+impl Entry {
+    /// How many of `ids` a decoder would hold after going back from here, and how many the two have in common.
+    fn offer(&self, ids: &[u32]) -> (usize, usize) {
+        let shared = shared(&self.ids, ids);
+        (self.snapshot.reach(shared), shared)
+    }
+}
+
+pub struct Cache {
+    /// For these states and the decoder's own together.
+    memory: u64,
+    /// The latest last.
+    entries: Vec<Arc<Entry>>,
+    vault: Arc<Vault>,
+    /// Tells this model and its settings from any other in the vault.
+    key: u128,
+    errand: Option<JoinHandle<()>>,
+    /// What the errand is writing. It gives up if it becomes the only holder.
+    being_saved: Option<Arc<Entry>>,
+}
+
+impl Cache {
+    pub fn new(memory: u64, vault: Arc<Vault>, key: u128) -> Self {
+        let mut cache = Self { memory, entries: Vec::new(), vault, key, errand: None, being_saved: None };
+        cache.start_errand(move |vault| vault.read_ahead(key));
+        cache
+    }
+
+    /// Puts the decoder in the state that has most to offer to `ids`, and returns what that state was fed.
+    pub(super) fn recall(&mut self, ids: &[u32], decoder: &mut dyn Decoder, control: &Control) -> Option<&[u32]> {
+        let known = self.entries.iter().map(|entry| shared(&entry.ids, ids)).max().unwrap_or(0);
+        // Reading a token's state is some ten times quicker than computing it, and a file is read whole.
+        let saved = self.vault.best(self.key, ids).filter(|(shared, saved)| {
+            shared.saturating_sub(known) >= LEAST_GAIN.max(saved.ids.len() / 8)
+                && saved.ids.len() <= decoder.limits().context
+        });
+        if let Some((shared, saved)) = saved {
+            decoder.rollback(0);
+            self.make_room(None, saved.bytes);
+            if let Some(snapshot) = self.vault.read(&saved, decoder, control) {
+                // A state that cannot go back to where prompts part would keep a better one from being saved.
+                if snapshot.reach(shared) < shared / 2 {
+                    self.vault.remove(&saved);
+                }
+                self.add(saved.ids.clone(), snapshot);
+            }
+        }
+        let best = self.entries.iter().max_by_key(|entry| entry.offer(ids))?;
+        decoder.restore(&best.snapshot).then_some(&best.ids)
+    }
+
+    /// Drops the oldest states until `more` bytes fit beside the rest and the decoder's `own`.
+    pub(super) fn make_room(&mut self, own: Option<&Snapshot>, more: u64) {
+        if self.is_free() {
+            self.being_saved = None;
+        }
+        let fits = |cache: &Self| {
+            let states = cache.entries.iter().chain(&cache.being_saved).map(|entry| &entry.snapshot);
+            Snapshot::bytes_of(states.chain(own)).saturating_add(more) <= cache.memory
+        };
+        while !self.entries.is_empty() && !fits(self) {
+            self.entries.remove(0);
+        }
+        if !fits(self) {
+            self.being_saved = None;
+        }
+    }
+
+    /// Keeps the state after a request, of which the first `reused` tokens were cached.
+    pub(super) fn remember(&mut self, ids: Vec<u32>, snapshot: Snapshot, reused: usize) {
+        // Only a start that came twice is written while serving. A conversation is written again each time it has
+        // grown by a third, so all its copies add up to four times the last.
+        let is_proven = self.adds_to_vault(&ids[..reused.min(ids.len())], 4 * LEAST_GAIN, 4);
+        let (entry, key) = (self.add(ids, snapshot), self.key);
+        if is_proven && self.is_free() {
+            self.being_saved = Some(entry.clone());
+            self.start_errand(move |vault| vault.write(key, &entry, || Arc::strong_count(&entry) > 1));
+        }
+    }
+
+    /// Writes what the vault lacks, the latest first.
+    pub(super) fn save(&mut self) {
+        self.finish_errand();
+        for entry in self.entries.iter().rev().filter(|entry| self.adds_to_vault(&entry.ids, LEAST_GAIN, 32)) {
+            self.vault.write(self.key, entry, || true);
+        }
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.entries.clear();
+    }
+
+    /// Whether the vault lacks at least `least` of `ids`, and at least one in `parts`.
+    fn adds_to_vault(&self, ids: &[u32], least: usize, parts: usize) -> bool {
+        let saved = self.vault.best(self.key, ids).map_or(0, |(shared, _)| shared);
+        ids.len() - saved >= least.max(ids.len() / parts)
+    }
+
+    fn add(&mut self, ids: Vec<u32>, snapshot: Snapshot) -> Arc<Entry> {
+        let entry = Arc::new(Entry { stamp: self.vault.note_use(self.key, &ids), ids, snapshot });
+        self.entries.push(entry.clone());
+        let worths: Vec<_> = (0..self.entries.len() - 1).map(|index| (self.worth(index), index)).collect();
+        if let Some((worth, index)) = worths.into_iter().min()
+            && (worth == 0 || self.entries.len() > MAX_ENTRIES)
+        {
+            self.entries.remove(index);
+        }
+        entry
+    }
+
+    /// The tokens that no later entry offers, less with each of those.
+    fn worth(&self, index: usize) -> usize {
+        let (ids, later) = (&self.entries[index].ids, &self.entries[index + 1..]);
+        let own = ids.len() - later.iter().map(|entry| entry.offer(ids).0).max().unwrap_or(0);
+        own * MAX_ENTRIES / later.len()
+    }
+
+    fn is_free(&self) -> bool {
+        self.errand.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    /// Does `work` beside the requests.
+    fn start_errand(&mut self, work: impl FnOnce(&Vault) + Send + 'static) {
+        let vault = self.vault.clone();
+        let unpinned = move || {
+            // It would inherit the worker's core.
+            let _ = sched_getaffinity(Pid::this()).and_then(|all| sched_setaffinity(Pid::from_raw(0), &all));
+            work(&vault);
+        };
+        self.errand = thread::Builder::new().name("prompt-cache".into()).spawn(unpinned).ok();
+    }
+
+    fn finish_errand(&mut self) {
+        // A panic there has been logged already.
+        let _ = self.errand.take().map(JoinHandle::join);
+    }
+}
+
+/// The length of the start that the two have in common.
+pub fn shared(a: &[u32], b: &[u32]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}

@@ -1,0 +1,158 @@
+use std::fs;
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::chat::context::Context;
+use crate::cpu::Pool;
+use crate::cpu::simd::Isa;
+use crate::decoder::Wanted;
+use crate::decoder::native::{KvType, Model};
+use crate::format::gguf::Gguf;
+use crate::support::seeded::Seeded;
+
+const CONTEXT: usize = 2048;
+const PLENTY: u64 = 1 << 30;
+/// Of [`Seeded::llama`].
+const TOKEN_BYTES: u64 = 2 * 2 * (2 * 16 * 2 + 8);
+
+struct Rig(TempDir);
+
+impl Rig {
+    fn new(model: &Seeded) -> Self {
+        let folder = TempDir::new().unwrap();
+        model.builder.write(folder.path().join("model.gguf"));
+        Self(folder)
+    }
+
+    fn plain(&self) -> Context {
+        let model = Model::load(&Gguf::open(&self.0.path().join("model.gguf")).unwrap()).unwrap();
+        Context::new(Box::new(model.start(CONTEXT, KvType::F16, Pool::for_tests(1, Isa::best()))))
+    }
+
+    /// As after a restart.
+    fn start(&self, memory: u64, disk: u64, key: u128) -> Context {
+        let mut cache = Cache::new(memory, Vault::open(self.0.path().join("prompts"), disk), key);
+        cache.finish_errand();
+        let mut context = self.plain();
+        context.use_cache(cache);
+        context
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        let paths = fs::read_dir(self.0.path().join("prompts")).into_iter().flatten().map(|it| it.unwrap().path());
+        paths.filter(|path| !path.ends_with("allowance.json")).collect()
+    }
+}
+
+/// A system text that is its room's own from the fifth token on, and a question of ten.
+fn prompt(room: u64, len: usize, question: u64) -> Vec<u32> {
+    let random = |seed, len| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        (0..len).map(move |_| random.u32(..256))
+    };
+    (0..4).chain(random(room, len - 4)).chain(random(1000 + question, 10)).collect()
+}
+
+/// The tokens that were cached, and the logits.
+fn ask(context: &mut Context, ids: &[u32]) -> (usize, Vec<f32>) {
+    let control = Control::default();
+    let cached = context.resume(ids, 1, &control);
+    let logits = context.feed(&ids[cached..], Wanted::Last, &control).unwrap().to_vec();
+    context.remember(cached);
+    (cached, logits)
+}
+
+#[test]
+fn rooms_that_take_turns_stay_warm_across_a_restart_and_get_the_same_logits() {
+    for (name, model) in Seeded::all() {
+        let rig = Rig::new(&model);
+        let mut context = rig.start(PLENTY, PLENTY, 1);
+        for (question, room) in (0..).zip([1, 2, 1, 2, 1, 2]) {
+            if question == 4 {
+                context.save();
+                context = rig.start(PLENTY, PLENTY, 1);
+            }
+            let ids = prompt(room, 150, question);
+            let (cached, logits) = ask(&mut context, &ids);
+            assert!(if question < 2 { cached <= 4 } else { cached == 150 }, "{name}: {cached} for {question}");
+            assert!(logits == ask(&mut rig.plain(), &ids).1, "{name} for {question}");
+        }
+    }
+}
+
+#[test]
+fn the_least_recent_prompt_makes_room_and_a_common_start_counts_once() {
+    let rig = Rig::new(&Seeded::llama());
+    let mut context = rig.start(1400 * TOKEN_BYTES, 0, 1);
+    let turns = [(1, 0), (2, 4), (1, 500), (1, 500), (2, 500), (1, 500), (3, 4), (1, 500), (2, 4)];
+    for (question, (room, expected)) in (0..).zip(turns) {
+        assert_eq!(ask(&mut context, &prompt(room, 500, question)).0, expected, "question {question}");
+    }
+}
+
+#[test]
+fn many_short_prompts_do_not_push_out_a_long_one() {
+    let rig = Rig::new(&Seeded::llama());
+    let mut context = rig.start(PLENTY, 0, 1);
+    ask(&mut context, &prompt(1, 500, 0));
+    (0..100).for_each(|question| drop(ask(&mut context, &prompt(2, 20, question))));
+    assert_eq!(ask(&mut context, &prompt(1, 500, 1)).0, 500);
+    assert_eq!(ask(&mut context, &prompt(2, 20, 0)).0, 20);
+}
+
+#[test]
+fn only_a_start_that_came_twice_is_written_before_the_end_and_only_once() {
+    let rig = Rig::new(&Seeded::llama());
+    let mut context = rig.start(PLENTY, PLENTY, 1);
+    [(1, 0), (2, 0), (1, 1)].map(|(room, question)| ask(&mut context, &prompt(room, 500, question)));
+    let is_whole = |path: &PathBuf| path.extension().unwrap() == "prompt";
+    let first = crate::support::wait_for("a file", || rig.files().into_iter().find(is_whole));
+    assert_eq!(ask(&mut rig.start(PLENTY, PLENTY, 1), &prompt(1, 500, 9)).0, 500);
+    assert_eq!(rig.files().len(), 1);
+    (2..9).for_each(|question| drop(ask(&mut context, &prompt(1, 500, question))));
+    context.save();
+    assert!(rig.files().len() == 2 && first.exists());
+}
+
+#[test]
+fn a_damaged_file_or_that_of_another_model_is_a_miss() {
+    let (rig, ids, mut random) = (Rig::new(&Seeded::llama()), prompt(1, 100, 0), fastrand::Rng::with_seed(1));
+    let mut context = rig.start(PLENTY, PLENTY, 1);
+    let cold = ask(&mut context, &ids);
+    context.save();
+    let path = rig.files().remove(0);
+    let whole = fs::read(&path).unwrap();
+    assert!(ask(&mut rig.start(PLENTY, PLENTY, 2), &ids) == cold);
+    assert_eq!(ask(&mut rig.start(PLENTY, PLENTY, 1), &ids).0, 109);
+    for trial in 0..60 {
+        let (mut damaged, at) = (whole.clone(), random.usize(..if trial < 30 { 800 } else { whole.len() }));
+        if trial % 3 == 0 {
+            damaged.truncate(at);
+        } else {
+            damaged[at] ^= 1 << random.u8(..8);
+        }
+        fs::write(&path, damaged).unwrap();
+        assert!(ask(&mut rig.start(PLENTY, PLENTY, 1), &ids) == cold, "at {at}");
+    }
+    fs::write(path.with_added_extension("promptd-part"), &whole).unwrap();
+    rig.start(PLENTY, 0, 1);
+    assert_eq!(rig.files(), [] as [PathBuf; 0]);
+}
+
+#[test]
+fn the_disk_holds_the_latest_that_fit_and_a_day_has_only_so_many_writes() {
+    let (rig, disk) = (Rig::new(&Seeded::llama()), 1200 * TOKEN_BYTES);
+    let run = |rooms: &[u64]| {
+        let mut context = rig.start(PLENTY, disk, 1);
+        rooms.iter().for_each(|&room| drop(ask(&mut context, &prompt(room, 500, 0))));
+        context.save();
+        assert!(rig.files().iter().map(|path| path.metadata().unwrap().len()).sum::<u64>() <= disk);
+        (1..8).filter(|&room| ask(&mut rig.start(PLENTY, disk, 1), &prompt(room, 500, 0)).0 > 500).collect::<Vec<_>>()
+    };
+    assert_eq!(run(&[1, 2, 3]), [2, 3]);
+    assert_eq!(run(&[2, 4]), [2, 4]);
+    assert_eq!(run(&[5]), [4, 5]);
+    assert_eq!(run(&[6]), [4, 5]);
+}

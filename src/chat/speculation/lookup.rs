@@ -1,0 +1,67 @@
+//! Guesses the next tokens from what followed the same ones earlier in the prompt or the reply.
+
+/// A match of this many tokens earns a guess of one, and each further token one more.
+const LEAST_MATCH: usize = 2;
+const MAX_DOUBT: usize = 6;
+/// A longer match would earn no more.
+const LONGEST_MATCH: usize = 16;
+
+pub struct Lookup {
+    /// How much longer than the least a match must be. It rises with misses, so that free text stops paying for them.
+    doubt: usize,
+}
+
+impl Lookup {
+    pub fn new() -> Self {
+        Self { doubt: 1 }
+    }
+
+    /// Up to `most` tokens that may follow `text`.
+    pub fn guess<'a>(&self, text: &'a [u32], most: usize) -> &'a [u32] {
+        let matched = |end: usize| {
+            let pairs = text[..end].iter().rev().zip(text.iter().rev());
+            pairs.take(LONGEST_MATCH).take_while(|(a, b)| a == b).count()
+        };
+        let (length, end) = (1..text.len()).map(|end| (matched(end), end)).max().unwrap_or_default();
+        let earned = (length + 1).saturating_sub(LEAST_MATCH + self.doubt);
+        &text[end..text.len().min(end + earned.min(most))]
+    }
+
+    /// Hears how many of its last guesses were `right`.
+    pub fn learn(&mut self, right: usize) {
+        self.doubt = if right == 0 { MAX_DOUBT.min(self.doubt + 1) } else { self.doubt.saturating_sub(right) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn guess(lookup: &Lookup, text: &str) -> String {
+        let text: Vec<u32> = text.bytes().map(u32::from).collect();
+        lookup.guess(&text, 7).iter().map(|&id| char::from(id as u8)).collect()
+    }
+
+    #[test]
+    fn a_longer_match_earns_a_longer_guess_and_the_latest_of_equals_wins() {
+        let cases = [
+            ("", ""),
+            ("abcdefgh ab", ""),
+            ("abcdefgh abc", "d"),
+            ("abcdefgh abcde", "fgh"),
+            ("abc1 abc2 -abc", "2"),
+            ("xabc12 abc3 xabc", "12"),
+            ("the quick brown fox jumps; the quick brown", " fox ju"),
+        ];
+        cases.into_iter().for_each(|(text, expected)| assert_eq!(guess(&Lookup::new(), text), expected, "{text}"));
+    }
+
+    #[test]
+    fn misses_make_it_back_off_and_hits_bring_it_back() {
+        let mut lookup = Lookup::new();
+        (0..20).for_each(|_| lookup.learn(0));
+        assert_eq!([guess(&lookup, "abcdefghij abcdefg"), guess(&lookup, "abcdefghij abcdefgh")], ["", "i"]);
+        lookup.learn(7);
+        assert_eq!(guess(&lookup, "abcdefgh ab"), "c");
+    }
+}

@@ -1,0 +1,73 @@
+//! Guessing and skipping rows of the head save passes, and change no answer.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use serde_json::json;
+
+use super::*;
+use crate::api::Request;
+use crate::cpu::Pool;
+use crate::cpu::simd::Isa;
+use crate::decoder::native::{self, KvType, NativeDecoder};
+use crate::support::seeded::Seeded;
+
+/// Counts passes. Unless it `is_quick`, it computes every logit, a token at a time.
+struct Counted {
+    decoder: NativeDecoder,
+    is_quick: bool,
+    passes: Arc<AtomicUsize>,
+}
+
+impl Decoder for Counted {
+    fn limits(&self) -> Limits {
+        self.decoder.limits()
+    }
+
+    fn feed(&mut self, batch: Batch<'_>, wanted: Wanted<'_>, control: &Control) -> Result<&[f32], DecodeError> {
+        self.passes.fetch_add(1, Relaxed);
+        self.decoder.feed(batch, if self.is_quick { wanted } else { Wanted::Last }, control)
+    }
+
+    fn rollback(&mut self, keep: usize) -> usize {
+        self.decoder.rollback(keep)
+    }
+
+    fn max_trial(&self) -> usize {
+        if self.is_quick { self.decoder.max_trial() } else { 1 }
+    }
+
+    fn take_usage(&mut self) -> Usage {
+        Usage::default()
+    }
+}
+
+#[test]
+fn every_architecture_gives_the_same_answers_in_fewer_passes() {
+    let flags = json!({ "type": "array", "items": { "type": "boolean" }, "minItems": 12, "maxItems": 12 });
+    let requests = [
+        json!({ "prompt": "one two one two", "temperature": 0, "max_tokens": 100 }),
+        json!({ "prompt": "one two", "temperature": 0.7, "top_k": 2, "seed": 3, "max_tokens": 100 }),
+        json!({ "prompt": "[true, false, true, true, false]", "schema": flags, "temperature": 2, "seed": 1 }),
+        // This one runs to the end of the context.
+        json!({ "prompt": "ab".repeat(80), "temperature": 0 }),
+    ];
+    let passes = [(); 2].map(|()| Arc::<AtomicUsize>::default());
+    for (name, model) in Seeded::all() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        model.builder.write(file.path());
+        let gguf = Gguf::open(file.path()).unwrap();
+        let [plain, quick] = [false, true].map(|is_quick| {
+            let decoder = native::Model::load(&gguf).unwrap().start(256, KvType::F16, Pool::for_tests(1, Isa::best()));
+            let decoder = Counted { decoder, is_quick, passes: passes[usize::from(is_quick)].clone() };
+            let mut chat = Chat::from_gguf(&gguf, Box::new(decoder)).unwrap();
+            requests.each_ref().map(|request| {
+                let prompt = Request::parse(request.to_string().as_bytes()).unwrap().prompt;
+                let made = chat.generate(&prompt, &Control::default(), &mut |_| {}).unwrap();
+                (made.text, made.completion_tokens, made.finish_reason)
+            })
+        });
+        assert_eq!(plain, quick, "{name}");
+    }
+    let [plain, quick] = passes.map(|count| count.load(Relaxed));
+    assert!(quick < plain * 9 / 10, "{quick} passes against {plain}");
+}
