@@ -84,7 +84,15 @@ mod tests {
         };
         let (model, device) = ("chat".into(), "cpu".into());
         assert_wire(
-            Event::Done(Ok(Reply { completion, model, device, fallback: false, ttft_ms: 12, tokens_per_second: 20.0, turn: None })),
+            Event::Done(Ok(Reply {
+                completion,
+                model,
+                device,
+                fallback: false,
+                ttft_ms: 12,
+                tokens_per_second: 20.0,
+                turn: None,
+            })),
             Id::Number(1.into()),
             concat!(
                 r#"{"id":1,"done":true,"text":"Yes.","finish_reason":"stop","prompt_tokens":9,"cached_tokens":4,"#,

@@ -1,7 +1,7 @@
 //! `promptd pull --use`: makes a stored model the daemon's default, and tries it.
 
 use std::fs::{self, Permissions};
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -46,7 +46,7 @@ impl DropIn {
         match reload(name, global) {
             Ok(Some(config)) => {
                 note(&format!("{name} is in service; asking it: {TEST_PROMPT}"));
-                ask::print_answer(&config, &json!({ "prompt": TEST_PROMPT, "model": name, "max_tokens": 48 }))
+                ask::print_answer(&config.socket_dirs, &json!({ "prompt": TEST_PROMPT, "model": name, "max_tokens": 48 }))
             }
             Ok(None) => {
                 note(&format!("the daemon is not running, and will load {name} when it starts"));
@@ -73,7 +73,7 @@ impl DropIn {
             let mut staged = Staged::create(&self.0)?;
             staged.file.set_permissions(Permissions::from_mode(0o644))?;
             staged.file.write_all(content)?;
-            io::Result::Ok(staged.commit()?)
+            staged.commit()
         };
         write().with_context(|| format!("cannot write {}", self.0.display()))
     }

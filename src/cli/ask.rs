@@ -1,5 +1,6 @@
 //! `promptd ask`: one prompt to the running daemon.
 
+use std::path::PathBuf;
 use std::io::{self, Write};
 
 use anyhow::bail;
@@ -26,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
-    let config = Config::load(global.config.as_deref())?;
+    let socket_dirs = Config::find_socket_dirs(global.config.as_deref())?;
     // JSON would turn it into null, which means absent.
     if args.temperature.is_some_and(|temperature| !temperature.is_finite()) {
         bail!("the temperature must be a number");
@@ -37,14 +38,14 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         "temperature": args.temperature,
         "max_tokens": args.max_tokens,
     });
-    print_answer(&config, &request)
+    print_answer(&socket_dirs, &request)
 }
 
 /// Prints the answer as it comes.
-pub fn print_answer(config: &Config, request: &Value) -> anyhow::Result<()> {
+pub fn print_answer(socket_dirs: &[PathBuf], request: &Value) -> anyhow::Result<()> {
     let mut request = request.clone();
     request["stream"] = true.into();
-    let mut client = Client::ask(&config.socket_dirs, &request)?;
+    let mut client = Client::ask(socket_dirs, &request)?;
     let mut stdout = io::stdout().lock();
     let mut has_printed = false;
     let outcome = loop {

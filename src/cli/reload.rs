@@ -5,5 +5,5 @@ use crate::config::Config;
 use crate::transport::control::Client;
 
 pub fn run(global: &Global) -> anyhow::Result<()> {
-    Ok(Client::reload(&Config::load(global.config.as_deref())?.socket_dirs)?)
+    Ok(Client::reload(&Config::find_socket_dirs(global.config.as_deref())?)?)
 }

@@ -35,7 +35,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
-    let socket_dirs = Config::load(global.config.as_deref())?.socket_dirs;
+    let socket_dirs = Config::find_socket_dirs(global.config.as_deref())?;
     let report = match args.wait_ready {
         Some(limit) => wait_until_ready(&socket_dirs, limit)?,
         None => Client::watch_status(&socket_dirs)?.next_report(ANSWER_LIMIT)?,

@@ -31,10 +31,10 @@ pub use error::{ConfigError, Located, Problem};
 pub use http::Http;
 pub use model::{Defaults, Device, KvCache, Model, TEMPERATURES};
 pub use mqtt::{Mqtt, Protocol};
-pub use tls::Tls;
 pub use rknpu::{MAX_NPU_CORES, OffloadMode, Rknpu};
 pub use suggest::{hint, nearest, quoted};
 pub use table::Table;
+pub use tls::Tls;
 
 use dirs::Dirs;
 
@@ -72,11 +72,20 @@ pub struct Config {
 impl Config {
     /// Reads `path`, or else the default file if there is one, and then the drop-ins beside it.
     pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
-        let main = path.unwrap_or(Path::new(DEFAULT_PATH));
-        let is_absent = path.is_none() && matches!(main.try_exists(), Ok(false));
-        let mut files = if is_absent { Vec::new() } else { vec![main.to_owned()] };
-        files.extend(layers::drop_ins(main)?);
-        Self::from_files(main, files)
+        Self::from_files(path.unwrap_or(Path::new(DEFAULT_PATH)), files(path)?)
+    }
+
+    /// Where to look for the daemon. It may be running on while someone's edit has broken its files.
+    pub fn find_socket_dirs(path: Option<&Path>) -> Result<Vec<PathBuf>, ConfigError> {
+        Self::load(path).map(|config| config.socket_dirs).or_else(|error| {
+            let named = |file: &PathBuf| value::path(Document::open(file).ok()?.entries.get("runtime_dir")?).ok();
+            match files(path)?.iter().rev().find_map(named) {
+                Some(dir) => Ok(vec![dir]),
+                // With a file of the user's own, a guess could reach another daemon.
+                None if path.is_some() => Err(error),
+                None => Ok(Dirs::of_this_process().search),
+            }
+        })
     }
 
     /// The configuration of a system that has no file.
@@ -141,6 +150,12 @@ impl Config {
             warnings: Vec::new(),
         }
     }
+}
+
+fn files(path: Option<&Path>) -> Result<Vec<PathBuf>, Problem> {
+    let main = path.unwrap_or(Path::new(DEFAULT_PATH));
+    let is_absent = path.is_none() && matches!(main.try_exists(), Ok(false));
+    Ok((!is_absent).then(|| main.to_owned()).into_iter().chain(layers::drop_ins(main)?).collect())
 }
 
 fn default_model(table: &mut Table<'_>, models: &[Model]) -> usize {

@@ -91,7 +91,8 @@ fn broker(node: &Node) -> Parsed<(String, u16, bool)> {
     if url.contains('@') {
         return Err("must not hold a user or a password; set username and password_file".into());
     }
-    let malformed = || "must look like \"mqtt://HOST:PORT\" or \"mqtts://HOST:PORT\", where the port is optional".to_owned();
+    let malformed =
+        || "must look like \"mqtt://HOST:PORT\" or \"mqtts://HOST:PORT\", where the port is optional".to_owned();
     let uri: Uri = url.parse().map_err(|_| malformed())?;
     let (is_tls, authority) = match (uri.scheme_str(), uri.authority()) {
         (Some(scheme @ ("mqtt" | "mqtts")), Some(authority)) if uri.path() == "/" && !url.contains(['?', '#']) => {

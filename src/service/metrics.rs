@@ -87,7 +87,8 @@ impl Metrics {
         }
         if reply.tokens_per_second > 0.0 {
             self.speed.get_or_create(&own).observe(reply.tokens_per_second);
-            self.latest.send_replace(Some(Speed { ttft_ms: reply.ttft_ms, tokens_per_second: reply.tokens_per_second }));
+            self.latest
+                .send_replace(Some(Speed { ttft_ms: reply.ttft_ms, tokens_per_second: reply.tokens_per_second }));
         }
     }
 

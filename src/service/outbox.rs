@@ -33,6 +33,7 @@ struct State {
 }
 
 #[derive(Default)]
+#[allow(clippy::large_enum_variant, reason = "a request has one, and it ends up holding the reply")]
 enum End {
     #[default]
     Open,

@@ -55,7 +55,10 @@ impl Sessions {
         };
         let (name, mut reply, (system, question)) = match (&job.session, outcome, parts(&job.prompt)) {
             (Some(name), Ok(reply), (system, Some(question))) if is_whole(&reply) => (name, reply, (system, question)),
-            (_, outcome, _) => return _ = job.outbox.finish(outcome),
+            (_, outcome, _) => {
+                job.outbox.finish(outcome);
+                return;
+            }
         };
         let mut sessions = lock(&self.0);
         let (count, kept) = sessions.get(name).map_or((0, 0), |session| (session.count, session.turns.len()));
@@ -64,8 +67,11 @@ impl Sessions {
         reply.turn = Some(count + 1);
         let tool_calls = reply.completion.tool_calls.clone();
         let answer = Message { tool_calls, ..Message::new(Role::Assistant, &reply.completion.text) };
+        let now = Instant::now();
         if job.outbox.finish(Ok(reply)) {
-            sessions.entry(name.clone()).or_insert_with(Session::new).add(system, [question.clone(), answer], dropped);
+            let session = sessions.entry(name.clone()).or_insert_with(Session::new);
+            session.add(system, [question.clone(), answer], dropped);
+            session.last_used = now;
             forget_idlest(&mut sessions);
         }
     }
@@ -81,7 +87,7 @@ impl Session {
         self.system = system.cloned().or(self.system.take());
         self.turns.drain(..dropped.min(self.turns.len()));
         self.turns.push_back(turn);
-        (self.count, self.last_used) = (self.count + 1, Instant::now());
+        self.count += 1;
         self.bytes = self.system.iter().chain(self.turns.iter().flatten()).map(Message::bytes).sum();
         while self.bytes > MAX_SESSION_BYTES
             && let Some(oldest) = self.turns.pop_front()

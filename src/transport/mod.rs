@@ -92,7 +92,8 @@ impl Transports {
             self.http.take().inspect(|_| Link::remove("http", &self.links));
             self.http = http.map(|settings| {
                 let (link, lifeline) = (Link::new("http", &self.links), Lifeline::new(()));
-                self.tasks.spawn(http::Http::new(&settings, self.service.clone(), link).run(Stop(lifeline.subscribe())));
+                self.tasks
+                    .spawn(http::Http::new(&settings, self.service.clone(), link).run(Stop(lifeline.subscribe())));
                 (settings, lifeline)
             });
         }

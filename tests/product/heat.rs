@@ -32,7 +32,11 @@ fn the_less_urgent_requests_are_refused_as_the_board_heats_up() {
         let mut ask = |priority: i64| caller.ask(json!({ "prompt": "Hi", "priority": priority }));
         wait_for(level, || (ask(1)["text"] == "Yes." && setup.status()["thermal"] == level).then_some(()));
         for priority in -1..=1 {
-            assert_eq!(ask(priority)["error"].as_str(), (priority < least).then_some("busy"), "{priority} when {level}");
+            assert_eq!(
+                ask(priority)["error"].as_str(),
+                (priority < least).then_some("busy"),
+                "{priority} when {level}"
+            );
         }
     }
     assert!(daemon.log().contains("soc-thermal is at 106 °C"));

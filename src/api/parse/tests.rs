@@ -43,6 +43,8 @@ fn every_field_lands_in_its_place() {
     };
     let messages = vec![Message::new(Role::System, "Be brief."), Message::new(Role::User, " Hi ")];
     let expected = Request {
+        has_own_id: true,
+        session: None,
         id: Id::Number(7.into()),
         model: Some("chat".into()),
         prompt: Prompt { messages, options, ..Prompt::default() },
@@ -106,7 +108,7 @@ fn a_bad_field_is_refused_by_name() {
         (json!({ "maxTokens": 1 }), "did you mean \"max_tokens\"?"),
         (json!({ "colour": 1 }), "unknown field \"colour\"."),
         (json!({ "images": [] }), "\"images\", which this version of promptd does not support"),
-        (json!({ "session": "a" }), "\"session\", which this version"),
+        (json!({ "session": 1 }), "\"session\""),
         (json!({ "schema": "json" }), "The schema must be a JSON object."),
         (json!({ "tools": [{ "name": "a" }, { "name": "a" }] }), "Two tools have the name a."),
         (json!({ "tools": [{ "name": "a b" }] }), "Tool 1 may have only letters"),

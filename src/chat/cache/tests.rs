@@ -106,9 +106,15 @@ fn many_short_prompts_do_not_push_out_a_long_one() {
 fn only_a_start_that_came_twice_is_written_before_the_end_and_only_once() {
     let rig = Rig::new(&Seeded::llama());
     let mut context = rig.start(PLENTY, PLENTY, 1);
-    [(1, 0), (2, 0), (1, 1)].map(|(room, question)| ask(&mut context, &prompt(room, 500, question)));
+    for (room, question) in [(1, 0), (2, 0), (1, 1)] {
+        ask(&mut context, &prompt(room, 500, question));
+    }
     let is_whole = |path: &PathBuf| path.extension().unwrap() == "prompt";
-    let first = crate::support::wait_for("a file", || rig.files().into_iter().find(is_whole));
+    let look = |_| {
+        thread::sleep(std::time::Duration::from_millis(10));
+        rig.files().into_iter().find(is_whole)
+    };
+    let first = (0..6000).find_map(look).unwrap();
     assert_eq!(ask(&mut rig.start(PLENTY, PLENTY, 1), &prompt(1, 500, 9)).0, 500);
     assert_eq!(rig.files().len(), 1);
     (2..9).for_each(|question| drop(ask(&mut context, &prompt(1, 500, question))));

@@ -33,7 +33,9 @@ impl Template {
         let is_plain = label.len() + rest_of_line.len() <= LABEL_BYTES && self.marks.strip(line) == line;
         let conversation = rest.strip_prefix(body).filter(|_| is_plain && body.len() >= LONG_BYTES)?;
         let mut end = body.len();
-        for (control, _) in self.marks.find(tokenizer, body).filter(|&(_, id)| tokenizer.kind(id) == Kind::Control).rev() {
+        for (control, _) in
+            self.marks.find(tokenizer, body).filter(|&(_, id)| tokenizer.kind(id) == Kind::Control).rev()
+        {
             if end - control.end > LABEL_BYTES {
                 break;
             }

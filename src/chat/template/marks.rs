@@ -73,7 +73,8 @@ impl Marks {
     pub fn find(&self, tokenizer: &Tokenizer, output: &str) -> impl DoubleEndedIterator<Item = (Range<usize>, u32)> {
         let token = |(start, secret): (usize, &str)| {
             let id: u32 = output[start + secret.len()..].get(..ID_DIGITS)?.parse().ok()?;
-            (id != COMPOSED).then(|| (start..output.len().min(start + secret.len() + ID_DIGITS + tokenizer.bytes(id).len()), id))
+            (id != COMPOSED)
+                .then(|| (start..output.len().min(start + secret.len() + ID_DIGITS + tokenizer.bytes(id).len()), id))
         };
         output.match_indices(&self.secret).filter_map(token).collect::<Vec<_>>().into_iter()
     }

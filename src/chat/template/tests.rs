@@ -246,7 +246,7 @@ fn a_broken_or_endless_template_is_refused_at_load() {
 #[test]
 fn a_date_goes_behind_a_long_text_and_stays_before_a_short_one() {
     let system = "<|im_start|>system\nToday: {{ strftime_now('day') }}\nBe kind.\n{{ messages[0].content }}";
-    let user = "<|im_start|>user\nTOOLS{{ messages[1].content }}<|im_end|>";
+    let user = "<|im_start|>user\nTOOLS{{ messages[-1].content }}<|im_end|>";
     let (long, tools) = ("A lamp. ".repeat(200), "A tool. ".repeat(200));
     let cases = [
         ("Short.", "", "\nToday: day\nBe kind.\nShort.".to_owned()),

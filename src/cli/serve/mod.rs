@@ -16,8 +16,8 @@ use crate::api::{Error, ErrorKind};
 use crate::board::Board;
 use crate::config::Config;
 use crate::service::{ReloadError, Service};
-use crate::transport::{self, Caller, Reloader, Transports};
 use crate::transport::control::{Socket, SocketError};
+use crate::transport::{self, Caller, Reloader, Transports};
 
 pub fn run(global: &Global) -> anyhow::Result<()> {
     logging::hide_panic_messages();
@@ -100,7 +100,12 @@ async fn reload_when_asked(
     }
 }
 
-async fn reload(global: &Global, runtime_dir: &Path, service: &Service, transports: &mut Transports) -> Result<(), Error> {
+async fn reload(
+    global: &Global,
+    runtime_dir: &Path,
+    service: &Service,
+    transports: &mut Transports,
+) -> Result<(), Error> {
     let refused = |cause: &dyn ToString| {
         Error::new(ErrorKind::BadRequest, format!("The configuration was not reloaded: {}", cause.to_string()))
     };

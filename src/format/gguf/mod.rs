@@ -22,7 +22,6 @@ use std::path::{Path, PathBuf};
 pub use self::error::GgufError;
 pub use self::foreign::Foreign;
 pub use self::map::Bytes;
-use twox_hash::XxHash3_128;
 pub use self::metadata::Array;
 use self::metadata::Metadata;
 pub use self::parse::MAGIC;
@@ -31,6 +30,7 @@ pub use self::split::{MAX_SHARDS, ShardName};
 pub use self::value::FromValue;
 pub use self::write::{HeaderWriter, padding};
 use super::quant::DType;
+use twox_hash::XxHash3_128;
 
 /// An open model: one file, or all the shards of a split one.
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use super::outbox::MAX_UNREAD_CHUNKS;
 use super::pulse::STALL_LIMIT;
 use super::*;
 use crate::api::FinishReason::{Cancelled, Stop};
-use crate::api::{ErrorKind, Message, Options, Prompt, Reply, Role};
+use crate::api::{ErrorKind, Message, ModelState, Options, Prompt, Reply, Role};
 use fake::{Cue, Rig, Seen, answer, error, read, request};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -191,7 +191,7 @@ async fn shutdown_ends_every_request_before_it_waits_for_any_worker() {
     assert_eq!(start.elapsed(), WORKER_EXIT_LIMIT);
 
     (0..2).for_each(|model| rig.cue(model, Cue::Go));
-    rig.service.0.workers.closed().await;
+    rig.service.0.current().gone().await;
     assert!(!rig.service.status().borrow().ready && rig.computed().is_empty());
 }
 

@@ -37,7 +37,8 @@ pub(in crate::transport) async fn run(
             Some(_) = clients.join_next() => continue,
             accepted = socket.listener.accept() => accepted,
         };
-        let session = Session { service: service.clone(), reloader: reloader.clone(), links: links.clone(), stop: stop.clone() };
+        let session =
+            Session { service: service.clone(), reloader: reloader.clone(), links: links.clone(), stop: stop.clone() };
         match accepted {
             Ok((stream, _)) if clients.len() < MAX_CLIENTS => {
                 clients.spawn(session.serve(stream));

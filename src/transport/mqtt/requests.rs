@@ -69,7 +69,8 @@ impl Requests {
     /// Returns whether a final message will reach `route`.
     fn join(&mut self, serial: u64, route: Route) -> bool {
         let Some(running) = self.running.get_mut(&serial) else { return false };
-        let is_known = running.joiners.iter().chain([&running.route]).any(|known| known.correlation == route.correlation);
+        let is_known =
+            running.joiners.iter().chain([&running.route]).any(|known| known.correlation == route.correlation);
         let is_added = !is_known && running.joiners.len() < MAX_JOINERS;
         running.joiners.extend(is_added.then_some(route));
         is_known || is_added

@@ -45,14 +45,14 @@ fn only_boards_that_are_ready_and_have_room_take_requests() {
             wait_for(line, || (broker.process().log().matches(line).count() >= times).then_some(()));
         };
         let mut caller = broker.client(&[ANSWERS, "promptd/a/reply"]);
-        ["promptd-a 1 $share", "promptd-b 1 $share"].map(|line| wait_for_log(line, 1));
+        ["promptd-a 1 $share", "promptd-b 1 $share"].into_iter().for_each(|line| wait_for_log(line, 1));
         assert_eq!(takers(&mut caller), ["a", "b"]);
 
         (1..=2).for_each(|id| caller.publish("promptd/a/request", endless_request(id).to_string()));
         wait_for_log("promptd-a $share", 1);
         caller.publish("promptd/fleet/cancel", "1");
         assert_eq!(takers(&mut caller), ["b"]);
-        ["2", "1"].map(|id| caller.publish("promptd/a/cancel", id));
+        ["2", "1"].into_iter().for_each(|id| caller.publish("promptd/a/cancel", id));
         assert_eq!([(); 2].map(|()| caller.final_message("promptd/a/reply")["id"].clone()), [2, 1]);
         wait_for_log("promptd-a 1 $share", 2);
         assert_eq!(takers(&mut caller), ["a", "b"]);

@@ -39,14 +39,14 @@ fn json_and_plain_text_are_answered_in_both_protocols() {
 fn chunks_never_split_a_character_and_join_to_the_whole_text() {
     let Rig { caller, .. } = &mut Rig::new(&Scripted::spells("Küche 🫠 龜"), "5");
     for (max_tokens, expected) in [(100, "Küche 🫠 龜"), (9, "Küche ")] {
-        caller.request(json!({ "id": "a", "prompt": "Hi", "stream": true, "max_tokens": max_tokens }));
+        caller.request(json!({ "id": max_tokens, "prompt": "Hi", "stream": true, "max_tokens": max_tokens }));
         let mut joined = String::new();
         let last = (0..).find_map(|seq| {
             let message = caller.json(REPLY);
             if message["done"] == true {
                 return Some(message);
             }
-            assert_eq!(message, json!({ "id": "a", "seq": seq, "text": message["text"], "done": false }));
+            assert_eq!(message, json!({ "id": max_tokens, "seq": seq, "text": message["text"], "done": false }));
             joined += message["text"].as_str().unwrap();
             None
         });

@@ -27,10 +27,14 @@ fn both_sides_must_show_a_certificate_that_the_other_trusts() {
     let (mut broker, secure) = (Broker::stopped(), Broker::stopped());
     let setup = Setup::default().model("chat", &greeter());
     let setup = setup.toml(&format!("[mqtt]\nurl = \"mqtts://127.0.0.1:{}\"\nnode = \"test\"", secure.port()));
-    [("ca", None), ("other", None), ("broker", Some("ca")), ("board", Some("ca"))].map(|(a, b)| certify(&setup, a, b));
+    [("ca", None), ("other", None), ("broker", Some("ca")), ("board", Some("ca"))]
+        .into_iter()
+        .for_each(|(a, b)| certify(&setup, a, b));
     let [ca, cert, key] = ["ca.crt", "broker.crt", "broker.key"].map(|file| setup.path(file).display().to_string());
     let port = secure.port();
-    broker.start(&format!("listener {port} 127.0.0.1\ncafile {ca}\ncertfile {cert}\nkeyfile {key}\nrequire_certificate true"));
+    broker.start(&format!(
+        "listener {port} 127.0.0.1\ncafile {ca}\ncertfile {cert}\nkeyfile {key}\nrequire_certificate true"
+    ));
     // As an editor on another system saves it.
     let pasted = fs::read_to_string(&ca).unwrap().replace('\n', " \r\n");
     fs::write(setup.path("pasted.crt"), format!("\u{feff}{pasted}")).unwrap();
@@ -49,7 +53,10 @@ fn both_sides_must_show_a_certificate_that_the_other_trusts() {
     for (files, cause) in [
         ("ca_file = \"../ca.key\"", "holds no certificate"),
         ("cert_file = \"../board.crt\"", "needs a key_file"),
-        ("ca_file = \"../ca.crt\"\ncert_file = \"../board.crt\"\nkey_file = \"../ca.key\"", "cannot be used with cert_file"),
+        (
+            "ca_file = \"../ca.crt\"\ncert_file = \"../board.crt\"\nkey_file = \"../ca.key\"",
+            "cannot be used with cert_file",
+        ),
     ] {
         setup.drop_in(&format!("[mqtt]\n{files}"));
         let message = setup.fail(&["reload"]);

@@ -32,7 +32,11 @@ fn a_restored_decoder_goes_on_as_if_nothing_had_come_between() {
         assert_eq!(input, b"rest");
         for (snapshot, keep) in [(&snapshot, 203), (&snapshot, 190), (&read, 203), (&read, 190), (&snapshot, 203)] {
             assert!(decoder.restore(snapshot));
-            assert_eq!([snapshot.reach(usize::MAX), snapshot.reach(keep), decoder.rollback(keep)], [203, keep, keep], "{name}");
+            assert_eq!(
+                [snapshot.reach(usize::MAX), snapshot.reach(keep), decoder.rollback(keep)],
+                [203, keep, keep],
+                "{name}"
+            );
             assert!(feed(&mut decoder, &ids[keep..], Wanted::Last) == expected, "{name} from {keep}");
         }
     }

@@ -21,7 +21,15 @@ impl Rig {
 
     fn route(&self, id: u64) -> Route {
         let topic = self.outbox.topics.for_replies(None, Some("robot/a")).unwrap();
-        Route { id: Id::Number(id.into()), topic, correlation: None, is_plain: false, received_at: self.now }
+        Route {
+            is_fleet: false,
+            is_replay: false,
+            id: Id::Number(id.into()),
+            topic,
+            correlation: None,
+            is_plain: false,
+            received_at: self.now,
+        }
     }
 
     fn finish(&mut self, id: u64) {
