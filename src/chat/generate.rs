@@ -91,5 +91,6 @@ impl Generation<'_, '_> {
 }
 
 pub fn failure(error: DecodeError) -> Error {
-    Error::new(ErrorKind::Internal, format!("The model could not answer, because {error}."))
+    let kind = if error == DecodeError::FileChanged { ErrorKind::Unavailable } else { ErrorKind::Internal };
+    Error::new(kind, format!("The model could not answer, because {error}."))
 }

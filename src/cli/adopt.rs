@@ -46,7 +46,10 @@ impl DropIn {
         match reload(name, global) {
             Ok(Some(config)) => {
                 note(&format!("{name} is in service; asking it: {TEST_PROMPT}"));
-                ask::print_answer(&config.socket_dirs, &json!({ "prompt": TEST_PROMPT, "model": name, "max_tokens": 48 }))
+                ask::print_answer(
+                    &config.socket_dirs,
+                    &json!({ "prompt": TEST_PROMPT, "model": name, "max_tokens": 48 }),
+                )
             }
             Ok(None) => {
                 note(&format!("the daemon is not running, and will load {name} when it starts"));

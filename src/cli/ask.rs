@@ -1,7 +1,7 @@
 //! `promptd ask`: one prompt to the running daemon.
 
-use std::path::PathBuf;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use anyhow::bail;
 use serde_json::{Value, json};

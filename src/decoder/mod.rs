@@ -98,6 +98,9 @@ pub enum DecodeError {
     UnknownToken { token: u32, vocabulary: usize },
     #[error("the model computed a value that is not a number, so its file is probably damaged")]
     NotFinite,
+    /// The decoder is of no more use.
+    #[error("its file was changed in place while in use, or the disk could not read it")]
+    FileChanged,
     /// An NPU that runs the whole model has failed, and the decoder is of no more use.
     #[error("{0}")]
     Device(String),

@@ -94,6 +94,10 @@ impl Engine for ChatEngine {
         self.chat.reset();
     }
 
+    fn fails_for_good(&self) -> bool {
+        true
+    }
+
     fn save(&mut self) {
         self.chat.save();
     }

@@ -16,7 +16,7 @@ use super::reply::{self, Stopwatch};
 use super::sessions::Sessions;
 use crate::api::{Completion, Control, Error, ErrorKind, ModelState, ModelStatus, Prompt, Reply};
 use crate::config::Device;
-use crate::decoder::Usage;
+use crate::decoder::{DecodeError, Usage};
 use crate::npu::{Condition, Monitor};
 
 /// As much as the main thread has, since chat templates recurse.
@@ -46,6 +46,11 @@ pub trait Engine {
 
     /// Forgets all state, which a panic may have left half changed.
     fn reset(&mut self);
+
+    /// Whether an error of the kind `unavailable` means that it will never answer again.
+    fn fails_for_good(&self) -> bool {
+        false
+    }
 
     /// Writes the prompts that it has cached to the disk, as it is about to be unloaded.
     fn save(&mut self) {}
@@ -114,6 +119,9 @@ fn serve(lane: &Arc<Lane>, loader: Loader, loading: &Control, sessions: &Session
         // The message stays out of the log, since a chat template can make it quote the prompt.
         if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Internal) {
             error!("model {name} failed a request with an internal error");
+        }
+        if engine.fails_for_good() && outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Unavailable) {
+            return lane.fail(&format!("{}: {}; reload promptd", lane.path.display(), DecodeError::FileChanged));
         }
         // In this order, a caller who asks again on seeing the answer finds the room that it left.
         lane.release();

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::daemon::Setup;
+use crate::support::daemon::{Setup, long_winded};
 use crate::support::scripted::Scripted;
 
 fn model() -> Scripted {
@@ -91,4 +91,21 @@ fn a_context_past_the_trained_one_is_cut_to_it() {
     assert!(daemon.log().contains("cut from 8192 to the 4096 tokens"));
     assert_eq!(setup.succeed(&["ask", &"a".repeat(4000)]), "Hi.\n");
     assert!(setup.fail(&["ask", &"a".repeat(4200)]).contains("4096"));
+}
+
+#[test]
+fn a_model_that_is_changed_in_place_gives_a_clear_error_until_a_reload() {
+    let setup = Setup::default().model("chat", &long_winded());
+    let _daemon = setup.start();
+    let mut asker = setup.occupy();
+    fs::File::options().write(true).open(setup.path("chat.gguf")).unwrap().set_len(1000).unwrap();
+    assert!(!asker.wait().success() && asker.log().contains("chat.gguf: its file was changed"), "{}", asker.log());
+    assert_eq!(setup.status()["models"][0]["state"], "failed");
+
+    Scripted::says(["old"]).write(setup.path("chat.gguf"));
+    setup.succeed(&["reload"]);
+    assert_eq!(setup.succeed(&["ask", "?"]), "old\n");
+    // As `cp` does it. Nothing faults, since the file is whole again by the time that it is read.
+    fs::write(setup.path("chat.gguf"), Scripted::says(["new"]).builder().to_bytes()).unwrap();
+    assert!(setup.fail(&["ask", "?"]).contains("changed in place"));
 }

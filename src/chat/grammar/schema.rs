@@ -1,5 +1,6 @@
 //! Readies a JSON Schema for the compiler, and says what is wrong with one that cannot be enforced.
 
+use regex_syntax::hir::{Hir, HirKind};
 use serde_json::{Map, Value, json};
 
 use crate::api::{Error, ErrorKind, Schema};
@@ -8,6 +9,8 @@ type Keywords = Map<String, Value>;
 
 /// How much of the library's own complaint goes into a message that may be spoken.
 const MAX_COMPLAINT_CHARS: usize = 120;
+/// The most characters or items that a keyword may demand. The library spells out all that is forced before it stops.
+const MAX_DEMAND: u64 = 16_384;
 
 #[rustfmt::skip]
 const ENFORCED: [&str; 27] = [
@@ -105,6 +108,7 @@ pub fn prepare(schema: &Schema) -> Result<Value, Flaw> {
     visit(&mut schema, &mut |keywords| {
         keywords.retain(|name, value| !is_idle(name, value));
         flaw = flaw.or(UNENFORCEABLE.into_iter().find(|name| keywords.contains_key(*name)));
+        flaw = flaw.or_else(|| demands_too_much(keywords));
         combined |= combines(keywords);
     });
     // Closing one of two schemas that describe the same object would rule out the other's properties.
@@ -144,6 +148,29 @@ fn is_idle(name: &str, value: &Value) -> bool {
         "uniqueItems" => value != true,
         "propertyNames" => *value == json!({ "type": "string" }),
         _ => value.is_null() || DROPPED.contains(&name),
+    }
+}
+
+fn demands_too_much(keywords: &Keywords) -> Option<&'static str> {
+    let of_pattern = |pattern: &str| regex_syntax::parse(pattern).map_or(0, |parsed| longest_demand(&parsed));
+    let demand = |name: &str| match keywords.get(name) {
+        Some(Value::String(pattern)) => of_pattern(pattern),
+        Some(Value::Object(patterns)) => patterns.keys().map(|pattern| of_pattern(pattern)).max().unwrap_or(0),
+        other => other.and_then(Value::as_f64).unwrap_or(0.0) as u64,
+    };
+    let names = ["pattern", "patternProperties", "minLength", "minItems", "minProperties"];
+    names.into_iter().find(|name| demand(name) > MAX_DEMAND)
+}
+
+/// The characters that the longest branch has, once it is entered.
+fn longest_demand(pattern: &Hir) -> u64 {
+    let parts = pattern.kind().subs().iter().map(longest_demand);
+    match pattern.kind() {
+        HirKind::Literal(literal) => literal.0.len() as u64,
+        HirKind::Class(_) => 1,
+        HirKind::Repetition(repetition) => parts.fold(repetition.min.max(1).into(), u64::saturating_mul),
+        HirKind::Alternation(_) => parts.max().unwrap_or(0),
+        _ => parts.fold(0, u64::saturating_add),
     }
 }
 

@@ -192,3 +192,18 @@ fn with_a_schema_the_temperature_is_zero_unless_asked() {
     assert_eq!(texts(Value::Null), 1);
     assert!(texts(json!(0.7)) > 1);
 }
+
+#[test]
+fn a_keyword_that_demands_an_absurd_length_is_refused_by_name() {
+    let cases = [
+        ("pattern", json!("^a{100000000}$")),
+        ("pattern", json!("^(b|((a{500}){500}){500})?$")),
+        ("patternProperties", json!({ "^a{100000000}$": {} })),
+        ("minLength", json!(1e9)),
+        ("minItems", json!(100_000)),
+    ];
+    for (keyword, value) in cases {
+        let error = Model::new(&qwen()).ask(&[], json!({ "schema": { keyword: value } })).unwrap_err();
+        assert!(error.kind == ErrorKind::BadRequest && error.message.contains(&format!("\"{keyword}\"")), "{error}");
+    }
+}

@@ -16,6 +16,7 @@ use crate::npu::axera::{Resident, VALUE};
 pub struct Inputs {
     embeddings: Bytes,
     per_layer: Option<PerLayer>,
+    files: Vec<Bytes>,
 }
 
 struct PerLayer {
@@ -50,7 +51,16 @@ impl Inputs {
                 looked_up: vec![0.0; all],
             }
         });
-        Self { embeddings: folder.embeddings.clone(), per_layer }
+        let tables = folder.per_layer.iter().flat_map(|files| [&files.table.1, &files.projection]);
+        Self {
+            embeddings: folder.embeddings.clone(),
+            per_layer,
+            files: tables.chain([&folder.embeddings]).cloned().collect(),
+        }
+    }
+
+    pub fn is_intact(&self) -> bool {
+        self.files.iter().all(Bytes::is_intact)
     }
 
     /// Puts the rows of one chunk in shared memory. The tokens must be in the vocabulary.

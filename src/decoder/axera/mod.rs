@@ -80,6 +80,9 @@ impl AxeraDecoder {
     /// Feeds one chunk, and appends the logits of its last `rows` tokens.
     fn feed_chunk(&mut self, tokens: &[u32], rows: usize, control: &Control) -> Result<(), DecodeError> {
         self.inputs.write(tokens, &mut self.resident, control)?;
+        if !self.inputs.is_intact() {
+            return Err(self.fail(DecodeError::FileChanged, false));
+        }
         self.was_used = true;
         match self.resident.feed(tokens.len(), rows, control) {
             Ok(()) => self.held += tokens.len(),

@@ -26,7 +26,7 @@ use transformer::Transformer;
 
 use crate::cpu::Pool;
 pub use crate::cpu::attention::KvType;
-use crate::format::gguf::Gguf;
+use crate::format::gguf::{Bytes, Gguf};
 use crate::linear::Catalogue;
 
 pub struct Model {
@@ -34,6 +34,7 @@ pub struct Model {
     needs: Needs,
     trained_context: usize,
     weight_bytes: u64,
+    files: Vec<Bytes>,
 }
 
 impl Model {
@@ -44,7 +45,7 @@ impl Model {
         let trained_context = file.size("context_length", file::MAX_CONTEXT)?;
         let network = load(&mut file)?;
         let (needs, weight_bytes) = file.finish()?;
-        Ok(Self { network, trained_context, needs, weight_bytes })
+        Ok(Self { network, trained_context, needs, weight_bytes, files: gguf.files().to_vec() })
     }
 
     pub fn trained_context(&self) -> usize {

@@ -10,6 +10,7 @@ use crate::api::Control;
 use crate::cpu::vector::all_finite;
 use crate::cpu::{Cancelled, Pool};
 use crate::decoder::{Batch, DecodeError, Decoder, Limits, Snapshot, Usage, Wanted};
+use crate::format::gguf::Bytes;
 use crate::linear::{Offload, Tally, Target};
 use crate::npu::Monitor;
 
@@ -67,6 +68,9 @@ impl Decoder for NativeDecoder {
             let (ids, wanted) = (&tokens[slots.start - first..slots.end - first], logits.len() / vocabulary);
             let mut pass = Pass::new(self.pool.lease(control)?, &mut self.space, slots.clone(), ids, wanted);
             self.model.network.forward(&mut pass, logits, among)?;
+            if !self.model.files.iter().all(Bytes::is_intact) {
+                return Err(DecodeError::FileChanged);
+            }
             pass.space.state.commit(slots.end);
         }
         let logits = &self.logits[..rows * vocabulary];

@@ -92,7 +92,7 @@ impl Files {
     }
 
     pub fn map(&self, name: &str) -> Result<Bytes, FolderError> {
-        Bytes::map(&self.open(name)?.0).map_err(|error| FolderError::new(name, error))
+        Bytes::map(self.open(name)?.0).map_err(|error| FolderError::new(name, error))
     }
 
     /// A file of nothing but bf16 values.

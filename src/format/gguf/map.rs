@@ -2,14 +2,18 @@
 //!
 //! Mapping a file is unsafe because another process can change it underneath: rewritten bytes alter the weights in
 //! mid-reply, and reading past a new, shorter end raises SIGBUS. So a model must be replaced by renaming a new file
-//! over it, never in place. A map of a renamed or deleted file stays valid.
+//! over it, never in place. A map of a renamed or deleted file stays valid. For those who do it all the same, whoever
+//! computes from a map asks afterwards whether it [is intact](Bytes::is_intact).
 
 use std::fs::File;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
+use std::time::SystemTime;
 use std::{fmt, io};
 
 use memmap2::{Advice, Mmap};
+
+use super::guard::Guard;
 
 /// Read-only bytes that keep their map alive. Cloning and slicing copy nothing.
 #[derive(Clone)]
@@ -19,17 +23,44 @@ pub struct Bytes {
 }
 
 enum Backing {
-    Mapped(Mmap),
+    /// The guard comes first, and so is dropped first.
+    Mapped {
+        guard: Guard,
+        map: Mmap,
+        file: File,
+        stamp: Stamp,
+    },
     Owned(Vec<u8>),
+}
+
+/// A file's size, and when it was last written.
+type Stamp = (u64, SystemTime);
+
+fn stamp(file: &File) -> io::Result<Stamp> {
+    file.metadata().and_then(|file| Ok((file.len(), file.modified()?)))
 }
 
 impl Bytes {
     #[allow(unsafe_code, reason = "mapped weights load at once and can be evicted; a copy on the heap does neither")]
-    pub(in crate::format) fn map(file: &File) -> io::Result<Self> {
+    pub(in crate::format) fn map(file: File) -> io::Result<Self> {
+        let stamp = stamp(&file)?;
         // SAFETY: sound as long as nobody changes the file in place, which the store and the importer never do and the
         // manual forbids.
-        let map = unsafe { Mmap::map(file) }?;
-        Ok(Self { range: 0..map.len(), backing: Arc::new(Backing::Mapped(map)) })
+        let map = unsafe { Mmap::map(&file) }?;
+        Ok(Self {
+            range: 0..map.len(),
+            backing: Arc::new(Backing::Mapped { guard: Guard::new(&map), map, file, stamp }),
+        })
+    }
+
+    /// Whether all that was read so far came from the file as it was when it was mapped.
+    pub fn is_intact(&self) -> bool {
+        match &*self.backing {
+            Backing::Mapped { guard, file, stamp: first, .. } => {
+                !guard.has_faulted() && stamp(file).is_ok_and(|now| now == *first)
+            }
+            Backing::Owned(_) => true,
+        }
     }
 
     /// A part of these bytes. Like indexing, it panics if `range` is out of bounds.
@@ -49,7 +80,7 @@ impl Bytes {
     }
 
     fn advise(&self, advice: Advice, range: Range<usize>) {
-        if let Backing::Mapped(map) = &*self.backing {
+        if let Backing::Mapped { map, .. } = &*self.backing {
             // Advice that is not taken costs only time.
             let _ = map.advise_range(advice, self.range.start + range.start, self[range].len());
         }
@@ -62,7 +93,7 @@ impl Deref for Bytes {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &*self.backing {
-            Backing::Mapped(map) => &map[self.range.clone()],
+            Backing::Mapped { map, .. } => &map[self.range.clone()],
             Backing::Owned(bytes) => &bytes[self.range.clone()],
         }
     }

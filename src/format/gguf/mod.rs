@@ -5,6 +5,7 @@
 
 mod error;
 mod foreign;
+mod guard;
 mod map;
 mod metadata;
 mod parse;
@@ -36,7 +37,7 @@ use twox_hash::XxHash3_128;
 #[derive(Debug)]
 pub struct Gguf {
     path: PathBuf,
-    size: u64,
+    files: Vec<Bytes>,
     metadata: Metadata,
     tensors: BTreeMap<String, Tensor>,
 }
@@ -55,9 +56,9 @@ pub struct Tensor {
 impl Gguf {
     /// Opens a file, or a split model by its first shard.
     pub fn open(path: &Path) -> Result<Self, GgufError> {
-        let Shard { metadata, tensors, size } = open_shard(path)?;
+        let Shard { metadata, tensors, file } = open_shard(path)?;
         let (number, count) = shard_place(&metadata)?;
-        let mut gguf = Self { path: path.to_owned(), size, metadata, tensors: BTreeMap::new() };
+        let mut gguf = Self { path: path.to_owned(), files: vec![file], metadata, tensors: BTreeMap::new() };
         gguf.add(tensors)?;
         if number > 1 {
             let first = ShardName { stem: "", number: 1, count }.file_name();
@@ -75,7 +76,11 @@ impl Gguf {
 
     /// The bytes mapped, over all shards.
     pub fn size(&self) -> u64 {
-        self.size
+        self.files.iter().map(|file| file.len() as u64).sum()
+    }
+
+    pub fn files(&self) -> &[Bytes] {
+        &self.files
     }
 
     /// A single value. It is an error if the key holds something that is not a `T`.
@@ -115,7 +120,7 @@ impl Gguf {
         const SAMPLE: usize = 256;
         let mut hasher = XxHash3_128::new();
         let modified = self.path.metadata().and_then(|file| file.modified()).ok();
-        hasher.write(format!("{} {modified:?}", self.size).as_bytes());
+        hasher.write(format!("{} {modified:?}", self.size()).as_bytes());
         for (key, entry) in self.metadata.0.iter().collect::<BTreeMap<_, _>>() {
             hasher.write(key.as_bytes());
             hasher.write(&entry.bytes);
@@ -171,7 +176,7 @@ impl Gguf {
         if (number, count) != place {
             return Err(GgufError::Damaged(format!("it calls itself shard {number} of {count}")));
         }
-        self.size += shard.size;
+        self.files.push(shard.file);
         self.add(shard.tensors)
     }
 }
@@ -182,7 +187,7 @@ fn open_shard(path: &Path) -> Result<Shard, GgufError> {
     if !kind.is_file() {
         return Err(if kind.is_dir() { Foreign::of_folder(path) } else { Foreign::Special }.into());
     }
-    let file = Bytes::map(&File::open(path)?)?;
+    let file = Bytes::map(File::open(path)?)?;
     if !file.starts_with(MAGIC) {
         return Err(Foreign::of_file(path, &file).into());
     }

@@ -22,7 +22,7 @@ const MIN_ALIGNMENT: usize = 8;
 pub(super) struct Shard {
     pub metadata: Metadata,
     pub tensors: Vec<Tensor>,
-    pub size: u64,
+    pub file: Bytes,
 }
 
 /// A row of the tensor table.
@@ -49,7 +49,7 @@ pub(super) fn parse(file: &Bytes) -> Result<Shard, GgufError> {
         return Err(GgufError::Damaged(format!("its alignment, {alignment}, is not a power of two from 8 up")));
     }
     let tensors = locate(file, header.offset().next_multiple_of(alignment), alignment, table)?;
-    Ok(Shard { metadata, tensors, size: file.len() as u64 })
+    Ok(Shard { metadata, tensors, file: file.clone() })
 }
 
 /// Gives each tensor its bytes, once all are known to be aligned, apart and inside the file.
