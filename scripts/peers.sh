@@ -8,6 +8,8 @@ readonly peer_cache=${XDG_CACHE_HOME:-$HOME/.cache}/promptd
 # It is compiled for the machine at hand, which a ready-made build is not. That takes about a quarter of an hour.
 # shellcheck disable=SC2034 # for the script that sources this file
 readonly llama_cpp=llama-cpp-python==0.3.38
+# shellcheck disable=SC2034 # likewise
+readonly torch_vision=(torch torchvision pillow transformers==5.27.1) smolvlm=HuggingFaceTB/SmolVLM-256M-Instruct
 
 # Puts a Python environment with these packages first on the PATH.
 need_peers() {

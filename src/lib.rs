@@ -29,6 +29,7 @@ pub mod support {
     pub mod checkpoint;
     pub mod double;
     pub mod gguf;
+    pub mod picture;
     pub mod released;
     pub mod scripted;
     pub mod seeded;

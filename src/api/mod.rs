@@ -3,6 +3,7 @@
 mod control;
 mod error;
 mod id;
+mod image;
 mod parse;
 mod reply;
 mod request;
@@ -10,6 +11,7 @@ mod status;
 mod tool;
 mod wire;
 
+pub use self::image::{Image, MAX_IMAGE_BYTES};
 pub use control::Control;
 pub use error::{Error, ErrorKind};
 pub use id::Id;

@@ -1,14 +1,15 @@
 //! `promptd bench`: the speed of prefill and of decoding, measured as llama-bench does.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::ensure;
 use clap::builder::RangedU64ValueParser;
 
-use super::Global;
 use super::model::{self, Overrides};
-use crate::api::Control;
+use super::{Global, picture};
+use crate::api::{Control, Image};
 use crate::cpu::simd::Isa;
 use crate::decoder::{Batch, Decoder, Wanted};
 
@@ -28,6 +29,9 @@ pub struct Args {
     /// Tokens already in the cache when each test starts
     #[arg(short, default_value_t = 0, value_parser = count(0, MAX_TOKENS))]
     depth: usize,
+    /// Also time the encoder on this JPEG or PNG
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
     /// Threads [default: one for each big core]
     #[arg(short, value_parser = count(1, 1024))]
     threads: Option<usize>,
@@ -44,6 +48,7 @@ pub fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
+    let image = args.image.as_deref().map(picture::read).transpose()?;
     let context = args.depth + args.prompt.max(args.new).max(1);
     let mut decoder =
         model::open(global, &args.model, Overrides { context: Some(context), threads: args.threads })?.decoder;
@@ -54,13 +59,17 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
 
     let mut bench = Bench { decoder: &mut *decoder, tokens: &tokens, depth: args.depth, runs: args.runs };
     let (prefill, decode) = (bench.speed(args.prompt, args.prompt)?, bench.speed(args.new, 1)?);
+    let encoding = image.map(|image| bench.encoding(&image)).transpose()?;
     let (device, isa) = (decoder.take_usage().npu.unwrap_or_else(|| "cpu".to_owned()), Isa::best().name());
     let mut out = std::io::stdout();
     if args.json {
-        let report = serde_json::json!({
+        let mut report = serde_json::json!({
             "prefill_tps": prefill, "decode_tps": decode, "prompt_tokens": args.prompt, "new_tokens": args.new,
             "depth": args.depth, "runs": args.runs, "device": device, "isa": isa,
         });
+        if let Some((tokens, seconds)) = encoding {
+            (report["image_tokens"], report["encode_ms"]) = (tokens.into(), (1e3 * seconds).into());
+        }
         return Ok(writeln!(out, "{report}")?);
     }
     for (test, tokens, speed) in [("prefill", args.prompt, prefill), ("decode", args.new, decode)] {
@@ -71,6 +80,9 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
                 args.depth
             )?;
         }
+    }
+    if let Some((tokens, seconds)) = encoding {
+        writeln!(out, "encode  {:>8.1} ms        (a picture of {tokens} tokens, {device}, {isa})", 1e3 * seconds)?;
     }
     Ok(())
 }
@@ -90,9 +102,25 @@ impl Bench<'_> {
         }
         // One token, untimed, brings the weights into memory.
         self.time(1, 1)?;
-        let mut seconds = (0..self.runs).map(|_| self.time(count, batch)).collect::<Result<Vec<_>, _>>()?;
+        Ok(Some(count as f64 / self.median(|bench| bench.time(count, batch))?))
+    }
+
+    /// A picture's tokens, and the median seconds from its file to their embeddings.
+    fn encoding(&mut self, image: &Image) -> anyhow::Result<(usize, f64)> {
+        let control = Control::default();
+        let tokens = self.decoder.encode(image, &control)?.iter().map(|view| view.tokens()).sum();
+        let seconds = self.median(|bench| {
+            let start = Instant::now();
+            bench.decoder.encode(image, &control)?;
+            Ok(start.elapsed().as_secs_f64())
+        })?;
+        Ok((tokens, seconds))
+    }
+
+    fn median(&mut self, mut run: impl FnMut(&mut Self) -> anyhow::Result<f64>) -> anyhow::Result<f64> {
+        let mut seconds = (0..self.runs).map(|_| run(self)).collect::<Result<Vec<_>, _>>()?;
         seconds.sort_by(f64::total_cmp);
-        Ok(Some(2.0 * count as f64 / (seconds[(self.runs - 1) / 2] + seconds[self.runs / 2])))
+        Ok(seconds[(self.runs - 1) / 2].midpoint(seconds[self.runs / 2]))
     }
 
     fn time(&mut self, count: usize, batch: usize) -> anyhow::Result<f64> {

@@ -6,16 +6,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use super::Global;
 use super::bench::count;
 use super::model::{self, Overrides};
-use crate::api::Control;
-use crate::decoder::{Batch, Decoder, Wanted};
+use super::{Global, picture};
+use crate::api::{Control, Image};
+use crate::decoder::{Batch, Decoder, View, Wanted};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// A larger batch is fed in pieces of this size, since a row of logits can take a megabyte.
 const MAX_ROWS: usize = 512;
+
+/// What `-1` among the ids is read as: a slot that a picture fills.
+const PICTURE: u32 = u32::MAX;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").required(true))]
@@ -28,6 +31,12 @@ pub struct Args {
     /// Decimal token ids, fed exactly as given
     #[arg(long, value_name = "FILE", group = "input")]
     ids: Option<PathBuf>,
+    /// A JPEG or PNG whose tokens take the next of the ids that are -1; may be repeated
+    #[arg(long, value_name = "FILE", conflicts_with = "text")]
+    image: Vec<PathBuf>,
+    /// Write the pictures' embeddings there as little-endian f32, a row for each token
+    #[arg(long, value_name = "OUT", requires = "image")]
+    embeddings: Option<PathBuf>,
     /// Tokens to feed at a time
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = count(1, u32::MAX.into()))]
     batch: usize,
@@ -40,6 +49,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let path = args.ids.as_ref().or(args.text.as_ref()).context("give --text or --ids")?;
     let text = read(path).with_context(|| path.display().to_string())?;
     let given = args.ids.is_some().then(|| parse_ids(&text)).transpose().with_context(|| path.display().to_string())?;
+    let images = args.image.iter().map(|path| picture::read(path)).collect::<Result<Vec<_>, _>>()?;
     let context = given.as_ref().map(|ids| ids.len().max(1));
     let mut model = model::open(global, &args.model, Overrides { context, threads: None })?;
     let window = model.decoder.limits().context;
@@ -56,8 +66,13 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     ensure!(ids.len() >= 2, "{}: perplexity needs at least two tokens, and there are {}", path.display(), ids.len());
 
     let create = |path: &PathBuf| File::create(path).with_context(|| path.display().to_string());
+    let views = place(&mut *model.decoder, &images, &ids)?;
+    if let Some(mut out) = args.embeddings.as_ref().map(create).transpose()? {
+        let write = |view: &View| out.write_all(bytemuck::cast_slice(view.embedded.embeddings()));
+        views.iter().try_for_each(write).context("cannot write the embeddings")?;
+    }
     let mut out = args.logits.as_ref().map(create).transpose()?;
-    let perplexity = score(&mut *model.decoder, &ids, args.batch.min(MAX_ROWS), out.as_mut())?;
+    let perplexity = score(&mut *model.decoder, (&ids, &views), args.batch.min(MAX_ROWS), out.as_mut())?;
     Ok(writeln!(std::io::stdout(), "perplexity {perplexity:.4}")?)
 }
 
@@ -74,18 +89,46 @@ fn parse_ids(text: &str) -> anyhow::Result<Vec<u32>> {
     let words = text.split(|c: char| c.is_whitespace() || matches!(c, ',' | '[' | ']')).filter(|word| !word.is_empty());
     let parse = |(index, word): (usize, &str)| {
         let shown = || word.chars().take(20).collect::<String>();
-        word.parse().ok().with_context(|| format!("item {} is {:?}, not a token id", index + 1, shown()))
+        let id = if word == "-1" { Some(PICTURE) } else { word.parse().ok() };
+        id.with_context(|| format!("item {} is {:?}, not a token id", index + 1, shown()))
     };
     words.enumerate().map(parse).collect()
 }
 
-fn score(decoder: &mut dyn Decoder, ids: &[u32], batch: usize, mut out: Option<&mut File>) -> anyhow::Result<f64> {
+/// Encodes the pictures, and gives each of their views the next slots that are left for one.
+fn place(decoder: &mut dyn Decoder, images: &[Image], ids: &[u32]) -> anyhow::Result<Vec<View>> {
+    let mut views: Vec<View> = Vec::new();
+    for image in images {
+        for embedded in decoder.encode(image, &Control::default())? {
+            let end = views.last().map_or(0, |view| view.slots().end);
+            let view = View { slot: end + ids[end..].iter().take_while(|id| **id != PICTURE).count(), embedded };
+            let has_room = ids.get(view.slots()).is_some_and(|ids| ids.iter().all(|id| *id == PICTURE));
+            ensure!(has_room, "view {} needs {} ids of -1 in a row", views.len() + 1, view.slots().len());
+            views.push(view);
+        }
+    }
+    let (filled, left) = (views.iter().flat_map(View::slots).count(), ids.iter().filter(|id| **id == PICTURE).count());
+    ensure!(filled == left, "{left} ids are -1, but the pictures have {filled} tokens");
+    Ok(views)
+}
+
+fn score(
+    decoder: &mut dyn Decoder,
+    (ids, views): (&[u32], &[View]),
+    batch: usize,
+    mut out: Option<&mut File>,
+) -> anyhow::Result<f64> {
     let (limits, control) = (decoder.limits(), Control::default());
     let (mut next_ids, mut surprise) = (ids[1..].iter(), 0.0);
     for window in ids.chunks(limits.context) {
         decoder.rollback(0);
-        for tokens in window.chunks(batch) {
-            let logits = decoder.feed(Batch::Tokens(tokens), Wanted::All, &control)?;
+        let mut fed = 0;
+        while fed < window.len() {
+            let end = window.len().min(fed + batch);
+            let divided = views.iter().find(|view| view.slots().contains(&(end - 1)));
+            let tokens = &window[fed..divided.map_or(end, |view| view.slots().end)];
+            fed += tokens.len();
+            let logits = decoder.feed(Batch::Mixed(tokens, views), Wanted::All, &control)?;
             for (row, next) in logits.chunks_exact(limits.vocabulary).zip(&mut next_ids) {
                 // An id outside the vocabulary is refused when its turn comes to be fed.
                 surprise += row.get(*next as usize).map_or(0.0, |logit| log_sum_exp(row) - f64::from(*logit));
@@ -95,7 +138,7 @@ fn score(decoder: &mut dyn Decoder, ids: &[u32], batch: usize, mut out: Option<&
             }
         }
     }
-    Ok((surprise / (ids.len() - 1) as f64).exp())
+    Ok((surprise / ids[1..].iter().filter(|id| **id != PICTURE).count().max(1) as f64).exp())
 }
 
 fn log_sum_exp(row: &[f32]) -> f64 {

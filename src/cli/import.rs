@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::progress::Meter;
+use super::progress::{Meter, note};
 use crate::format::import::{Import, Quant};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A folder with config.json, tokenizer.json and safetensors weights
     dir: PathBuf,
-    /// The GGUF file to write
+    /// The GGUF file to write; a model that sees also gets mmproj-FILE beside it
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// How to store the weights
@@ -23,7 +23,9 @@ pub fn run(Args { dir, output, quant }: Args) -> anyhow::Result<()> {
     let context = || format!("cannot import {}", dir.display());
     let folder = dir.canonicalize().with_context(context)?;
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
-    Import::plan(&folder, &name, quant)
-        .and_then(|import| import.write(&output, &mut Meter::new()))
-        .with_context(context)
+    let written = Import::plan(&folder, &name, quant).and_then(|import| import.write(&output, &mut Meter::new()));
+    if let Some(projector) = written.with_context(context)? {
+        note(&format!("its projector is {}; keep the two files together", projector.display()));
+    }
+    Ok(())
 }

@@ -9,6 +9,7 @@ mod eval;
 mod import;
 mod logging;
 mod model;
+mod picture;
 mod progress;
 mod reload;
 mod run;

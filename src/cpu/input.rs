@@ -4,7 +4,7 @@
 //! source, so a product can always be done again on another device.
 
 use super::simd::Simd;
-use super::vector::{Activation, Norm, inverse_rms, zip_into};
+use super::vector::{Activation, LayerNorm, Norm, inverse_rms, zip_into};
 
 /// One row for each token of a batch.
 #[derive(Clone, Copy)]
@@ -18,7 +18,9 @@ pub struct Input<'a> {
 enum Step<'a> {
     None,
     Norm(&'a Norm),
+    LayerNorm(&'a LayerNorm),
     Gate { activation: Activation, up: &'a [f32] },
+    Activate { activation: Activation, bias: &'a [f32] },
 }
 
 impl<'a> Input<'a> {
@@ -28,6 +30,16 @@ impl<'a> Input<'a> {
 
     pub fn normalised(values: &'a [f32], norm: &'a Norm) -> Self {
         Self { values, width: norm.weight.len(), step: Step::Norm(norm) }
+    }
+
+    /// `width` is a multiple of the norm's.
+    pub fn standardised(values: &'a [f32], norm: &'a LayerNorm, width: usize) -> Self {
+        Self { values, width, step: Step::LayerNorm(norm) }
+    }
+
+    /// `activation(values + bias)`.
+    pub fn activated(activation: Activation, values: &'a [f32], bias: &'a [f32]) -> Self {
+        Self { values, width: bias.len(), step: Step::Activate { activation, bias } }
     }
 
     /// `activation(gate) * up`.
@@ -56,6 +68,15 @@ impl<'a> Input<'a> {
                     *out = value * factor * weight;
                 }
             }
+            Step::LayerNorm(norm) => norm.apply(s, values, out),
+            Step::Activate { activation, bias } => zip_into(
+                s,
+                values,
+                bias,
+                out,
+                #[inline(always)]
+                |value, bias| activation.apply(s, s.add(value, bias)),
+            ),
             Step::Gate { activation, up } => zip_into(
                 s,
                 values,

@@ -9,6 +9,7 @@ pub mod delta;
 mod dense;
 pub mod input;
 pub mod matmul;
+pub mod mutual;
 mod pool;
 pub mod rope;
 pub mod rotated;

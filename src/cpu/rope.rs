@@ -13,11 +13,21 @@ pub enum Pairing {
     Halves,
 }
 
+/// A direction in which positions are counted. Only within a picture do the three differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Axis {
+    Time,
+    Row,
+    Column,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rope {
     pub pairing: Pairing,
     /// Radians per position, for each pair. Values of a head beyond these pairs do not turn.
     pub frequencies: Vec<f32>,
+    /// What each pair turns with. Those beyond this list turn with time.
+    pub axes: Vec<Axis>,
 }
 
 /// The sines and cosines of one [`Rope`] for one batch, which all its layers and heads share.
@@ -32,12 +42,13 @@ impl Rotation {
         Self { table: vec![0.0; MAX_BATCH * 2 * rope.frequencies.len()], rope }
     }
 
-    /// `position` maps a token of the batch and a pair to its position.
-    pub fn set(&mut self, tokens: usize, position: impl Fn(usize, usize) -> usize) {
+    /// `position` maps a token of the batch and an axis to its position.
+    pub fn set(&mut self, tokens: usize, position: impl Fn(usize, Axis) -> usize) {
         let pairs = self.rope.frequencies.len();
         for (token, row) in self.table.chunks_exact_mut(2 * pairs).take(tokens).enumerate() {
             for (pair, frequency) in self.rope.frequencies.iter().enumerate() {
-                (row[pairs + pair], row[pair]) = (position(token, pair) as f32 * frequency).sin_cos();
+                let axis = self.rope.axes.get(pair).copied().unwrap_or(Axis::Time);
+                (row[pairs + pair], row[pair]) = (position(token, axis) as f32 * frequency).sin_cos();
             }
         }
     }

@@ -14,6 +14,8 @@ pub enum Activation {
     Silu,
     /// In its approximation by tanh, as models are trained with it.
     Gelu,
+    /// By the error function, which is approximated to within 2e-7.
+    ExactGelu,
     Sigmoid,
 }
 
@@ -27,10 +29,22 @@ impl Activation {
                 let slope = -2.0 * FRAC_2_PI.sqrt();
                 (x, s.scale_add(s.mul(x, x), slope * 0.044_715, s.splat(slope)))
             }
+            Self::ExactGelu => return s.sub(s.max(s.splat(0.0), x), s.mul(s.abs(x), normal_tail(s, s.abs(x)))),
             Self::Sigmoid => (s.splat(1.0), s.splat(-1.0)),
         };
         s.div(numerator, s.add(s.splat(1.0), exp(s, s.mul(x, slope))))
     }
+}
+
+/// The chance that a normal variable exceeds `x`, which is not negative, by Hastings' rational approximation.
+#[inline(always)]
+fn normal_tail<S: Simd>(s: S, x: S::F) -> S::F {
+    let t = s.div(s.splat(1.0), s.scale_add(x, 0.231_641_9, s.splat(1.0)));
+    let mut series = s.splat(0.0);
+    for coefficient in [0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8] {
+        series = s.mul(s.add(series, s.splat(coefficient)), t);
+    }
+    s.mul(series, exp(s, s.mul(s.mul(x, x), s.splat(-0.5))))
 }
 
 /// `e` to the power `x`, within two units of the last place. Exactly 0 below -88, and capped at `x` = 88.
@@ -135,6 +149,31 @@ impl Norm {
     }
 }
 
+/// Brings a row to a mean of 0 and a deviation of 1, and then applies a learned weight and bias to each value.
+pub struct LayerNorm {
+    pub weight: Vec<f32>,
+    pub bias: Vec<f32>,
+    pub epsilon: f32,
+}
+
+impl LayerNorm {
+    /// Takes each run of `weight.len()` values on its own.
+    #[inline(always)]
+    pub fn apply<S: Simd>(&self, s: S, values: &[f32], out: &mut [f32]) {
+        let len = self.weight.len();
+        for (values, out) in values.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
+            let mean = sum(s, values) / len as f32;
+            for (out, value) in out.iter_mut().zip(values) {
+                *out = value - mean;
+            }
+            let factor = inverse_rms(s, out, self.epsilon);
+            for ((out, weight), bias) in out.iter_mut().zip(&self.weight).zip(&self.bias) {
+                *out = *out * factor * weight + bias;
+            }
+        }
+    }
+}
+
 /// `sum[i] += addend[i]`.
 #[inline(always)]
 pub fn add(sum: &mut [f32], addend: &[f32]) {
@@ -157,6 +196,32 @@ pub fn for_each_row(lease: &Lease<'_>, rows: &mut [f32], width: usize, op: impl 
 pub fn add_batch(lease: &Lease<'_>, sum: &mut [f32], addend: &[f32]) {
     let isa = lease.isa();
     lease.for_each_chunk(sum, TASK_LEN, |task, sum, _| dispatch!(isa, |_s| add(sum, &addend[task * TASK_LEN..])));
+}
+
+/// Adds a row of `addend`, and `bias`, to each row of `sum`.
+pub fn add_biased(lease: &Lease<'_>, sum: &mut [f32], addend: &[f32], bias: &[f32]) {
+    let isa = lease.isa();
+    for_each_row(lease, sum, bias.len(), |index, sum| {
+        dispatch!(isa, |_s| {
+            for ((sum, value), bias) in sum.iter_mut().zip(&addend[index * bias.len()..]).zip(bias) {
+                *sum += value + bias;
+            }
+        })
+    });
+}
+
+/// Puts each of `rows` through `norm`, and writes the mean of as many at a time as it takes to fill `out`.
+pub fn mean_standardised(lease: &Lease<'_>, rows: &[f32], norm: &LayerNorm, out: &mut [f32]) {
+    let (isa, width, count) = (lease.isa(), norm.weight.len(), rows.len() / out.len());
+    lease.for_each_chunk(out, width, |index, out, scratch| {
+        dispatch!(isa, |s| {
+            let standardised = &mut scratch[..count * width];
+            norm.apply(s, &rows[index * count * width..], standardised);
+            out.fill(0.0);
+            standardised.chunks_exact(width).for_each(|row| add(out, row));
+            out.iter_mut().for_each(|value| *value /= count as f32);
+        })
+    });
 }
 
 pub fn normalise(lease: &Lease<'_>, rows: &mut [f32], norm: &Norm) {
@@ -239,7 +304,11 @@ mod tests {
     fn activations_match_their_definitions_however_large_the_input() {
         let inputs: Vec<f32> = (-200..200).map(|i| i as f32 / 10.0).chain([-1e25, -7e4, 7e4, 1e25]).collect();
         let gelu = |x: f64| 0.5 * x * (1.0 + (f64::from(FRAC_2_PI).sqrt() * (x + 0.044_715 * x.powi(3))).tanh());
-        let cases: [(_, &dyn Fn(f64) -> f64); 3] = [
+        // The normal density, summed in steps so fine that the midpoint rule is exact enough.
+        let area = |x: f64| (0..4000).map(move |i| (-0.5 * (x * (f64::from(i) + 0.5) / 4e3).powi(2)).exp() * x / 4e3);
+        let below = |x: f64| 0.5 + area(x.clamp(-8.0, 8.0)).sum::<f64>() / std::f64::consts::TAU.sqrt();
+        let cases: [(_, &dyn Fn(f64) -> f64); 4] = [
+            (Activation::ExactGelu, &|x| if x < -8.0 { 0.0 } else { x * below(x) }),
             (Activation::Silu, &|x| x / (1.0 + (-x).exp())),
             (Activation::Gelu, &gelu),
             (Activation::Sigmoid, &|x| 1.0 / (1.0 + (-x).exp())),

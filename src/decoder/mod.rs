@@ -4,11 +4,16 @@
 
 pub mod axera;
 pub mod native;
+mod view;
 
 use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::Arc;
 
 pub use self::native::Snapshot;
-use crate::api::Control;
+pub use self::view::{Embedded, View};
+use crate::api::{Control, Image};
+use crate::format::picture::{Framing, Undecodable};
 
 pub trait Decoder: Send {
     fn limits(&self) -> Limits;
@@ -19,8 +24,18 @@ pub trait Decoder: Send {
     /// `rollback(usize::MAX)` tells how much is held.
     fn feed(&mut self, batch: Batch<'_>, wanted: Wanted<'_>, control: &Control) -> Result<&[f32], DecodeError>;
 
+    /// How pictures are cut into views, if the model sees.
+    fn framing(&self) -> Option<Framing> {
+        None
+    }
+
+    /// Decodes a picture and encodes each of its views. What is held does not change.
+    fn encode(&mut self, _image: &Image, _control: &Control) -> Result<Vec<Arc<Embedded>>, DecodeError> {
+        Err(DecodeError::Blind)
+    }
+
     /// Forgets all but the first `keep` slots, and returns how many are really left. That can be fewer, down to
-    /// none, because a window layer or a recurrent one cannot be cut just anywhere.
+    /// none, because a window layer or a recurrent one cannot be cut just anywhere, and a view not at all.
     ///
     /// A native decoder always reaches any slot of the last batch if that had up to 8 tokens, and the last 64 slots of
     /// the last longer one.
@@ -66,6 +81,23 @@ pub struct Limits {
 #[derive(Clone, Copy, Debug)]
 pub enum Batch<'a> {
     Tokens(&'a [u32]),
+    /// The ids in the slots of a view mean nothing. The views are in order, and those that are not wholly within the
+    /// batch are left out.
+    Mixed(&'a [u32], &'a [View]),
+}
+
+impl<'a> Batch<'a> {
+    /// One for each slot.
+    pub fn ids(self) -> &'a [u32] {
+        let (Self::Tokens(ids) | Self::Mixed(ids, _)) = self;
+        ids
+    }
+
+    fn views_within(self, slots: Range<usize>) -> &'a [View] {
+        let Self::Mixed(_, views) = self else { return &[] };
+        let views = &views[views.partition_point(|view| view.slot < slots.start)..];
+        &views[..views.partition_point(|view| view.slots().end <= slots.end)]
+    }
 }
 
 /// Which logits to compute. The output head is the largest matrix of a small model, so ask for no more than needed.
@@ -101,6 +133,10 @@ pub enum DecodeError {
     /// The decoder is of no more use.
     #[error("its file was changed in place while in use, or the disk could not read it")]
     FileChanged,
+    #[error("the model takes no pictures")]
+    Blind,
+    #[error("a picture cannot be decoded: {0}")]
+    Picture(#[from] Undecodable),
     /// An NPU that runs the whole model has failed, and the decoder is of no more use.
     #[error("{0}")]
     Device(String),

@@ -4,6 +4,7 @@ pub mod axera;
 pub mod disk;
 pub mod gguf;
 pub mod import;
+pub mod picture;
 pub mod progress;
 pub mod quant;
 pub mod store;

@@ -35,6 +35,13 @@ impl Catalogue {
         self.first_late.get_or_insert(self.groups.len());
     }
 
+    /// Adds the weights of an encoder. They see every patch, so they come before the late ones.
+    pub fn include(&mut self, encoder: &Self) {
+        let at = self.layers().len();
+        self.groups.splice(at..at, encoder.groups.iter().cloned());
+        self.first_late = self.first_late.map(|first| first + encoder.groups.len());
+    }
+
     /// Takes these weights, which have been added, off the list.
     pub fn keep_on_cpu(&mut self, weights: &[&Weight]) {
         for weight in weights {

@@ -3,8 +3,8 @@
 mod catalogue;
 mod offload;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
 pub use catalogue::Catalogue;
 pub use offload::{Offload, Tally, Target};
@@ -19,13 +19,25 @@ pub struct Weight {
     /// Shared only with its clones.
     id: u64,
     name: Arc<str>,
-    matrix: Matrix,
+    shape: Shape,
+    matrix: Arc<LazyLock<Matrix, Box<dyn FnOnce() -> Matrix + Send>>>,
 }
 
 impl Weight {
     pub fn new(name: &str, matrix: Matrix) -> Self {
+        Self::deferred(name, Shape { depth: matrix.columns(), width: matrix.rows() }, || matrix)
+    }
+
+    /// A weight that is not used as its file has it. It is made when first needed, so that planning reads no weights.
+    pub fn deferred(name: &str, shape: Shape, make: impl FnOnce() -> Matrix + Send + 'static) -> Self {
         static IDS: AtomicU64 = AtomicU64::new(0);
-        Self { id: IDS.fetch_add(1, Ordering::Relaxed), name: name.into(), matrix }
+        let (id, matrix) = (IDS.fetch_add(1, Ordering::Relaxed), Arc::new(LazyLock::new(Box::new(make) as Box<_>)));
+        Self { id, name: name.into(), shape, matrix }
+    }
+
+    /// Makes a deferred weight now.
+    pub fn prepare(&self) {
+        self.matrix();
     }
 
     pub fn name(&self) -> &str {
@@ -33,17 +45,21 @@ impl Weight {
     }
 
     pub fn shape(&self) -> Shape {
-        Shape { depth: self.columns(), width: self.rows() }
+        self.shape
     }
 
     /// The width of a result.
     pub fn rows(&self) -> usize {
-        self.matrix.rows()
+        self.shape.width
     }
 
     /// The width of an input.
     pub fn columns(&self) -> usize {
-        self.matrix.columns()
+        self.shape.depth
+    }
+
+    fn matrix(&self) -> &Matrix {
+        &self.matrix
     }
 }
 
@@ -84,7 +100,7 @@ impl Linear {
     /// As [`apply`](Self::apply) for one token, when only some rising `rows` of the weight matter.
     pub fn apply_rows(&mut self, lease: &Lease<'_>, input: Input<'_>, weight: &Weight, rows: &[u32], out: &mut [f32]) {
         if self.stays_on_cpu(1) {
-            multiply_rows(lease, &mut self.staging, &input, &weight.matrix, rows, out);
+            multiply_rows(lease, &mut self.staging, &input, weight.matrix(), rows, out);
         } else {
             self.apply(lease, input, &mut [(weight, out)]);
         }
@@ -97,7 +113,7 @@ impl Linear {
         for products in products.chunks_mut(MAX_PARTS) {
             let done = self.offload.as_mut().map_or(0, |offload| offload.apply(lease, &input, products));
             let rest = products.iter_mut().enumerate().filter(|(index, _)| done >> index & 1 == 0);
-            multiply(lease, &mut self.staging, &input, rest.map(|(_, (weight, out))| (&weight.matrix, &mut **out)));
+            multiply(lease, &mut self.staging, &input, rest.map(|(_, (weight, out))| (weight.matrix(), &mut **out)));
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::cpu::Pool;
 use crate::decoder::Decoder;
 use crate::decoder::native::{self, KvType};
 use crate::format::gguf::Gguf;
+use crate::format::picture::projector_beside;
 use crate::linear::{Catalogue, Target};
 use crate::npu::Monitor;
 
@@ -31,6 +32,8 @@ pub struct LoadError {
 enum Cause {
     #[error(transparent)]
     Model(#[from] native::LoadError),
+    #[error("the projector {} cannot be used: {cause}", path.display())]
+    Projector { path: PathBuf, cause: native::LoadError },
     #[error("it does not fit in memory: {0}; use a smaller model or free some memory")]
     Memory(#[from] Shortfall),
 }
@@ -183,7 +186,11 @@ struct Opened<'a> {
 impl<'a> Opened<'a> {
     fn new(config: &'a config::Model) -> Result<Self, Cause> {
         let gguf = Gguf::open(&config.path).map_err(native::LoadError::from)?;
-        let model = native::Model::load(&gguf)?;
+        let mut model = native::Model::load(&gguf)?;
+        if let Some(path) = Some(projector_beside(&config.path)).filter(|path| path.exists()) {
+            let mut add = || model.add_projector(&gguf, &Gguf::open(&path)?, None);
+            add().map_err(|cause| Cause::Projector { path, cause })?;
+        }
         let kv_type = match config.kv_cache {
             KvCache::F16 => KvType::F16,
             KvCache::Q8_0 => KvType::Q8_0,

@@ -14,6 +14,7 @@ use crate::support::gguf::GgufBuilder;
 use crate::support::hub::{Fault, Hub};
 use crate::support::process::{Process, wait_for};
 use crate::support::scripted::Scripted;
+use crate::support::seeded::Sighted;
 
 const REPOSITORY: &str = "Org/Tiny-GGUF";
 const FILE: &str = "Tiny-Q4_0.gguf";
@@ -311,4 +312,28 @@ fn a_store_that_needs_root_says_so() {
             "{output:?}"
         );
     }
+}
+
+#[test]
+fn a_model_that_sees_comes_and_goes_with_its_projector() {
+    let both = ["mmproj-tiny-q8_0.gguf", "tiny-q8_0.gguf", "tiny-q8_0.source.json"];
+    let imported = Scene::new(Checkpoint::smolvlm().files());
+    imported.pull("Org/Tiny");
+    assert_eq!(imported.stored(), both);
+
+    let Sighted { model: own, projector } = Sighted::gemma3();
+    let projectors = [("mmproj-F32.gguf", Vec::new()), ("mmproj-F16.gguf", projector.builder.to_bytes())];
+    let scene = Scene::new([("Tiny-Q8_0.gguf", own.builder.to_bytes())].into_iter().chain(projectors.clone()));
+    let beside = scene.pull(REPOSITORY).with_file_name(both[0]);
+    fs::remove_file(&beside).unwrap();
+    scene.pull(REPOSITORY);
+    assert!(fs::read(beside).unwrap() == projectors[1].1);
+    let listed = scene.setup.command(&["list"]).output().unwrap().stdout;
+    assert!(String::from_utf8(listed).is_ok_and(|text| text.contains("tiny-q8_0") && !text.contains("mmproj")));
+    assert!(scene.setup.command(&["rm", "tiny-q8_0"]).status().unwrap().success());
+    assert_eq!(scene.stored(), NOTHING);
+
+    let blind = Scene::new([(FILE, model("hello"))].into_iter().chain(projectors));
+    blind.pull(REPOSITORY);
+    assert_eq!(blind.stored(), STORED);
 }

@@ -79,6 +79,48 @@ impl Checkpoint {
         Self { json, tensors, dtype: "BF16", shards: 1, value }
     }
 
+    /// The same Llama, with three more tokens and an encoder of one layer that makes four tokens of 16 by 16 pixels.
+    pub fn smolvlm() -> Self {
+        let mut this = Self::new("llama");
+        let text = |(name, shape): (String, _)| (name.replacen("model.", "model.text_model.", 1), shape);
+        this.tensors = std::mem::take(&mut this.tensors).into_iter().map(text).collect();
+        let parts: [(_, &[usize]); 10] = [
+            ("embeddings.patch_embedding", &[32, 3, 4, 4]),
+            ("encoder.layers.0.layer_norm1", &[32]),
+            ("encoder.layers.0.self_attn.q_proj", &[32, 32]),
+            ("encoder.layers.0.self_attn.k_proj", &[32, 32]),
+            ("encoder.layers.0.self_attn.v_proj", &[32, 32]),
+            ("encoder.layers.0.self_attn.out_proj", &[32, 32]),
+            ("encoder.layers.0.layer_norm2", &[32]),
+            ("encoder.layers.0.mlp.fc1", &[40, 32]),
+            ("encoder.layers.0.mlp.fc2", &[32, 40]),
+            ("post_layernorm", &[32]),
+        ];
+        for (name, shape) in parts {
+            this.tensors.insert(format!("model.vision_model.{name}.weight"), shape.into());
+            this.tensors.insert(format!("model.vision_model.{name}.bias"), shape[..1].into());
+        }
+        this.tensors.insert("model.vision_model.embeddings.position_embedding.weight".into(), vec![16, 32]);
+        this.tensors.insert("model.connector.modality_projection.proj.weight".into(), vec![64, 128]);
+
+        let config = json!({
+            "model_type": "idefics3", "architectures": ["Idefics3ForConditionalGeneration"],
+            "tie_word_embeddings": true, "text_config": this.json["config.json"],
+            "vision_config": {
+                "num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 40, "num_attention_heads": 2,
+                "image_size": 16, "patch_size": 4,
+            },
+        });
+        let half = [0.5; 3];
+        let preprocessor = json!({"image_mean": half, "image_std": half, "size": {"longest_edge": 48}});
+        this.json.extend([("config.json", config), ("preprocessor_config.json", preprocessor)]);
+        for (id, text) in (261..).zip(["<fake_token_around_image>", "<image>", "<global-img>"]) {
+            let key = format!("added_tokens_decoder.{id}");
+            this = this.set("tokenizer_config.json", &key, json!({"content": text, "special": true}));
+        }
+        this
+    }
+
     /// Sets a value in a JSON file, which is made if need be. Dots in `path` go into objects.
     pub fn set(mut self, file: &'static str, path: &str, value: Value) -> Self {
         *path.split('.').fold(self.json.entry(file).or_default(), |object, key| &mut object[key]) = value;

@@ -16,6 +16,10 @@ pub const TURN_START: u32 = 257;
 pub const TURN_END: u32 = 258;
 pub const FIRST_PIECE: u32 = 259;
 
+/// Types of tokens.
+pub const NORMAL: i32 = 1;
+pub const CONTROL: i32 = 3;
+
 pub const CHATML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n\
                           {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
@@ -121,12 +125,9 @@ impl Scripted {
 
     /// Only the tokenizer and the template.
     pub fn vocabulary(&self) -> GgufBuilder {
-        const NORMAL: i32 = 1;
-        const CONTROL: i32 = 3;
-        let bytes = (0..=255).map(|byte| (printable(&[byte]), NORMAL));
-        let markers = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"].map(|marker| (marker.to_owned(), CONTROL));
-        let pieces = self.pieces.iter().map(|piece| (printable(piece), NORMAL));
-        let (tokens, types): (Vec<_>, Vec<_>) = bytes.chain(markers).chain(pieces).unzip();
+        let tokens = self.tokens();
+        let kind = |id| if (END_OF_TEXT..FIRST_PIECE).contains(&id) { CONTROL } else { NORMAL };
+        let types: Vec<_> = (0..tokens.len() as u32).map(kind).collect();
         GgufBuilder::new()
             .set("tokenizer.ggml.model", "gpt2")
             .set("tokenizer.ggml.pre", "smollm")
@@ -137,6 +138,12 @@ impl Scripted {
             .set("tokenizer.ggml.eos_token_id", TURN_END)
             .set("tokenizer.ggml.add_bos_token", false)
             .set("tokenizer.chat_template", self.template.as_str())
+    }
+
+    pub fn tokens(&self) -> Vec<String> {
+        let markers = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"].map(String::from);
+        let pieces = self.pieces.iter().map(|piece| printable(piece));
+        (0..=255).map(|byte| printable(&[byte])).chain(markers).chain(pieces).collect()
     }
 
     /// A row of F16 values: the bits of `token` as plus or minus `weight`, repeated to fill the width.

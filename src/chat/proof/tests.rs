@@ -30,7 +30,7 @@ impl Decoder for Pupil {
     }
 
     fn feed(&mut self, batch: Batch<'_>, _: Wanted, _: &Control) -> Result<&[f32], DecodeError> {
-        let Batch::Tokens(tokens) = batch;
+        let tokens = batch.ids();
         self.held.extend(tokens.iter().map(|&token| token as u8));
         assert!((CHUNK + 1..=LIMITS.prompt).contains(&self.held.len()), "{}", self.held.len());
         let (text, is_decoding) = (String::from_utf8_lossy(&self.held), tokens.len() == 1);

@@ -44,7 +44,8 @@ impl Decoder for Scripted {
         Limits { context: self.context, prompt: self.context, vocabulary: self.logits.len() }
     }
 
-    fn feed(&mut self, Batch::Tokens(tokens): Batch<'_>, _: Wanted, _: &Control) -> Result<&[f32], DecodeError> {
+    fn feed(&mut self, batch: Batch<'_>, _: Wanted, _: &Control) -> Result<&[f32], DecodeError> {
+        let tokens = batch.ids();
         let state = &mut *self.state.lock().unwrap();
         if let Some((kept, error)) = state.fault.take() {
             state.held.extend(&tokens[..kept]);

@@ -84,7 +84,8 @@ impl Decoder for Wishful {
         Limits { context: 4096, prompt: 4096, vocabulary: self.words.len() }
     }
 
-    fn feed(&mut self, Batch::Tokens(tokens): Batch<'_>, _: Wanted, _: &Control) -> Result<&[f32], DecodeError> {
+    fn feed(&mut self, batch: Batch<'_>, _: Wanted, _: &Control) -> Result<&[f32], DecodeError> {
+        let tokens = batch.ids();
         let state = &mut *self.state.lock().unwrap();
         state.held.extend(tokens);
         state.batches.push(tokens.len());

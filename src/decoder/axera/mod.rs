@@ -112,7 +112,7 @@ impl Decoder for AxeraDecoder {
 
     /// Past the longest prompt it goes on a token at a time, up to the compiled context, which the load test may need.
     fn feed(&mut self, batch: Batch<'_>, wanted: Wanted<'_>, control: &Control) -> Result<&[f32], DecodeError> {
-        let (Batch::Tokens(mut tokens), vocabulary) = (batch, self.limits().vocabulary);
+        let (mut tokens, vocabulary) = (batch.ids(), self.limits().vocabulary);
         let (needed, context) = (self.held + tokens.len(), self.ladder().context());
         if let Some(fault) = self.witness.get() {
             return Err(DecodeError::Device(fault.cause.clone()));

@@ -1,4 +1,4 @@
-//! Why a GGUF file cannot serve as a chat model. Whoever opened the file puts its name in front.
+//! Why a GGUF file cannot serve as a chat model or its projector. Whoever opened the file puts its name in front.
 
 use super::arch::{is_supported, supported};
 use crate::format::gguf::GgufError;
@@ -11,6 +11,14 @@ pub enum LoadError {
     Embedding(String),
     #[error("it is an image projector, not a language model; use the model that it came with instead")]
     Projector,
+    #[error("it is not an image projector; such a file usually has mmproj in its name")]
+    NotProjector,
+    #[error("its type {0:?} is not supported; only the projectors of SmolVLM, Qwen3-VL, Qwen3.5 and Gemma 3 are")]
+    UnknownProjector(String),
+    #[error("{0}; use the projector that came with the model")]
+    Mismatch(String),
+    #[error("a picture takes at least {least} tokens, but image_tokens is {allowed}")]
+    TooFewTokens { allowed: usize, least: usize },
     #[error("it is a LoRA adapter, not a whole model; use a file with the adapter merged in instead")]
     Adapter,
     #[error("it holds a vocabulary but no weights; use the whole model instead")]

@@ -9,8 +9,9 @@ use crate::cpu::Matrix;
 use crate::cpu::matmul::MAX_COLUMNS;
 use crate::cpu::vector::Norm;
 use crate::format::gguf::{FromValue, Gguf, GgufError, Tensor};
-use crate::format::quant::dequantize;
+use crate::format::quant::{DType, dequantize};
 use crate::linear::Weight;
+use crate::npu::rknn::Shape;
 
 pub const MAX_LAYERS: usize = 1024;
 pub const MAX_CONTEXT: usize = 1 << 24;
@@ -24,6 +25,12 @@ pub struct Part {
     pub of: usize,
 }
 
+impl Part {
+    pub fn whole(tensor: String, rows: usize) -> Self {
+        Self { tensor, rows: 0..rows, of: rows }
+    }
+}
+
 pub struct ModelFile<'a> {
     gguf: &'a Gguf,
     architecture: &'static str,
@@ -33,6 +40,8 @@ pub struct ModelFile<'a> {
     unread: BTreeSet<&'a str>,
     /// The sizes of the tensors that need not stay in RAM.
     cold: BTreeMap<String, usize>,
+    /// The size of the weights that are copies, in place of cold tensors.
+    copied: usize,
     /// What the parts loaded so far need in order to run.
     pub needs: Needs,
 }
@@ -40,7 +49,7 @@ pub struct ModelFile<'a> {
 impl<'a> ModelFile<'a> {
     pub fn new(gguf: &'a Gguf, architecture: &'static str) -> Result<Self, LoadError> {
         let (unread, cold, needs) = (gguf.tensor_names().collect(), BTreeMap::new(), Needs::default());
-        let mut file = Self { gguf, architecture, blocks: 0, layers: 0, unread, cold, needs };
+        let mut file = Self { gguf, architecture, blocks: 0, layers: 0, unread, cold, copied: 0, needs };
         file.needs.width = file.size("embedding_length", MAX_COLUMNS)?;
         file.blocks = file.size("block_count", MAX_LAYERS)?;
         // The last blocks may only guess further tokens, for engines that speculate with them.
@@ -55,11 +64,12 @@ impl<'a> ModelFile<'a> {
 
     /// A tensor that nothing read is a part of the model that would be left out, and the answers would be wrong.
     ///
-    /// Returns the needs, and the bytes of the file that decoding reads over and over.
+    /// Returns the needs, and the bytes of weights that decoding reads over and over.
     pub fn finish(self) -> Result<(Needs, u64), LoadError> {
+        let mapped = self.gguf.size().saturating_sub(self.cold.values().sum::<usize>() as u64);
         match self.unread.first() {
             Some(name) => Err(LoadError::UnknownTensor { name: (*name).to_owned(), architecture: self.architecture }),
-            None => Ok((self.needs, self.gguf.size().saturating_sub(self.cold.values().sum::<usize>() as u64))),
+            None => Ok((self.needs, mapped + self.copied as u64)),
         }
     }
 
@@ -70,6 +80,11 @@ impl<'a> ModelFile<'a> {
     /// The value of a key under the architecture's name.
     pub fn get<T: FromValue<'a>>(&self, key: &str) -> Result<Option<T>, LoadError> {
         Ok(self.gguf.get(&self.full_key(key))?)
+    }
+
+    /// Up to `most` items of an array, and none if the key is missing.
+    pub fn list<T: FromValue<'a>>(&self, key: &str, most: usize) -> Result<Vec<T>, LoadError> {
+        Ok(self.gguf.array(&self.full_key(key))?.into_iter().flatten().take(most).collect())
     }
 
     /// From a key that holds a value for each layer, or one for all.
@@ -112,6 +127,10 @@ impl<'a> ModelFile<'a> {
         self.gguf.tensor(name).is_some()
     }
 
+    pub fn dtype_of(&self, name: &str) -> Option<DType> {
+        self.gguf.tensor(name).map(|tensor| tensor.dtype)
+    }
+
     /// For a size that no key holds. Reading the tensor then finds whatever is wrong with it.
     pub fn rows_of(&self, name: &str) -> usize {
         self.gguf.tensor(name).map_or(1, |tensor| tensor.dims[1].min(MAX_VOCABULARY))
@@ -141,7 +160,7 @@ impl<'a> ModelFile<'a> {
 
     /// A weight that takes `columns` values to `rows`.
     pub fn weight(&mut self, name: &str, rows: usize, columns: usize) -> Result<Weight, LoadError> {
-        self.part(&Part { tensor: name.to_owned(), rows: 0..rows, of: rows }, columns)
+        self.part(&Part::whole(name.to_owned(), rows), columns)
     }
 
     /// Where some weights are, given the name and rows that each has on its own, and the name that they have `fused`.
@@ -152,7 +171,7 @@ impl<'a> ModelFile<'a> {
             if self.has(fused) {
                 Part { tensor: fused.to_owned(), rows: end - rows..end, of }
             } else {
-                Part { tensor, rows: 0..rows, of: rows }
+                Part::whole(tensor, rows)
             }
         })
     }
@@ -174,6 +193,25 @@ impl<'a> ModelFile<'a> {
         let weight = Weight::new(&if count > 1 { format!("{tensor}[{number}]") } else { tensor.clone() }, matrix);
         self.needs.weights.add(&weight);
         Ok(weight)
+    }
+
+    /// A weight that stands in for a tensor which has been read. `fill` writes its rows. No NPU is offered it yet.
+    pub fn remade(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        shape: Shape,
+        fill: impl FnOnce(&mut Vec<u8>) + Send + 'static,
+    ) -> Weight {
+        let len = shape.width * dtype.bytes(shape.depth);
+        self.needs.widest_input = self.needs.widest_input.max(shape.depth);
+        self.cold.extend(self.gguf.tensor(name).map(|tensor| (tensor.name, tensor.data.len())));
+        self.copied += len;
+        Weight::deferred(name, shape, move || {
+            let mut bytes = Vec::with_capacity(len);
+            fill(&mut bytes);
+            Matrix::new(dtype, shape.width, shape.depth, bytes.into())
+        })
     }
 
     /// The part of a vector, if the file has it.
@@ -210,7 +248,8 @@ impl<'a> ModelFile<'a> {
         Ok(Norm { weight, epsilon: self.positive("attention.layer_norm_rms_epsilon")? })
     }
 
-    fn matrix(&mut self, name: &str, dims: &[usize], rows: Range<usize>) -> Result<Matrix, LoadError> {
+    /// Some `rows` of a tensor.
+    pub fn matrix(&mut self, name: &str, dims: &[usize], rows: Range<usize>) -> Result<Matrix, LoadError> {
         let (tensor, columns) = (self.tensor(name, dims)?, dims[0]);
         if columns > MAX_COLUMNS {
             return Err(wrong_shape(&tensor, format!("at most {MAX_COLUMNS} wide")));

@@ -14,6 +14,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod transformer;
+mod vision;
 
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ use pass::Needs;
 pub use running::NativeDecoder;
 pub use state::Snapshot;
 use transformer::Transformer;
+use vision::Projector;
 
 use crate::cpu::Pool;
 pub use crate::cpu::attention::KvType;
@@ -35,6 +37,7 @@ pub struct Model {
     trained_context: usize,
     weight_bytes: u64,
     files: Vec<Bytes>,
+    projector: Option<Projector>,
 }
 
 impl Model {
@@ -45,7 +48,17 @@ impl Model {
         let trained_context = file.size("context_length", file::MAX_CONTEXT)?;
         let network = load(&mut file)?;
         let (needs, weight_bytes) = file.finish()?;
-        Ok(Self { network, trained_context, needs, weight_bytes, files: gguf.files().to_vec() })
+        Ok(Self { network, trained_context, needs, weight_bytes, files: gguf.files().to_vec(), projector: None })
+    }
+
+    /// Lets the model, which was loaded from `own`, see through `projector`. A picture may cost `most_tokens`.
+    pub fn add_projector(&mut self, own: &Gguf, projector: &Gguf, most_tokens: Option<usize>) -> Result<(), LoadError> {
+        self.files.extend_from_slice(projector.files());
+        let projector = Projector::load(projector, own, most_tokens)?;
+        self.needs.weights.include(projector.catalogue());
+        self.needs.widest_input = self.needs.widest_input.max(projector.widest_input());
+        self.projector = Some(projector);
+        Ok(())
     }
 
     pub fn trained_context(&self) -> usize {
@@ -55,6 +68,11 @@ impl Model {
     /// The mapped bytes that decoding reads over and over.
     pub fn weight_bytes(&self) -> u64 {
         self.weight_bytes
+    }
+
+    /// All that the projector takes, if there is one: its weights, its buffers and the embeddings of one picture.
+    pub fn projector_bytes(&self) -> Option<u64> {
+        self.projector.as_ref().map(Projector::bytes)
     }
 
     pub fn catalogue(&self) -> &Catalogue {

@@ -7,6 +7,7 @@ use crate::cpu::attention::{KvType, PageShape, Partials};
 use crate::cpu::rope::{Rope, Rotation};
 use crate::cpu::vector::{Norm, add_batch, add_normalised};
 use crate::cpu::{Lease, MAX_BATCH};
+use crate::decoder::View;
 use crate::linear::{Catalogue, Linear};
 
 /// The widest row that each buffer must hold, and the state that the layers keep.
@@ -105,6 +106,8 @@ pub struct Pass<'a> {
     /// The cache slots of the tokens that are still being worked on. Row 0 of each buffer is the first of them.
     pub slots: Range<usize>,
     pub ids: &'a [u32],
+    /// What stands in some slots in place of tokens.
+    pub views: &'a [View],
     /// How many of the last tokens get logits.
     wanted: usize,
     /// The layers that have yet to write to the state.
@@ -112,9 +115,15 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(lease: Lease<'a>, space: &'a mut Workspace, slots: Range<usize>, ids: &'a [u32], wanted: usize) -> Self {
+    pub fn new(
+        lease: Lease<'a>,
+        space: &'a mut Workspace,
+        slots: Range<usize>,
+        (ids, views): (&'a [u32], &'a [View]),
+        wanted: usize,
+    ) -> Self {
         space.linear.begin_batch();
-        let mut pass = Self { writers: space.state.writers(), lease, space, slots, ids, wanted };
+        let mut pass = Self { writers: space.state.writers(), lease, space, slots, ids, views, wanted };
         pass.set_positions();
         pass
     }
@@ -164,7 +173,8 @@ impl<'a> Pass<'a> {
 
     fn set_positions(&mut self) {
         for rotation in &mut self.space.rotations {
-            rotation.set(self.slots.len(), |token, _| self.slots.start + token);
+            rotation
+                .set(self.slots.len(), |token, axis| self.space.state.spans.position(self.slots.start + token, axis));
         }
     }
 }

@@ -4,13 +4,15 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use super::pass::{Pass, Workspace};
-use super::state::DRAFT;
+use super::state::{DRAFT, Span};
+use super::vision::Buffers;
 use super::{KvType, Model};
-use crate::api::Control;
+use crate::api::{Control, Image};
 use crate::cpu::vector::all_finite;
 use crate::cpu::{Cancelled, Pool};
-use crate::decoder::{Batch, DecodeError, Decoder, Limits, Snapshot, Usage, Wanted};
+use crate::decoder::{Batch, DecodeError, Decoder, Embedded, Limits, Snapshot, Usage, View, Wanted};
 use crate::format::gguf::Bytes;
+use crate::format::picture::{self, Family, Framing, Size};
 use crate::linear::{Offload, Tally, Target};
 use crate::npu::Monitor;
 
@@ -20,11 +22,14 @@ pub struct NativeDecoder {
     context: usize,
     space: Workspace,
     logits: Vec<f32>,
+    /// For the projector, if the model has one.
+    buffers: Option<Buffers>,
 }
 
 impl NativeDecoder {
     pub(super) fn new(model: Model, context: usize, kv_type: KvType, pool: Arc<Pool>) -> Self {
-        Self { space: Workspace::new(&model.needs, kv_type), model, pool, context, logits: Vec::new() }
+        let buffers = model.projector.as_ref().map(|projector| projector.start());
+        Self { space: Workspace::new(&model.needs, kv_type), model, pool, context, logits: Vec::new(), buffers }
     }
 
     /// Starts placing weights on the NPU, while the CPU goes on serving. `name` is the model's, for the log.
@@ -42,15 +47,19 @@ impl Decoder for NativeDecoder {
     }
 
     fn feed(&mut self, batch: Batch<'_>, wanted: Wanted<'_>, control: &Control) -> Result<&[f32], DecodeError> {
-        let (Batch::Tokens(tokens), Limits { context, vocabulary, .. }) = (batch, self.limits());
+        let (tokens, Limits { context, vocabulary, .. }) = (batch.ids(), self.limits());
         let first = self.space.state.held();
         let end = first + tokens.len();
         if end > context {
             return Err(DecodeError::ContextFull { needed: end, context });
         }
-        if let Some(&token) = tokens.iter().find(|token| **token as usize >= vocabulary) {
+        let views = batch.views_within(first..end);
+        let is_unknown =
+            |&(slot, &id): &(usize, &u32)| id as usize >= vocabulary && View::row(views, slot, 0).is_none();
+        if let Some((_, &token)) = (first..).zip(tokens).find(is_unknown) {
             return Err(DecodeError::UnknownToken { token, vocabulary });
         }
+        self.space.state.expect(views.iter().map(span));
         let rows = match wanted {
             Wanted::None => 0,
             Wanted::Last | Wanted::Among(_) => tokens.len().min(1),
@@ -66,7 +75,7 @@ impl Decoder for NativeDecoder {
             let slots = self.space.state.begin(&(first..end));
             let logits = &mut self.logits[row_of(slots.start)..row_of(slots.end)];
             let (ids, wanted) = (&tokens[slots.start - first..slots.end - first], logits.len() / vocabulary);
-            let mut pass = Pass::new(self.pool.lease(control)?, &mut self.space, slots.clone(), ids, wanted);
+            let mut pass = Pass::new(self.pool.lease(control)?, &mut self.space, slots.clone(), (ids, views), wanted);
             self.model.network.forward(&mut pass, logits, among)?;
             if !self.model.files.iter().all(Bytes::is_intact) {
                 return Err(DecodeError::FileChanged);
@@ -75,6 +84,24 @@ impl Decoder for NativeDecoder {
         }
         let logits = &self.logits[..rows * vocabulary];
         if all_finite(logits) { Ok(logits) } else { Err(DecodeError::NotFinite) }
+    }
+
+    fn framing(&self) -> Option<Framing> {
+        self.model.projector.as_ref().map(|projector| projector.framing())
+    }
+
+    fn encode(&mut self, image: &Image, control: &Control) -> Result<Vec<Arc<Embedded>>, DecodeError> {
+        let (projector, buffers) =
+            self.model.projector.as_ref().zip(self.buffers.as_mut()).ok_or(DecodeError::Blind)?;
+        let pixels = picture::decode(image)?;
+        let encode = |view| {
+            let embedded = projector.encode(&view, self.pool.lease(control)?, &mut self.space.linear, buffers)?;
+            if !self.model.files.iter().all(Bytes::is_intact) {
+                return Err(DecodeError::FileChanged);
+            }
+            if all_finite(&embedded.values) { Ok(Arc::new(embedded)) } else { Err(DecodeError::NotFinite) }
+        };
+        projector.framing().lay_out(Size::of(&pixels)).cut(pixels).into_iter().map(encode).collect()
     }
 
     fn rollback(&mut self, keep: usize) -> usize {
@@ -101,6 +128,12 @@ impl Decoder for NativeDecoder {
         let Tally { npu, fallback } = self.space.linear.take_tally();
         Usage { npu: npu.map(String::from), fallback }
     }
+}
+
+fn span(view: &View) -> Span {
+    let Embedded { family, grid, .. } = *view.embedded;
+    let columns = (family == Family::Qwen).then_some(grid.width);
+    Span { slots: view.slots(), columns, is_mutual: family == Family::Gemma }
 }
 
 impl From<Cancelled> for DecodeError {

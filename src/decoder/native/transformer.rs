@@ -4,8 +4,9 @@ use super::LoadError;
 use super::file::ModelFile;
 use super::layer::Layer;
 use super::pass::Pass;
-use crate::cpu::vector::{Norm, for_each_row, soft_cap};
+use crate::cpu::vector::{Norm, add, for_each_row, soft_cap};
 use crate::cpu::{Cancelled, Input, Matrix};
+use crate::decoder::View;
 use crate::linear::Weight;
 
 pub struct Transformer {
@@ -48,17 +49,21 @@ impl Transformer {
     /// Fills `logits` with a row for each of the pass's wanted tokens. Of a single row, it may compute only what
     /// is `among` some ids.
     pub fn forward(&self, pass: &mut Pass<'_>, logits: &mut [f32], among: Option<&[u32]>) -> Result<(), Cancelled> {
-        let (ids, len) = (pass.ids, pass.stream_len());
+        let (ids, views, first, len) = (pass.ids, pass.views, pass.slots.start, pass.stream_len());
         for_each_row(&pass.lease, &mut pass.space.residual[..len], self.embeddings.columns(), |token, row| {
+            if let Some(embedding) = View::row(views, first + token, 0) {
+                return row.copy_from_slice(embedding);
+            }
             self.embeddings.read_row(ids[token] as usize, row);
             row.iter_mut().for_each(|value| *value *= self.embedding_scale);
         });
-        for layer in &self.layers {
+        for (number, layer) in self.layers.iter().enumerate() {
             pass.lease.checkpoint()?;
             layer.forward(pass);
             if pass.tokens() == 0 {
                 return Ok(());
             }
+            add_features(pass, number);
         }
         let input = Input::normalised(&pass.space.residual[..pass.stream_len()], &self.output_norm);
         match among {
@@ -69,5 +74,15 @@ impl Transformer {
             soft_cap(&pass.lease, logits, cap);
         }
         Ok(())
+    }
+}
+
+/// Qwen3-VL adds what some of its encoder's inner layers saw to the results of its own first layers.
+fn add_features(pass: &mut Pass<'_>, layer: usize) {
+    let (views, first, len, width) = (pass.views, pass.slots.start, pass.stream_len(), pass.width());
+    if views.first().is_some_and(|view| layer + 1 < view.embedded.depth()) {
+        for_each_row(&pass.lease, &mut pass.space.residual[..len], width, |token, row| {
+            View::row(views, first + token, layer + 1).into_iter().for_each(|features| add(row, features));
+        });
     }
 }

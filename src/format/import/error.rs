@@ -1,7 +1,7 @@
 //! Why a folder cannot be imported.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::MAX_TEXT_BYTES;
 use crate::format::gguf::Foreign;
@@ -36,6 +36,10 @@ impl ImportError {
 
     pub(super) fn file(file: &str, cause: impl ToString) -> Self {
         Self::File { file: file.to_owned(), cause: cause.to_string() }
+    }
+
+    pub(super) fn writing(path: &Path) -> impl Fn(io::Error) -> Self {
+        |cause| Self::Write { path: path.to_owned(), cause }
     }
 
     pub(super) fn tensor(name: &str, fault: impl ToString) -> Self {

@@ -1,7 +1,7 @@
 //! Which tensors a model has, under both their names, and the type that each is stored in.
 
 use super::Quant;
-use super::config::Config;
+use super::config::{Config, Vision};
 use crate::format::quant::DType;
 
 pub(super) const HEAD: &str = "lm_head.weight";
@@ -20,19 +20,25 @@ pub(super) struct Mapping {
     pub plus_one: Option<f32>,
 }
 
-pub(super) fn mappings(config: &Config, quant: Quant) -> Vec<Mapping> {
-    let Config { family, width, hidden, head_size, vocabulary, .. } = *config;
-    let (queries, keys) = (config.heads * head_size, config.kv_heads * head_size);
-    let mapping = |source: &str, name: &str, dims: &[u32], dtype: DType| {
+impl Mapping {
+    fn new(source: &str, name: &str, dims: &[u32], dtype: DType) -> Self {
         let dims: Vec<_> = dims.iter().map(|dim| *dim as usize).collect();
         let dtype = match dims[..] {
             [_] => DType::F32,
             [row, ..] if row % dtype.block_len() != 0 => DType::F16,
             _ => dtype,
         };
+        Self { source: source.to_owned(), name: name.to_owned(), dims, dtype, interleave: None, plus_one: None }
+    }
+}
+
+pub(super) fn mappings(config: &Config, quant: Quant) -> Vec<Mapping> {
+    let Config { family, width, hidden, head_size, vocabulary, .. } = *config;
+    let (queries, keys) = (config.heads * head_size, config.kv_heads * head_size);
+    let mapping = |source: &str, name: &str, dims: &[u32], dtype: DType| {
         let plus_one = config.gemma.as_ref().filter(|_| name.ends_with("norm.weight"));
         let plus_one = plus_one.map(|gemma| if name.ends_with("q_norm.weight") { gemma.query_factor } else { 1.0 });
-        Mapping { source: source.to_owned(), name: name.to_owned(), dims, dtype, interleave: None, plus_one }
+        Mapping { plus_one, ..Mapping::new(source, name, dims, dtype) }
     };
     // Errors in the output head reach the logits undamped, so it never goes below 8 bits.
     let head_dtype = if quant == Quant::Q4_0 { DType::Q8_0 } else { quant.dtype() };
@@ -85,5 +91,40 @@ pub(super) fn mappings(config: &Config, quant: Quant) -> Vec<Mapping> {
     if !config.tied {
         all.push(mapping(HEAD, "output.weight", &[width, vocabulary], head_dtype));
     }
+    all
+}
+
+/// The tensors of SmolVLM's projector.
+pub(super) fn projector_mappings(vision: &Vision, text_width: u32, quant: Quant) -> Vec<Mapping> {
+    let Vision { encoder, scale, .. } = vision;
+    let (width, hidden, patch) = (encoder.hidden_size, encoder.intermediate_size, encoder.patch_size);
+    let with_bias = |source: &str, name: &str, dims: &[u32], dtype| {
+        [("weight", dims), ("bias", &dims[dims.len() - 1..])].map(|(kind, dims)| {
+            Mapping::new(&format!("model.vision_model.{source}.{kind}"), &format!("v.{name}.{kind}"), dims, dtype)
+        })
+    };
+    let layer: [(_, _, &[u32]); 8] = [
+        ("layer_norm1", "ln1", &[width]),
+        ("self_attn.q_proj", "attn_q", &[width, width]),
+        ("self_attn.k_proj", "attn_k", &[width, width]),
+        ("self_attn.v_proj", "attn_v", &[width, width]),
+        ("self_attn.out_proj", "attn_out", &[width, width]),
+        ("layer_norm2", "ln2", &[width]),
+        ("mlp.fc1", "ffn_up", &[width, hidden]),
+        ("mlp.fc2", "ffn_down", &[hidden, width]),
+    ];
+
+    let mut all =
+        Vec::from(with_bias("embeddings.patch_embedding", "patch_embd", &[patch, patch, 3, width], DType::F32));
+    let (source, places) = ("model.vision_model.embeddings.position_embedding.weight", encoder.image_size / patch);
+    all.push(Mapping::new(source, "v.position_embd.weight", &[width, places * places], DType::F32));
+    for index in 0..encoder.num_hidden_layers {
+        all.extend(layer.iter().flat_map(|(source, name, dims)| {
+            with_bias(&format!("encoder.layers.{index}.{source}"), &format!("blk.{index}.{name}"), dims, quant.dtype())
+        }));
+    }
+    all.extend(with_bias("post_layernorm", "post_ln", &[width], DType::F32));
+    let source = "model.connector.modality_projection.proj.weight";
+    all.push(Mapping::new(source, "mm.model.fc.weight", &[scale * scale * width, text_width], quant.dtype()));
     all
 }

@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use half::f16;
 
@@ -28,6 +28,7 @@ use self::layout::Mapping;
 use self::weights::{Source, Weights};
 use super::disk::{self, Staged};
 use super::gguf::{HeaderWriter, MAGIC, padding};
+use super::picture::projector_beside;
 use super::progress::Progress;
 use super::quant::{DType, quantize};
 
@@ -37,12 +38,21 @@ const TOKENIZER: &str = "tokenizer.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 const CHAT_TEMPLATE: &str = "chat_template.jinja";
+const PREPROCESSOR_CONFIG: &str = "preprocessor_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 
 /// Every file that an import may read, apart from the weights.
-pub const DESCRIPTION_FILES: [&str; 7] =
-    [CONFIG, GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE, WEIGHTS_INDEX];
+pub const DESCRIPTION_FILES: [&str; 8] = [
+    CONFIG,
+    GENERATION_CONFIG,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    SPECIAL_TOKENS,
+    CHAT_TEMPLATE,
+    PREPROCESSOR_CONFIG,
+    WEIGHTS_INDEX,
+];
 
 /// About how many values are converted at once: few enough to stay in the cache from one step to the next.
 const CHUNK_VALUES: usize = 1 << 16;
@@ -85,22 +95,35 @@ impl Quant {
 /// An import that has passed every check that needs no weights, so that a download can be refused before it is long.
 pub struct Import {
     folder: Folder,
+    model: Output,
+    projector: Option<Output>,
+}
+
+/// One GGUF file.
+struct Output {
     /// The header, and any tensor that is computed rather than read.
     front: Vec<u8>,
     mappings: Vec<Mapping>,
     size: u64,
 }
 
+impl Output {
+    fn new(mut header: HeaderWriter, computed: Vec<u8>, mappings: Vec<Mapping>) -> Self {
+        for mapping in &mappings {
+            header.add_tensor(&mapping.name, &mapping.dims, mapping.dtype);
+        }
+        let mut front = header.to_bytes();
+        let size = (front.len() + header.data_bytes()) as u64;
+        front.extend(computed);
+        Self { front, mappings, size }
+    }
+}
+
 impl Import {
     pub fn plan(folder: &Path, name: &str, quant: Quant) -> Result<Self, ImportError> {
         let folder = Folder::new(folder)?;
         let config = Config::read(&folder)?;
-        let mut header = HeaderWriter::default();
-        header.set("general.architecture", config.family.name);
-        header.set("general.type", "model");
-        header.set("general.name", name);
-        header.set("general.file_type", quant.file_type());
-        header.set("general.quantization_version", 2u32);
+        let mut header = general(config.family.name, "model", name, quant);
         config.describe(&mut header);
         vocabulary::describe(&folder, config.vocabulary, &mut header)?;
 
@@ -110,19 +133,19 @@ impl Import {
             quantize(DType::F32, divisors, &mut computed);
             computed.extend(padding(computed.len()));
         }
-        let mappings = layout::mappings(&config, quant);
-        for mapping in &mappings {
-            header.add_tensor(&mapping.name, &mapping.dims, mapping.dtype);
-        }
-        let mut front = header.to_bytes();
-        let size = (front.len() + header.data_bytes()) as u64;
-        front.extend(computed);
-        Ok(Self { folder, front, mappings, size })
+        let projector = config.vision.as_ref().map(|vision| {
+            // An encoder is bound by arithmetic, so fewer than 8 bits would only make it worse.
+            let quant = if quant == Quant::Q4_0 { Quant::Q8_0 } else { quant };
+            let mut header = general("clip", "mmproj", name, quant);
+            vision.describe(config.width, &mut header);
+            Output::new(header, Vec::new(), layout::projector_mappings(vision, config.width, quant))
+        });
+        Ok(Self { folder, model: Output::new(header, computed, layout::mappings(&config, quant)), projector })
     }
 
-    /// The size of the GGUF.
+    /// The size of all that it writes.
     pub fn size(&self) -> u64 {
-        self.size
+        self.model.size + self.projector.as_ref().map_or(0, |projector| projector.size)
     }
 
     /// The safetensors files that [`write`](Self::write) needs in the folder.
@@ -130,29 +153,49 @@ impl Import {
         weights::file_names(&self.folder)
     }
 
-    /// Writes the GGUF. `path` ends up either whole or as it was.
-    pub fn write(&self, path: &Path, progress: &mut dyn Progress) -> Result<(), ImportError> {
+    /// Writes the GGUF, and any projector beside it, whose path it returns. Each ends up either whole or as it was.
+    pub fn write(&self, path: &Path, progress: &mut dyn Progress) -> Result<Option<PathBuf>, ImportError> {
+        let beside = projector_beside(path);
+        let outputs = self.projector.iter().map(|projector| (projector, &*beside)).chain([(&self.model, path)]);
         let mut weights = Weights::open(&self.folder)?;
-        let sources = self.mappings.iter().map(|mapping| weights.take(mapping)).collect::<Result<Vec<_>, _>>()?;
+        let mappings = outputs.clone().flat_map(|(output, _)| &output.mappings);
+        let mut sources = mappings.map(|mapping| weights.take(mapping)).collect::<Result<Vec<_>, _>>()?.into_iter();
         weights.finish()?;
 
-        let failed = |cause| ImportError::Write { path: path.to_owned(), cause };
-        if !is_replaceable(path).map_err(failed)? {
-            return Err(ImportError::Occupied(path.to_owned()));
+        let mut staged = Vec::new();
+        for (_, path) in outputs.clone() {
+            if !is_replaceable(path).map_err(ImportError::writing(path))? {
+                return Err(ImportError::Occupied(path.to_owned()));
+            }
+            staged.push(Staged::create(path).map_err(ImportError::writing(path))?);
         }
-        let mut output = Staged::create(path).map_err(failed)?;
-        disk::ensure_room(disk::folder_of(path), self.size).map_err(failed)?;
-        progress.start("converting", 0, self.size);
-        let mut emit = |bytes: &[u8]| {
-            progress.advance(bytes.len() as u64);
-            output.file.write_all(bytes).map_err(failed)
-        };
-        emit(&self.front)?;
-        for (mapping, source) in self.mappings.iter().zip(&sources) {
-            convert(mapping, source, &mut emit)?;
+        disk::ensure_room(disk::folder_of(path), self.size()).map_err(ImportError::writing(path))?;
+        progress.start("converting", 0, self.size());
+        for ((output, path), staged) in outputs.clone().zip(&mut staged) {
+            let mut emit = |bytes: &[u8]| {
+                progress.advance(bytes.len() as u64);
+                staged.file.write_all(bytes).map_err(ImportError::writing(path))
+            };
+            emit(&output.front)?;
+            for (mapping, source) in output.mappings.iter().zip(&mut sources) {
+                convert(mapping, &source, &mut emit)?;
+            }
         }
-        output.commit().map_err(failed)
+        for ((_, path), staged) in outputs.zip(staged) {
+            staged.commit().map_err(ImportError::writing(path))?;
+        }
+        Ok(self.projector.is_some().then_some(beside))
     }
+}
+
+fn general(architecture: &str, kind: &str, name: &str, quant: Quant) -> HeaderWriter {
+    let mut header = HeaderWriter::default();
+    header.set("general.architecture", architecture);
+    header.set("general.type", kind);
+    header.set("general.name", name);
+    header.set("general.file_type", quant.file_type());
+    header.set("general.quantization_version", 2u32);
+    header
 }
 
 /// Whether `path` holds nothing but an older GGUF. A slip after `-o` must not cost the user the weights, or /dev/null.

@@ -17,8 +17,9 @@ use crate::format::gguf::{Foreign, MAX_SHARDS};
 use crate::format::quant::{DType, dequantize};
 
 /// How a model that also sees names the tensors of its text model, and how a text model does.
-const TEXT_PREFIXES: [(&str, &str); 2] = [("language_model.", ""), ("model.language_model.", "model.")];
-/// The parts that only pictures go through.
+const TEXT_PREFIXES: [(&str, &str); 3] =
+    [("language_model.", ""), ("model.language_model.", "model."), ("model.text_model.", "model.")];
+/// Gemma's encoder, which is not imported.
 const PICTURE_PARTS: [&str; 2] = ["vision_tower.", "multi_modal_projector."];
 
 /// The tensors that have not been taken yet.

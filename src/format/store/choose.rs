@@ -14,6 +14,9 @@ use crate::format::import::{self, Quant};
 /// Decoding is bound by memory bandwidth, so 4 bits come first.
 const PREFERRED: [&str; 7] = ["q4_k_m", "q4_0", "q8_0", "q6_k", "q5_k_m", "f16", "bf16"];
 
+/// An encoder computes in 8 bits, so a larger file gains nothing.
+const PREFERRED_PROJECTORS: [&str; 4] = ["q8_0", "f16", "bf16", "f32"];
+
 /// Quantisations made of tensor types that cannot be read, which are better refused before the download than after.
 const UNSUPPORTED: [&str; 6] = ["iq1", "iq2", "iq3", "tq", "q4_0_", "q1_"];
 
@@ -28,8 +31,16 @@ pub(super) struct Choice {
     pub variant: String,
     /// The shards in order, or all that an import may read.
     pub files: Vec<RemoteFile>,
+    /// To be fetched too, if the model turns out to be one that sees.
+    pub projector: Option<RemoteFile>,
     pub import: Option<Quant>,
     pub is_axera: bool,
+}
+
+impl Choice {
+    fn new(variant: String, files: Vec<RemoteFile>) -> Self {
+        Self { variant, files, projector: None, import: None, is_axera: false }
+    }
 }
 
 /// A GGUF model, by its only file or its first shard.
@@ -48,7 +59,7 @@ pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Cho
     let has_graphs = axera::is_offered(listing);
     if has_graphs && wanted.map_or(offers.is_empty(), |wanted| wanted == axera::VARIANT) {
         // Which of the files are needed, only its config.json can tell.
-        return Ok(Choice { variant: axera::VARIANT.into(), files: listing.to_vec(), import: None, is_axera: true });
+        return Ok(Choice { is_axera: true, ..Choice::new(axera::VARIANT.into(), listing.to_vec()) });
     }
     let sources = import_sources(listing);
     if offers.is_empty() && sources.is_none() && !has_graphs {
@@ -76,9 +87,7 @@ pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Cho
     match (&found[..], import.zip(sources)) {
         ([offer], _) if offer.is_supported() => offer.choice(listing),
         ([offer], _) => refuse(format!("{} is not supported", offer.variant.escape_debug())),
-        ([], Some((quant, files))) => {
-            Ok(Choice { variant: quant.to_string(), files, import: Some(quant), is_axera: false })
-        }
+        ([], Some((quant, files))) => Ok(Choice { import: Some(quant), ..Choice::new(quant.to_string(), files) }),
         ([], None) => refuse(format!("the repository has no {:?}", wanted.unwrap_or_default())),
         _ => refuse("the repository has several files that could be meant".to_owned()),
     }
@@ -98,6 +107,21 @@ fn offers(listing: &[RemoteFile]) -> Vec<Offer<'_>> {
         }
     }
     offers
+}
+
+fn projector(listing: &[RemoteFile]) -> Option<RemoteFile> {
+    let ranked = listing.iter().filter_map(|file| {
+        let path = file.path.to_lowercase();
+        let stem = path.strip_suffix(".gguf")?.rsplit('/').next().filter(|name| name.contains("mmproj"))?;
+        let quant = quant_in(stem);
+        let rank = PREFERRED_PROJECTORS.iter().position(|preferred| quant.as_deref() == Some(preferred));
+        Some((rank.unwrap_or(PREFERRED_PROJECTORS.len()), file))
+    });
+    ranked.min_by_key(|(rank, _)| *rank).map(|(_, file)| file.clone())
+}
+
+fn quant_in(stem: &str) -> Option<String> {
+    QUANT.find_iter(stem).flatten().last().map(|found| found.as_str().replace("fp16", "f16"))
 }
 
 /// The files that an import may read, if the repository has what one needs.
@@ -120,7 +144,7 @@ impl<'a> Offer<'a> {
         if name.contains("mmproj") || name.contains("projector") || name.starts_with("mtp-") {
             return None;
         }
-        let quant = QUANT.find_iter(&stem).flatten().last().map(|found| found.as_str().replace("fp16", "f16"));
+        let quant = quant_in(&stem);
         (quant.is_some() || !name.contains("imatrix")).then(|| Self { file, shard, quant, variant: stem.clone(), stem })
     }
 
@@ -143,6 +167,6 @@ impl<'a> Offer<'a> {
                 files.push(listing.iter().find(|file| file.path == path).ok_or(StoreError::Incomplete(path))?.clone());
             }
         }
-        Ok(Choice { variant: self.variant.clone(), files, import: None, is_axera: false })
+        Ok(Choice { projector: projector(listing), ..Choice::new(self.variant.clone(), files) })
     }
 }

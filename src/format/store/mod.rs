@@ -5,6 +5,7 @@
 //! | Entry | Holds |
 //! |---|---|
 //! | `NAME.gguf`, or `NAME-00001-of-0000N.gguf` and on | a model, pulled or copied there |
+//! | `mmproj-NAME.gguf` | its projector, if it sees |
 //! | `NAME.axera/` | an Axera model folder |
 //! | `NAME.source.json` | where a pulled model came from |
 //! | `.NAME.pull/` | an unfinished pull |
@@ -33,6 +34,7 @@ pub use self::reference::Reference;
 use self::workshop::Workshop;
 use super::axera::Folder;
 use super::gguf::{Gguf, ShardName};
+use super::picture::projector_beside;
 use crate::config::hint;
 
 pub struct Store {
@@ -45,6 +47,7 @@ pub struct Model {
     pub name: String,
     /// In shard order, and never empty.
     files: Vec<PathBuf>,
+    projector: Option<PathBuf>,
     record: Option<Record>,
 }
 
@@ -55,14 +58,17 @@ impl Model {
     }
 
     pub fn size(&self) -> u64 {
-        self.files.iter().map(|path| axera::size_of(path)).sum()
+        self.files.iter().chain(&self.projector).map(|path| axera::size_of(path)).sum()
     }
 
     /// Why it cannot be opened, if it cannot.
     pub fn fault(&self) -> Option<String> {
         match self.path().is_dir() {
             true => Folder::open(self.path()).err().map(|error| error.to_string()),
-            false => Gguf::open(self.path()).err().map(|error| error.to_string()),
+            false => Gguf::open(self.path())
+                .err()
+                .map(|error| error.to_string())
+                .or_else(|| Gguf::open(self.projector.as_ref()?).err().map(|error| format!("its projector: {error}"))),
         }
     }
 
@@ -96,8 +102,14 @@ impl Store {
                 models.entry(name.to_owned()).or_default().push(path);
             }
         }
-        let model = |(name, files): (String, _)| Model { record: Record::read(&self.record_path(&name)), name, files };
-        Ok(models.into_iter().map(model).collect())
+        let model = |(name, files): (String, Vec<PathBuf>)| {
+            let projector = Some(projector_beside(&files[0])).filter(|path| path.is_file());
+            Model { record: Record::read(&self.record_path(&name)), name, files, projector }
+        };
+        let mut models: Vec<_> = models.into_iter().map(model).collect();
+        let projectors: Vec<_> = models.iter().filter_map(|model| model.projector.clone()).collect();
+        models.retain(|model| !projectors.contains(&model.files[0]));
+        Ok(models)
     }
 
     /// The names of the pulls that are running or were interrupted.
@@ -127,7 +139,8 @@ impl Store {
             Err(error) if error.kind() == ErrorKind::ResourceBusy => return Err(StoreError::Busy(name)),
             Err(error) => return Err(failed(error)),
         };
-        let files = self.named(&name)?.map(|model| model.files).unwrap_or_default();
+        let (mut files, projector) = self.named(&name)?.map(|model| (model.files, model.projector)).unwrap_or_default();
+        files.extend(projector);
         files.iter().try_for_each(axera::remove).map_err(failed)?;
         unless_absent(fs::remove_file(self.record_path(&name))).map_err(failed)?;
         workshop.iter().try_for_each(|workshop| workshop.sweep(|_| false)).map_err(failed)?;

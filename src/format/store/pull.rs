@@ -11,6 +11,7 @@ use super::{Model, Reference, Store, StoreError};
 use crate::format::disk;
 use crate::format::gguf::{Gguf, ShardName};
 use crate::format::import::{DESCRIPTION_FILES, Import, ImportError, MAX_TEXT_BYTES, Quant};
+use crate::format::picture::{Family, projector_beside};
 use crate::format::progress::Progress;
 
 impl Store {
@@ -34,11 +35,15 @@ impl Store {
 
         let mut job = Job { hub, repository: &reference.repository, name: &name, workshop: &workshop, progress };
         let made = match choice.import {
-            Some(quant) => job.import(&choice.files, quant).map(|files| (files, choice.files.clone())),
-            None if choice.is_axera => job.fetch_axera(&choice.files).map(|(folder, sources)| (vec![folder], sources)),
-            None => job.download(&choice.files).map(|files| (files, choice.files.clone())),
+            Some(quant) => job.import(&choice.files, quant),
+            None if choice.is_axera => job.fetch_axera(&choice.files).map(|(folder, sources)| Made {
+                files: vec![folder],
+                projector: None,
+                sources,
+            }),
+            None => job.download(&choice),
         };
-        let result = made.and_then(|(files, sources)| self.install(&name, &files, record, sources));
+        let result = made.and_then(|made| self.install(&name, made, record));
         if !result.as_ref().is_err_and(StoreError::is_resumable) {
             workshop.sweep(|_| false).map_err(StoreError::at(&workshop.path))?;
         }
@@ -58,8 +63,12 @@ impl Store {
             Some(record) if record.is_from(&wanted.reference()) => {
                 let is_still_listed =
                     !record.files.is_empty() && record.files.iter().all(|it| choice.files.contains(it));
-                let is_same = if choice.is_axera { is_still_listed } else { record.files == choice.files };
-                let is_current = is_same && model.fault().is_none();
+                let family = Gguf::open(model.path()).ok().and_then(|gguf| Family::of(&gguf));
+                let projector = choice.projector.as_ref().filter(|_| family.is_some());
+                let is_same = record.files.iter().eq(choice.files.iter().chain(projector));
+                let needs_projector = projector.is_some() || choice.import.is_some() && family == Some(Family::SmolVlm);
+                let is_sound = model.fault().is_none() && (model.projector.is_some() || !needs_projector);
+                let is_current = is_sound && if choice.is_axera { is_still_listed } else { is_same };
                 if is_current {
                     progress.note(&format!("{name} is up to date"));
                 }
@@ -72,13 +81,8 @@ impl Store {
     }
 
     /// Moves finished files into place, in an order that leaves no wrong model wherever it is cut short.
-    fn install(
-        &self,
-        name: &str,
-        made: &[PathBuf],
-        mut record: Record,
-        sources: Vec<RemoteFile>,
-    ) -> Result<Model, StoreError> {
+    fn install(&self, name: &str, made: Made, mut record: Record) -> Result<Model, StoreError> {
+        let Made { files: made, projector, sources } = made;
         let failed = StoreError::at(&self.models);
         let files: Vec<_> = made.iter().map(|path| self.models.join(path.file_name().unwrap_or_default())).collect();
         record.write(&self.record_path(name)).map_err(failed)?;
@@ -88,11 +92,21 @@ impl Store {
                 super::axera::remove(old).map_err(failed)?;
             }
         }
+        let beside = projector_beside(&files[0]);
+        projector.iter().try_for_each(|made| disk::rename(made, &beside)).map_err(failed)?;
         made.iter().zip(&files).rev().try_for_each(|(from, to)| disk::rename(from, to)).map_err(failed)?;
         record.files = sources;
         record.write(&self.record_path(name)).map_err(failed)?;
-        Ok(Model { name: name.to_owned(), files, record: Some(record) })
+        Ok(Model { name: name.to_owned(), files, projector: projector.map(|_| beside), record: Some(record) })
     }
+}
+
+/// A model's files in its workshop.
+struct Made {
+    files: Vec<PathBuf>,
+    projector: Option<PathBuf>,
+    /// What they were made from.
+    sources: Vec<RemoteFile>,
 }
 
 /// Makes a model's files in its workshop, under the names that they will have in the store.
@@ -105,20 +119,34 @@ pub(super) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    fn download(&mut self, shards: &'a [RemoteFile]) -> Result<Vec<PathBuf>, StoreError> {
+    fn download(&mut self, choice: &'a Choice) -> Result<Made, StoreError> {
+        let shards = &choice.files;
         let file_name = |number| match ShardName::parse(&shards[0].path) {
             Some(first) => ShardName { stem: self.name, number, count: first.count }.file_name(),
             None => format!("{}.gguf", self.name),
         };
-        let downloads = self.prepare(shards.iter().zip((1..).map(file_name)))?;
-        self.fetch(downloads.iter(), 0)?;
-        let unusable = |cause| StoreError::Unusable { file: shards[0].path.clone(), cause };
-        Gguf::open(&downloads[0].target).map_err(unusable)?;
-        Ok(downloads.into_iter().map(|download| download.target).collect())
+        let beside = projector_beside(Path::new(&file_name(1))).display().to_string();
+        let downloads =
+            self.prepare(shards.iter().zip((1..).map(file_name)).chain(choice.projector.iter().zip([beside])))?;
+        let (model, projector) = downloads.split_at(shards.len());
+        let open = |download: &Download<'_>| {
+            let file = download.remote.path.clone();
+            Gguf::open(&download.target).map_err(|cause| StoreError::Unusable { file, cause })
+        };
+        self.fetch(model.iter(), 0)?;
+        // Another family's projector would be a long download of something that cannot be used.
+        let projector = if Family::of(&open(&model[0])?).is_some() { projector } else { &[] };
+        self.fetch(projector.iter(), 0)?;
+        projector.first().map(open).transpose()?;
+        Ok(Made {
+            files: model.iter().map(|download| download.target.clone()).collect(),
+            projector: projector.first().map(|download| download.target.clone()),
+            sources: model.iter().chain(projector).map(|download| download.remote.clone()).collect(),
+        })
     }
 
     /// Gets the small files first, so that a model that cannot be imported costs no long download.
-    fn import(&mut self, sources: &'a [RemoteFile], quant: Quant) -> Result<Vec<PathBuf>, StoreError> {
+    fn import(&mut self, sources: &'a [RemoteFile], quant: Quant) -> Result<Made, StoreError> {
         let is_description = |path: &str| DESCRIPTION_FILES.contains(&path);
         if let Some(file) = sources.iter().find(|file| is_description(&file.path) && file.size > MAX_TEXT_BYTES) {
             return Err(ImportError::too_large(&file.path).into());
@@ -134,8 +162,8 @@ impl<'a> Job<'a> {
         let weights = import.weight_files()?.into_iter().map(find).collect::<Result<Vec<_>, _>>()?;
         self.fetch(weights.into_iter(), import.size())?;
         let output = self.workshop.path.join(format!("{}.gguf", self.name));
-        import.write(&output, self.progress)?;
-        Ok(vec![output])
+        let projector = import.write(&output, self.progress)?;
+        Ok(Made { files: vec![output], projector, sources: sources.to_vec() })
     }
 
     /// Pairs files with their local names, and clears away what an earlier pull left of any others.

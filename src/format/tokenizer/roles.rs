@@ -48,8 +48,8 @@ const TURN_ENDS: [&str; 10] = [
 /// These end a turn only as control tokens: in Gemma's vocabulary `</s>` is HTML.
 const CONTROL_TURN_ENDS: [&str; 2] = ["</s>", "<eos>"];
 
-/// Markup even where only the model writes it.
-const TAGS: [&str; 8] = [
+/// Markup even where the template does not write it.
+const TAGS: [&str; 11] = [
     "<|im_start|>",
     "<start_of_turn>",
     "<think>",
@@ -58,6 +58,9 @@ const TAGS: [&str; 8] = [
     "</tool_call>",
     "<tool_response>",
     "</tool_response>",
+    "<start_of_image>",
+    "<image_soft_token>",
+    "<end_of_image>",
 ];
 
 impl Roles<'_> {

@@ -225,7 +225,7 @@ impl Placer<'_> {
             self.geometry.segments(placed.shape.depth).zip(pieces.chunk_by(|a, b| a.segment == b.segment))
         {
             let rotation = self.rotations.entry(range.len()).or_insert_with(|| Rotation::new(range.len()).into());
-            let mut packer = Packer::new(&weight.matrix, range.start, rotation.clone());
+            let mut packer = Packer::new(weight.matrix(), range.start, rotation.clone());
             for &piece in pieces {
                 let out = bytemuck::cast_slice_mut(&mut session.shared_mut()[..piece.cut.depth * piece.cut.width]);
                 packer.pack(&pool.lease(control)?, piece.column, out);

@@ -3,6 +3,9 @@
 //! `tests/logits/` keeps a few of llama.cpp's logits for each, so any change here means running `scripts/oracle`.
 
 mod families;
+mod sighted;
+
+pub use self::sighted::Sighted;
 
 use super::gguf::GgufBuilder;
 use super::scripted::Scripted;

@@ -22,12 +22,13 @@ use crate::format::gguf::Gguf;
 
 type Loader = fn(&mut ModelFile<'_>) -> Result<Transformer, LoadError>;
 
-const ARCHITECTURES: [(&str, Loader); 9] = [
+const ARCHITECTURES: [(&str, Loader); 10] = [
     ("llama", llama::load),
     ("smollm3", smollm3::load),
     ("qwen2", qwen2::load),
     ("qwen3", qwen3::load),
     ("qwen3moe", qwen3moe::load),
+    ("qwen3vl", qwen3::load),
     ("qwen35", qwen35::load),
     ("gemma3", gemma3::load),
     ("gemma3n", gemma3n::load),

@@ -1,4 +1,4 @@
-//! Qwen3, which normalises each query and key head.
+//! Qwen3, which normalises each query and key head. The text model of Qwen3-VL differs only in its positions.
 
 use super::{AttentionSpec, LoadError, ModelFile, Pairing, Residual, Transformer};
 

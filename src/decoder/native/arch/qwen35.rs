@@ -11,7 +11,6 @@ pub fn load(file: &mut ModelFile<'_>) -> Result<Transformer, LoadError> {
         let blocks = if is_recurrent.unwrap_or(!(layer + 1).is_multiple_of(interval)) {
             Residual::default().then(DeltaNet::load(file, layer)?, None)
         } else {
-            // Its three axes of position are all the same for text.
             let usual = AttentionSpec::read(file, layer, Pairing::Halves)?;
             let attention = AttentionSpec { head_norms: true, gated: true, ..usual };
             Residual::default().then(Attention::load(file, layer, &attention)?, None)

@@ -138,7 +138,8 @@ impl Attention {
 
         let (cache, mixed) = (&state.caches[self.cache], &mut mixed[..tokens * self.output.columns()]);
         let ((pages, first_page), shape) = (cache.pages(), cache.shape());
-        let (heads, scale, visible) = (self.query_heads.count, self.scale, &|token| shape.visible(first_slot + token));
+        let (heads, scale, spans) = (self.query_heads.count, self.scale, &state.spans);
+        let visible = &|token| spans.widen(first_slot + token, shape.visible(first_slot + token));
         let attention = attention::Attention { shape: shape.page, pages, first_page, heads, scale, visible, queries };
         attention.run(lease, partials, mixed);
         let input = if self.is_gated {

@@ -2,7 +2,7 @@
 
 use std::f32::consts::TAU;
 
-use crate::cpu::rope::{Pairing, Rope};
+use crate::cpu::rope::{Axis, Pairing, Rope};
 use crate::decoder::native::LoadError;
 use crate::decoder::native::file::{MAX_CONTEXT, ModelFile};
 
@@ -38,13 +38,24 @@ pub fn read(file: &mut ModelFile<'_>, head_width: usize, pairing: Pairing) -> Re
         }
         other => return Err(LoadError::Unsupported(format!("the RoPE scaling {other:?}"))),
     }
-    Ok((Rope { pairing, frequencies }, score_factor))
+    Ok((Rope { pairing, axes: axes(file, frequencies.len())?, frequencies }, score_factor))
+}
+
+/// Qwen deals its pairs out to time, rows and columns in turn, until rows and columns have had their shares.
+fn axes(file: &ModelFile<'_>, pairs: usize) -> Result<Vec<Axis>, LoadError> {
+    let [_, rows, columns] = file.list::<usize>("rope.dimension_sections", 3)?[..] else { return Ok(Vec::new()) };
+    let axis = |pair: usize| match pair % 3 {
+        1 if pair / 3 < rows => Axis::Row,
+        2 if pair / 3 < columns => Axis::Column,
+        _ => Axis::Time,
+    };
+    Ok((0..pairs).map(axis).collect())
 }
 
 /// The rotation of a window layer, which is never scaled.
 pub fn read_local(file: &ModelFile<'_>, head_width: usize) -> Result<Rope, LoadError> {
     let (frequencies, _) = unscaled(file, head_width, "rope.dimension_count_swa", "rope.freq_base_swa")?;
-    Ok(Rope { pairing: Pairing::Halves, frequencies })
+    Ok(Rope { pairing: Pairing::Halves, frequencies, axes: Vec::new() })
 }
 
 /// The frequencies, and their base.

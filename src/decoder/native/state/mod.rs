@@ -8,6 +8,7 @@
 mod cache;
 mod frames;
 mod snapshot;
+mod spans;
 
 use std::ops::Range;
 
@@ -15,6 +16,8 @@ pub use cache::{CacheShape, LayerCache};
 use frames::Frames;
 pub use frames::{RecurrentShape, Run};
 pub use snapshot::Snapshot;
+pub use spans::Span;
+use spans::Spans;
 
 use crate::cpu::MAX_BATCH;
 use crate::cpu::attention::{KvType, PageShape};
@@ -70,12 +73,20 @@ pub struct State {
     fork: usize,
     pub caches: Vec<LayerCache>,
     pub frames: Frames,
+    pub spans: Spans,
 }
 
 impl State {
     pub fn new(layout: Layout) -> Self {
         let caches = layout.caches.iter().copied().map(LayerCache::new).collect();
-        Self { held: 0, fork: 0, caches, frames: Frames::new(layout.recurrent_total()), layout }
+        Self {
+            held: 0,
+            fork: 0,
+            caches,
+            frames: Frames::new(layout.recurrent_total()),
+            spans: Spans::default(),
+            layout,
+        }
     }
 
     pub fn held(&self) -> usize {
@@ -87,12 +98,21 @@ impl State {
         self.caches.len() + self.layout.recurrent.len()
     }
 
+    /// Notes the views among the slots that are about to be filled.
+    pub fn expect(&mut self, spans: impl Iterator<Item = Span>) {
+        self.spans.truncate(self.held);
+        spans.for_each(|span| self.spans.push(span));
+    }
+
     /// Makes room for the next batch of the input that fills `input`, and returns the batch's slots.
     pub fn begin(&mut self, input: &Range<usize>) -> Range<usize> {
         let forks = self.held + REACH < self.fork && self.fork + REACH < input.end;
         let left = if forks { self.fork } else { input.end } - self.held;
         // Batches of equal size, since a short last one would read all the weights for little work.
-        let slots = self.held..self.held + left.div_ceil(left.div_ceil(MAX_BATCH));
+        let mut slots = self.held..self.held + left.div_ceil(left.div_ceil(MAX_BATCH));
+        if let Some(Span { slots: view, is_mutual: true, .. }) = self.spans.divided_at(slots.end) {
+            slots.end = if view.end - slots.start <= MAX_BATCH { view.end } else { view.start };
+        }
         let trail = match input.len() {
             _ if slots.len() < left => Trail::None,
             ..=DRAFT => Trail::Draft,
@@ -116,15 +136,17 @@ impl State {
         }
         self.caches.iter_mut().for_each(|cache| cache.truncate(reached));
         self.frames.truncate(reached);
+        self.spans.truncate(reached);
         self.held = reached;
         reached
     }
 
-    /// The last slot up to `keep` from which every layer can go on.
+    /// The last slot up to `keep` from which every layer can go on. A view of a picture is kept whole or not at all.
     fn reach(&self, keep: usize) -> usize {
         let mut slot = keep.min(self.held);
         loop {
             let reached = self.caches.iter().fold(self.frames.reach(slot), |slot, cache| cache.reach(slot));
+            let reached = self.spans.divided_at(reached).map_or(reached, |span| span.slots.start);
             if reached == slot {
                 return slot;
             }
@@ -135,6 +157,8 @@ impl State {
     /// The same content in the same memory, until one of the two writes to it.
     fn share(&self) -> Self {
         let caches = self.caches.iter().map(|cache| cache.share(self.held)).collect();
-        Self { layout: self.layout.clone(), held: self.held, fork: 0, caches, frames: self.frames.share() }
+        let mut spans = self.spans.clone();
+        spans.truncate(self.held);
+        Self { layout: self.layout.clone(), held: self.held, fork: 0, caches, frames: self.frames.share(), spans }
     }
 }

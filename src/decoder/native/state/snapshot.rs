@@ -1,8 +1,8 @@
 //! A decoder's state at one moment, to go back to later or to keep on disk.
 //!
-//! The stored form is little-endian: a header that describes the layout, the count of slots, the frames, and each
-//! layer's pages. Nothing in it tells one model's weights from another's, or finds a flipped bit in a value. Whoever
-//! stores it does that.
+//! The stored form is little-endian: a header that describes the layout, the count of slots, the frames, each
+//! layer's pages, and the spans of pictures. Nothing in it tells one model's weights from another's, or finds a flipped
+//! bit in a value. Whoever stores it does that.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
@@ -11,11 +11,11 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::frames::Frame;
-use super::{Layout, MARKS, REACH, State};
+use super::{Layout, MARKS, REACH, Span, State};
 use crate::cpu::attention::PAGE;
 
 /// Goes up with any change to the stored form, or to the order of the values in a page or in a recurrent state.
-const VERSION: usize = 1;
+const VERSION: usize = 2;
 
 /// It shares its memory with the decoder and with other snapshots, for as long as they have a prefix in common.
 pub struct Snapshot(State);
@@ -48,7 +48,7 @@ impl Snapshot {
 
     /// Makes many small writes, so `out` should be buffered.
     pub fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
-        let State { layout, held, caches, frames, .. } = &self.0;
+        let State { layout, held, caches, frames, spans, .. } = &self.0;
         write_numbers(out, &header(layout))?;
         write_numbers(out, &[*held, frames.kept.len()])?;
         for Frame { slots, is_mark, state, journal } in &frames.kept {
@@ -61,7 +61,10 @@ impl Snapshot {
             write_numbers(out, &cache.numbers)?;
             cache.pages.iter().try_for_each(|page| out.write_all(page.bytes()))?;
         }
-        Ok(())
+        write_numbers(out, &[spans.iter().len()])?;
+        spans.iter().try_for_each(|Span { slots, columns, is_mutual }| {
+            write_numbers(out, &[slots.start, slots.end, columns.unwrap_or(0), usize::from(*is_mutual)])
+        })
     }
 }
 
@@ -110,6 +113,13 @@ impl State {
                 input.read_exact(page.bytes_mut())?;
                 cache.pages.push(Arc::new(page));
             }
+        }
+        let mut end = 0;
+        for _ in 0..read_within(input, 0, state.held)? {
+            let start = read_within(input, end, state.held)?;
+            end = read_within(input, start + 1, state.held)?;
+            let columns = Some(read_within(input, 0, end - start)?).filter(|columns| *columns > 0);
+            state.spans.push(Span { slots: start..end, columns, is_mutual: read_within(input, 0, 1)? == 1 });
         }
         if state.reach(state.held) == state.held { Ok(Snapshot(state)) } else { Err(invalid("is damaged")) }
     }

@@ -13,7 +13,7 @@ fn all_logits(model: &Seeded, batch: usize) -> Vec<f32> {
     ids(TOKENS).chunks(batch).flat_map(|tokens| feed(&mut decoder, tokens, Wanted::All)).collect()
 }
 
-fn norm(values: impl Iterator<Item = f32>) -> f32 {
+pub fn norm(values: impl Iterator<Item = f32>) -> f32 {
     values.map(|value| value * value).sum::<f32>().sqrt()
 }
 
@@ -32,7 +32,7 @@ fn assert_matches(name: &str, decoder: &mut NativeDecoder, tolerance: f32) {
 }
 
 /// The reference keeps its cache in f32, so these are the rounding of ours. A step of Q8_0 is eight of F16.
-const F16_ERROR: f32 = 0.005;
+pub const F16_ERROR: f32 = 0.005;
 const Q8_0_ERROR: f32 = 8.0 * F16_ERROR;
 
 #[test]

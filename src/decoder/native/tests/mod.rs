@@ -2,6 +2,7 @@
 
 mod allocation;
 mod logits;
+mod pictures;
 mod refusals;
 mod rollback;
 mod snapshots;

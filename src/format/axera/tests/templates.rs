@@ -17,7 +17,7 @@ impl Decoder for Recorder {
     }
 
     fn feed(&mut self, batch: Batch<'_>, _: Wanted, _: &Control) -> Result<&[f32], DecodeError> {
-        let Batch::Tokens(tokens) = batch;
+        let tokens = batch.ids();
         self.0.lock().unwrap().extend(tokens.iter().map(|&token| token as u8));
         Err(DecodeError::Cancelled)
     }

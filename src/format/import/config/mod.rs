@@ -1,12 +1,14 @@
 //! `config.json`, checked and with its defaults filled in.
 
 mod gemma;
+mod smolvlm;
 
 use std::f32::consts::TAU;
 
 use serde::Deserialize;
 
 use self::gemma::Gemma;
+pub(super) use self::smolvlm::Vision;
 use super::family::{FAMILIES, Family, GEMMA3};
 use super::folder::Folder;
 use super::{CONFIG, ImportError};
@@ -32,6 +34,8 @@ pub(super) struct Config {
     /// What each RoPE frequency is divided by.
     pub rope_divisors: Option<Vec<f32>>,
     pub gemma: Option<Gemma>,
+    /// What goes into a projector.
+    pub vision: Option<Vision>,
     context: u32,
     epsilon: f32,
     rope_base: f32,
@@ -92,11 +96,14 @@ impl Config {
     pub fn read(folder: &Folder) -> Result<Self, ImportError> {
         let identity: Identity = folder.required_json(CONFIG)?;
         let is_nested = identity.model_type == GEMMA3.name;
+        let sees = smolvlm::MODEL_TYPES.contains(&identity.model_type.as_str());
         let family = identity.family()?;
-        let (mut keys, gemma) = if family.name == GEMMA3.name {
-            gemma::read(folder, is_nested).map(|(keys, gemma)| (keys, Some(gemma)))?
+        let (mut keys, gemma, vision) = if family.name == GEMMA3.name {
+            gemma::read(folder, is_nested).map(|(keys, gemma)| (keys, Some(gemma), None))?
+        } else if sees {
+            smolvlm::read(folder).map(|(keys, vision)| (keys, None, Some(vision)))?
         } else {
-            (folder.required_json(CONFIG)?, None)
+            (folder.required_json(CONFIG)?, None, None)
         };
         let rope = keys.rope_scaling.take().or(keys.rope_parameters.take()).unwrap_or_default();
         let layers = size("num_hidden_layers", keys.num_hidden_layers, MAX_LAYERS)?;
@@ -129,6 +136,7 @@ impl Config {
             epsilon: positive("rms_norm_eps", keys.rms_norm_eps.or(Some(1e-6)))?,
             rope_base,
             gemma,
+            vision,
         })
     }
 
@@ -166,13 +174,17 @@ impl Identity {
             };
             return Err(Foreign::Quantised(method).into());
         }
-        let name = if self.model_type == "gemma3_text" { GEMMA3.name } else { &self.model_type };
+        let name = match self.model_type.as_str() {
+            "gemma3_text" => GEMMA3.name,
+            name if smolvlm::MODEL_TYPES.contains(&name) => "llama",
+            name => name,
+        };
         let family = FAMILIES.iter().find(|family| family.name == name).ok_or_else(|| {
-            let known = FAMILIES.each_ref().map(|family| family.name).join(", ");
+            let known = [&FAMILIES.each_ref().map(|family| family.name)[..], &smolvlm::MODEL_TYPES].concat().join(", ");
             ImportError::Unsupported(format!("the model type {:?}, which is none of {known},", self.model_type))
         })?;
         match self.architectures.iter().flatten().next() {
-            Some(class) if !class.ends_with("ForCausalLM") && class != "Gemma3ForConditionalGeneration" => Err(
+            Some(class) if !class.ends_with("ForCausalLM") && !class.ends_with("ForConditionalGeneration") => Err(
                 ImportError::file(CONFIG, format!("{class:?} is an embedding model or a classifier, not a chat model")),
             ),
             _ => Ok(family),

@@ -1,4 +1,5 @@
 mod gemma;
+mod smolvlm;
 
 use serde_json::{Value, json};
 use tempfile::tempdir;

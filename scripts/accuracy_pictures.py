@@ -1,0 +1,140 @@
+"""Compares pictures' embeddings and logits with those of transformers. Run by scripts/accuracy-pictures."""
+
+import argparse
+import itertools
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sighted
+import torch
+import transformers as hf
+from huggingface_hub import snapshot_download
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+# The most that the median and the worst row may differ by, as a share of the row's norm.
+EXACT = (0.01, 0.05)
+# For each family: the token that shows that a model sees, and the tokens of the two pictures below.
+TINY = {
+    "qwen3vl": ("<|vision_start|>", (294, 66)),
+    "qwen35": ("<|vision_start|>", (294, 66)),
+    "gemma3": ("<start_of_image>", (144, 144)),
+}
+QUESTION = "What shapes are in this picture, and what colours do they have?"
+
+
+def draw(path: Path, width: int, height: int) -> Path:
+    """A red disc and a blue square, under a sky that gets lighter."""
+    picture = Image.merge("RGB", [Image.linear_gradient("L").point(lambda level: 150 + level // 3)] * 3)
+    picture = picture.resize((width, height))
+    pen = ImageDraw.Draw(picture)
+    pen.circle((width * 0.3, height * 0.5), min(width, height) * 0.22, fill="red")
+    pen.regular_polygon((width * 0.75, height * 0.5, min(width, height) * 0.25), 4, fill="blue")
+    picture.save(path)
+    return path
+
+
+def run(*command: object) -> str:
+    done = subprocess.run([str(word) for word in command], check=False, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def convert(options: argparse.Namespace, folder: Path, model: Path, kind: str) -> Path:
+    for output, flags in ((model, ["--no-mtp"] if folder.name == "qwen35" else []), (model.with_name(f"mmproj-{model.name}"), ["--mmproj"])):
+        run(sys.executable, options.converter, folder, "--outtype", kind, "--outfile", output, *flags)
+    return model
+
+
+def evaluate(
+    options: argparse.Namespace, model: Path, ids: Sequence[int], pictures: Sequence[Path]
+) -> list[NDArray[np.float32]]:
+    """The embeddings and the logits."""
+    given, *outputs = (model.with_name(name) for name in ("ids", "embeddings", "logits"))
+    given.write_text(" ".join(map(str, ids)))
+    flags = [word for picture in pictures for word in ("--image", picture)]
+    run(*options.command, "eval", model, "--ids", given, *flags, "--embeddings", outputs[0], "--logits", outputs[1])
+    return [np.fromfile(output, dtype="<f4") for output in outputs]
+
+
+def report(subject: str, expected: Any, got: NDArray[np.float32], limits: tuple[float, float] | None) -> bool:
+    expected = np.asarray(expected).reshape(-1, expected.shape[-1])
+    errors = np.linalg.norm(got.reshape(expected.shape) - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    median, worst = np.median(errors), errors.max()
+    print(f"| {subject} | {len(errors)} | {median:.2g} | {worst:.2g} |", flush=True)
+    return limits is None or bool(median <= limits[0] and worst <= limits[1])
+
+
+def check_tiny(options: argparse.Namespace, source: Path, work: Path) -> Iterator[bool]:
+    """They borrow SmolVLM's tokenizer, since the converter takes only one that it knows."""
+    pictures = [draw(work / "wide.png", 211, 140), draw(work / "tall.png", 23, 41)]
+    vocabulary = hf.AutoConfig.from_pretrained(source).text_config.vocab_size
+    for family, (mark, sizes) in TINY.items():
+        torch.manual_seed(0)
+        reference, folder = sighted.build(family, vocabulary), work / family
+        for values in reference.model.parameters():
+            spread = 0.2 if values.dim() == 1 else values[0].numel() ** -0.5
+            values.data += spread * torch.randn_like(values)
+        reference.model.save_pretrained(folder)
+        reference.processor.save_pretrained(folder)
+        for name in ("tokenizer.json", "tokenizer_config.json"):
+            # A tokenizer class that is named would give way to the model's own.
+            text = (source / name).read_text().replace("GPT2Tokenizer", "TokenizersBackend")
+            (folder / name).write_text(text.replace("<fake_token_around_image>", mark))
+
+        words = iter(torch.randint(vocabulary - 1, (200,)).tolist())
+        ids = list(itertools.islice(words, 130))
+        for size in sizes:
+            ids += [sighted.PICTURE] * size + list(itertools.islice(words, 35))
+        _, logits = evaluate(options, convert(options, folder, work / "tiny.gguf", "f32"), ids, pictures)
+        yield report(f"Tiny {family}, F32: logits", reference.logits(ids, pictures), logits, EXACT)
+        shutil.rmtree(folder)
+
+
+def check_smolvlm(options: argparse.Namespace, source: Path, work: Path) -> Iterator[bool]:
+    picture = draw(work / "frame.png", 640, 480)
+    # Two tiles along a side are what promptd's default of 320 tokens allows.
+    processor = hf.AutoProcessor.from_pretrained(source, size={"longest_edge": 1024})
+    model = hf.AutoModelForImageTextToText.from_pretrained(source, dtype=torch.float32)
+    content = [{"type": "image"}, {"type": "text", "text": QUESTION}]
+    prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+    inputs = processor(text=prompt, images=[Image.open(picture)], return_tensors="pt")
+    with torch.no_grad():
+        result = model(**inputs)
+    ids = [sighted.PICTURE if token == model.config.image_token_id else token for token in inputs.input_ids[0].tolist()]
+
+    imported = work / "imported.gguf"
+    run(*options.command, "import", source, "-o", imported, "--quant", "f16")
+    for kind, file, limits in (("F32", convert(options, source, work / "exact.gguf", "f32"), EXACT), ("F16", imported, None)):
+        embeddings, logits = evaluate(options, file, ids, [picture])
+        yield report(f"SmolVLM-256M, {kind}: embeddings", result.image_hidden_states, embeddings, limits)
+        last = logits.reshape(len(ids), -1)[-16:]
+        yield report(f"SmolVLM-256M, {kind}: logits after the picture", result.logits[0, -16:], last, limits)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/accuracy-pictures")
+    parser.add_argument("--config", help="for promptd, to choose a device")
+    for internal in ("--promptd", "--converter", "--reference"):
+        parser.add_argument(internal, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    options.command = [options.promptd, *(["--config", options.config] if options.config else [])]
+
+    source = Path(snapshot_download(options.reference, ignore_patterns=["onnx/*"]))
+    print(f"Each row's distance from that of transformers {hf.__version__}, over its norm.\n")
+    print("| What | Rows | Median | Worst |\n|---|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as work:
+        passed = [*check_tiny(options, source, Path(work)), *check_smolvlm(options, source, Path(work))]
+    if not all(passed):
+        sys.exit(f"An F32 file is off by more than {EXACT[0]} in the median, or {EXACT[1]} at worst.")
+
+
+if __name__ == "__main__":
+    main()

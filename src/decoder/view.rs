@@ -1,0 +1,54 @@
+//! Views of pictures, as a text model takes them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::format::picture::{Family, Size};
+
+/// What an encoder makes of one view.
+#[derive(Debug)]
+pub struct Embedded {
+    pub(super) family: Family,
+    /// Its tokens, which are read row by row.
+    pub(super) grid: Size,
+    pub(super) width: usize,
+    /// A row of `width` for each token, and as much again for each of the first layers that has something added.
+    pub(super) values: Vec<f32>,
+}
+
+impl Embedded {
+    pub fn tokens(&self) -> usize {
+        self.grid.area()
+    }
+
+    /// A row for each token.
+    pub fn embeddings(&self) -> &[f32] {
+        &self.values[..self.tokens() * self.width]
+    }
+
+    /// The rows that each token has.
+    pub(super) fn depth(&self) -> usize {
+        self.values.len() / self.embeddings().len()
+    }
+}
+
+/// A view in its place in a conversation.
+#[derive(Clone, Debug)]
+pub struct View {
+    /// Its first.
+    pub slot: usize,
+    pub embedded: Arc<Embedded>,
+}
+
+impl View {
+    pub fn slots(&self) -> Range<usize> {
+        self.slot..self.slot + self.embedded.tokens()
+    }
+
+    /// The row at `depth` of the token in `slot`, if that belongs to one of `views`, which are in order.
+    pub(super) fn row(views: &[Self], slot: usize, depth: usize) -> Option<&[f32]> {
+        let view = views.get(views.partition_point(|view| view.slots().end <= slot))?;
+        let Embedded { grid, width, values, .. } = &*view.embedded;
+        Some(&values[(depth * grid.area() + slot.checked_sub(view.slot)?) * width..][..*width])
+    }
+}

@@ -1,0 +1,69 @@
+//! JPEG and PNG files to upright RGB.
+
+use std::io::Cursor;
+
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, Rgb};
+
+use super::{Pixels, Size};
+use crate::api::Image;
+
+/// The largest picture with four bytes a pixel.
+const MAX_DECODED_BYTES: u64 = 128 << 20;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Undecodable {
+    #[error("it would take more than {MAX_DECODED_BYTES} bytes")]
+    TooLarge,
+    #[error("it is of a rare kind, such as an arithmetic-coded or a 12-bit JPEG")]
+    Unsupported,
+    #[error("it is damaged")]
+    Damaged,
+}
+
+impl From<ImageError> for Undecodable {
+    fn from(error: ImageError) -> Self {
+        match error {
+            ImageError::Limits(_) => Self::TooLarge,
+            ImageError::Unsupported(_) => Self::Unsupported,
+            _ => Self::Damaged,
+        }
+    }
+}
+
+/// The size that [`decode`] would give. It reads only the headers.
+pub fn upright_size(image: &Image) -> Result<Size, Undecodable> {
+    use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+    let mut decoder = open(image)?;
+    let (width, height) = (decoder.dimensions().0 as usize, decoder.dimensions().1 as usize);
+    Ok(match decoder.orientation()? {
+        Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH => Size { width: height, height: width },
+        _ => Size { width, height },
+    })
+}
+
+/// Turns the picture as its EXIF data says, and lays what is transparent on white.
+pub fn decode(image: &Image) -> Result<Pixels, Undecodable> {
+    let mut decoder = open(image)?;
+    let orientation = decoder.orientation()?;
+    let mut picture = DynamicImage::from_decoder(decoder)?;
+    if picture.color().has_alpha() {
+        let rgba = picture.into_rgba8();
+        picture = Pixels::from_fn(rgba.width(), rgba.height(), |x, y| on_white(rgba.get_pixel(x, y).0)).into();
+    }
+    picture.apply_orientation(orientation);
+    Ok(picture.into_rgb8())
+}
+
+fn open(image: &Image) -> Result<impl ImageDecoder, Undecodable> {
+    let mut reader = ImageReader::new(Cursor::new(image.bytes())).with_guessed_format().map_err(ImageError::from)?;
+    let mut limits = Limits::default();
+    limits.max_alloc = Some(MAX_DECODED_BYTES);
+    reader.limits(limits);
+    let decoder = reader.into_decoder()?;
+    if decoder.total_bytes() > MAX_DECODED_BYTES { Err(Undecodable::TooLarge) } else { Ok(decoder) }
+}
+
+fn on_white([red, green, blue, alpha]: [u8; 4]) -> Rgb<u8> {
+    Rgb([red, green, blue].map(|value| 255 - ((u32::from(255 - value) * u32::from(alpha) + 127) / 255) as u8))
+}

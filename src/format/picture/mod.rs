@@ -1,0 +1,39 @@
+//! From a picture's file to the pixels that an encoder takes, and the text that stands around them in a prompt.
+
+mod decode;
+mod family;
+mod framing;
+mod resize;
+#[cfg(test)]
+mod tests;
+
+pub use image::RgbImage as Pixels;
+
+pub use self::decode::{Undecodable, decode, upright_size};
+pub use self::family::{Family, projector_beside};
+pub use self::framing::{Framing, Layout, Piece};
+
+/// Of pixels, patches, tokens or tiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size {
+    pub width: usize,
+    pub height: usize,
+}
+
+impl Size {
+    pub fn square(side: usize) -> Self {
+        Self { width: side, height: side }
+    }
+
+    pub fn of(pixels: &Pixels) -> Self {
+        Self { width: pixels.width() as usize, height: pixels.height() as usize }
+    }
+
+    pub fn area(self) -> usize {
+        self.width * self.height
+    }
+
+    pub fn map(self, op: impl Fn(usize) -> usize) -> Self {
+        Self { width: op(self.width), height: op(self.height) }
+    }
+}
