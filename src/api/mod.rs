@@ -15,7 +15,9 @@ pub use self::image::{Image, MAX_IMAGE_BYTES};
 pub use control::Control;
 pub use error::{Error, ErrorKind};
 pub use id::Id;
-pub use parse::{MAX_REQUEST_BYTES, Refusal, check_size, is_json, unpadded};
+pub use parse::{
+    MAX_REQUEST_BYTES, MAX_TEXT_BYTES, Refusal, check_json_size, check_size, check_text_size, is_json, unpadded,
+};
 pub use reply::{Completion, Event, FinishReason, Reply};
 pub use request::{Message, Options, Prompt, Request, Role};
 pub use status::{ModelState, ModelStatus, Status, Thermal};

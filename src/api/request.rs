@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Schema, Tool, ToolCall, ToolChoice};
+use super::{Id, Image, Schema, Tool, ToolCall, ToolChoice};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
@@ -41,6 +41,8 @@ pub struct Prompt {
 pub struct Message {
     pub role: Role,
     pub content: String,
+    /// A user's pictures in order, each with the place in `content` where it stands.
+    pub images: Vec<(usize, Image)>,
     /// The calls that an assistant made.
     pub tool_calls: Vec<ToolCall>,
     /// The call that a tool's result answers. Results without one match the calls by name, and then by order.
@@ -51,12 +53,31 @@ pub struct Message {
 
 impl Message {
     pub fn new(role: Role, content: impl Into<String>) -> Self {
-        Self { role, content: content.into(), tool_calls: Vec::new(), tool_call_id: None, name: None }
+        Self {
+            role,
+            content: content.into(),
+            images: Vec::new(),
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+            name: None,
+        }
+    }
+
+    /// Puts `images` before all that it has.
+    pub fn show(&mut self, images: Vec<Image>) {
+        self.images.splice(..0, images.into_iter().map(|image| (0, image)));
+    }
+
+    pub fn image_bytes(&self) -> usize {
+        self.images.iter().map(|(_, image)| image.bytes().len()).sum()
     }
 
     /// About the memory that it takes.
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.content.len() + self.tool_calls.iter().map(ToolCall::bytes).sum::<usize>()
+        size_of::<Self>()
+            + self.content.len()
+            + self.image_bytes()
+            + self.tool_calls.iter().map(ToolCall::bytes).sum::<usize>()
     }
 }
 

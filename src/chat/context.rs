@@ -1,8 +1,10 @@
 //! The decoder and the tokens that it holds, so that a prompt pays only for what no earlier one had.
 
+use std::sync::Arc;
+
 use super::cache::{Cache, shared};
-use crate::api::Control;
-use crate::decoder::{Batch, DecodeError, Decoder, Limits, Usage, Wanted};
+use crate::api::{Control, Image};
+use crate::decoder::{Batch, DecodeError, Decoder, Embedded, Limits, Usage, View, Wanted};
 
 pub struct Context {
     decoder: Box<dyn Decoder>,
@@ -41,6 +43,16 @@ impl Context {
         }
         self.fed.extend_from_slice(tokens);
         self.decoder.feed(Batch::Tokens(tokens), wanted, control)
+    }
+
+    /// Appends `ids`, among which are the slots of some `views`.
+    pub fn show(&mut self, ids: &[u32], views: &[View], control: &Control) -> Result<(), DecodeError> {
+        self.fed.extend_from_slice(ids);
+        self.decoder.feed(Batch::Mixed(ids, views), Wanted::None, control).map(drop)
+    }
+
+    pub fn encode(&mut self, image: &Image, control: &Control) -> Result<Vec<Arc<Embedded>>, DecodeError> {
+        self.decoder.encode(image, control)
     }
 
     pub fn fed(&self) -> &[u32] {

@@ -6,6 +6,7 @@ use super::sampler::Sampler;
 use super::speculation::Speculation;
 use crate::api::{Control, Error, ErrorKind, FinishReason};
 use crate::decoder::DecodeError;
+use crate::format::picture::Undecodable;
 
 /// The output head is computed in bands of 32 rows. With one token in this many allowed, half can be skipped.
 const FEW_ALLOWED: usize = 64;
@@ -91,6 +92,12 @@ impl Generation<'_, '_> {
 }
 
 pub fn failure(error: DecodeError) -> Error {
-    let kind = if error == DecodeError::FileChanged { ErrorKind::Unavailable } else { ErrorKind::Internal };
+    let kind = match error {
+        DecodeError::FileChanged => ErrorKind::Unavailable,
+        DecodeError::Blind => ErrorKind::Unsupported,
+        DecodeError::Picture(Undecodable::TooLarge) => ErrorKind::TooLarge,
+        DecodeError::Picture(_) => ErrorKind::BadRequest,
+        _ => ErrorKind::Internal,
+    };
     Error::new(kind, format!("The model could not answer, because {error}."))
 }

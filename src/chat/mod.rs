@@ -1,9 +1,9 @@
 //! Messages to tokens to text, on any decoder.
 //!
 //! A prompt goes through [`fit`], which calls the [`template`], into the [`context`], which may have its start in the
-//! [`cache`]. The loop in [`generate`] gets logits through [`speculation`], and asks the [`answer`] for each token.
-//! That draws from the [`sampler`], within a [`grammar`] for a schema or for [`tools`], and passes text to the
-//! [`reply`] and the guard against [`repetition`].
+//! [`cache`], and is shown the [`pictures`]. The loop in [`generate`] gets logits through [`speculation`], and asks the
+//! [`answer`] for each token. That draws from the [`sampler`], within a [`grammar`] for a schema or for [`tools`], and
+//! passes text to the [`reply`] and the guard against [`repetition`].
 
 mod answer;
 mod cache;
@@ -11,6 +11,7 @@ mod context;
 mod fit;
 mod generate;
 mod grammar;
+mod pictures;
 mod proof;
 mod repetition;
 mod reply;
@@ -29,14 +30,17 @@ use self::context::Context;
 use self::fit::{Fitted, Room};
 use self::generate::{Generation, failure};
 use self::grammar::Compiler;
+pub use self::pictures::ALBUM_BYTES;
+use self::pictures::{Album, Picture};
 pub use self::proof::Disproof;
 use self::reply::Reply;
 use self::sampler::{Sampler, Sampling};
 use self::speculation::Speculation;
 use self::template::{Template, TemplateError};
 use crate::api::{Completion, Control, Error, ErrorKind, FinishReason, Prompt, ToolChoice};
-use crate::decoder::{Decoder, Limits, Usage, Wanted};
+use crate::decoder::{DecodeError, Decoder, Limits, Usage, Wanted};
 use crate::format::gguf::{Gguf, GgufError};
+use crate::format::picture::Framing;
 use crate::format::tokenizer::{Tokenizer, TokenizerError};
 
 /// A model: a tokenizer, a template and a decoder.
@@ -45,6 +49,9 @@ pub struct Chat {
     template: Template,
     compiler: Compiler,
     context: Context,
+    /// If the model sees.
+    framing: Option<Framing>,
+    album: Album,
     speculation: Speculation,
     sampler: Sampler,
 }
@@ -66,7 +73,8 @@ impl Chat {
 
     /// `template` is Jinja source. A model without one gets a built-in one.
     pub fn new(tokenizer: Tokenizer, template: Option<&str>, decoder: Box<dyn Decoder>) -> Result<Self, LoadError> {
-        let template = Template::new(template, &tokenizer)?;
+        let (mut template, framing) = (Template::new(template, &tokenizer)?, decoder.framing());
+        framing.iter().try_for_each(|framing| template.see(&tokenizer, framing.family))?;
         // An output head can have rows of padding past the last token, which must not be drawn.
         let sampler = Sampler::new(tokenizer.size().min(decoder.limits().vocabulary));
         let tokenizer = Arc::new(tokenizer);
@@ -75,6 +83,8 @@ impl Chat {
             tokenizer,
             template,
             context: Context::new(decoder),
+            framing,
+            album: Album::default(),
             speculation: Speculation::new(true),
             sampler,
         })
@@ -127,26 +137,33 @@ impl Chat {
         on_token: &mut dyn FnMut(&str),
     ) -> Result<Completion, Error> {
         let options = &prompt.options;
+        let pictures = Picture::all(&prompt.messages, self.framing)?;
         let room = Room::new(self.limits(), options.max_tokens);
         let plan = Plan::new(prompt, self.template.dialect(), &self.tokenizer, &mut self.compiler)?;
         // A small model that sees tools will try to call them.
         let tools = if prompt.tool_choice == ToolChoice::None { &[] } else { &prompt.tools[..] };
         let Fitted { ids, dropped_turns } = fit::fit(&prompt.messages, room, &mut |messages| {
             control.step();
-            self.template.encode(&self.tokenizer, messages, tools, plan.think && begun.is_empty())
+            self.template.encode(&self.tokenizer, (messages, &pictures), tools, plan.think && begun.is_empty())
         })?;
 
         let stops = options.stop.iter().map(String::as_str).chain(self.template.stop());
-        let reply = Reply::new(&self.tokenizer, &ids, stops, self.template.is_transcript());
+        let is_labelled = ids.last().is_some_and(|&id| self.tokenizer.bytes(id).ends_with(b":"));
+        let reply = Reply::new(&self.tokenizer, &ids, stops, is_labelled);
         let mut answer = Answer::new(&self.tokenizer, &mut self.compiler, plan, reply);
         answer.take_over(begun)?;
         self.sampler.start(Sampling::for_prompt(prompt));
 
         let (said, reply) = (self.tokenizer.encode(begun), room.reply_after(ids.len()));
         let cached_tokens = self.context.resume(&ids, reply, control);
+        match self.album.show(&mut self.context, &ids, &pictures, control) {
+            // The loop below ends a cancelled request.
+            Ok(()) | Err(DecodeError::Cancelled) => {}
+            Err(error) => return Err(failure(error)),
+        }
+        let unfed = [&ids[self.context.fed().len()..], &said].concat();
         let Self { context, speculation, sampler, .. } = self;
         let generation = Generation { context, speculation, sampler, answer: &mut answer, control };
-        let unfed = [&ids[cached_tokens..], &said].concat();
         let outcome = generation.run(unfed, reply.saturating_sub(said.len()), on_token);
         self.context.remember(cached_tokens);
         let (reason, added) = outcome?;

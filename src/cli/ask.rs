@@ -4,10 +4,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::bail;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use tracing::warn;
 
-use super::Global;
+use super::{Global, picture};
 use crate::api::{Event, FinishReason};
 use crate::config::Config;
 use crate::transport::control::Client;
@@ -15,6 +17,9 @@ use crate::transport::control::Client;
 #[derive(clap::Args)]
 pub struct Args {
     prompt: String,
+    /// A JPEG or PNG to show with the prompt; may be repeated
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
     /// A model's name in the configuration [default: the default model]
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
@@ -34,6 +39,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     }
     let request = json!({
         "prompt": args.prompt,
+        "images": Vec::from_iter(picture::read_all(&args.image)?.iter().map(|image| STANDARD.encode(image.bytes()))),
         "model": args.model,
         "temperature": args.temperature,
         "max_tokens": args.max_tokens,

@@ -7,6 +7,7 @@ use tracing::warn;
 use super::Global;
 use crate::board::Profile;
 use crate::config::{Config, Http, Mqtt};
+use crate::service::load;
 
 #[derive(clap::Args)]
 pub struct Args {}
@@ -24,6 +25,9 @@ fn warn_of_missing_files(config: &Config) {
     for model in &config.models {
         if let Err(error) = model.path.metadata() {
             warn!("model {} will not load as things are: {}: {error}", model.name, model.path.display());
+        }
+        if let Some((Err(error), path)) = load::projector(model).map(|path| (path.metadata(), path)) {
+            warn!("model {} will not load as things are: {}: {error}", model.name, path.display());
         }
         match model.fallback.as_ref().map(|path| (path, path.metadata())) {
             Some(_) if model.path.is_file() => {

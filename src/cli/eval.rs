@@ -49,7 +49,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let path = args.ids.as_ref().or(args.text.as_ref()).context("give --text or --ids")?;
     let text = read(path).with_context(|| path.display().to_string())?;
     let given = args.ids.is_some().then(|| parse_ids(&text)).transpose().with_context(|| path.display().to_string())?;
-    let images = args.image.iter().map(|path| picture::read(path)).collect::<Result<Vec<_>, _>>()?;
+    let images = picture::read_all(&args.image)?;
     let context = given.as_ref().map(|ids| ids.len().max(1));
     let mut model = model::open(global, &args.model, Overrides { context, threads: None })?;
     let window = model.decoder.limits().context;

@@ -1,12 +1,16 @@
-//! Reads the file of an `--image` option.
+//! Reads the files of `--image` options.
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
 use crate::api::{Image, MAX_IMAGE_BYTES};
+
+pub fn read_all(paths: &[PathBuf]) -> anyhow::Result<Vec<Image>> {
+    paths.iter().map(|path| read(path)).collect()
+}
 
 pub fn read(path: &Path) -> anyhow::Result<Image> {
     let mut bytes = Vec::new();

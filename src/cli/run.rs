@@ -1,6 +1,7 @@
 //! `promptd run`: generates in this process, for one prompt or as a chat with a line for each turn.
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::{process, thread};
 
@@ -8,9 +9,8 @@ use anyhow::{Context, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use tracing::{error, warn};
 
-use super::Global;
-use super::model;
-use crate::api::{Control, FinishReason, MAX_REQUEST_BYTES, Message, Options, Prompt, Role};
+use super::{Global, model, picture};
+use crate::api::{Control, FinishReason, Image, MAX_TEXT_BYTES, Message, Options, Prompt, Role};
 use crate::config::{Defaults, TEMPERATURES};
 use crate::service::{Engine, with_defaults};
 
@@ -21,6 +21,9 @@ pub struct Args {
     /// What to ask; without it, each line of stdin is a turn of a chat
     #[arg(value_parser = prompt)]
     prompt: Option<String>,
+    /// A JPEG or PNG to show with the prompt, or with the first turn; may be repeated
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
     /// From 0, which always takes the likeliest token, to 2
     #[arg(long, value_name = "T", value_parser = temperature)]
     temperature: Option<f32>,
@@ -44,10 +47,11 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     if is_interactive {
         interrupt.listen()?;
     }
+    let images = picture::read_all(&args.image)?;
     let (chat, defaults) = model::engine(global, &args.model)?;
     let max_tokens = args.max_tokens.map(|tokens| tokens as usize);
     let options = Options { temperature: args.temperature, max_tokens, ..Options::default() };
-    let mut conversation = Conversation { chat, defaults, options, history: Vec::new(), interrupt };
+    let mut conversation = Conversation { chat, defaults, options, history: Vec::new(), images, interrupt };
     if let Some(prompt) = args.prompt {
         return conversation.say(prompt);
     }
@@ -72,13 +76,10 @@ fn read_line(is_interactive: bool) -> anyhow::Result<Option<String>> {
             write!(io::stderr(), "> ")?;
         }
         let mut line = Vec::new();
-        if io::stdin().lock().take(MAX_REQUEST_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+        if io::stdin().lock().take(MAX_TEXT_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
             return Ok(None);
         }
-        ensure!(
-            line.len() <= MAX_REQUEST_BYTES,
-            "a line of stdin is longer than the limit of {MAX_REQUEST_BYTES} bytes"
-        );
+        ensure!(line.len() <= MAX_TEXT_BYTES, "a line of stdin is longer than the limit of {MAX_TEXT_BYTES} bytes");
         match str::from_utf8(&line).context("stdin is not UTF-8 text")?.trim_start_matches('\u{feff}').trim() {
             "" => {}
             line => return Ok(Some(line.to_owned())),
@@ -91,13 +92,16 @@ struct Conversation {
     defaults: Defaults,
     options: Options,
     history: Vec<[Message; 2]>,
+    /// For the next turn.
+    images: Vec<Image>,
     interrupt: Interrupt,
 }
 
 impl Conversation {
     /// Streams the answer to stdout. A turn that fails is not remembered.
     fn say(&mut self, text: String) -> anyhow::Result<()> {
-        let question = Message::new(Role::User, text);
+        let mut question = Message::new(Role::User, text);
+        question.show(std::mem::take(&mut self.images));
         let messages = self.history.iter().flatten().chain([&question]).cloned().collect();
         let prompt =
             with_defaults(Prompt { messages, options: self.options.clone(), ..Prompt::default() }, &self.defaults);

@@ -29,7 +29,7 @@ pub use dbus::{Bus, Dbus};
 pub use document::Document;
 pub use error::{ConfigError, Located, Problem};
 pub use http::Http;
-pub use model::{Defaults, Device, KvCache, Model, TEMPERATURES};
+pub use model::{Defaults, Device, KvCache, Model, Projector, TEMPERATURES};
 pub use mqtt::{Mqtt, Protocol};
 pub use rknpu::{MAX_NPU_CORES, OffloadMode, Rknpu};
 pub use suggest::{hint, nearest, quoted};

@@ -14,6 +14,7 @@ const MAX_NAME_BYTES: usize = 128;
 const MAX_TOKENS: usize = 1 << 24;
 const CONTEXTS: RangeInclusive<usize> = 16..=MAX_TOKENS;
 pub const TEMPERATURES: RangeInclusive<f32> = 0.0..=2.0;
+const MAX_IMAGE_TOKENS: usize = 16_384;
 const DEFAULT_QUEUE: usize = 32;
 const MAX_QUEUE: usize = 4096;
 
@@ -27,6 +28,9 @@ pub struct Model {
     pub kv_cache: KvCache,
     /// The GGUF that answers for an Axera model whose NPU cannot.
     pub fallback: Option<PathBuf>,
+    pub projector: Projector,
+    /// The most that a picture may cost.
+    pub image_tokens: Option<usize>,
     /// Whether to try, in one batch, the tokens that the prompt suggests will come next.
     pub speculate: bool,
     /// How many requests may wait, besides the one that runs.
@@ -42,6 +46,18 @@ pub struct Defaults {
     pub max_tokens: Option<usize>,
     pub think: Option<bool>,
     pub schema: Option<Schema>,
+    /// The text of a message that has only pictures.
+    pub image_prompt: Option<String>,
+}
+
+/// The file through which a model sees.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Projector {
+    /// The one that `pull` or `import` left beside it, if there is one.
+    #[default]
+    Beside,
+    File(PathBuf),
+    None,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,6 +90,8 @@ impl Model {
             context: None,
             kv_cache: KvCache::default(),
             fallback: None,
+            projector: Projector::default(),
+            image_tokens: None,
             speculate: true,
             max_queue: DEFAULT_QUEUE,
             defaults: Defaults::default(),
@@ -86,7 +104,8 @@ impl Model {
 
     /// The files and folders that loading it reads.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        [&self.path].into_iter().chain(&self.fallback).map(PathBuf::as_path)
+        let projector = if let Projector::File(path) = &self.projector { Some(path) } else { None };
+        [&self.path].into_iter().chain(&self.fallback).chain(projector).map(PathBuf::as_path)
     }
 
     /// Without what can change while it runs.
@@ -106,6 +125,8 @@ impl Model {
                 .get("kv_cache", choice(&[("f16", KvCache::F16), ("q8_0", KvCache::Q8_0)]))
                 .unwrap_or_default(),
             fallback: table.get("fallback", super::value::path),
+            projector: table.get("projector", projector).unwrap_or_default(),
+            image_tokens: table.get("image_tokens", integer(1..=MAX_IMAGE_TOKENS)),
             speculate: table.get("speculate", boolean).unwrap_or(true),
             max_queue: table.get("max_queue", integer(1..=MAX_QUEUE)).unwrap_or(DEFAULT_QUEUE),
             defaults: Defaults {
@@ -114,6 +135,7 @@ impl Model {
                 max_tokens: table.get("max_tokens", integer(1..=MAX_TOKENS)),
                 think: table.get("think", boolean),
                 schema: table.get("schema", schema),
+                image_prompt: table.get("image_prompt", text),
             },
         };
         is_complete.then_some(model)
@@ -124,6 +146,14 @@ fn name(node: &Node) -> Parsed<String> {
     Some(word(node)?)
         .filter(|name| name.len() <= MAX_NAME_BYTES)
         .ok_or_else(|| format!("is longer than the limit of {MAX_NAME_BYTES} bytes"))
+}
+
+fn projector(node: &Node) -> Parsed<Projector> {
+    match (boolean(node), text(node)) {
+        (Ok(false), _) => Ok(Projector::None),
+        (_, Ok(_)) => path(node).map(Projector::File),
+        _ => Err(expected("a path in quotes, or false", node)),
+    }
 }
 
 /// JSON in a string, since the keys of a table lose their order and their letter case.

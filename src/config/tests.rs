@@ -28,6 +28,9 @@ device = "axcl:1"
 context = 2048
 kv_cache = "f16"
 max_queue = 4
+projector = "/m/eye.gguf"
+image_tokens = 64
+image_prompt = "Who?"
 system = """
 Be brief.
 Be kind."""
@@ -93,8 +96,10 @@ fn every_key_is_read() {
         max_tokens: Some(64),
         think: Some(true),
         schema: crate::api::Schema::new(&serde_json::json!({ "maxItems": 2 })).ok(),
+        image_prompt: Some("Who?".into()),
     };
-    let big = Model::new("big", "/m/big.gguf");
+    let projector = Projector::File("/m/eye.gguf".into());
+    let big = Model { projector, image_tokens: Some(64), ..Model::new("big", "/m/big.gguf") };
     let big = Model { device: Device::AxclIndex(1), context: Some(2048), max_queue: 4, defaults, ..big };
     assert_eq!(config.models, [Model::new("chat", "/m/chat.gguf"), big]);
     let mqtt = config.mqtt.unwrap();

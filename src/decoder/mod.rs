@@ -133,9 +133,9 @@ pub enum DecodeError {
     /// The decoder is of no more use.
     #[error("its file was changed in place while in use, or the disk could not read it")]
     FileChanged,
-    #[error("the model takes no pictures")]
+    #[error("it takes no pictures without a projector")]
     Blind,
-    #[error("a picture cannot be decoded: {0}")]
+    #[error("a picture {0}")]
     Picture(#[from] Undecodable),
     /// An NPU that runs the whole model has failed, and the decoder is of no more use.
     #[error("{0}")]

@@ -26,6 +26,10 @@ impl Embedded {
         &self.values[..self.tokens() * self.width]
     }
 
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&self.values[..])
+    }
+
     /// The rows that each token has.
     pub(super) fn depth(&self) -> usize {
         self.values.len() / self.embeddings().len()

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use super::lane::Lane;
@@ -10,6 +11,10 @@ use super::outbox::Outbox;
 use super::{lock, refusal, reply};
 use crate::api::{Control, Error, Message, Prompt, Request, Role};
 use crate::config::Defaults;
+
+/// For the files of all the pictures that wait or run.
+pub const MAX_PICTURE_BYTES: usize = 64 << 20;
+const DEFAULT_IMAGE_PROMPT: &str = "Describe this picture.";
 
 pub struct Job {
     /// As the request names it.
@@ -23,18 +28,23 @@ pub struct Job {
     pub outbox: Arc<Outbox>,
     /// Where it waits or runs, and that model's defaults. A reload that is undone moves it.
     post: Mutex<(Weak<Lane>, Defaults)>,
+    /// Its share of [`MAX_PICTURE_BYTES`].
+    _room: OwnedSemaphorePermit,
 }
 
 impl Job {
     /// The wall clock is read only here. A board often sets its own after boot, which must not move a deadline.
-    pub fn receive(request: Request, outbox: Arc<Outbox>) -> Result<Self, Error> {
+    pub fn receive(request: Request, outbox: Arc<Outbox>, picture_room: Arc<Semaphore>) -> Result<Self, Error> {
         let received = Instant::now();
         let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let until_stale = request.deadline_unix_ms.map(|ms| Duration::from_millis(ms).saturating_sub(since_epoch));
         if until_stale == Some(Duration::ZERO) {
             return Err(refusal::stale());
         }
+        let bytes = request.prompt.messages.iter().map(Message::image_bytes).sum::<usize>();
+        let room = u32::try_from(bytes).ok().and_then(|bytes| picture_room.try_acquire_many_owned(bytes).ok());
         Ok(Self {
+            _room: room.ok_or_else(refusal::too_many_pictures)?,
             model: request.model,
             prompt: request.prompt,
             session: request.session,
@@ -99,6 +109,9 @@ pub fn with_defaults(mut prompt: Prompt, defaults: &Defaults) -> Prompt {
         && !prompt.messages.iter().any(|message| message.role == Role::System)
     {
         prompt.messages.insert(0, Message::new(Role::System, system));
+    }
+    for message in prompt.messages.iter_mut().filter(|it| !it.images.is_empty() && it.content.trim().is_empty()) {
+        message.content += defaults.image_prompt.as_deref().unwrap_or(DEFAULT_IMAGE_PROMPT);
     }
     prompt.schema = prompt.schema.or_else(|| defaults.schema.clone());
     let options = &mut prompt.options;

@@ -1,13 +1,14 @@
 //! Turns configured models into decoders, each on its device and within the memory budget.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tracing::warn;
 
 use crate::board::{Board, Demand, Grant, Shortfall};
-use crate::config::{self, Config, Device, KvCache};
-use crate::cpu::Pool;
+use crate::chat::ALBUM_BYTES;
+use crate::config::{self, Config, Device, KvCache, Projector};
+use crate::cpu::{MAX_BATCH, Pool};
 use crate::decoder::Decoder;
 use crate::decoder::native::{self, KvType};
 use crate::format::gguf::Gguf;
@@ -33,9 +34,13 @@ enum Cause {
     #[error(transparent)]
     Model(#[from] native::LoadError),
     #[error("the projector {} cannot be used: {cause}", path.display())]
-    Projector { path: PathBuf, cause: native::LoadError },
+    Projector { path: PathBuf, cause: Box<native::LoadError> },
     #[error("it does not fit in memory: {0}; use a smaller model or free some memory")]
-    Memory(#[from] Shortfall),
+    Memory(Shortfall),
+    #[error(
+        "it does not fit in memory: {0}; {1} MiB of the scratch is for pictures, which projector = false does without"
+    )]
+    MemoryWithProjector(Shortfall, u64),
 }
 
 /// A model that is ready to be fed. None of its weights has been read yet.
@@ -79,7 +84,8 @@ pub fn plan<'a>(config: &Config, models: &'a [config::Model], board: &Board) -> 
     let mut grants = grants.into_iter();
     let mut admit = |opened: Result<Opened<'a>, Cause>| {
         let opened = opened?;
-        let Grant { context, shortfall } = grants.next().expect("each demand gets an answer")?;
+        let Grant { context, shortfall } =
+            grants.next().expect("each demand gets an answer").map_err(|it| opened.lacking(it))?;
         let cache_bytes = share.min(opened.model.state_bytes(context, opened.kv_type).saturating_mul(CACHED_CONTEXTS));
         spare -= cache_bytes;
         Ok(Planned { opened, context, cache_bytes, shortfall, rknpu: None, displaced: None })
@@ -94,6 +100,15 @@ pub fn plan<'a>(config: &Config, models: &'a [config::Model], board: &Board) -> 
     planned
 }
 
+/// The file through which a model is to see, if any.
+pub fn projector(model: &config::Model) -> Option<PathBuf> {
+    match &model.projector {
+        Projector::Beside => Some(projector_beside(&model.path)).filter(|path| path.is_file()),
+        Projector::File(path) => Some(path.clone()),
+        Projector::None => None,
+    }
+}
+
 /// The NPU goes to the first model that names it, detected or not. Failing that, a detected one goes to the first model
 /// on `auto` that it can run.
 fn assign_devices(models: &mut [&mut Planned<'_>], rknpu: Target, spare: u64) {
@@ -106,7 +121,9 @@ fn assign_devices(models: &mut [&mut Planned<'_>], rknpu: Target, spare: u64) {
     for (index, model) in models.iter_mut().enumerate() {
         let cause = match (model.config().device, &owner_name) {
             _ if owner == Some(index) => {
-                model.rknpu = Some(rknpu.clone().within(spare, model.context));
+                // An encoder's batches are full, however short the context.
+                let longest = if model.picture_bytes() > 0 { MAX_BATCH } else { model.context };
+                model.rknpu = Some(rknpu.clone().within(spare, longest));
                 continue;
             }
             (Device::Auto | Device::Cpu, _) => continue,
@@ -148,6 +165,10 @@ impl Planned<'_> {
         self.opened.model.working_bytes(self.context, self.opened.kv_type)
     }
 
+    pub fn picture_bytes(&self) -> u64 {
+        self.opened.picture_bytes()
+    }
+
     /// The ways in which it will not run as configured. A default context that shrinks to fit is still the default.
     pub fn shortfalls(&self) -> impl Iterator<Item = String> {
         self.displaced.clone().into_iter().chain(self.cut().filter(|_| self.config().context.is_some()))
@@ -166,9 +187,11 @@ impl Planned<'_> {
         self.cut().iter().chain(&self.displaced).for_each(|message| warn(message));
         let degraded = self.shortfalls().reduce(|first, second| format!("{first}; {second}"));
 
-        let Opened { gguf, model, kv_type, .. } = self.opened;
+        let Opened { gguf, model, kv_type, projector, .. } = self.opened;
         let prompt_memory = model.state_bytes(self.context, kv_type).saturating_add(self.cache_bytes);
-        let settings = format!("{kv_type:?} on {}", if self.rknpu.is_some() { Device::Rknpu } else { Device::Cpu });
+        let device = if self.rknpu.is_some() { Device::Rknpu } else { Device::Cpu };
+        let sight = projector.map(|projector| (projector.fingerprint(), config.image_tokens));
+        let settings = format!("{kv_type:?} on {device} with {sight:?}");
         let mut decoder = model.start(self.context, kv_type, pool.clone());
         let monitor = self.rknpu.map(|target| decoder.offload(&config.name, target));
         let (decoder, is_displaced, speculate) = (Box::new(decoder), self.displaced.is_some(), config.speculate);
@@ -179,6 +202,7 @@ impl Planned<'_> {
 struct Opened<'a> {
     config: &'a config::Model,
     gguf: Gguf,
+    projector: Option<Gguf>,
     model: native::Model,
     kv_type: KvType,
 }
@@ -187,22 +211,39 @@ impl<'a> Opened<'a> {
     fn new(config: &'a config::Model) -> Result<Self, Cause> {
         let gguf = Gguf::open(&config.path).map_err(native::LoadError::from)?;
         let mut model = native::Model::load(&gguf)?;
-        if let Some(path) = Some(projector_beside(&config.path)).filter(|path| path.exists()) {
-            let mut add = || model.add_projector(&gguf, &Gguf::open(&path)?, None);
-            add().map_err(|cause| Cause::Projector { path, cause })?;
-        }
+        let mut add = |path: &Path| {
+            let projector = Gguf::open(path)?;
+            model.add_projector(&gguf, &projector, config.image_tokens).map(|()| projector)
+        };
+        let projector =
+            projector(config).map(|path| add(&path).map_err(|cause| Cause::Projector { path, cause: cause.into() }));
+        let projector = projector.transpose()?;
         let kv_type = match config.kv_cache {
             KvCache::F16 => KvType::F16,
             KvCache::Q8_0 => KvType::Q8_0,
         };
-        Ok(Self { config, gguf, model, kv_type })
+        Ok(Self { config, gguf, projector, model, kv_type })
+    }
+
+    /// The projector, its buffers and the embeddings of recent pictures.
+    fn picture_bytes(&self) -> u64 {
+        self.model.projector_bytes().map_or(0, |bytes| bytes + ALBUM_BYTES as u64)
+    }
+
+    fn lacking(&self, shortfall: Shortfall) -> Cause {
+        match self.picture_bytes().div_ceil(1 << 20) {
+            0 => Cause::Memory(shortfall),
+            mib => Cause::MemoryWithProjector(shortfall, mib),
+        }
     }
 
     fn demand(&self) -> Demand<'_> {
         Demand {
             file: self.config.path.canonicalize().unwrap_or_else(|_| self.config.path.clone()),
             weights: self.model.weight_bytes(),
-            working: Box::new(|context| self.model.working_bytes(context, self.kv_type)),
+            working: Box::new(|context| {
+                self.model.working_bytes(context, self.kv_type).saturating_add(self.picture_bytes())
+            }),
             context: self.config.context.unwrap_or(DEFAULT_CONTEXT).min(self.model.trained_context()),
             is_chosen: self.config.context.is_some(),
         }

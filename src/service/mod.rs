@@ -27,7 +27,7 @@ use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
@@ -75,6 +75,7 @@ struct Shared {
     source: Source,
     signals: Signals,
     sessions: Arc<Sessions>,
+    picture_room: Arc<Semaphore>,
     heat: Arc<Heat>,
     runtime: Handle,
     metrics: Arc<Metrics>,
@@ -101,6 +102,7 @@ impl Service {
             leaving: Mutex::default(),
             source,
             sessions: Arc::default(),
+            picture_room: Arc::new(Semaphore::new(job::MAX_PICTURE_BYTES)),
             heat: Heat::new(board.thermometer(), signals.status.clone()),
             signals,
             runtime: Handle::current(),
@@ -129,7 +131,7 @@ impl Service {
         if !self.0.heat.admits(request.priority, &self.0.runtime) {
             return Err(refusal::too_hot());
         }
-        let job = Arc::new(Job::receive(request, outbox)?);
+        let job = Arc::new(Job::receive(request, outbox, self.0.picture_room.clone())?);
         let ticket = Ticket::new(&job);
         if let Some(deadline) = job.deadline {
             let canceller = ticket.canceller();

@@ -36,6 +36,10 @@ pub fn busy(model: &str) -> Error {
     Error::new(ErrorKind::Busy, format!("Too many requests are waiting for the model {model}; try again shortly."))
 }
 
+pub fn too_many_pictures() -> Error {
+    Error::new(ErrorKind::Busy, "Too many large pictures are waiting; try again shortly.")
+}
+
 pub fn stale() -> Error {
     Error::new(ErrorKind::Timeout, "The request's deadline had already passed when it arrived.")
 }

@@ -16,6 +16,7 @@ mod heat;
 mod http;
 mod loading;
 mod mqtt;
+mod pictures;
 mod prompts;
 mod reload;
 mod rknpu;

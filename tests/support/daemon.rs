@@ -11,6 +11,7 @@ use super::broker::{Broker, NODE};
 use super::bus::Bus;
 use super::process::{PATIENCE, Process};
 use super::scripted::Scripted;
+use super::seeded::Sighted;
 
 /// As `max_tokens`, lets [`long_winded`] say all that it has to say.
 pub const EVERYTHING: u32 = 8000;
@@ -46,6 +47,11 @@ impl Setup {
     pub fn model(self, name: &str, model: &Scripted) -> Self {
         let path = self.path(&format!("{name}.gguf"));
         model.write(&path);
+        self.toml(&format!("[[model]]\nname = {name:?}\npath = {path:?}"))
+    }
+
+    pub fn sighted(self, name: &str, model: &Sighted) -> Self {
+        let [path, _] = model.write(self.folder.path(), name);
         self.toml(&format!("[[model]]\nname = {name:?}\npath = {path:?}"))
     }
 

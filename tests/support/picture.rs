@@ -2,6 +2,7 @@
 
 use std::io::Cursor;
 
+use base64::Engine;
 use image::{DynamicImage, ImageFormat, Rgb, RgbImage};
 
 /// Slopes and sharp edges, which differ between the colours and with `shade`.
@@ -16,6 +17,10 @@ pub fn png(pixels: impl Into<DynamicImage>) -> Vec<u8> {
 
 pub fn jpeg(pixels: impl Into<DynamicImage>) -> Vec<u8> {
     encode(&pixels.into(), ImageFormat::Jpeg)
+}
+
+pub fn base64(file: &[u8]) -> String {
+    base64::engine::general_purpose::STANDARD.encode(file)
 }
 
 /// The JPEG with one more segment at its start.

@@ -14,16 +14,12 @@ pub struct Fields<'a>(&'a Map<String, Value>);
 
 impl<'a> Fields<'a> {
     /// `subject` starts the sentence that refuses a field.
-    pub fn new(subject: &str, map: &'a Map<String, Value>, known: &[&str], reserved: &[&str]) -> Result<Self, Error> {
+    pub fn new(subject: &str, map: &'a Map<String, Value>, known: &[&str]) -> Result<Self, Error> {
         let Some((name, _)) = map.iter().find(|(name, value)| !value.is_null() && !known.contains(&name.as_str()))
         else {
             return Ok(Self(map));
         };
-        Err(bad(if reserved.contains(&name.as_str()) {
-            format!("{subject} has the field \"{name}\", which this version of promptd does not support.")
-        } else {
-            format!("{subject} has an unknown field {}", unknown(name, known))
-        }))
+        Err(bad(format!("{subject} has an unknown field {}", unknown(name, known))))
     }
 
     pub fn get(&self, name: &str) -> Option<&'a Value> {

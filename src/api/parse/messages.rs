@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::fields::{Fields, unknown};
+use super::images::Images;
 use super::{bad, too_large, tools};
 use crate::api::{Error, Message, Role};
 
@@ -17,23 +18,18 @@ const ROLES: [(&str, Role); 5] = [
     ("tool", Role::Tool),
 ];
 
-pub fn read(list: &Value) -> Result<Vec<Message>, Error> {
+pub fn read(list: &Value, images: &mut Images) -> Result<Vec<Message>, Error> {
     let list = list.as_array().ok_or_else(|| bad("The field \"messages\" must be a list."))?;
     if list.len() > MAX_MESSAGES {
         return Err(too_large(format!("The request has more than {MAX_MESSAGES} messages.")));
     }
-    let numbered = list.iter().zip(1..).map(|(message, number)| read_message(&format!("Message {number}"), message));
-    let messages = numbered.collect::<Result<Vec<_>, _>>()?;
-    if !messages.iter().any(|message| message.role == Role::User && !message.content.trim().is_empty()) {
-        return Err(bad("The messages hold no text from the user."));
-    }
-    Ok(messages)
+    list.iter().zip(1..).map(|(message, number)| read_message(&format!("Message {number}"), message, images)).collect()
 }
 
-fn read_message(subject: &str, message: &Value) -> Result<Message, Error> {
+fn read_message(subject: &str, message: &Value, images: &mut Images) -> Result<Message, Error> {
     let incomplete = || bad(format!("{subject} must be an object with a role and content."));
     let map = message.as_object().ok_or_else(incomplete)?;
-    let fields = Fields::new(subject, map, &["role", "content", "tool_calls", "tool_call_id", "name"], &[])?;
+    let fields = Fields::new(subject, map, &["role", "content", "images", "tool_calls", "tool_call_id", "name"])?;
 
     let name = fields.get("role").and_then(Value::as_str).ok_or_else(incomplete)?;
     let Some(&(_, role)) = ROLES.iter().find(|(known, _)| *known == name) else {
@@ -45,21 +41,37 @@ fn read_message(subject: &str, message: &Value) -> Result<Message, Error> {
     }
     let tool_calls =
         fields.get("tool_calls").map(|list| tools::read_calls(subject, list)).transpose()?.unwrap_or_default();
-    let content = match fields.get("content") {
-        None if tool_calls.is_empty() => return Err(incomplete()),
-        None => String::new(),
-        Some(Value::String(text)) => text.clone(),
-        Some(Value::Array(parts)) => {
-            parts.iter().map(|part| read_part(subject, part)).collect::<Result<Vec<_>, _>>()?.join("\n")
-        }
-        _ => return Err(bad(format!("{subject} must have a string or a list of parts as its content."))),
-    };
     let owned = |field| Ok::<_, Error>(fields.text(field)?.filter(|text| !text.is_empty()).map(str::to_owned));
-    Ok(Message { role, content, tool_calls, tool_call_id: owned("tool_call_id")?, name: owned("name")? })
+    let mut message =
+        Message { tool_calls, tool_call_id: owned("tool_call_id")?, name: owned("name")?, ..Message::new(role, "") };
+    message.show(images.read_list(fields.get("images"))?);
+    match fields.get("content") {
+        None if message.tool_calls.is_empty() && message.images.is_empty() => return Err(incomplete()),
+        None => {}
+        Some(Value::String(text)) => message.content.clone_from(text),
+        Some(Value::Array(parts)) => read_parts(subject, parts, images, &mut message)?,
+        _ => return Err(bad(format!("{subject} must have a string or a list of parts as its content."))),
+    }
+    if role != Role::User && !message.images.is_empty() {
+        return Err(bad(format!("{subject} has a picture, which the role {name} cannot have.")));
+    }
+    Ok(message)
 }
 
-fn read_part<'a>(subject: &str, part: &'a Value) -> Result<&'a str, Error> {
-    let not_text = || bad(format!("{subject} has a part that is not text, and only text parts are supported."));
-    let map = part.as_object().filter(|map| map.get("type").is_some_and(|kind| kind == "text")).ok_or_else(not_text)?;
-    Fields::new(subject, map, &["type", "text"], &[])?.text("text")?.ok_or_else(not_text)
+/// Texts that follow each other are joined by a line break.
+fn read_parts(subject: &str, parts: &[Value], images: &mut Images, message: &mut Message) -> Result<(), Error> {
+    let unknown = || bad(format!("{subject} has a part that is neither text nor an image_url."));
+    let mut gap = "";
+    for part in parts {
+        let kind = part["type"].as_str().filter(|kind| ["text", "image_url"].contains(kind)).ok_or_else(unknown)?;
+        let fields = Fields::new(subject, part.as_object().ok_or_else(unknown)?, &["type", kind])?;
+        if kind == "text" {
+            message.content.extend([gap, fields.text("text")?.ok_or_else(unknown)?]);
+        } else {
+            let url = part[kind].get("url").unwrap_or(&part[kind]);
+            message.images.push((message.content.len(), images.read(url)?));
+        }
+        gap = if kind == "text" { "\n" } else { "" };
+    }
+    Ok(())
 }

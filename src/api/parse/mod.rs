@@ -1,8 +1,10 @@
 //! The one place where a caller's bytes or fields become a checked [`Request`].
 
 mod fields;
+mod images;
 mod messages;
 mod salvage;
+mod size;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -12,10 +14,10 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use self::fields::Fields;
-use super::{Error, ErrorKind, Id, Message, Options, Prompt, Request, Role};
+use self::images::Images;
+pub use self::size::{MAX_REQUEST_BYTES, MAX_TEXT_BYTES, check_json_size, check_size, check_text_size};
+use super::{Error, ErrorKind, Id, Image, Message, Options, Prompt, Request, Role};
 
-/// Room for a prompt that fills a context of 128,000 tokens.
-pub const MAX_REQUEST_BYTES: usize = 1 << 20;
 /// For the id, and the names of the model and the session, which are repeated or kept.
 const MAX_NAME_BYTES: usize = 256;
 const MAX_STOPS: usize = 32;
@@ -42,14 +44,13 @@ const FIELDS: &[&str] = &[
     "schema",
     "tools",
     "tool_choice",
+    "images",
     "session",
     "priority",
     "timeout_ms",
     "deadline_unix_ms",
     "reply_to",
 ];
-/// Ignoring one of these would pass off an answer as something that it is not.
-const RESERVED_FIELDS: &[&str] = &["images"];
 
 /// A request that will not run, with as much of its address as could be read.
 #[derive(Debug, PartialEq)]
@@ -78,17 +79,13 @@ pub fn unpadded(payload: &[u8]) -> &[u8] {
     payload.strip_suffix(b"\0").unwrap_or(payload).trim_ascii()
 }
 
-/// Refuses a request of more than [`MAX_REQUEST_BYTES`].
-pub fn check_size(bytes: usize) -> Result<(), Error> {
-    if bytes > MAX_REQUEST_BYTES {
-        return Err(too_large(format!("The request is larger than the limit of {MAX_REQUEST_BYTES} bytes.")));
-    }
-    Ok(())
-}
-
 impl Request {
-    /// Reads a JSON object or a plain-text prompt.
+    /// Reads a JSON object, a plain-text prompt or a bare picture.
     pub fn parse(payload: &[u8]) -> Result<Self, Refusal> {
+        if Image::is_announced_by(payload) {
+            let request = Image::new("The picture", payload).and_then(|image| read_request(&Map::new(), Some(image)));
+            return request.map_err(|error| Refusal::new(&Map::new(), error));
+        }
         match decode(payload) {
             Ok(fields) => Self::from_fields(&fields),
             Err(error) => Err(Refusal::new(&salvage::address(unpadded(payload)), error)),
@@ -97,13 +94,13 @@ impl Request {
 
     /// Reads fields that a transport has decoded itself, and whose size it has checked.
     pub fn from_fields(fields: &Map<String, Value>) -> Result<Self, Refusal> {
-        read_request(fields).map_err(|error| Refusal::new(fields, error))
+        read_request(fields, None).map_err(|error| Refusal::new(fields, error))
     }
 }
 
 fn decode(payload: &[u8]) -> Result<Map<String, Value>, Error> {
-    check_size(payload.len())?;
-    let text = str::from_utf8(unpadded(payload)).map_err(|_| bad("The request is not UTF-8 text."))?;
+    if is_json(payload) { check_json_size(payload) } else { check_text_size(payload.len()) }?;
+    let text = str::from_utf8(unpadded(payload)).map_err(|_| bad("The request is not UTF-8 text, a JPEG or a PNG."))?;
     if is_json(payload) {
         serde_json::from_str(text).map_err(|error| bad(format!("The request is not valid JSON: {error}.")))
     } else {
@@ -111,8 +108,11 @@ fn decode(payload: &[u8]) -> Result<Map<String, Value>, Error> {
     }
 }
 
-fn read_request(map: &Map<String, Value>) -> Result<Request, Error> {
-    let fields = Fields::new("The request", map, FIELDS, RESERVED_FIELDS)?;
+fn read_request(map: &Map<String, Value>, bare: Option<Image>) -> Result<Request, Error> {
+    let (fields, mut images) = (Fields::new("The request", map, FIELDS)?, Images::default());
+    let messages = read_conversation(&fields, &mut images, bare)?;
+    // Text that only begins as a picture does has come this far.
+    check_text_size(map.values().map(size::string_bytes).sum::<usize>() - images.bytes)?;
     let session = read_name(&fields, "session")?;
     if session.as_deref().is_some_and(|name| name.trim().is_empty()) {
         return Err(bad("The field \"session\" is empty."));
@@ -123,7 +123,7 @@ fn read_request(map: &Map<String, Value>) -> Result<Request, Error> {
         id: fields.get("id").map(read_id).transpose()?.unwrap_or_else(Id::random),
         has_own_id: fields.get("id").is_some(),
         model: read_name(&fields, "model")?,
-        prompt: read_prompt(&fields)?,
+        prompt: read_prompt(&fields, messages)?,
         session,
         stream: fields.flag("stream")?.unwrap_or(false),
         priority: fields.integer("priority", i64::MIN..=i64::MAX)?.unwrap_or(0),
@@ -156,10 +156,10 @@ fn read_id(value: &Value) -> Result<Id, Error> {
     }
 }
 
-fn read_prompt(fields: &Fields) -> Result<Prompt, Error> {
+fn read_prompt(fields: &Fields, messages: Vec<Message>) -> Result<Prompt, Error> {
     let tools = fields.get("tools").map(tools::read_tools).transpose()?.unwrap_or_default();
     Ok(Prompt {
-        messages: read_conversation(fields)?,
+        messages,
         options: read_options(fields)?,
         tool_choice: fields
             .get("tool_choice")
@@ -171,14 +171,24 @@ fn read_prompt(fields: &Fields) -> Result<Prompt, Error> {
     })
 }
 
-fn read_conversation(fields: &Fields) -> Result<Vec<Message>, Error> {
+/// The field `images` goes with the user's last message. Pictures need no text, since a model has one for them.
+fn read_conversation(fields: &Fields, images: &mut Images, bare: Option<Image>) -> Result<Vec<Message>, Error> {
+    let shown = Vec::from_iter(images.read_list(fields.get("images"))?.into_iter().chain(bare));
     let mut messages = match (fields.text("prompt")?, fields.get("messages")) {
+        (prompt, None) if !shown.is_empty() => vec![Message::new(Role::User, prompt.unwrap_or_default())],
         (Some(prompt), None) if prompt.trim().is_empty() => return Err(bad("The prompt is empty.")),
         (Some(prompt), None) => vec![Message::new(Role::User, prompt)],
-        (None, Some(list)) => messages::read(list)?,
+        (None, Some(list)) => messages::read(list, images)?,
         (Some(_), Some(_)) => return Err(bad("The request has both a prompt and messages, but may have only one.")),
         (None, None) => return Err(bad("The request has neither a prompt nor messages.")),
     };
+    if let Some(last) = messages.iter_mut().rfind(|message| message.role == Role::User) {
+        last.show(shown);
+    }
+    let says_something = |message: &Message| !message.content.trim().is_empty() || !message.images.is_empty();
+    if !messages.iter().any(|message| message.role == Role::User && says_something(message)) {
+        return Err(bad("The messages hold no text from the user."));
+    }
     if let Some(system) = fields.text("system")? {
         if messages.first().is_some_and(|first| first.role == Role::System) {
             return Err(bad("The request has both the field \"system\" and a system message, but may have only one."));

@@ -1,9 +1,11 @@
 use serde_json::json;
 
+use super::images::MAX_IMAGES;
 use super::messages::MAX_MESSAGES;
 use super::tools::{MAX_TOOL_NAME_BYTES, MAX_TOOLS};
 use super::*;
 use crate::api::{Schema, ToolChoice};
+use crate::support::picture::{base64, jpeg, pattern, png};
 
 fn parse(request: Value) -> Result<Request, Refusal> {
     Request::parse(request.to_string().as_bytes())
@@ -83,7 +85,7 @@ fn a_timestamp_as_the_id_comes_back_digit_for_digit() {
 
 #[test]
 fn null_is_absent() {
-    let nulls = FIELDS.iter().chain(RESERVED_FIELDS).filter(|name| **name != "prompt");
+    let nulls = FIELDS.iter().filter(|name| **name != "prompt");
     let request = with(nulls.map(|name| (*name, Value::Null)).collect()).unwrap();
     let plain = Request::parse(b"Hi").unwrap();
     assert_ne!(request.id, plain.id);
@@ -107,7 +109,8 @@ fn a_bad_field_is_refused_by_name() {
         (json!({ "temprature": 1 }), "unknown field \"temprature\"; did you mean \"temperature\"?"),
         (json!({ "maxTokens": 1 }), "did you mean \"max_tokens\"?"),
         (json!({ "colour": 1 }), "unknown field \"colour\"."),
-        (json!({ "images": [] }), "\"images\", which this version of promptd does not support"),
+        (json!({ "images": "aGk=" }), "\"images\" must be a list"),
+        (json!({ "images": ["a?"] }), "Picture 1 is not valid base64"),
         (json!({ "session": 1 }), "\"session\""),
         (json!({ "schema": "json" }), "The schema must be a JSON object."),
         (json!({ "tools": [{ "name": "a" }, { "name": "a" }] }), "Two tools have the name a."),
@@ -140,7 +143,8 @@ fn a_bad_field_is_refused_by_name() {
         (json!({ "prompt": null, "messages": [{ "role": "User", "content": "a" }] }), "did you mean \"user\"?"),
         (json!({ "prompt": null, "messages": [{ "role": "user", "contnet": "a" }] }), "did you mean \"content\"?"),
         (user(Value::Null), "Message 1 must be an object with a role and content."),
-        (user(json!([{ "type": "image_url", "image_url": {} }])), "Message 1 has a part that is not text"),
+        (user(json!([{ "type": "image_url", "image_url": {} }])), "Picture 1 must be a string"),
+        (user(json!([{ "type": "input_audio" }])), "Message 1 has a part that is neither text nor"),
         (
             json!({ "prompt": null, "system": "a", "messages": [
                 { "role": "system", "content": "b" }, { "role": "user", "content": "c" },
@@ -163,7 +167,7 @@ fn each_limit_is_exact() {
     let nested = |levels| (1..levels).fold(json!({}), |items, _| json!({ "items": items }));
     for excess in [0, 1] {
         let outcomes = [
-            Request::parse(text(MAX_REQUEST_BYTES + excess).as_bytes()),
+            Request::parse(text(MAX_TEXT_BYTES + excess).as_bytes()),
             with(json!({ "id": text(MAX_NAME_BYTES + excess) })),
             with(json!({ "model": text(MAX_NAME_BYTES + excess) })),
             with(json!({ "stop": text(MAX_STOP_BYTES + excess) })),
@@ -182,7 +186,7 @@ fn each_limit_is_exact() {
 #[test]
 fn a_refusal_keeps_the_address_that_can_be_read() {
     let address = r#""id": 7, "reply_to": "promptd/me""#;
-    let (huge, open, close) = ("a".repeat(MAX_REQUEST_BYTES), "[".repeat(100_000), "]".repeat(100_000));
+    let (huge, open, close) = ("a".repeat(MAX_TEXT_BYTES), "[".repeat(100_000), "]".repeat(100_000));
     let cases: [(Vec<u8>, _); 5] = [
         (format!(r#"{{"top_k": "many", {address}}}"#).into(), ErrorKind::BadRequest),
         (format!(r#"{{{address}, "prompt": "cut sho"#).into(), ErrorKind::BadRequest),
@@ -253,4 +257,39 @@ fn tools_and_calls_may_be_nested_or_flat() {
     );
     assert_eq!(json!(flat.messages[1].tool_calls), json!([{ "id": "1", "name": "fan", "arguments": { "on": true } }]));
     assert_eq!((flat.messages[2].tool_call_id.as_deref(), flat.messages[2].name.as_deref()), (Some("1"), Some("fan")));
+}
+
+#[test]
+fn pictures_keep_their_places_however_they_are_written() {
+    let files = [jpeg(pattern(9, 9, 0)), png(pattern(9, 9, 1)), png(pattern(9, 9, 2))];
+    let [first, second, third] = files.each_ref().map(|file| base64(file));
+    let wrapped = format!("{}\r\n{}\n", &first[..76], &first[76..]);
+    let url_safe = second.replace('+', "-").replace('/', "_").replace('=', "");
+    let part = json!({ "type": "image_url", "image_url": { "url": format!("data:image/png;base64,{third}") } });
+    let text = |text: &str| json!({ "type": "text", "text": text });
+    let message = json!({ "role": "user", "images": [url_safe], "content": [text("Is"), text("it"), part, text("?")] });
+    let request = with(json!({ "prompt": null, "images": [wrapped], "messages": [message] })).unwrap();
+    let Message { content, images, .. } = &request.prompt.messages[0];
+    let images = Vec::from_iter(images.iter().map(|(at, image)| (*at, image.bytes().to_vec())));
+    assert!(content == "Is\nit?" && images == Vec::from_iter([0, 0, 5].into_iter().zip(files.clone())));
+
+    let bare = Request::parse(&files[0]).unwrap().prompt;
+    assert_eq!(bare, with(json!({ "prompt": null, "images": [first] })).unwrap().prompt);
+    let kind = |fields| with(fields).unwrap_err().error.kind;
+    assert_eq!(kind(json!({ "images": ["https://example.invalid/door.jpg"] })), ErrorKind::Unsupported);
+    let messages = json!([{ "role": "system", "images": [first] }, { "role": "user", "content": "Hi" }]);
+    assert_eq!(kind(json!({ "prompt": null, "messages": messages })), ErrorKind::BadRequest);
+    assert!(with(json!({ "images": vec![&second; MAX_IMAGES] })).is_ok());
+    assert_eq!(kind(json!({ "images": vec![&second; MAX_IMAGES + 1] })), ErrorKind::TooLarge);
+}
+
+#[test]
+fn only_pictures_may_make_a_request_larger_than_its_text_may_be() {
+    let large = base64(&[jpeg(pattern(9, 9, 0)), vec![0; MAX_TEXT_BYTES]].concat());
+    let kind = |json: String| Request::parse(json.as_bytes()).err().map(|refusal| refusal.error.kind);
+    let showing = |count: usize| json!({ "prompt": "A \"quote\\", "images": vec![&large; count] }).to_string();
+    assert_eq!([showing(2), showing(1).replace('/', "\\/")].map(kind), [None; 2]);
+    let numbers = format!(r#"{{"images": ["{large}"], "stop": [{}0]}}"#, "0,".repeat(MAX_TEXT_BYTES / 2));
+    assert!(check_json_size(numbers.as_bytes()).is_err());
+    assert_eq!([showing(12), json!({ "prompt": large }).to_string()].map(kind), [Some(ErrorKind::TooLarge); 2]);
 }

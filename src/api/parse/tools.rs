@@ -105,9 +105,9 @@ fn read_function<'a>(subject: &str, value: &'a Value, own: &[&str]) -> Result<(&
         return Err(bad(format!("{subject} must have the type \"function\".")));
     }
     if !value["function"].is_null() {
-        Fields::new(subject, map, &WRAPPING, &[])?;
+        Fields::new(subject, map, &WRAPPING)?;
         map = value["function"].as_object().ok_or_else(nameless)?;
     }
-    let fields = Fields::new(subject, map, &[&WRAPPING[..], &["name"], own].concat(), &[])?;
+    let fields = Fields::new(subject, map, &[&WRAPPING[..], &["name"], own].concat())?;
     Ok((fields.text("name")?.filter(|name| !name.is_empty()).ok_or_else(nameless)?, fields))
 }

@@ -119,7 +119,7 @@ impl Chat {
     fn probe_prompt(&self, probe: &Probe, chunk: usize, room: usize) -> Result<Vec<u32>, Error> {
         let encode = |fillers: usize| {
             let question = Message::new(Role::User, FILLER.repeat(fillers) + probe.question);
-            let mut ids = self.template.encode(&self.tokenizer, &[&question], &[], false)?;
+            let mut ids = self.template.encode(&self.tokenizer, (&[&question], &[]), &[], false)?;
             self.tokenizer.encode_into(probe.begun, &mut ids);
             Ok::<_, Error>(ids)
         };

@@ -4,6 +4,7 @@ mod date;
 mod history;
 mod jinja;
 mod marks;
+mod pictures;
 mod probe;
 mod python;
 #[cfg(test)]
@@ -15,6 +16,8 @@ use minijinja::{Value, context};
 use self::history::{Entry, Layout};
 use self::jinja::Program;
 use self::marks::Marks;
+use self::pictures::Sight;
+use super::pictures::Picture;
 use super::tools::Dialect;
 use crate::api::{Error, ErrorKind, Message, Role, Tool};
 use crate::format::tokenizer::Tokenizer;
@@ -42,6 +45,7 @@ pub struct Template {
     transcript: bool,
     /// For a template that asks for the date, a text that no user can know.
     date_secret: Option<String>,
+    sight: Option<Sight>,
 }
 
 /// Why a template cannot be used at all.
@@ -53,6 +57,8 @@ pub enum TemplateError {
     Broken(String),
     #[error("its chat template builds the token {0:?} in a way that cannot be told from a user's text")]
     Unmarkable(String),
+    #[error("its tokenizer lacks the token {0}, which its projector needs")]
+    Blind(&'static str),
 }
 
 /// Why a template gave no prompt for one conversation.
@@ -104,17 +110,21 @@ impl Template {
         Ok(template)
     }
 
-    /// The prompt for the assistant's next turn. Only the template's own markup becomes markup tokens.
+    /// The prompt for the assistant's next turn. Only the template's own markup becomes markup tokens. The messages
+    /// have the last of the pictures.
     pub fn encode(
         &self,
         tokenizer: &Tokenizer,
-        messages: &[&Message],
+        (messages, pictures): (&[&Message], &[Picture<'_>]),
         tools: &[Tool],
         think: bool,
     ) -> Result<Vec<u32>, RenderError> {
+        let pictures = &pictures[pictures.len() - messages.iter().map(|message| message.images.len()).sum::<usize>()..];
+        let messages = Vec::from_iter(messages.iter().map(|message| self.with_placeholders(message)));
+        let messages = &Vec::from_iter(messages.iter().map(AsRef::as_ref))[..];
         let text = self.render(messages, tools, think)?;
         let text = self.move_date(tokenizer, &text, (messages, tools, think)).unwrap_or(text);
-        let mut ids = self.marks.encode(tokenizer, &text);
+        let mut ids = self.ids(tokenizer, &text, pictures)?;
         // Some templates write the BOS, and some leave it to the tokenizer.
         let first = ids.iter().find(|&&id| !tokenizer.bytes(id).trim_ascii().is_empty());
         if let Some(bos) = tokenizer.bos().filter(|bos| first != Some(bos)) {
@@ -126,11 +136,6 @@ impl Template {
     /// How the model writes a tool call.
     pub fn dialect(&self) -> Dialect {
         self.layout.dialect
-    }
-
-    /// Whether the prompt is the built-in transcript, which ends in a label.
-    pub fn is_transcript(&self) -> bool {
-        self.transcript
     }
 
     /// The text that ends a turn, for a template that has no token to do so.
@@ -145,7 +150,7 @@ impl Template {
         let program = Program::new(&marks.mark(tokenizer, source), globals).map_err(|error| broken(&marks, error))?;
         let layout = Layout::trusting(history::TAGS.map(|tag| marks.mark(tokenizer, tag)));
         let (transcript, date_secret) = (source == TRANSCRIPT, source.contains("strftime_now").then(marks::secret));
-        let mut this = Self { program, marks, layout, wants_parts: false, transcript, date_secret };
+        let mut this = Self { program, marks, layout, wants_parts: false, transcript, date_secret, sight: None };
 
         let question = Message::new(Role::User, PROBE);
         let shows_question = |text: &Result<String, _>| text.as_ref().is_ok_and(|text| text.contains(PROBE));
@@ -208,8 +213,10 @@ impl Template {
             Role::Assistant => "assistant",
             Role::Tool => "tool",
         };
-        let text = Value::from(message.content);
-        let content = if self.wants_parts { vec![context! { type => "text", text }].into() } else { text };
+        let content = self.parts(&message.content).unwrap_or_else(|| {
+            let text = Value::from(message.content);
+            if self.wants_parts { vec![context! { type => "text", text }].into() } else { text }
+        });
         let id = |number: usize| format!("call_{number}");
         match (message.role, &message.calls[..]) {
             (_, []) => context! { role, content },

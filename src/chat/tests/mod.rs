@@ -1,5 +1,6 @@
 mod calls;
 mod history;
+mod pictures;
 mod schemas;
 mod speculation;
 mod wishful;

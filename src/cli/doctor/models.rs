@@ -33,6 +33,8 @@ struct Layout {
     working_bytes: u64,
     /// The most that earlier prompts add to that.
     prompt_cache_bytes: u64,
+    /// The projector, its buffers and the embeddings of recent pictures.
+    picture_bytes: u64,
     rknpu: Option<Placement>,
 }
 
@@ -93,6 +95,7 @@ fn layout(planned: &Planned<'_>, npu: Option<&rknpu::Report>, findings: &mut Fin
         context: planned.context,
         mapped_bytes: planned.weight_bytes(),
         working_bytes: planned.working_bytes(),
+        picture_bytes: planned.picture_bytes(),
         prompt_cache_bytes: planned.cache_bytes,
         rknpu,
     }
@@ -171,6 +174,9 @@ impl Report {
         row("page cache", &mib(layout.mapped_bytes), "the mapped file")?;
         row("RAM", &mib(layout.working_bytes), "KV cache and buffers")?;
         row("RAM", &mib(layout.prompt_cache_bytes), "earlier prompts, at most")?;
+        if layout.picture_bytes > 0 {
+            row("RAM", &mib(layout.picture_bytes), "the projector, its buffers and recent pictures")?;
+        }
         let Some(plan) = &layout.rknpu else { return Ok(()) };
         row("RAM", &mib(plan.host_bytes), "the NPU's helper, shared memory, scales and checksums")?;
         for Place { domain, reason, weights, bytes, first, last } in &plan.places {

@@ -13,11 +13,11 @@ const MAX_DECODED_BYTES: u64 = 128 << 20;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Undecodable {
-    #[error("it would take more than {MAX_DECODED_BYTES} bytes")]
+    #[error("would take more than {MAX_DECODED_BYTES} bytes to decode")]
     TooLarge,
-    #[error("it is of a rare kind, such as an arithmetic-coded or a 12-bit JPEG")]
+    #[error("is of a rare kind, such as an arithmetic-coded or a 12-bit JPEG")]
     Unsupported,
-    #[error("it is damaged")]
+    #[error("is damaged")]
     Damaged,
 }
 

@@ -1,7 +1,7 @@
 //! Gives each Axera NPU at most one model.
 
 use crate::board;
-use crate::config::{self, Device};
+use crate::config::{self, Device, Projector};
 use crate::format::axera::{self, Folder};
 
 /// A model's NPU, or why it has none.
@@ -11,7 +11,14 @@ pub type Assignment = Result<Device, String>;
 pub fn assign(models: &[config::Model], board: &board::Axera) -> Vec<Option<Assignment>> {
     let wish = |model: &config::Model| {
         let readable = || Folder::open(&model.path).map_err(|error| format!("{}: {error}", model.path.display()));
-        is_axera(model).then(|| readable().map(|_| model.device))
+        is_axera(model).then(|| match &model.projector {
+            Projector::File(path) => Err(format!(
+                "{} is an Axera folder, so it cannot use the projector {}",
+                model.path.display(),
+                path.display()
+            )),
+            _ => readable().map(|_| model.device),
+        })
     };
     let wishes: Vec<_> = models.iter().map(|model| (model.name.as_str(), wish(model))).collect();
     share_out(&wishes, board.is_soc, &board.cards.iter().map(|card| card.bus).collect::<Vec<_>>())

@@ -34,7 +34,14 @@ pub fn on_cpu(model: &config::Model) -> Option<config::Model> {
         return Some(model.clone());
     }
     let (name, path) = (format!("{} (fallback)", model.name), model.fallback.clone()?);
-    Some(config::Model { name, path, device: Device::Cpu, fallback: None, ..model.clone() })
+    Some(config::Model {
+        name,
+        path,
+        device: Device::Cpu,
+        fallback: None,
+        projector: config::Projector::None,
+        ..model.clone()
+    })
 }
 
 /// The results are in the order of `models`. `patience` is how long to wait for an NPU's last owner to let go.

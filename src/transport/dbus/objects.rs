@@ -32,7 +32,9 @@ impl Daemon {
     }
 
     fn admit(&self, header: &Header<'_>, prompt: String, options: &Options) -> Result<(Arc<Call>, Request), Error> {
-        api::check_size(header.primary().body_len() as usize)?;
+        let bytes = header.primary().body_len() as usize;
+        api::check_size(bytes)?;
+        api::check_text_size(bytes.saturating_sub(variants::bulk(options)))?;
         Ok((self.calls.begin(header)?, variants::request(prompt, options)?))
     }
 }

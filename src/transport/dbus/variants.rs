@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::{Map, Value};
 use zbus::{OwnedVariant, Str, Variant};
 
-use crate::api::{Error, ErrorKind, Request};
+use crate::api::{Error, ErrorKind, Request, check_json_size};
 use crate::config::quoted;
 
 /// Sorted, so that the same bad call always gets the same error.
@@ -30,6 +30,19 @@ pub fn request(prompt: String, options: &Options) -> Result<Request, Error> {
     Request::from_fields(&fields).map_err(|refusal| refusal.error)
 }
 
+/// The length of the strings that may hold pictures.
+pub fn bulk(options: &Options) -> usize {
+    fn strings(variant: &Variant<'_>) -> usize {
+        match variant {
+            Variant::Str(text) => text.len(),
+            Variant::Variant(inner) => strings(inner),
+            Variant::Array(items) => items.iter().map(strings).sum(),
+            _ => 0,
+        }
+    }
+    ["images", "messages"].iter().filter_map(|name| options.get(*name)).map(|option| strings(option)).sum()
+}
+
 fn field(name: &str, option: &Variant<'_>) -> Result<Value, Error> {
     let bad = |flaw: &str| Error::new(ErrorKind::BadRequest, format!("The option {} {flaw}.", quoted(name)));
     if let Some((_, reason)) = MISPLACED.iter().find(|(field, _)| *field == name) {
@@ -37,6 +50,7 @@ fn field(name: &str, option: &Variant<'_>) -> Result<Value, Error> {
     }
     match to_json(option) {
         Some(Value::String(json)) if JSON_OPTIONS.contains(&name) => {
+            check_json_size(json.as_bytes())?;
             serde_json::from_str(&json).map_err(|error| bad(&format!("is not valid JSON: {error}")))
         }
         _ if JSON_OPTIONS.contains(&name) => Err(bad("must be a string that holds JSON")),

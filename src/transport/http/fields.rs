@@ -7,18 +7,23 @@ use axum::body::{Body, HttpBody};
 use axum::http::StatusCode;
 use futures_util::StreamExt;
 use serde_json::{Map, Value, json};
+use tokio::sync::Semaphore;
 
 use super::{App, Failure};
-use crate::api::{Request, check_size, unpadded};
+use crate::api::{MAX_TEXT_BYTES, Request, check_json_size, check_size, unpadded};
 use crate::config::Model;
 
 /// For a client to send a whole body.
 const BODY_LIMIT: Duration = Duration::from_secs(30);
 
+/// The bodies that may be read beyond the limit for text at one time. Others wait.
+static LARGE_BODIES: Semaphore = Semaphore::const_new(4);
+
 /// A JSON object. `Content-Type` is not looked at, since `curl -d` sends the wrong one.
 pub async fn read_body(body: Body) -> Result<Value, Failure> {
     let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "The request took too long to arrive.");
     let bytes = tokio::time::timeout(BODY_LIMIT, collect(body)).await.map_err(late)??;
+    check_json_size(&bytes)?;
     match serde_json::from_slice(unpadded(&bytes)) {
         Ok(object @ Value::Object(_)) => Ok(object),
         Ok(_) => Err(Failure::bad("The request must be a JSON object.")),
@@ -28,10 +33,13 @@ pub async fn read_body(body: Body) -> Result<Value, Failure> {
 
 async fn collect(body: Body) -> Result<Vec<u8>, Failure> {
     check_size(body.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
-    let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+    let (mut pieces, mut bytes, mut turn) = (body.into_data_stream(), Vec::new(), None);
     while let Some(piece) = pieces.next().await {
         let piece = piece.map_err(|_| Failure::bad("The request broke off before its end."))?;
         check_size(bytes.len() + piece.len())?;
+        if bytes.len() > MAX_TEXT_BYTES && turn.is_none() {
+            turn = LARGE_BODIES.acquire().await.ok();
+        }
         bytes.extend_from_slice(&piece);
     }
     Ok(bytes)
@@ -66,7 +74,6 @@ pub fn unless_negative(value: &Value) -> &Value {
 
 pub fn refuse_if_set(object: &Value, names: &[&str]) -> Result<(), Failure> {
     match names.iter().find(|name| !is_unset(&object[name])) {
-        Some(&"images") => Err(Failure::unsupported("images")),
         Some(name) => Err(Failure::unsupported(&format!("the field \"{name}\""))),
         None => Ok(()),
     }
@@ -80,10 +87,7 @@ pub fn any_object() -> Value {
 /// Messages in the style of either API.
 pub fn messages(list: &Value) -> Result<Value, Failure> {
     for message in list.as_array().into_iter().flatten() {
-        refuse_if_set(message, &["images", "function_call"])?;
-        if message["content"].as_array().into_iter().flatten().any(|part| part["type"] == "image_url") {
-            return Err(Failure::unsupported("images"));
-        }
+        refuse_if_set(message, &["function_call"])?;
     }
     Ok(each(list, message))
 }
@@ -93,10 +97,15 @@ fn message(given: &Value) -> Value {
     let content = match &given["content"] {
         // Ollama's clients leave out content that is empty.
         Value::Null => "".into(),
-        content => each(content, |part| pick(part, &["type", "text"])),
+        content => {
+            each(content, |part| pick(part, &["type", if part["type"] == "image_url" { "image_url" } else { "text" }]))
+        }
     };
     let calls = each(if_set(&given["tool_calls"]), |call| function(call, &["name", "arguments"]));
     let mut message = json!({ "role": role, "content": content, "tool_calls": calls });
+    if !is_unset(&given["images"]) {
+        message["images"] = given["images"].clone();
+    }
     if role.as_deref() == Some("tool") {
         message["tool_call_id"] = given["tool_call_id"].clone();
         message["name"] = given[if is_unset(&given["tool_name"]) { "name" } else { "tool_name" }].clone();

@@ -4,6 +4,7 @@ mod access;
 mod connections;
 mod ollama;
 mod openai;
+mod pictures;
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};

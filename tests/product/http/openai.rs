@@ -43,7 +43,11 @@ fn a_refusal_has_its_status_and_code() {
         (json!({ "n": 2 }), 400, "unsupported"),
         (json!({ "messages": null }), 400, "bad_request"),
         (json!({ "response_format": { "type": "json_schema" } }), 400, "bad_request"),
-        (user(json!([{ "type": "image_url", "image_url": { "url": "data:," } }])), 400, "unsupported"),
+        (
+            user(json!([{ "type": "image_url", "image_url": { "url": "https://example.invalid/a.png" } }])),
+            400,
+            "unsupported",
+        ),
         (user(json!("long ".repeat(100))), 400, "context_length_exceeded"),
     ] {
         let error = &port.post(CHAT, hello(fields)).json(status)["error"];

@@ -65,7 +65,7 @@ impl Conversation {
     }
 
     /// Feeds all that the decoder does not hold, up to `end`.
-    fn feed(&self, decoder: &mut NativeDecoder, end: usize, wanted: Wanted) -> Vec<f32> {
+    fn feed(&self, decoder: &mut NativeDecoder, end: usize, wanted: Wanted<'_>) -> Vec<f32> {
         let batch = Batch::Mixed(&self.ids[decoder.rollback(usize::MAX)..end], &self.views);
         decoder.feed(batch, wanted, &Control::default()).unwrap().to_vec()
     }

@@ -45,9 +45,9 @@ impl Dense {
 
 pub fn narrowed(file: &mut ModelFile<'_>, part: &Part, columns: usize, wanted: Shape) -> Result<Weight, LoadError> {
     let stored = file.matrix(&part.tensor, &[columns, part.of], part.rows.clone())?;
-    let is_half = matches!(stored.dtype(), DType::F16 | DType::BF16);
+    let narrows = matches!(stored.dtype(), DType::F16 | DType::BF16) && columns.is_multiple_of(BLOCK);
     let grows = (stored.rows(), columns) != (wanted.width, wanted.depth);
-    if !grows && !(is_half && columns.is_multiple_of(BLOCK)) {
+    if !grows && !narrows {
         return file.part(part, columns);
     }
     let dtype = if wanted.depth.is_multiple_of(BLOCK) { DType::Q8_0 } else { DType::F32 };

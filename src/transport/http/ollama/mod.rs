@@ -30,13 +30,14 @@ async fn ask(app: &App, route: Route, body: Value) -> Outcome {
             ("messages", "prompt")
         }
         Route::Generate => {
-            fields::refuse_if_set(&body, &["images", "raw", "template", "suffix", "context"])?;
+            fields::refuse_if_set(&body, &["raw", "template", "suffix", "context"])?;
             fields["prompt"] = body["prompt"].clone();
+            fields["images"] = if_set(&body["images"]).clone();
             fields["system"] = if_set(&body["system"]).clone();
             ("prompt", "messages")
         }
     };
-    if is_unset(&body[input]) {
+    if is_unset(&body[input]) && fields["images"].is_null() {
         // With nothing to answer, a request asks for its model to be loaded, and here every model stays loaded.
         return match is_unset(&body[other]) {
             true => Ok(json_response(&dialect.loaded())),

@@ -6,6 +6,7 @@ use axum::response::Response;
 use serde_json::{Value, json};
 
 use crate::api::{ErrorKind, ModelState};
+use crate::service::load;
 use crate::transport::http::catalog::Entry;
 use crate::transport::http::fields::{self, is_unset};
 use crate::transport::http::{App, Outcome, Shared, json_response};
@@ -33,7 +34,8 @@ pub async fn ps(State(app): Shared) -> Response {
 }
 
 pub async fn show(State(app): Shared, body: Body) -> Outcome {
-    let entry = Entry::new(&fields::model(&app, named(&fields::read_body(body).await?))?);
+    let model = fields::model(&app, named(&fields::read_body(body).await?))?;
+    let (entry, vision) = (Entry::new(&model), load::projector(&model).map(|_| "vision"));
     let context = context(&app, &entry);
     Ok(json_response(&json!({
         "modelfile": "",
@@ -41,7 +43,7 @@ pub async fn show(State(app): Shared, body: Body) -> Outcome {
         "parameters": context.map(|context| format!("num_ctx {context}")).unwrap_or_default(),
         "details": details(),
         "model_info": context.map_or(json!({}), |context| json!({ "promptd.context_length": context })),
-        "capabilities": ["completion", "tools"],
+        "capabilities": Vec::from_iter(["completion", "tools"].into_iter().chain(vision)),
         "modified_at": entry.modified.to_string(),
     })))
 }

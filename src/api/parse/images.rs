@@ -1,0 +1,48 @@
+//! Pictures in base64.
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use serde_json::Value;
+
+use super::{bad, too_large};
+use crate::api::{Error, ErrorKind, Image};
+
+pub const MAX_IMAGES: usize = 64;
+
+/// Reads a request's pictures, and numbers them as they come.
+#[derive(Default)]
+pub struct Images {
+    count: usize,
+    /// Of the strings that held them.
+    pub bytes: usize,
+}
+
+impl Images {
+    pub fn read_list(&mut self, list: Option<&Value>) -> Result<Vec<Image>, Error> {
+        match list {
+            None => Ok(Vec::new()),
+            Some(Value::Array(items)) => items.iter().map(|item| self.read(item)).collect(),
+            Some(_) => Err(bad("The field \"images\" must be a list of strings.")),
+        }
+    }
+
+    /// Takes base64 as any tool writes it, also in a data URL.
+    pub fn read(&mut self, value: &Value) -> Result<Image, Error> {
+        self.count += 1;
+        if self.count > MAX_IMAGES {
+            return Err(too_large(format!("The request has more than {MAX_IMAGES} pictures.")));
+        }
+        let subject = format!("Picture {}", self.count);
+        let text = value.as_str().ok_or_else(|| bad(format!("{subject} must be a string in base64.")))?;
+        self.bytes += text.len();
+        if ["http:", "https:", "file:"].iter().any(|scheme| text.starts_with(scheme)) {
+            let message = format!("{subject} is a link, and promptd fetches nothing, so send the picture in base64.");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let text = text.strip_prefix("data:").and_then(|url| url.split_once(";base64,")).map_or(text, |(_, data)| data);
+        let digits = text.split_ascii_whitespace().collect::<String>();
+        let digits = digits.trim_end_matches('=');
+        let bytes = STANDARD_NO_PAD.decode(digits).or_else(|_| URL_SAFE_NO_PAD.decode(digits));
+        Image::new(&subject, &bytes.map_err(|_| bad(format!("{subject} is not valid base64, or is truncated.")))?)
+    }
+}
