@@ -48,7 +48,10 @@ def run(*command: object) -> str:
 
 
 def convert(options: argparse.Namespace, folder: Path, model: Path, kind: str) -> Path:
-    for output, flags in ((model, ["--no-mtp"] if folder.name == "qwen35" else []), (model.with_name(f"mmproj-{model.name}"), ["--mmproj"])):
+    for output, flags in (
+        (model, ["--no-mtp"] if folder.name == "qwen35" else []),
+        (model.with_name(f"mmproj-{model.name}"), ["--mmproj"]),
+    ):
         run(sys.executable, options.converter, folder, "--outtype", kind, "--outfile", output, *flags)
     return model
 
@@ -112,7 +115,10 @@ def check_smolvlm(options: argparse.Namespace, source: Path, work: Path) -> Iter
 
     imported = work / "imported.gguf"
     run(*options.command, "import", source, "-o", imported, "--quant", "f16")
-    for kind, file, limits in (("F32", convert(options, source, work / "exact.gguf", "f32"), EXACT), ("F16", imported, None)):
+    for kind, file, limits in (
+        ("F32", convert(options, source, work / "exact.gguf", "f32"), EXACT),
+        ("F16", imported, None),
+    ):
         embeddings, logits = evaluate(options, file, ids, [picture])
         yield report(f"SmolVLM-256M, {kind}: embeddings", result.image_hidden_states, embeddings, limits)
         last = logits.reshape(len(ids), -1)[-16:]

@@ -113,7 +113,9 @@ def main() -> None:
             for name, timer in timers.items():
                 seconds[name].append(timer())
             best = min(min(seconds[name]) for name in peers)
-            timers = {name: it for name, it in timers.items() if name not in peers or min(seconds[name]) < HOPELESS * best}
+            timers = {
+                name: it for name, it in timers.items() if name not in peers or min(seconds[name]) < HOPELESS * best
+            }
             print(f"Round {number + 1} is done", file=sys.stderr)
 
     best = min(median(seconds[name]) for name in peers)

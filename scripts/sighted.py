@@ -82,6 +82,8 @@ def build(name: str, vocabulary: int) -> Sighted:
         bases = {"full_attention": rope(1e6, "linear", factor=8.0), "sliding_attention": rope(1e4)}
         gemma = text(vocabulary, 7, 32, sliding_window=100, query_pre_attn_scalar=32, rope_parameters=bases)
         vision = SIGLIP | {"image_size": 96, "vision_use_head": False}
-        config = hf.Gemma3Config(text_config=gemma, vision_config=vision, mm_tokens_per_image=144, image_token_index=last)
+        config = hf.Gemma3Config(
+            text_config=gemma, vision_config=vision, mm_tokens_per_image=144, image_token_index=last
+        )
         processor = hf.Gemma3ImageProcessor(size={"height": 96, "width": 96}, image_seq_length=144, **COLOURS)
     return Sighted(hf.AutoModelForImageTextToText.from_config(config).eval(), processor)
