@@ -5,6 +5,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 target=${CARGO_TARGET_DIR:-$PWD/target}
+# shellcheck disable=SC2034 # for the scripts that source this file
+readonly dist=$target/dist
 # Debian puts the broker in /usr/sbin, and a shell that has just run rustup's installer lacks its folder.
 PATH=$PATH:/usr/sbin:${CARGO_HOME:-$HOME/.cargo}/bin
 
@@ -63,17 +65,62 @@ need_rust() {
     install_missing cc:gcc /usr/include/stdio.h:libc6-dev
 }
 
+debian_name() {
+    case $1 in
+        aarch64) echo arm64 ;;
+        x86_64) echo amd64 ;;
+        *) die "the architecture must be aarch64 or x86_64, not $1" ;;
+    esac
+}
+
+has_target() { [[ -d $("$1" --print target-libdir --target "$2" 2> /dev/null) ]]; }
+
+# Makes `cargo` one that can build for the target TRIPLE.
+need_target() {
+    local triple=$1 version=1.94.0
+    local conda=${XDG_CACHE_HOME:-$HOME/.cache}/promptd/rust-$version
+    has_target rustc "$triple" && return
+    if ! has_target "$conda/bin/rustc" "$triple"; then
+        say "Adding Rust's $triple target"
+        # Without a route to its server, rustup hangs.
+        have rustup && timeout 45 rustup target add "$triple" && return
+        have micromamba || die "Rust's $triple target is missing; add it with: rustup target add $triple"
+        say "rustup could not, so installing conda-forge's Rust in $conda"
+        micromamba create --yes --quiet --prefix "$conda" --override-channels --channel conda-forge \
+            "rust=$version" "rust-std-$triple=$version" >&2 ||
+            die "neither rustup nor micromamba could install Rust's $triple target"
+    fi
+    # Two compilers that share a folder rebuild each other's work.
+    export PATH=$conda/bin:$PATH CARGO_TARGET_DIR=$target/conda "CARGO_TARGET_${HOSTTYPE^^}_UNKNOWN_LINUX_GNU_LINKER=cc"
+}
+
+# Lets cargo build for ARCH, and qemu run the result, unless it is this machine's own.
+need_cross() {
+    local arch=$1 debian
+    debian=$(debian_name "$arch")
+    [[ $arch != "$HOSTTYPE" ]] || return 0
+    install_missing "qemu-$arch:qemu-user" "$arch-linux-gnu-gcc:gcc-${arch/_/-}-linux-gnu" \
+        "/usr/$arch-linux-gnu/include/stdio.h:libc6-dev-$debian-cross"
+    need_target "$arch-unknown-linux-gnu"
+    export "CARGO_TARGET_${arch^^}_UNKNOWN_LINUX_GNU_LINKER=$arch-linux-gnu-gcc"
+}
+
+# Runs a static program of ARCH.
+run_as() { if [[ $1 == "$HOSTTYPE" ]]; then "${@:2}"; else "qemu-$1" "${@:2}"; fi; }
+
 need_servers() { install_missing mosquitto:mosquitto dbus-daemon:dbus openssl:openssl; }
 
 # Puts a Python environment with scripts/requirements.txt first on the PATH.
-need_python() {
-    local venv=$target/venv
-    if ! cmp --silent scripts/requirements.txt "$venv/requirements.txt"; then
+need_python() { need_venv scripts/requirements.txt "$target/venv"; }
+
+need_venv() {
+    local requirements=$1 venv=$2
+    if ! cmp --silent "$requirements" "$venv/requirements.txt"; then
         python3 -c 'import ensurepip' 2> /dev/null || install_packages python3 python3-venv
         say "Installing the Python tools in $venv"
         python3 -m venv --clear "$venv"
-        "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement scripts/requirements.txt >&2
-        cp scripts/requirements.txt "$venv/"
+        "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements" >&2
+        cp "$requirements" "$venv/requirements.txt"
     fi
     PATH=$venv/bin:$PATH
 }

@@ -13,11 +13,15 @@ mod decoder;
 mod format;
 mod linear;
 mod npu;
+#[cfg(target_env = "gnu")]
+mod nss;
 mod service;
 mod transport;
 
 /// Runs the command named by the process's arguments, or an NPU's helper if the process was started as one.
 pub fn main() -> std::process::ExitCode {
+    #[cfg(target_env = "gnu")]
+    nss::avoid_modules();
     if npu::helper::is_requested() { npu::helper::main() } else { cli::main() }
 }
 

@@ -8,6 +8,7 @@ mod doctor;
 mod eval;
 mod import;
 mod logging;
+mod manuals;
 mod model;
 mod picture;
 mod progress;
@@ -22,7 +23,9 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::geteuid;
 
 /// A language-model daemon for RK3588 and AX8850 boards.
 #[derive(Parser)]
@@ -72,6 +75,9 @@ enum Command {
     Run(run::Args),
     /// Print the token ids of standard input
     Tokenize(tokenize::Args),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manuals(manuals::Args),
 }
 
 /// Runs the command named by the process's arguments.
@@ -93,6 +99,10 @@ pub fn main() -> ExitCode {
 
 fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
     logging::init(matches!(command, Command::Serve));
+    if matches!(command, Command::Pull(_)) && geteuid().is_root() {
+        // Root pulls for the service's user, which must be able to read the result whatever root's own umask is.
+        umask(Mode::S_IWGRP | Mode::S_IWOTH);
+    }
     match command {
         Command::Serve => serve::run(&global),
         Command::Ask(args) => ask::run(args, &global),
@@ -108,5 +118,6 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Doctor(args) => doctor::run(args, &global),
         Command::Run(args) => run::run(args, &global),
         Command::Tokenize(args) => tokenize::run(args, &global),
+        Command::Manuals(args) => manuals::run(args, &Cli::command()),
     }
 }

@@ -41,7 +41,7 @@ pub fn too_many_pictures() -> Error {
 }
 
 pub fn stale() -> Error {
-    Error::new(ErrorKind::Timeout, "The request's deadline had already passed when it arrived.")
+    Error::new(ErrorKind::Timeout, "By this board's clock, the request's deadline had passed when it arrived.")
 }
 
 pub fn timeout() -> Error {

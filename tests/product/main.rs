@@ -5,6 +5,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod appliance;
 mod axera;
 mod board;
 mod chat;

@@ -9,6 +9,7 @@ pub mod double;
 pub mod freeze;
 pub mod gguf;
 pub mod hub;
+pub mod namespace;
 pub mod picture;
 pub mod process;
 pub mod released;

@@ -14,6 +14,8 @@ pub enum StoreError {
     Io { path: PathBuf, cause: io::Error },
     #[error("{}: permission denied; this store needs root, so run the command with sudo", .0.display())]
     NeedsRoot(PathBuf),
+    #[error("{} is on a read-only file system; set state_dir to a folder that can be written", .0.display())]
+    ReadOnly(PathBuf),
     #[error("the store has no model {name:?}; {hint}")]
     NotFound { name: String, hint: String },
     #[error("{0} is being pulled; stop that first")]
@@ -45,12 +47,14 @@ impl StoreError {
     pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Self + Copy {
         move |cause| match cause.kind() {
             ErrorKind::PermissionDenied if !nix::unistd::geteuid().is_root() => Self::NeedsRoot(path.to_owned()),
+            ErrorKind::ReadOnlyFilesystem => Self::ReadOnly(path.to_owned()),
             _ => Self::Io { path: path.to_owned(), cause },
         }
     }
 
     /// Whether what has been downloaded could still become a model.
     pub(super) fn is_resumable(&self) -> bool {
-        matches!(self, Self::Io { .. } | Self::Hub(_) | Self::Checksum(_) | Self::Import(ImportError::Write { .. }))
+        let is_local = matches!(self, Self::Io { .. } | Self::ReadOnly(_) | Self::Import(ImportError::Write { .. }));
+        is_local || matches!(self, Self::Hub(_) | Self::Checksum(_))
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, thread};
 
+use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use rustls::CertificateError::{ExpiredContext, NotValidYetContext};
 use serde::{Deserialize, Serialize};
 use ureq::http::header::{AUTHORIZATION, CONTENT_RANGE, LINK, LOCATION, RANGE};
 use ureq::http::{HeaderName, Response, StatusCode, Uri};
@@ -40,6 +42,8 @@ pub enum HubError {
     Status { host: String, status: StatusCode },
     #[error("cannot reach {host}: {cause}")]
     Connection { host: String, cause: ureq::Error },
+    #[error("the certificate of {host} is not valid at {now:.0}; if that is not the time, set this system's clock")]
+    Clock { host: String, now: Timestamp },
     #[error("the download stalled or broke off ({0}); run the command again to resume it")]
     Interrupted(io::Error),
     #[error("the server's answer makes no sense: {0}")]
@@ -183,7 +187,7 @@ impl Hub {
             if offset > 0 {
                 request = request.header(RANGE, format!("bytes={offset}-"));
             }
-            let response = request.call().map_err(|cause| HubError::Connection { host: host(&uri), cause })?;
+            let response = request.call().map_err(|cause| not_reached(host(&uri), cause))?;
             match (response.status(), header(&response, LOCATION)) {
                 (StatusCode::OK | StatusCode::PARTIAL_CONTENT, _) => return Ok(response),
                 (status, Some(location)) if status.is_redirection() => uri = resolve(&uri, location)?,
@@ -227,6 +231,21 @@ impl Retries {
         progress.note(&format!("{cause}; trying again"));
         thread::sleep(Duration::from_millis(*delay));
         Ok(())
+    }
+}
+
+/// A board with no battery has the wrong date until it finds a time server, and then every certificate seems at fault.
+fn not_reached(host: String, cause: ureq::Error) -> HubError {
+    let tls = match &cause {
+        ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
+        ureq::Error::Rustls(error) => Some(error),
+        _ => None,
+    };
+    match tls {
+        Some(rustls::Error::InvalidCertificate(ExpiredContext { .. } | NotValidYetContext { .. })) => {
+            HubError::Clock { host, now: Timestamp::now() }
+        }
+        _ => HubError::Connection { host, cause },
     }
 }
 

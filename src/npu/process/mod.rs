@@ -3,6 +3,7 @@
 
 mod child;
 mod output;
+mod program;
 #[cfg(test)]
 mod tests;
 
@@ -11,8 +12,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -24,33 +24,13 @@ use super::helper::wire::{self, Channel};
 use super::helper::{self, Hello, Vendor, Welcome};
 use child::Child;
 use output::Output;
+pub use program::Program;
 
 /// For a helper to start and greet. No vendor code has run by then.
 const START: Duration = Duration::from_secs(10);
 
 /// For the exit status and last words of a helper that hung up. One that is stuck in the kernel has neither.
 const LAST_WORDS: Duration = Duration::from_millis(500);
-
-/// What to execute to get a helper.
-#[derive(Clone, Debug)]
-pub struct Program {
-    path: PathBuf,
-    arguments: Vec<String>,
-}
-
-impl Program {
-    /// The program that the `helper` key names, or else this very binary, even if an upgrade has replaced its file.
-    pub fn new(configured: Option<&Path>) -> Self {
-        let path = configured.unwrap_or(Path::new("/proc/self/exe")).to_owned();
-        Self { path, arguments: vec![helper::ARGUMENT.into()] }
-    }
-
-    /// The helper of unit tests, whose binary has no `main` of ours.
-    #[cfg(test)]
-    pub fn for_tests() -> Self {
-        tests::program("real_helper")
-    }
-}
 
 /// How to start one helper.
 #[derive(Clone, Debug)]
@@ -68,8 +48,8 @@ pub struct Launch {
 /// Each of these leaves the helper stopped or stopping.
 #[derive(Debug, thiserror::Error)]
 pub enum HelperError {
-    #[error("cannot start the helper {path}: {cause}")]
-    Start { path: PathBuf, cause: io::Error },
+    #[error("cannot start the helper {program}: {cause}")]
+    Start { program: String, cause: io::Error },
     #[error("the helper is from promptd {0}, not {release}", release = helper::RELEASE)]
     Release(String),
     #[error("the helper did not answer within {:.1} s", .0.as_secs_f32())]
@@ -112,7 +92,7 @@ impl Helper {
     /// Starts a helper, which takes over `lock`.
     pub fn start(launch: &Launch, lock: Option<Lock>) -> Result<Self, HelperError> {
         let mut helper =
-            Self::spawn(launch).map_err(|cause| HelperError::Start { path: launch.program.path.clone(), cause })?;
+            Self::spawn(launch).map_err(|cause| HelperError::Start { program: launch.program.to_string(), cause })?;
         let release: String = helper.receive(START)?;
         if release != helper::RELEASE {
             return Err(HelperError::Release(release));
@@ -127,16 +107,11 @@ impl Helper {
         let (reader, writer) = io::pipe()?;
         let channel = Channel::new(ours.try_clone()?);
         let output = Output::capture(reader, launch.device.clone())?;
-        let child = Child::spawn(
-            Command::new(&launch.program.path)
-                .arg0("promptd-helper")
-                .args(&launch.program.arguments)
-                .stdin(OwnedFd::from(theirs))
-                .stdout(writer.try_clone()?)
-                .stderr(writer)
-                // Ctrl-C is for the daemon, which may need its helper to finish what it has accepted.
-                .process_group(0),
-        )?;
+        let child = launch.program.with_command(|command| {
+            command.stdin(OwnedFd::from(theirs)).stdout(writer.try_clone()?).stderr(writer);
+            // Ctrl-C is for the daemon, which may need its helper to finish what it has accepted.
+            Child::spawn(command.process_group(0))
+        })?;
         let socket = Arc::new(ours);
         let stopper = Stopper(Arc::downgrade(&socket));
         let (grace, welcome) = (launch.grace, Welcome::default());

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
 
@@ -10,6 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::Deserialize;
 
+use super::program::Source;
 use super::*;
 use crate::npu::LockError;
 use crate::npu::helper::shared::Shared;
@@ -20,7 +22,7 @@ const SHORT: Duration = Duration::from_millis(100);
 /// This binary, running only the test named `entry`.
 pub fn program(entry: &str) -> Program {
     let arguments = ["--exact", &format!("npu::process::tests::{entry}"), "--ignored", "--nocapture", "--quiet"];
-    Program { path: "/proc/self/exe".into(), arguments: arguments.map(String::from).into() }
+    Program { source: Source::File("/proc/self/exe".into()), arguments: arguments.map(String::from).into() }
 }
 
 fn is_helper() -> bool {
@@ -170,4 +172,21 @@ fn a_program_that_is_no_helper_is_named() {
     let start = |path| Helper::start(&launch(Program::new(Some(Path::new(path))), SHORT), None).unwrap_err();
     assert!(start("/nowhere/helper").to_string().starts_with("cannot start the helper /nowhere/helper"));
     assert!(matches!(start("/bin/true"), HelperError::Ended { .. }));
+}
+
+#[test]
+fn a_carried_helper_starts_from_memory() {
+    let image = std::fs::read("/proc/self/exe").unwrap().leak();
+    let carried = Program { source: Source::Carried(image), ..program("toy_helper") };
+    let mut helper = Helper::start(&launch(carried, LONG), None).unwrap();
+    let pid: i32 = helper.call(&Toy::Pid, &[], LONG).unwrap();
+    let file = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap();
+    assert!(file.to_string_lossy().starts_with("/memfd:promptd-helper"), "{file:?}");
+}
+
+#[test]
+fn a_carried_helper_whose_loader_is_missing_says_so() {
+    let carried = Program { source: Source::Carried(b"#!/nowhere/ld.so\n"), arguments: Vec::new() };
+    let error = Helper::start(&launch(carried, SHORT), None).unwrap_err().to_string();
+    assert!(error.contains("that promptd carries") && error.contains("glibc"), "{error}");
 }

@@ -1,0 +1,38 @@
+SUMMARY = "Language-model daemon for RK3588 and AX8850 boards, as a static binary"
+DESCRIPTION = "promptd from the .deb that its scripts/dist builds, so that the image's build needs no Rust."
+SECTION = "misc"
+LICENSE = "(Apache-2.0 | MIT) & LGPL-2.1-or-later"
+LIC_FILES_CHKSUM = "file://usr/share/doc/promptd/copyright;md5=728de132ec4023d4de645066f83ebf31"
+
+# The image's builder says where the package is. See docs/images.md.
+PROMPTD_DEB_URI ??= ""
+PROMPTD_DEB_SHA256 ??= ""
+
+SRC_URI = "${PROMPTD_DEB_URI};subdir=${BP}"
+SRC_URI[sha256sum] = "${PROMPTD_DEB_SHA256}"
+
+COMPATIBLE_HOST = "aarch64.*-linux$"
+
+inherit bash-completion
+
+do_configure[noexec] = "1"
+do_compile[noexec] = "1"
+
+do_install() {
+    cp -R --preserve=mode ${S}/etc ${S}/usr ${S}/var ${D}
+    rm -r ${D}${datadir}/fish ${D}${datadir}/lintian ${D}${datadir}/zsh
+}
+
+require promptd.inc
+
+FILES:${PN} += "${datadir}/promptd"
+RCONFLICTS:${PN} += "promptd"
+
+# The programs come linked and stripped.
+INHIBIT_PACKAGE_DEBUG_SPLIT = "1"
+INHIBIT_PACKAGE_STRIP = "1"
+
+python () {
+    if not (d.getVar("PROMPTD_DEB_URI") and d.getVar("PROMPTD_DEB_SHA256")):
+        raise bb.parse.SkipRecipe("set PROMPTD_DEB_URI and PROMPTD_DEB_SHA256 to a .deb of promptd and its checksum")
+}
