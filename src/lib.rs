@@ -11,6 +11,8 @@ mod config;
 mod cpu;
 mod decoder;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod linear;
 mod npu;
 #[cfg(target_env = "gnu")]

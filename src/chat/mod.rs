@@ -21,6 +21,8 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod tools;
+#[cfg(any(test, fuzzing))]
+pub mod wishful;
 
 use std::sync::Arc;
 

@@ -25,6 +25,12 @@ use crate::service::Service;
 /// How long a peer that is dead or does not read can hold up the daemon's exit.
 const FLUSH_LIMIT: Duration = Duration::from_secs(3);
 
+/// What each transport and route makes of a payload, if it takes it.
+#[cfg(any(test, fuzzing))]
+pub fn requests_in(payload: &[u8]) -> Vec<crate::api::Request> {
+    mqtt::request_in(payload).into_iter().chain(http::requests_in(payload)).collect()
+}
+
 /// The transports that a configuration asks for, with the secrets that it names.
 #[derive(Default)]
 pub struct Settings {

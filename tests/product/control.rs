@@ -1,16 +1,16 @@
 //! `promptd ask` and `promptd status`, and the socket between them and the daemon.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::broker::Broker;
 use crate::support::daemon::{Setup, long_winded};
-use crate::support::process::{PATIENCE, wait_for};
+use crate::support::process::wait_for;
 use crate::support::scripted::Scripted;
 
 const SOCKET: &str = "run/control.sock";
@@ -70,7 +70,7 @@ fn hanging_up_cancels_even_a_request_that_is_still_queued() {
     let setup = Setup::default().model("chat", &long_winded()).toml("max_queue = 1");
     let _daemon = setup.start();
     let _occupant = setup.occupy();
-    let probe = || exchange(&setup, b"ask {\"prompt\": \"Hi\", \"timeout_ms\": 1}\n")["error"].clone();
+    let probe = || setup.exchange(b"ask {\"prompt\": \"Hi\", \"timeout_ms\": 1}\n")["error"].clone();
 
     let mut queued = UnixStream::connect(setup.path(SOCKET)).unwrap();
     queued.write_all(b"ask Hi\n").unwrap();
@@ -110,8 +110,8 @@ fn the_daemon_serves_without_a_usable_runtime_folder() {
 fn garbage_an_endless_line_and_a_crowd_are_refused() {
     let setup = agreeable();
     let _daemon = setup.start();
-    assert_eq!(exchange(&setup, b"\xff\0\n")["error"], "bad_request");
-    assert_eq!(exchange(&setup, format!("ask {}", "a".repeat(2 << 20)).as_bytes())["error"], "too_large");
+    assert_eq!(setup.exchange(b"\xff\0\n")["error"], "bad_request");
+    assert_eq!(setup.exchange(format!("ask {}", "a".repeat(2 << 20)).as_bytes())["error"], "too_large");
 
     let join = |_| {
         let mut stream = UnixStream::connect(setup.path(SOCKET)).unwrap();
@@ -122,13 +122,4 @@ fn garbage_an_endless_line_and_a_crowd_are_refused() {
     assert!(setup.fail(&["status"]).contains("too many local clients"));
     drop(crowd);
     wait_for("room for a client", || setup.status().as_object().map(drop));
-}
-
-/// Sends raw bytes, and returns the first line of the answer.
-fn exchange(setup: &Setup, bytes: &[u8]) -> Value {
-    let mut stream = UnixStream::connect(setup.path(SOCKET)).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    // The daemon may answer and hang up before it has read everything.
-    let _ = stream.write_all(bytes);
-    serde_json::from_str(&BufReader::new(stream).lines().next().unwrap().unwrap()).unwrap()
 }

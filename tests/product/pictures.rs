@@ -135,8 +135,7 @@ fn memory_stays_flat_over_200_pictures() {
                 caller.publish(REQUEST, [&picture[..], &[if is_same { 0 } else { number }]].concat());
                 assert!(caller.json(REPLY)["text"].is_string());
             }
-            let status = fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
-            status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap() << 10
+            daemon.kib("RssAnon") << 10
         };
         let (before, after) = (resident_after(0..50), resident_after(50..250));
         // The embeddings of new frames are kept, at 9 KiB each. Keeping the files too would add more than this.

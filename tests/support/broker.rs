@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
+use std::time::Duration;
 
 use rumqttc::NetworkOptions;
 use rumqttc::v5::mqttbytes::QoS;
@@ -180,6 +181,14 @@ impl Caller {
                 return message;
             }
         }
+    }
+
+    /// The oldest unread message on any topic, unless nothing comes for `wait`.
+    pub fn poll(&mut self, wait: Duration) -> Option<Publish> {
+        self.unread.pop_front().or_else(|| {
+            let mut packets = std::iter::from_fn(|| self.packets.recv_timeout(wait).ok());
+            packets.find_map(|packet| if let Packet::Publish(message) = packet { Some(message) } else { None })
+        })
     }
 
     /// Whether a message on `topic` came before the last one that was read, and is still unread.

@@ -62,19 +62,7 @@ impl Bus {
     }
 
     pub async fn client(&self) -> BusClient {
-        let builder = Builder::address(self.address().as_str()).method_timeout(PATIENCE);
-        let connection = builder.build().await.expect("cannot connect to the bus");
-        // zbus stops reading while a stream is full, so a task empties this one whatever the test is waiting for.
-        let mut messages = MessageStream::from(&connection);
-        let (sender, signals) = tokio::sync::mpsc::unbounded_channel();
-        tokio::spawn(async move {
-            while let Some(Ok(message)) = messages.next().await {
-                if message.message_type() == Type::Signal {
-                    let _ = sender.send(message);
-                }
-            }
-        });
-        BusClient { connection, signals }
+        BusClient::connect(&self.address()).await.expect("cannot connect to the bus")
     }
 }
 
@@ -86,6 +74,21 @@ pub struct BusClient {
 pub type Options<'a> = [(&'a str, Variant<'a>)];
 
 impl BusClient {
+    pub async fn connect(address: &str) -> zbus::Result<Self> {
+        let connection = Builder::address(address).method_timeout(PATIENCE).build().await?;
+        // zbus stops reading while a stream is full, so a task empties this one whatever the test is waiting for.
+        let mut messages = MessageStream::from(&connection);
+        let (sender, signals) = tokio::sync::mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            while let Some(Ok(message)) = messages.next().await {
+                if message.message_type() == Type::Signal {
+                    let _ = sender.send(message);
+                }
+            }
+        });
+        Ok(Self { connection, signals })
+    }
+
     /// The details, with the text among them, as JSON.
     pub async fn ask(&self, prompt: &str, options: &Options<'_>) -> zbus::Result<Value> {
         Ok(text_and_details(&self.call("Ask", prompt, options).await?))

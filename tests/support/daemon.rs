@@ -1,6 +1,8 @@
 //! `promptd serve` in a folder of its own.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
@@ -127,6 +129,16 @@ impl Setup {
         let client = Process::spawn(&mut ask, &self.path("occupant.log"));
         client.wait_for_log("w0 ");
         client
+    }
+
+    /// Sends raw bytes to the control socket, and returns the first line of the answer.
+    pub fn exchange(&self, bytes: &[u8]) -> Value {
+        let mut stream = UnixStream::connect(self.path("run/control.sock")).expect("no daemon listens");
+        stream.set_read_timeout(Some(PATIENCE)).expect("cannot set a timeout");
+        // The daemon may answer and hang up before it has read everything.
+        let _ = stream.write_all(bytes);
+        let line = BufReader::new(stream).lines().next().and_then(Result::ok).expect("the daemon did not answer");
+        serde_json::from_str(&line).expect("the answer is not JSON")
     }
 
     /// What `promptd status --json` prints, or null while no daemon answers.

@@ -11,6 +11,7 @@ pub mod gguf;
 pub mod hub;
 pub mod namespace;
 pub mod picture;
+pub mod port;
 pub mod process;
 pub mod released;
 pub mod rockchip;

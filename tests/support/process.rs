@@ -54,6 +54,18 @@ impl Process {
         wait_for("the process to exit", || self.child.try_wait().expect("cannot wait for the process"))
     }
 
+    /// A size from the kernel's status file, such as `RssAnon`.
+    pub fn kib(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("the process is gone");
+        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        line.and_then(|line| line.trim().strip_suffix(" kB")?.parse().ok()).expect("the process has ended")
+    }
+
+    /// How many entries it has in `fd` or in `task`.
+    pub fn count(&self, folder: &str) -> usize {
+        fs::read_dir(format!("/proc/{}/{folder}", self.pid())).expect("the process is gone").count()
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }

@@ -38,13 +38,15 @@ pub struct Scripted {
     layers: usize,
     width: usize,
     hidden: usize,
+    is_inverted: bool,
 }
 
 impl Scripted {
     /// Says these pieces, a token each, then ends its turn. A piece is bytes, so it can be part of a character.
     pub fn says(pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
         let pieces = pieces.into_iter().map(|piece| piece.as_ref().to_vec()).collect();
-        Self { pieces, last: TURN_END, template: CHATML.to_owned(), context: 8192, layers: 1, width: 64, hidden: 64 }
+        let template = CHATML.to_owned();
+        Self { pieces, last: TURN_END, template, context: 8192, layers: 1, width: 64, hidden: 64, is_inverted: false }
     }
 
     /// Says `text` a byte per token.
@@ -77,6 +79,12 @@ impl Scripted {
         Self { layers, width: 256, hidden: 4096, ..self }
     }
 
+    /// Makes the answer depend on the layer's products, which an NPU takes: each embedding is the opposite of its code,
+    /// and the feed-forward block turns it round.
+    pub fn inverted(self) -> Self {
+        Self { is_inverted: true, layers: 1, hidden: 2 * self.width, ..self }
+    }
+
     pub fn write(&self, path: impl AsRef<Path>) {
         self.builder().write(path);
     }
@@ -90,7 +98,8 @@ impl Scripted {
             next if next < tokens => next,
             _ => self.last,
         };
-        let embeddings = (0..tokens).flat_map(|token| self.code(next(token), 1.0)).collect();
+        let sign = if self.is_inverted { -1.0 } else { 1.0 };
+        let embeddings = (0..tokens).flat_map(|token| self.code(next(token), sign)).collect();
         let head = (0..tokens).flat_map(|token| self.code(token, BIT_WEIGHT / (width / CODE_BITS) as f32)).collect();
         let ones = vec![1.0; width];
 
@@ -120,7 +129,20 @@ impl Scripted {
                 .zeros(&name("ffn_up"), &[width, hidden])
                 .zeros(&name("ffn_down"), &[hidden, width]);
         }
-        model
+        if self.is_inverted { self.invert(model) } else { model }
+    }
+
+    /// One half of the gates opens for positive values and the other for negative ones, so the block adds -2x.
+    fn invert(&self, model: GgufBuilder) -> GgufBuilder {
+        const GATE: f32 = 16.0;
+        let Self { width, hidden, .. } = *self;
+        let diagonals = |columns: usize, halves: [f32; 2]| -> Vec<f32> {
+            let cells = (0..width * hidden).map(|cell| (cell / columns, cell % columns));
+            cells.map(|(row, column)| if row % width == column % width { halves[row / width] } else { 0.0 }).collect()
+        };
+        (model.floats("blk.0.ffn_gate.weight", &[width, hidden], &diagonals(width, [GATE, -GATE])))
+            .floats("blk.0.ffn_up.weight", &[width, hidden], &diagonals(width, [1.0; 2]))
+            .floats("blk.0.ffn_down.weight", &[hidden, width], &diagonals(hidden, [-2.0 / GATE; 2]))
     }
 
     /// Only the tokenizer and the template.

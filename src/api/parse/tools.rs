@@ -7,7 +7,7 @@ use super::{bad, too_large};
 use crate::api::{Error, Schema, SchemaError, Tool, ToolCall, ToolChoice};
 
 /// Offered by a request, or called in one message.
-pub const MAX_TOOLS: usize = 128;
+pub const MAX_TOOLS: usize = 512;
 pub const MAX_TOOL_NAME_BYTES: usize = 128;
 
 /// `subject` starts the sentence that refuses it.

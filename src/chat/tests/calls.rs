@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::wishful::{Model, gemma, llama, plain, qwen, qwen35, smollm3};
 use crate::api::{Completion, ErrorKind, FinishReason};
+use crate::chat::wishful::{Model, gemma, llama, plain, qwen, qwen35, smollm3};
 
 const LAMP: &str = "<tool_call>\n{\"name\": \"light_on\", \"arguments\": {\"name\": \"desk lamp\"}}\n</tool_call>";
 const TIME: &str = "<tool_call>\n{\"name\": \"time\", \"arguments\": {}}\n</tool_call>";

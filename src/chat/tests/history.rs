@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::wishful::{Model, gemma, llama, plain, qwen, qwen35, smollm3};
+use crate::chat::wishful::{Model, gemma, llama, plain, qwen, qwen35, smollm3};
 
 fn say(role: &str, content: &str) -> Value {
     json!({ "role": role, "content": content })

@@ -3,7 +3,6 @@ mod history;
 mod pictures;
 mod schemas;
 mod speculation;
-mod wishful;
 
 use std::sync::{Arc, Mutex};
 

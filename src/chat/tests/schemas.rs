@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::wishful::{Model, qwen};
 use crate::api::{Control, ErrorKind, FinishReason, Request};
 use crate::chat::Chat;
+use crate::chat::wishful::{Model, qwen};
 use crate::cpu::Pool;
 use crate::cpu::attention::KvType;
 use crate::cpu::simd::Isa;

@@ -1,4 +1,5 @@
 //! Small tokenizers for tests.
+#![cfg_attr(fuzzing, allow(dead_code, reason = "the fuzzers need only a part"))]
 
 use super::roles::{Kind, Roles};
 use super::{Alphabet, Merges, Pattern, Scheme, Tokenizer, Vocabulary};

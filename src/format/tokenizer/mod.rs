@@ -4,7 +4,7 @@
 //! says where words end and what a symbol is, and in how [`Merges`] are ranked.
 
 mod axera;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub mod fixture;
 mod gguf;
 mod merge;

@@ -22,9 +22,12 @@ static LARGE_BODIES: Semaphore = Semaphore::const_new(4);
 /// A JSON object. `Content-Type` is not looked at, since `curl -d` sends the wrong one.
 pub async fn read_body(body: Body) -> Result<Value, Failure> {
     let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "The request took too long to arrive.");
-    let bytes = tokio::time::timeout(BODY_LIMIT, collect(body)).await.map_err(late)??;
-    check_json_size(&bytes)?;
-    match serde_json::from_slice(unpadded(&bytes)) {
+    parse(&tokio::time::timeout(BODY_LIMIT, collect(body)).await.map_err(late)??)
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Value, Failure> {
+    check_json_size(bytes)?;
+    match serde_json::from_slice(unpadded(bytes)) {
         Ok(object @ Value::Object(_)) => Ok(object),
         Ok(_) => Err(Failure::bad("The request must be a JSON object.")),
         Err(error) => Err(Failure::bad(format!("The request is not valid JSON: {error}."))),

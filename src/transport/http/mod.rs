@@ -112,3 +112,10 @@ async fn wrong_method() -> Failure {
 fn json_response(body: &Value) -> Response {
     ([(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
 }
+
+#[cfg(any(test, fuzzing))]
+pub fn requests_in(payload: &[u8]) -> Vec<crate::api::Request> {
+    let Ok(body) = fields::parse(payload) else { return Vec::new() };
+    let by_ollama = [ollama::Route::Chat, ollama::Route::Generate].map(|route| ollama::translate("chat", route, &body));
+    by_ollama.into_iter().flatten().flatten().chain(openai::translate("chat", &body)).collect()
+}

@@ -283,3 +283,11 @@ impl Mqtt {
         Some(discovery::announcement(plan.config.discovery_prefix.as_ref()?, topics, &self.status.borrow().board))
     }
 }
+
+#[cfg(any(test, fuzzing))]
+pub fn request_in(payload: &[u8]) -> Option<crate::api::Request> {
+    let message = Received { payload: payload.to_vec().into(), ..Received::default() };
+    let (route, request) = inbound::request(&message, &Topics::new("node".into(), vec!["promptd/".into()]));
+    let is_cancelled = Cancel::parse(payload).is_ok_and(|cancel| cancel.matches(&route));
+    request.ok().filter(|_| !is_cancelled)
+}

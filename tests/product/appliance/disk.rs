@@ -97,6 +97,6 @@ fn a_pull_that_finds_or_leaves_the_disk_full_shows_no_model_and_is_resumed() {
 
     fs::remove_file(disk.join("filler")).unwrap();
     assert!(pull().output().unwrap().status.success());
-    assert!(matches!(hub.take_downloads()[..], [1000..]));
+    assert!(matches!(hub.take_downloads()[..], [offset] if offset >= 1000));
     assert!(fs::read(stored).unwrap() == hub.state().files["Tiny-Q4_0.gguf"]);
 }

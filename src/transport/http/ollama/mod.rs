@@ -8,9 +8,11 @@ use axum::extract::State;
 use serde_json::{Value, json};
 
 pub use self::models::{ps, pull, show, tags, version};
-use self::reply::{Ollama, Route};
+use self::reply::Ollama;
+pub use self::reply::Route;
 use super::fields::{self, if_set, is_unset, unless_negative};
 use super::{App, Failure, Outcome, Shared, exchange, json_response};
+use crate::api::Request;
 
 pub async fn chat(State(app): Shared, body: Body) -> Outcome {
     ask(&app, Route::Chat, fields::read_body(body).await?).await
@@ -22,7 +24,18 @@ pub async fn generate(State(app): Shared, body: Body) -> Outcome {
 
 async fn ask(app: &App, route: Route, body: Value) -> Outcome {
     let model = &fields::model(app, &body["model"])?.name;
-    let (mut fields, dialect) = (common_fields(model, &body)?, Ollama::new(route, model));
+    let (request, dialect) = (translate(model, route, &body)?, Ollama::new(route, model));
+    // A parsed body can be many times its size, and the request may wait long.
+    drop(body);
+    match request {
+        Some(request) => exchange::run(&app.service, request, dialect).await,
+        None => Ok(json_response(&dialect.loaded())),
+    }
+}
+
+/// With nothing to answer, a body asks only for its model to be loaded, and here every model stays loaded.
+pub fn translate(model: &str, route: Route, body: &Value) -> Result<Option<Request>, Failure> {
+    let mut fields = common_fields(model, body)?;
     let (input, other) = match route {
         Route::Chat => {
             fields["messages"] = fields::messages(&body["messages"])?;
@@ -30,7 +43,7 @@ async fn ask(app: &App, route: Route, body: Value) -> Outcome {
             ("messages", "prompt")
         }
         Route::Generate => {
-            fields::refuse_if_set(&body, &["raw", "template", "suffix", "context"])?;
+            fields::refuse_if_set(body, &["raw", "template", "suffix", "context"])?;
             fields["prompt"] = body["prompt"].clone();
             fields["images"] = if_set(&body["images"]).clone();
             fields["system"] = if_set(&body["system"]).clone();
@@ -38,16 +51,12 @@ async fn ask(app: &App, route: Route, body: Value) -> Outcome {
         }
     };
     if is_unset(&body[input]) && fields["images"].is_null() {
-        // With nothing to answer, a request asks for its model to be loaded, and here every model stays loaded.
         return match is_unset(&body[other]) {
-            true => Ok(json_response(&dialect.loaded())),
+            true => Ok(None),
             false => Err(Failure::bad(format!("This route takes the field \"{input}\", not \"{other}\"."))),
         };
     }
-    let request = fields::request(&fields)?;
-    // A parsed body can be many times its size, and the request may wait long.
-    drop((body, fields));
-    exchange::run(&app.service, request, dialect).await
+    fields::request(&fields).map(Some)
 }
 
 /// `keep_alive` and `num_ctx` are among those ignored: the configuration decides what is loaded, and how.

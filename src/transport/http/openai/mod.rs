@@ -11,11 +11,15 @@ use serde_json::{Value, json};
 use self::reply::OpenAi;
 use super::catalog::Entry;
 use super::fields::{self, if_set, unless_negative};
-use super::{App, Failure, Outcome, Shared, exchange, json_response};
+use super::{Failure, Outcome, Shared, exchange, json_response};
 use crate::api::Request;
 
 pub async fn chat(State(app): Shared, body: Body) -> Outcome {
-    let (request, dialect) = translate(&app, &fields::read_body(body).await?)?;
+    let body = fields::read_body(body).await?;
+    let model = &fields::model(&app, &body["model"])?.name;
+    let (request, dialect) =
+        (translate(model, &body)?, OpenAi::new(model, body["stream_options"]["include_usage"] == true));
+    drop(body);
     exchange::run(&app.service, request, dialect).await
 }
 
@@ -32,8 +36,7 @@ fn listed(entry: &Entry) -> Value {
     json!({ "id": entry.name, "object": "model", "created": entry.modified.as_second(), "owned_by": "promptd" })
 }
 
-fn translate(app: &App, body: &Value) -> Result<(Request, OpenAi), Failure> {
-    let model = &fields::model(app, &body["model"])?.name;
+pub fn translate(model: &str, body: &Value) -> Result<Request, Failure> {
     fields::refuse_if_set(body, &["functions", "audio"])?;
     if body["n"].as_f64().is_some_and(|choices| choices != 1.0) {
         return Err(Failure::unsupported("any number of choices but one"));
@@ -42,7 +45,7 @@ fn translate(app: &App, body: &Value) -> Result<(Request, OpenAi), Failure> {
         return Err(Failure::bad("The request has no messages."));
     }
     let limit = if body["max_completion_tokens"].is_null() { "max_tokens" } else { "max_completion_tokens" };
-    let request = fields::request(&json!({
+    fields::request(&json!({
         "model": model,
         "messages": fields::messages(&body["messages"])?,
         "tools": fields::tools(&body["tools"]),
@@ -58,8 +61,7 @@ fn translate(app: &App, body: &Value) -> Result<(Request, OpenAi), Failure> {
         // Any whole number is a seed here, so a negative one keeps its bits.
         "seed": body["seed"].as_i64().map_or_else(|| body["seed"].clone(), |seed| seed.cast_unsigned().into()),
         "stop": if_set(&body["stop"]),
-    }))?;
-    Ok((request, OpenAi::new(model, body["stream_options"]["include_usage"] == true)))
+    }))
 }
 
 fn schema(format: &Value) -> Result<Value, Failure> {

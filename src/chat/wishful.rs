@@ -1,10 +1,11 @@
 //! A decoder that tries to say a text, whatever tokens are forced on it, and templates for each way to call a tool.
+#![cfg_attr(fuzzing, allow(dead_code, reason = "the fuzzers need only a part"))]
 
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use crate::api::{Completion, Control, Error, Request};
+use crate::api::{Completion, Control, Error, Prompt, Request};
 use crate::chat::Chat;
 use crate::decoder::{Batch, DecodeError, Decoder, Limits, Usage, Wanted};
 use crate::format::tokenizer::Kind;
@@ -149,9 +150,12 @@ impl Model {
             request["prompt"] = json!("hi");
         }
         self.wish(wishes);
-        let prompt = Request::parse(request.to_string().as_bytes()).map_err(|refusal| refusal.error)?.prompt;
+        self.answer(&Request::parse(request.to_string().as_bytes()).map_err(|refusal| refusal.error)?.prompt)
+    }
+
+    pub fn answer(&mut self, prompt: &Prompt) -> Result<Completion, Error> {
         let mut chunks = Vec::new();
-        let outcome = self.chat.generate(&prompt, &Control::default(), &mut |chunk| chunks.push(chunk.to_owned()));
+        let outcome = self.chat.generate(prompt, &Control::default(), &mut |chunk| chunks.push(chunk.to_owned()));
         if let Ok(completion) = &outcome {
             assert_eq!((chunks.len(), &chunks.concat()), (completion.completion_tokens, &completion.text));
         }

@@ -1,0 +1,65 @@
+"""Runs the daemon for a measurement, and asks it over MQTT."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from paho.mqtt.client import Client, MQTTv5
+from paho.mqtt.enums import CallbackAPIVersion
+
+PATIENCE_SECONDS = 600
+
+Fields = dict[str, Any]
+# Sends a request, and returns its final message.
+Ask = Callable[[Fields], Fields]
+
+
+def configure(scratch: str, port: str, more: str) -> Path:
+    config = Path(scratch, "promptd.toml")
+    config.write_text(
+        f"state_dir = {json.dumps(scratch)}\nruntime_dir = {json.dumps(scratch)}\n{more}\n"
+        f'[mqtt]\nurl = "mqtt://127.0.0.1:{port}"\nnode = "measure"\n'
+    )
+    return config
+
+
+@contextmanager
+def daemon(promptd: str, config: Path) -> Iterator[tuple[int, float]]:
+    """Runs the daemon, and yields its pid and the seconds until `status --wait-ready` returned."""
+    command = [promptd, "--config", str(config)]
+    start = time.perf_counter()
+    with subprocess.Popen([*command, "serve"], stderr=subprocess.DEVNULL) as process:
+        try:
+            wait = [*command, "status", "--wait-ready", str(PATIENCE_SECONDS)]
+            subprocess.run(wait, stdout=subprocess.DEVNULL, check=True)
+            yield process.pid, time.perf_counter() - start
+        finally:
+            process.terminate()
+
+
+def over_mqtt(port: str) -> Ask:
+    replies: list[bytes | bytearray] = []
+    client = Client(CallbackAPIVersion.VERSION2, protocol=MQTTv5)
+    client.on_message = lambda _client, _data, message: replies.append(message.payload)
+    client.on_socket_open = lambda _client, _data, sock: sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # type: ignore[attr-defined]
+    client.connect("127.0.0.1", int(port), keepalive=PATIENCE_SECONDS)
+    client.subscribe("promptd/measure/reply", qos=1)
+
+    def ask(request: Fields) -> Fields:
+        client.publish("promptd/measure/request", json.dumps(request), qos=1)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not replies:
+            if client.loop() or time.monotonic() > deadline:
+                sys.exit("no reply over MQTT")
+        reply: Fields = json.loads(replies.pop())
+        if "error" in reply:
+            sys.exit(reply["message"])
+        return reply
+
+    return ask

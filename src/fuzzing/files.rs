@@ -1,0 +1,103 @@
+//! The targets that read files.
+
+use std::fs;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use super::bundle::Unpacked;
+use crate::api::{Control, Message, Options, Prompt, Role};
+use crate::board::Board;
+use crate::chat::Chat;
+use crate::config::Config;
+use crate::cpu::Pool;
+use crate::decoder::native::{self, KvType};
+use crate::decoder::{Batch, Decoder, Wanted};
+use crate::format::axera::Folder;
+use crate::format::gguf::Gguf;
+use crate::format::import::{Import, Quant};
+use crate::format::progress::Progress;
+use crate::format::store::Store;
+
+const CONTEXT: usize = 128;
+/// A model that needs more is for the memory budget to refuse.
+const MAX_BYTES: u64 = 256 << 20;
+
+static POOL: LazyLock<Arc<Pool>> = LazyLock::new(|| {
+    let config = Config::defaults().expect("the defaults are valid");
+    let board = Board::probe(&config.board).expect("this machine can be probed");
+    Pool::new(&board.cpus()[..1]).expect("a thread can be started")
+});
+
+/// A bundle of `model.gguf` with its vocabulary and template, a projector, `picture`, and `damage` to saved state.
+pub fn model(data: &[u8]) -> bool {
+    run_model(&Unpacked::new(data).0, if data.len().is_multiple_of(2) { KvType::F16 } else { KvType::Q8_0 }).is_some()
+}
+
+fn run_model(folder: &Path, kv_type: KvType) -> Option<()> {
+    let gguf = Gguf::open(&folder.join("model.gguf")).ok()?;
+    let mut model = native::Model::load(&gguf).ok()?;
+    if let Ok(projector) = Gguf::open(&folder.join("mmproj-model.gguf")) {
+        model.add_projector(&gguf, &projector, Some(16)).ok()?;
+    }
+    let bytes = model.working_bytes(CONTEXT, kv_type).saturating_add(model.projector_bytes().unwrap_or(0));
+    let mut decoder = (bytes < MAX_BYTES).then(|| model.start(CONTEXT, kv_type, POOL.clone()))?;
+    if let Ok(damage) = fs::read(folder.join("damage")) {
+        restore_damaged(&mut decoder, &damage);
+    }
+    decoder.rollback(0);
+
+    let mut message = Message::new(Role::User, "Hi é 12");
+    message.show(Vec::from_iter(
+        fs::read(folder.join("picture")).ok().and_then(|it| crate::api::Image::new("", &it).ok()),
+    ));
+    let options = Options { max_tokens: Some(2), seed: Some(0), ..Options::default() };
+    let prompt = Prompt { messages: vec![message], options, ..Prompt::default() };
+    Chat::from_gguf(&gguf, Box::new(decoder)).ok()?.generate(&prompt, &Control::default(), &mut |_| {}).ok().map(drop)
+}
+
+fn restore_damaged(decoder: &mut dyn Decoder, damage: &[u8]) -> Option<()> {
+    let (control, mut saved) = (Control::default(), Vec::new());
+    decoder.feed(Batch::Tokens(&[0; 9]), Wanted::None, &control).ok()?;
+    decoder.snapshot()?.write_to(&mut saved).ok()?;
+    saved.iter_mut().zip(damage).for_each(|(byte, flips)| *byte ^= flips);
+    let snapshot = decoder.read_snapshot(&mut &saved[..]).ok()?;
+    assert!(decoder.restore(&snapshot));
+    decoder.feed(Batch::Tokens(&[0]), Wanted::Last, &control).ok().map(drop)
+}
+
+/// A bundle that is read as a configuration with a profile and a `sysroot`, a checkpoint, an Axera folder and a store.
+pub fn folder(data: &[u8]) -> bool {
+    let Unpacked(folder) = &Unpacked::new(data);
+    [probe(folder), import(folder), open_axera(folder), list(folder)].iter().any(Option::is_some)
+}
+
+fn probe(folder: &Path) -> Option<()> {
+    let board = Board::probe(&Config::load(Some(&folder.join("promptd.toml"))).ok()?.board).ok()?;
+    let (rknpu, axera) = (board.rknpu(), board.axera());
+    let npus = (rknpu.has_iommu(), rknpu.driver_version(), rknpu.cma().map(|cma| cma.usable()), axera.soc_memory());
+    std::hint::black_box((npus, board.describe_memory(), board.governors(), board.thermometer().read()));
+    Some(())
+}
+
+fn import(folder: &Path) -> Option<()> {
+    struct Silent;
+    impl Progress for Silent {
+        fn start(&mut self, _: &str, _: u64, _: u64) {}
+        fn advance(&mut self, _: u64) {}
+        fn note(&mut self, _: &str) {}
+    }
+    let (import, path) = (Import::plan(folder, "model", Quant::Q8_0).ok()?, folder.join("imported.gguf"));
+    (import.size() < MAX_BYTES).then(|| import.write(&path, &mut Silent))?.ok()?;
+    Gguf::open(&path).expect("an import can be read");
+    Some(())
+}
+
+fn open_axera(folder: &Path) -> Option<()> {
+    Folder::open(folder).ok()?.tokenizer().ok()?.0.encode("Hi é 12").pop().map(drop)
+}
+
+fn list(folder: &Path) -> Option<()> {
+    let store = Store::new(folder);
+    let source = store.list().ok()?.iter().filter(|model| model.fault().is_none()).find_map(|model| model.source())?;
+    store.find(&source.to_string()).map(drop)
+}

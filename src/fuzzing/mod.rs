@@ -1,0 +1,80 @@
+//! The bodies of the targets in `fuzz/`, which exist only for the fuzzers and for tests.
+//!
+//! Each takes any bytes, uses whatever parses as the daemon would, and returns whether anything did. A finding is a
+//! panic, a hang or a large allocation.
+
+mod bundle;
+mod files;
+#[cfg(test)]
+mod seeds;
+
+use serde_json::{Value, json};
+
+pub use self::files::{folder, model};
+use crate::api::{Image, Request};
+use crate::chat::wishful::{self, Model};
+use crate::format::picture;
+use crate::format::store::Reference;
+use crate::transport;
+
+const TEMPLATES: [fn() -> String; 6] =
+    [wishful::qwen, wishful::qwen35, wishful::llama, wishful::gemma, wishful::smollm3, wishful::plain];
+
+/// A payload on each transport, with its schemas, tools, history and pictures, or a reference to a model.
+pub fn request(data: &[u8]) -> bool {
+    if let Ok(reference) = String::from_utf8_lossy(data).parse::<Reference>() {
+        assert_eq!(reference.to_string().parse::<Reference>().ok(), Some(reference));
+    }
+    let mut requests = transport::requests_in(data);
+    requests.dedup_by(|a, b| a.prompt == b.prompt);
+    let answer = |Request { mut prompt, .. }: Request| {
+        let images: Vec<_> = prompt.messages.iter_mut().flat_map(|message| message.images.split_off(0)).collect();
+        prompt.options.max_tokens = Some(prompt.options.max_tokens.unwrap_or(usize::MAX).min(32));
+        prompt.options.seed.get_or_insert(0);
+        let outcome = Model::new(&TEMPLATES[data.len() % TEMPLATES.len()]()).answer(&prompt);
+        images.iter().all(|(_, image)| decodes(image)) && outcome.is_ok()
+    };
+    requests.into_iter().map(answer).filter(|&is_answered| is_answered).count() > 0
+}
+
+fn decodes(image: &Image) -> bool {
+    // A large picture is no finding, and only slow.
+    picture::upright_size(image).is_ok_and(|size| size.area() < 1 << 16) && picture::decode(image).is_ok()
+}
+
+/// What a model tries to say: reasoning, stop strings, JSON and calls. The first byte picks the dialect and the request.
+pub fn reply(data: &[u8]) -> bool {
+    let Some((&choice, said)) = data.split_first() else { return false };
+    let (dialect, kind) = (usize::from(choice) % TEMPLATES.len(), usize::from(choice) / TEMPLATES.len());
+    let parameters = json!({ "type": "object", "required": ["name"], "properties": {
+        "name": { "type": "string" },
+        "level": { "type": "integer", "minimum": 0, "maximum": 100 },
+        "areas": { "type": "array", "items": { "enum": ["hall", "porch"] } },
+        "extra": {},
+    } });
+    let tools = json!([{ "name": "light", "parameters": parameters }, { "name": "time" }]);
+    let mut request = match kind % 4 {
+        0 => json!({ "tools": tools }),
+        1 => json!({ "tools": tools, "tool_choice": "required" }),
+        2 => json!({ "schema": parameters }),
+        _ => json!({ "stop": ["END", "é\n"], "temperature": 0 }),
+    };
+    request["think"] = json!(kind & 4 != 0);
+    request["max_tokens"] = json!(said.len() + 8);
+    let said = String::from_utf8_lossy(said);
+    let Ok(completion) = Model::new(&TEMPLATES[dialect]()).ask(&[&said], request) else { return false };
+
+    let fits = |value: &Value| {
+        value["name"].is_string() && value.get("level").is_none_or(|level| level.as_f64().is_some_and(|n| n <= 100.0))
+    };
+    for call in &completion.tool_calls {
+        assert!(call.name == "time" || (call.name == "light" && fits(&json!(call.arguments))), "{call:?}");
+    }
+    match kind % 4 {
+        1 => assert!(!completion.tool_calls.is_empty(), "{completion:?}"),
+        2 => assert!(serde_json::from_str(&completion.text).is_ok_and(|value| fits(&value)), "{completion:?}"),
+        3 => assert!(!completion.text.contains("END"), "{completion:?}"),
+        _ => {}
+    }
+    true
+}

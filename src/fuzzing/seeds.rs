@@ -1,0 +1,155 @@
+//! Inputs that each target takes, for the fuzzers to start from.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::json;
+
+use super::bundle::MARK;
+use crate::support::axera::Tiny;
+use crate::support::checkpoint::Checkpoint;
+use crate::support::picture::{base64, jpeg, pattern, png, with_segment};
+use crate::support::scripted::Scripted;
+use crate::support::seeded::{Seeded, Sighted};
+
+/// More than any header here.
+const KEPT_BYTES: usize = 20_000;
+
+type Seeds = Vec<Vec<u8>>;
+
+/// With `FUZZ_CORPUS` set, this also writes the seeds there.
+#[test]
+fn every_target_takes_its_seeds_and_refuses_nothing_at_all() {
+    let check = |name: &str, target: fn(&[u8]) -> bool, seeds: Seeds| {
+        assert!(!target(b""), "{name}");
+        for (index, seed) in seeds.iter().enumerate() {
+            assert!(target(seed), "{name} {index}");
+            if let Some(corpus) = std::env::var_os("FUZZ_CORPUS") {
+                write(Path::new(&corpus), &format!("{name}/seed-{index}"), seed);
+            }
+        }
+    };
+    check("request", super::request, requests());
+    check("reply", super::reply, replies());
+    check("model", super::model, models());
+    check("folder", super::folder, folders());
+}
+
+fn requests() -> Seeds {
+    let picture = png(pattern(4, 3, 0));
+    let call = json!([{ "id": "c", "type": "function", "function": { "name": "f", "arguments": "{\"a\": 1}" } }]);
+    let parameters = json!({ "type": "object", "anyOf": [{ "required": ["a"] }, { "required": ["b"] }],
+        "$defs": { "n": { "type": ["integer", "null"], "minimum": 1, "maximum": 9 } },
+        "properties": { "a": { "$ref": "#/$defs/n" }, "b": { "type": "array", "maxItems": 2, "items": { "enum": ["x", 1] } },
+            "c": { "type": "string", "pattern": "^[a-c]+$", "minLength": 1 }, "d": { "const": true } } });
+    let requests = [
+        json!({ "id": 7, "prompt": "Hi", "system": "Be brief.", "stop": ["a"], "top_k": 3, "top_p": 0.5, "min_p": 0.1,
+            "think": true, "session": "s", "priority": -1, "timeout_ms": 9, "reply_to": "promptd/a" }),
+        json!({ "prompt": "Hi", "schema": { "enum": [1, "a"] }, "images": [base64(&picture)] }),
+        json!({ "tools": [{ "type": "function", "function": { "name": "f", "parameters": parameters } }],
+            "tool_choice": "auto", "max_tokens": 1, "messages": [{ "role": "user", "content": "Hi" },
+            { "role": "assistant", "tool_calls": call }, { "role": "tool", "tool_call_id": "c", "content": "2" }] }),
+        json!({ "prompt": "Hi", "format": { "type": "boolean" }, "options": { "num_predict": 9, "seed": -1 } }),
+        json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": { "const": "a" } } },
+            "messages": [{ "role": "user", "content": [{ "type": "text", "text": "Hi" },
+            { "type": "image_url", "image_url": { "url": format!("data:image/png;base64,{}", base64(&picture)) } }] }] }),
+    ];
+    let turned =
+        with_segment(&jpeg(pattern(8, 8, 0)), 0xe1, b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0");
+    let bare = [picture.clone(), turned, "\u{feff}Org/Model:Q4_0\r\n".into()];
+    requests.iter().map(|request| request.to_string().into_bytes()).chain(bare).collect()
+}
+
+fn replies() -> Seeds {
+    let arguments = r#"{"name": "a \"ü\"", "level": 7, "areas": ["hall"], "extra": [1.5e3, {"a": null}]}"#;
+    let tagged = format!("On it.\n<tool_call>\n{{\"name\": \"light\", \"arguments\": {arguments}}}\n</tool_call>");
+    let xml = "<tool_call>\n<function=light>\n<parameter=name>\na\n</parameter>\n<parameter=extra>\n[1]\n</parameter>\n\
+               </function>\n</tool_call>";
+    let quoted = "<|tool_call>call:light{name:<|\"|>a<|\"|>,level:7,extra:[1,{a:true}]}<tool_call|>";
+    let seeds = [
+        (0, tagged.clone()),
+        (7, xml.into()),
+        (2, format!(r#"{{"name": "light", "parameters": {arguments}}}; {{"name": "time", "parameters": {{}}}}"#)),
+        (3, quoted.into()),
+        (28, format!("<think>Hm.</think>{tagged}")),
+        (12, arguments.into()),
+        (47, "<think>Hm.</think>\n\nKüche 🫠 END".into()),
+    ];
+    seeds.iter().map(|(choice, said)| [&[*choice], said.as_bytes()].concat()).collect()
+}
+
+fn models() -> Seeds {
+    let text = Seeded::all().into_iter().map(|(_, model)| {
+        bundle(|folder| {
+            model.builder.write(folder.join("model.gguf"));
+            write(folder, "damage", [0; 64]);
+        })
+    });
+    let sighted = Sighted::all().map(|(_, model)| {
+        bundle(|folder| {
+            model.write(folder, "model");
+            write(folder, "picture", png(pattern(4, 3, 0)));
+        })
+    });
+    text.chain(sighted).collect()
+}
+
+fn folders() -> Seeds {
+    let checkpoints = ["llama", "qwen3", "gemma3_text"].map(Checkpoint::new).into_iter().chain([Checkpoint::smolvlm()]);
+    let mut seeds: Seeds = checkpoints.map(|checkpoint| bundle(|folder| checkpoint.write(folder))).collect();
+    seeds.extend([Tiny::SHARED, Tiny::LINEAR].map(|tiny| bundle(|folder| tiny.write(folder))));
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/0.1.0");
+    let copy = |folder: &Path, name: &str| write(folder, name, fs::read(stored.join(name)).unwrap());
+    seeds.push(bundle(|folder| {
+        ["promptd.toml", "promptd.d/50-local.toml", "board.toml"].iter().for_each(|name| copy(folder, name));
+        let files = [
+            ("promptd.d/60.toml", "[board]\nsysroot = \"..\""),
+            ("proc/cpuinfo", "Serial : 12ab\n"),
+            ("proc/meminfo", "MemTotal: 8000000 kB\nMemAvailable: 7000000 kB\nCmaTotal: 2048 kB\nCmaFree: 1024 kB\n"),
+            ("proc/self/cgroup", "0::/a\n"),
+            ("proc/rknpu/version", "RKNPU driver: v0.9.8\n"),
+            ("proc/ax_proc/mem_cmm_info", "total size=4096KB(4MB),used=0KB(0MB + 0KB),remain=4096KB(4MB + 0KB)\n"),
+            ("sys/fs/cgroup/a/memory.max", "4000000000\n"),
+            ("sys/fs/cgroup/a/cpu.max", "150000 100000\n"),
+            ("sys/devices/system/cpu/online", "0-3,6\n"),
+            ("sys/devices/system/cpu/cpu0/cpu_capacity", "530\n"),
+            ("sys/class/thermal/thermal_zone0/temp", "50000\n"),
+            ("sys/class/thermal/thermal_zone0/trip_point_0_type", "critical\n"),
+            ("sys/class/thermal/thermal_zone0/trip_point_0_temp", "115000\n"),
+        ];
+        files.iter().for_each(|(name, content)| write(folder, name, content));
+    }));
+    seeds.push(bundle(|folder| {
+        write(
+            folder,
+            "models/tiny-q4_0.source.json",
+            fs::read(stored.join("state/models/tiny-q4_0.source.json")).unwrap(),
+        );
+        Scripted::says(["a"]).vocabulary().write(folder.join("models/tiny-q4_0.gguf"));
+    }));
+    seeds
+}
+
+fn write(folder: &Path, name: &str, content: impl AsRef<[u8]>) {
+    fs::create_dir_all(folder.join(name).parent().unwrap()).unwrap();
+    fs::write(folder.join(name), content).unwrap();
+}
+
+/// Packs the files that `fill` writes.
+fn bundle(fill: impl FnOnce(&Path)) -> Vec<u8> {
+    let root = tempfile::tempdir().unwrap();
+    fill(root.path());
+    let (mut paths, mut bundle) = (vec![root.path().to_owned()], Vec::new());
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path()));
+            continue;
+        }
+        let (content, name) = (fs::read(&path).unwrap(), path.strip_prefix(&root).unwrap().display());
+        let length = if content.len() > KEPT_BYTES { content.len() } else { 0 };
+        bundle.extend(
+            [MARK, format!("{name} {length}\n").as_bytes(), &content[..content.len().min(KEPT_BYTES)]].concat(),
+        );
+    }
+    bundle
+}

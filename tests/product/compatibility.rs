@@ -1,0 +1,88 @@
+//! What users stored with a release opens whole. `tests/stored/` has a folder for each release that changed a format.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::axera::Tiny;
+use crate::support::daemon::Setup;
+use crate::support::scripted::Scripted;
+
+const TYPED: [&str; 3] = ["promptd.toml", "promptd.d/50-local.toml", "board.toml"];
+
+/// The stored files, and the models that they name, whose formats are not promptd's own.
+fn first_release() -> Setup {
+    let (setup, stored) = (Setup::default(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/0.1.0/."));
+    assert!(Command::new("cp").arg("-R").arg(stored).arg(setup.path("")).status().unwrap().success());
+    Scripted::says(["Go."]).write(setup.path("robot.gguf"));
+    Tiny::TALKER.write(&setup.path("state/models/tiny-ax650.axera"));
+    setup
+}
+
+/// All that the commands say of a configuration and its profile.
+fn reading(setup: &Setup) -> (String, Value) {
+    let report: Value = serde_json::from_slice(&setup.run(&["doctor", "--json"]).stdout).unwrap();
+    (setup.succeed(&["check"]), report)
+}
+
+#[test]
+fn the_first_releases_configuration_keeps_its_meaning() {
+    let setup = first_release();
+    let (summary, report) = reading(&setup);
+    for line in
+        ["robot.gguf on cpu, the default", "tiny-ax650.axera on axcl:0", "broker.example:8883", "127.0.0.1:11434"]
+    {
+        assert!(summary.contains(line), "{summary}");
+    }
+    assert_eq!(json!([report["board"]["profile"], report["models"][0]["context"]]), json!(["board", 640]), "{report}");
+    assert_eq!(setup.succeed(&["run", "robot", "Hi"]), "\"stop\"\n");
+}
+
+#[test]
+fn a_byte_order_mark_crlf_and_stray_spaces_change_nothing() {
+    let setup = first_release();
+    let essence = |(summary, report): (String, Value)| (summary, report["board"]["profile"].clone());
+    let clean = essence(reading(&setup));
+    for name in TYPED {
+        let text = fs::read_to_string(setup.path(name)).unwrap();
+        let untidy = text.replace(" = \"", " =\t\" ").replace("\"\n", " \"\n").replace('\n', " \t\r\n  ");
+        fs::write(setup.path(name), format!("\u{feff}{untidy}")).unwrap();
+        assert_eq!(essence(reading(&setup)), clean, "{name}");
+    }
+}
+
+#[test]
+fn the_first_releases_store_is_listed_found_by_its_sources_and_run() {
+    let setup = first_release();
+    let list = setup.succeed(&["list"]);
+    for (name, source) in [("tiny-q4_0", "Org/Tiny:q4_0"), ("tiny-ax650", "Org/Tiny-AX650:axera")] {
+        assert!(list.lines().any(|line| line.starts_with(name) && line.ends_with(source)), "{list}");
+    }
+    fs::write(setup.path("text"), "Hi there").unwrap();
+    let text = setup.path("text");
+    assert!(setup.succeed(&["eval", "Org/Tiny:q4_0", "--text", text.to_str().unwrap()]).contains("perplexity"));
+    ["Org/Tiny", "tiny-ax650"].into_iter().for_each(|name| drop(setup.succeed(&["rm", name])));
+    assert_eq!(fs::read_dir(setup.path("state/models")).unwrap().count(), 0);
+}
+
+#[test]
+#[ignore]
+fn make_fixture() {
+    use crate::support::hub::Hub;
+    let setup = Setup::default();
+    let pull = |hub: Hub, name: &str| {
+        let output = setup.command(&["pull", name]).env_clear().env("HF_ENDPOINT", &hub.endpoint).output().unwrap();
+        println!("{output:?}");
+    };
+    pull(Hub::start(crate::support::checkpoint::Checkpoint::new("llama").files()), "Org/Tiny:q4_0");
+    Tiny::TALKER.write(&setup.path("ax"));
+    let files =
+        fs::read_dir(setup.path("ax")).unwrap().map(|entry| entry.unwrap()).filter(|entry| entry.path().is_file());
+    pull(
+        Hub::start(files.map(|entry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap()))),
+        "Org/Tiny-AX650",
+    );
+    Command::new("cp").arg("-R").arg(setup.path("state")).arg("/tmp/fixture").status().unwrap();
+}

@@ -1,0 +1,154 @@
+//! Three daemons around one broker: one on each NPU's double, and one on the CPU with a small disk.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use super::callers::Doors;
+use crate::support::axera::{ANSWER, Tiny};
+use crate::support::broker::Broker;
+use crate::support::bus::Bus;
+use crate::support::daemon::Setup;
+use crate::support::double::Double;
+use crate::support::namespace::Namespace;
+use crate::support::port::Port;
+use crate::support::process::{Process, wait_for};
+use crate::support::scripted::Scripted;
+
+pub const NODES: [&str; 3] = ["rknpu", "card", "cpu"];
+const DEVICES: [&str; 3] = ["rknpu", "axcl:0", "cpu"];
+pub const RKNPU: usize = 0;
+pub const CARD: usize = 1;
+pub const CPU: usize = 2;
+/// Of the CPU's second model. As chunks, they are more than a socket holds.
+pub const LONG_WORDS: usize = 4000;
+
+pub struct Fleet {
+    pub boards: [Board; 3],
+    pub broker: Broker,
+    pub rknn: Double,
+    pub card: Double,
+    mounts: Namespace,
+}
+
+pub struct Board {
+    daemon: Process,
+    pub setup: Setup,
+    pub bus: Bus,
+    pub doors: Arc<Doors>,
+    loads: usize,
+}
+
+#[derive(Debug)]
+pub struct Footprint {
+    pub kib: u64,
+    pub descriptors: usize,
+    pub threads: usize,
+}
+
+impl Fleet {
+    pub fn start() -> Self {
+        let (rknn, card) = (Double::new("rknn", ""), Double::new("axcl", ""));
+        let (broker, mounts, model) = (Broker::stopped(), Namespace::with_own_mounts(), Scripted::says(ANSWER));
+        let on_rknpu = (Setup::default().model("chat", &model.clone().inverted()))
+            .toml(&format!("device = \"rknpu\"\n[rknpu]\nlibrary = {:?}\noffload = \"always\"", rknn.library()));
+        let on_card = Setup::default().toml(&format!(
+            "[[model]]\nname = \"chat\"\npath = \"chat\"\ndevice = \"axcl:0\"\nfallback = \"spare.gguf\"\n\
+             [axcl]\nlibrary = {:?}",
+            card.library()
+        ));
+        Tiny::TALKER.write(&on_card.path("chat"));
+        model.write(on_card.path("spare.gguf"));
+        let on_cpu = Setup::default().model("chat", &model).model("long", &Scripted::rambles(LONG_WORDS));
+        mounts.shell(&on_cpu.path(""), "mkdir state; mount -t tmpfs -o size=96m none state");
+
+        let boards = [(RKNPU, on_rknpu), (CARD, on_card), (CPU, on_cpu)].map(|(index, setup)| {
+            let (bus, port, protocol) = (Bus::running(), Port::reserve(), if index == CPU { "3.1.1" } else { "5" });
+            let setup = port.add_to(setup.dbus(&bus)).toml(&format!(
+                "[mqtt]\nurl = \"mqtt://127.0.0.1:{}\"\nnode = {:?}\nprotocol = {protocol:?}\nfleet = true\ndedup_s = 60",
+                broker.port(),
+                NODES[index]
+            ));
+            setup.drop_in(&drop_in(0));
+            let serve = setup.command(&["serve"]);
+            let mut serve = if index == CPU { mounts.enter(&serve) } else { serve };
+            let doors = Arc::new(Doors { port, bus: bus.address(), socket: setup.path("run/control.sock") });
+            Board { daemon: Process::spawn(&mut serve, &setup.path("promptd.log")), setup, bus, doors, loads: 0 }
+        });
+        let mut fleet = Self { boards, broker, rknn, card, mounts };
+        fleet.start_broker();
+        fleet.wait_until_whole();
+        fleet
+    }
+
+    pub fn start_broker(&mut self) {
+        self.broker.start("log_type subscribe\nlog_type unsubscribe");
+    }
+
+    pub fn disk(&self) -> PathBuf {
+        self.mounts.reach(&self.boards[CPU].setup.path("state"))
+    }
+
+    /// Each board is on its own device, on its bus, and in the fleet.
+    pub fn wait_until_whole(&self) {
+        for ((board, node), device) in self.boards.iter().zip(NODES).zip(DEVICES) {
+            wait_for(&format!("{node} to recover"), || {
+                let (status, log) = (board.setup.status(), self.broker.process().log());
+                let [joined, left] = ["1 $share", "$share"].map(|line| log.rfind(&format!("promptd-{node} {line}")));
+                let is_connected = |link: &Value| link["state"] == "connected";
+                let (model, links) = (&status["models"][0], status["transports"].as_array()?);
+                (model["state"] == "ready"
+                    && model["device"] == device
+                    && links.iter().all(is_connected)
+                    && joined > left)
+                    .then_some(())
+            });
+        }
+    }
+
+    pub fn footprints(&self) -> [Footprint; 3] {
+        self.boards.each_ref().map(|Board { daemon, .. }| Footprint {
+            kib: daemon.kib("RssAnon"),
+            descriptors: daemon.count("fd"),
+            threads: daemon.count("task"),
+        })
+    }
+
+    pub fn assert_faults_were_felt(&self) {
+        let injected = [self.rknn.journal("injected"), self.card.journal("injected")].concat();
+        for kind in ["wrong", "zeros", "stale", "abort", "fail_at", "abort_at", "nan_at", "stuck_at"] {
+            assert!(injected.iter().any(|line| line == kind), "{kind} never struck");
+        }
+        for (board, line) in [(RKNPU, "out of memory"), (CARD, "CMM"), (CPU, "cannot save a prompt")] {
+            assert!(self.boards[board].daemon.log().contains(line), "{line}");
+        }
+    }
+
+    pub fn stop(mut self) {
+        for Board { daemon, .. } in &mut self.boards {
+            daemon.signal(Signal::SIGTERM);
+            assert!(daemon.wait().success() && !daemon.log().contains("panic"));
+        }
+        assert_eq!([self.rknn.journal("violation"), self.card.journal("violation")].concat(), [""; 0]);
+    }
+}
+
+impl Board {
+    /// Reloads with a change that makes it free its models and load them again.
+    pub fn load_again(&mut self) {
+        self.loads += 1;
+        self.setup.drop_in(&drop_in(self.loads));
+        self.setup.succeed(&["reload"]);
+    }
+
+    pub fn wait_until_placed(&self) {
+        let is_placed = || !self.setup.status()["models"][0]["reason"].as_str().unwrap().contains("being placed");
+        wait_for("the weights to be placed", || is_placed().then_some(()));
+    }
+}
+
+fn drop_in(loads: usize) -> String {
+    format!("[[model]]\nname = \"chat\"\nmax_queue = 64\ncontext = {}", 1024 + loads % 2)
+}
