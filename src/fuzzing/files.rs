@@ -18,7 +18,7 @@ use crate::format::import::{Import, Quant};
 use crate::format::progress::Progress;
 use crate::format::store::Store;
 
-const CONTEXT: usize = 128;
+const CONTEXT: usize = 512;
 /// A model that needs more is for the memory budget to refuse.
 const MAX_BYTES: u64 = 256 << 20;
 
@@ -37,7 +37,7 @@ fn run_model(folder: &Path, kv_type: KvType) -> Option<()> {
     let gguf = Gguf::open(&folder.join("model.gguf")).ok()?;
     let mut model = native::Model::load(&gguf).ok()?;
     if let Ok(projector) = Gguf::open(&folder.join("mmproj-model.gguf")) {
-        model.add_projector(&gguf, &projector, Some(16)).ok()?;
+        model.add_projector(&gguf, &projector, Some(144)).ok()?;
     }
     let bytes = model.working_bytes(CONTEXT, kv_type).saturating_add(model.projector_bytes().unwrap_or(0));
     let mut decoder = (bytes < MAX_BYTES).then(|| model.start(CONTEXT, kv_type, POOL.clone()))?;

@@ -17,7 +17,7 @@ fn first_release() -> Setup {
     let (setup, stored) = (Setup::default(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/0.1.0/."));
     assert!(Command::new("cp").arg("-R").arg(stored).arg(setup.path("")).status().unwrap().success());
     Scripted::says(["Go."]).write(setup.path("robot.gguf"));
-    Tiny::TALKER.write(&setup.path("state/models/tiny-ax650.axera"));
+    Tiny::TALKER.write(&setup.path("state/models/tiny-ax650-axera.axera"));
     setup
 }
 
@@ -32,7 +32,7 @@ fn the_first_releases_configuration_keeps_its_meaning() {
     let setup = first_release();
     let (summary, report) = reading(&setup);
     for line in
-        ["robot.gguf on cpu, the default", "tiny-ax650.axera on axcl:0", "broker.example:8883", "127.0.0.1:11434"]
+        ["robot.gguf on cpu, the default", "tiny-ax650-axera.axera on axcl:0", "broker.example:8883", "127.0.0.1:11434"]
     {
         assert!(summary.contains(line), "{summary}");
     }
@@ -57,32 +57,12 @@ fn a_byte_order_mark_crlf_and_stray_spaces_change_nothing() {
 fn the_first_releases_store_is_listed_found_by_its_sources_and_run() {
     let setup = first_release();
     let list = setup.succeed(&["list"]);
-    for (name, source) in [("tiny-q4_0", "Org/Tiny:q4_0"), ("tiny-ax650", "Org/Tiny-AX650:axera")] {
+    for (name, source) in [("tiny-q4_0", "Org/Tiny:q4_0"), ("tiny-ax650-axera", "Org/Tiny-AX650:axera")] {
         assert!(list.lines().any(|line| line.starts_with(name) && line.ends_with(source)), "{list}");
     }
     fs::write(setup.path("text"), "Hi there").unwrap();
     let text = setup.path("text");
     assert!(setup.succeed(&["eval", "Org/Tiny:q4_0", "--text", text.to_str().unwrap()]).contains("perplexity"));
-    ["Org/Tiny", "tiny-ax650"].into_iter().for_each(|name| drop(setup.succeed(&["rm", name])));
+    ["Org/Tiny", "tiny-ax650-axera"].into_iter().for_each(|name| drop(setup.succeed(&["rm", name])));
     assert_eq!(fs::read_dir(setup.path("state/models")).unwrap().count(), 0);
-}
-
-#[test]
-#[ignore]
-fn make_fixture() {
-    use crate::support::hub::Hub;
-    let setup = Setup::default();
-    let pull = |hub: Hub, name: &str| {
-        let output = setup.command(&["pull", name]).env_clear().env("HF_ENDPOINT", &hub.endpoint).output().unwrap();
-        println!("{output:?}");
-    };
-    pull(Hub::start(crate::support::checkpoint::Checkpoint::new("llama").files()), "Org/Tiny:q4_0");
-    Tiny::TALKER.write(&setup.path("ax"));
-    let files =
-        fs::read_dir(setup.path("ax")).unwrap().map(|entry| entry.unwrap()).filter(|entry| entry.path().is_file());
-    pull(
-        Hub::start(files.map(|entry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap()))),
-        "Org/Tiny-AX650",
-    );
-    Command::new("cp").arg("-R").arg(setup.path("state")).arg("/tmp/fixture").status().unwrap();
 }

@@ -111,7 +111,7 @@ fn garbage_an_endless_line_and_a_crowd_are_refused() {
     let setup = agreeable();
     let _daemon = setup.start();
     assert_eq!(setup.exchange(b"\xff\0\n")["error"], "bad_request");
-    assert_eq!(setup.exchange(format!("ask {}", "a".repeat(2 << 20)).as_bytes())["error"], "too_large");
+    assert_eq!(setup.exchange(format!("ask {}", "a".repeat(17 << 20)).as_bytes())["error"], "too_large");
 
     let join = |_| {
         let mut stream = UnixStream::connect(setup.path(SOCKET)).unwrap();

@@ -76,6 +76,25 @@ impl Chat {
         verdict
     }
 
+    /// A quick look after a reply: whether its last step gives the same logits by decode as by prefill. It is false
+    /// too if `compiled` has no prefill that far in. The tokens that were held are held again afterwards.
+    pub fn last_step_agrees(&mut self, compiled: Limits, control: &Control) -> Result<bool, DecodeError> {
+        let ids = self.context.fed().to_vec();
+        if !(2..=compiled.prompt).contains(&ids.len()) {
+            return Ok(false);
+        }
+        let (before, last) = ids.split_at(ids.len() - 1);
+        self.context.truncate(before.len());
+        // Not every layer can roll back by one token.
+        if let missing @ [_, ..] = &before[self.context.fed().len()..] {
+            self.context.feed(missing, Wanted::None, control)?;
+        }
+        let decoded = self.context.feed(last, Wanted::Last, control)?.to_vec();
+        self.context.truncate(before.len() - 1);
+        let prefilled = self.context.feed(&ids[self.context.fed().len()..], Wanted::Last, control)?;
+        Ok(correlation(&decoded, prefilled) >= AGREEMENT)
+    }
+
     fn run_probe(&mut self, probe: &Probe, chunk: usize, room: usize, control: &Control) -> Result<(), Disproof> {
         let mut ids = self.probe_prompt(probe, chunk, room).map_err(Disproof::Prompt)?;
         let start = ids.len();

@@ -125,15 +125,19 @@ fn a_picture_is_encoded_once_and_no_cache_changes_an_answer() {
             (showing("Look: who?", &[(5, 0)]), 2, false),
             (showing("Both?", &[(0, 99), (0, 7), (0, 99)]), 3, false),
         ];
-        let mut texts = Vec::new();
+        let mut answers = Vec::new();
         for (message, encoded, is_warm) in cases {
-            let [warm, cold] = [&mut seer, &mut Seer::new(&sighted, CHATML, 800)]
-                .map(|seer| seer.ask(std::slice::from_ref(&message)).unwrap());
-            assert_eq!((&warm.text, seer.encoded()), (&cold.text, encoded), "{name}: {}", message.content);
+            // A random model's bytes are seldom text, so its ids are compared.
+            let [(warm, said), (_, cold)] = [&mut seer, &mut Seer::new(&sighted, CHATML, 800)].map(|seer| {
+                let reply = seer.ask(std::slice::from_ref(&message)).unwrap();
+                let said = seer.chat.context.fed()[reply.prompt_tokens..].to_vec();
+                (reply, said)
+            });
+            assert_eq!((&said, seer.encoded()), (&cold, encoded), "{name}: {}", message.content);
             assert_eq!(warm.cached_tokens + 25 > warm.prompt_tokens, is_warm, "{name}: {warm:?}");
-            texts.push(warm.text);
+            answers.push(said);
         }
-        assert_ne!(texts[0], texts[2], "{name} does not look");
+        assert_ne!(answers[0], answers[2], "{name} does not look");
     }
 }
 

@@ -17,13 +17,13 @@ pub use stage::{Staged, on_cpu, stage};
 
 use super::refusal;
 use super::worker::Engine;
-use crate::api::{Completion, Control, Error, ErrorKind, FinishReason, Prompt};
+use crate::api::{Completion, Control, Error, ErrorKind, Prompt};
 use crate::chat::Chat;
 use crate::decoder::Usage;
 use crate::decoder::axera::Fault;
 use crate::npu::{Condition, Monitor};
 use keeper::Keeper;
-use policy::{Next, Setback};
+use policy::{Doubt, Next, Setback};
 use proven::Proven;
 
 pub struct Failover {
@@ -107,11 +107,13 @@ fn attempt(proven: &mut Proven, prompt: &Prompt, control: &Control, on_token: &m
     proven.chat.take_usage();
     let result = proven.chat.generate(prompt, control, on_token);
     // A model can loop by itself. It is the device that does if it now fails the test that it passed at load.
-    if result.as_ref().is_ok_and(|completion| completion.finish_reason == FinishReason::Repetition)
-        && let Err(failure) = proven.test(control)
-        && !failure.is_cancelled()
-    {
-        proven.witness.get_or_init(|| Fault { cause: format!("a reply looped, and then {failure}"), is_corrupt: true });
+    let verdict = match result.as_ref().map(|completion| policy::doubt(prompt, completion)) {
+        Ok(Doubt::Looped) => proven.test(control),
+        Ok(Doubt::Masked) => proven.test_if_suspect(control),
+        Ok(Doubt::None) | Err(_) => Ok(()),
+    };
+    if let Some(failure) = verdict.err().filter(|failure| !failure.is_cancelled()) {
+        proven.witness.get_or_init(|| Fault { cause: format!("after a reply, {failure}"), is_corrupt: true });
         return Attempt::Lost(Setback::Corrupt);
     }
     match (result, proven.witness.get()) {

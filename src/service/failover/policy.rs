@@ -1,6 +1,28 @@
-//! What becomes of a request that an Axera NPU did not answer.
+//! Which of an Axera NPU's replies are doubted, and what becomes of a request that it did not answer.
 
-/// Why it did not.
+use crate::api::{Completion, FinishReason, Prompt};
+
+/// A stuck NPU reports nothing, and cycles through a few tokens until something stops it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    None,
+    /// A limit, a stop string or a grammar could have hidden a cycle from the loop guard.
+    Masked,
+    Looped,
+}
+
+pub fn doubt(prompt: &Prompt, reply: &Completion) -> Doubt {
+    match reply.finish_reason {
+        FinishReason::Repetition => Doubt::Looped,
+        FinishReason::Cancelled => Doubt::None,
+        // The first token comes from prefill.
+        _ if reply.completion_tokens <= 1 => Doubt::None,
+        FinishReason::Stop if prompt.schema.is_none() && prompt.options.stop.is_empty() => Doubt::None,
+        FinishReason::Stop | FinishReason::Length | FinishReason::ToolCalls => Doubt::Masked,
+    }
+}
+
+/// Why the NPU did not answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setback {
     /// The prompt is too long for the compiled graphs.

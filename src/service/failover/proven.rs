@@ -96,4 +96,10 @@ impl Proven {
     pub fn test(&mut self, control: &Control) -> Result<(), TestFailure> {
         self.chat.prove(self.compiled, self.chunk, control).map_err(TestFailure)
     }
+
+    /// Spares the test, which takes seconds and the cached prompt, if a quick look finds nothing wrong.
+    pub fn test_if_suspect(&mut self, control: &Control) -> Result<(), TestFailure> {
+        let agrees = self.chat.last_step_agrees(self.compiled, control).map_err(|error| TestFailure(error.into()))?;
+        if agrees { Ok(()) } else { self.test(control) }
+    }
 }

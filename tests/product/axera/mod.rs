@@ -242,6 +242,22 @@ fn a_fault_in_mid_answer_starts_again_continues_or_ends_it_by_what_was_sent() {
 }
 
 #[test]
+fn a_card_that_sticks_is_caught_although_a_limit_or_a_schema_hides_the_loop() {
+    let schema = json!({"type": "string", "maxLength": 30});
+    for request in [json!({"max_tokens": 6}), json!({"schema": schema, "max_tokens": 99})] {
+        let (mut served, _double) = Served::on_card("", true);
+        let reply = served.ask(request.clone());
+        assert_eq!(json!([reply["device"], reply["fallback"]]), json!(["axcl:0", false]), "{reply}");
+        assert!(served.ask(json!({}))["cached_tokens"].as_u64() > Some(0), "the whole load test was run");
+
+        let (mut served, double) = Served::on_card(&format!("stuck_at={MID_ANSWER}"), true);
+        let reply = served.ask(request);
+        assert_eq!(json!([reply["device"], reply["fallback"]]), json!(["cpu", true]), "{reply}");
+        assert_eq!(double.journal("violation"), [""; 0]);
+    }
+}
+
+#[test]
 fn a_model_that_loops_by_itself_ends_as_repetition_and_keeps_its_card() {
     let double = Double::new("axcl", "");
     let setup =
