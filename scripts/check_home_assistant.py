@@ -80,7 +80,10 @@ async def score(hass: Any, entry: Any, calls: list[Any]) -> int:
         is_spoken = result.response.error_code is None and speech.strip() and "{" not in speech
         is_right = bool(is_spoken) and made == [(service, {"entity_id": entity, **data})]
         right += is_right
-        print(f"{'right' if is_right else 'WRONG'} {time.monotonic() - began:5.1f} s  {words}: {made} {speech!r}", flush=True)
+        print(
+            f"{'right' if is_right else 'WRONG'} {time.monotonic() - began:5.1f} s  {words}: {made} {speech!r}",
+            flush=True,
+        )
     return right
 
 
@@ -92,7 +95,9 @@ async def main(url: str, key: str, folder: str) -> None:
         ollama = await fill_in(hass, flows, "ollama", {"url": url, "api_key": key})
         agent = {"name": "Board", "model": "chat", "llm_hass_api": ["assist"]}
         await fill_in(hass, agents, (ollama.entry_id, "conversation"), dict(agent))
-        llama = await fill_in(hass, flows, "llama_cpp", {"base_url": f"{url}/v1", "api_key": key}, {"chat_model": "chat"})
+        llama = await fill_in(
+            hass, flows, "llama_cpp", {"base_url": f"{url}/v1", "api_key": key}, {"chat_model": "chat"}
+        )
         assert llama.data["streaming"]
         for entry in (ollama, llama):
             print(f"{entry.domain}: {await score(hass, entry, calls)} of {len(COMMANDS)}", flush=True)

@@ -16,7 +16,9 @@ COMMANDS = ["Turn on lamp 6.", "Is fan 13 on?", "Close blind 21.", "Switch off s
 def speak(ask: Ask, room: str, command: str) -> Fields:
     """The room comes first, so that the two prompts have next to nothing in common."""
     kinds = (KINDS[number % len(KINDS)] for number in range(DEVICES))
-    devices = "".join(f"- name: {kind} {number}\n  domain: {kind}\n  area: {room}\n" for number, kind in enumerate(kinds))
+    devices = "".join(
+        f"- name: {kind} {number}\n  domain: {kind}\n  area: {room}\n" for number, kind in enumerate(kinds)
+    )
     system = f"You are a voice assistant in the {room}. These are the devices:\n{devices}"
     return ask({"system": system, "prompt": command, "max_tokens": 8, "temperature": 0})
 

@@ -1,4 +1,5 @@
 //! A decoder that tries to say a text, whatever tokens are forced on it, and templates for each way to call a tool.
+#![allow(clippy::unwrap_used, reason = "only tests and fuzzers use it")]
 #![cfg_attr(fuzzing, allow(dead_code, reason = "the fuzzers need only a part"))]
 
 use std::sync::{Arc, Mutex};

@@ -1,4 +1,5 @@
 //! Small tokenizers for tests.
+#![allow(clippy::unwrap_used, reason = "only tests and fuzzers use it")]
 #![cfg_attr(fuzzing, allow(dead_code, reason = "the fuzzers need only a part"))]
 
 use super::roles::{Kind, Roles};
