@@ -36,7 +36,7 @@ impl Fault {
         Self::Rknn("zeros=N.."),
         Self::Rknn("stale=N.."),
         Self::Rknn("abort=N"),
-        Self::Card("cmm=1000"),
+        Self::Card("cmm=100000000"),
         Self::Card("fail_at=22"),
         Self::Card("abort_at=22"),
         Self::Card("nan_at=22"),

@@ -122,7 +122,7 @@ impl Fleet {
             assert!(injected.iter().any(|line| line == kind), "{kind} never struck");
         }
         for (board, line) in
-            [(RKNPU, "out of memory"), (CARD, "turned down a memory request"), (CPU, "cannot save a prompt")]
+            [(RKNPU, "out of memory"), (CARD, "MiB of CMM"), (CPU, "cannot save a prompt")]
         {
             assert!(self.boards[board].daemon.log().contains(line), "{line}");
         }
