@@ -132,13 +132,16 @@ impl Product<'_> {
     }
 
     /// Drops the results of the rows that only pad the last band.
-    #[inline]
+    #[inline(always)]
     fn write(&self, token: usize, row: usize, results: &[f32]) {
         let rows = self.matrix.rows();
-        if row < rows {
-            let len = results.len().min(rows - row);
-            // SAFETY: each row of the matrix, and so each column of the output, belongs to one task.
-            unsafe { self.out.part(token * rows + row, len) }.copy_from_slice(&results[..len]);
+        // SAFETY: each row of the matrix, and so each column of the output, belongs to one task.
+        let out = |len: usize| unsafe { self.out.part(token * rows + row, len) };
+        // This length is a constant, so the usual copy needs no call.
+        if row + results.len() <= rows {
+            out(results.len()).copy_from_slice(results);
+        } else if row < rows {
+            out(rows - row).copy_from_slice(&results[..rows - row]);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 use half::f16;
 
-use super::{Code, Group, Kernel, Simd, intrinsics};
+use super::{Code, Group, Kernel, Simd, intrinsics, unrolled};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2(());
@@ -133,7 +133,8 @@ impl Simd for Avx2 {
             let ones = _mm256_set1_epi16(1);
             let mut sums = [[_mm256_setzero_si256(); V]; T];
             let mut pairs = sums;
-            for (q, quads) in weights.iter().enumerate() {
+            unrolled!(q in [0, 1, 2, 3, 4, 5, 6, 7] {
+                let Some(quads) = weights.get(q) else { return sums };
                 for t in 0..T {
                     let inputs = _mm256_set1_epi32(tokens[t].quads[q]);
                     for v in 0..V {
@@ -146,7 +147,7 @@ impl Simd for Avx2 {
                         }
                     }
                 }
-            }
+            });
             sums
         }
     }

@@ -268,5 +268,16 @@ macro_rules! intrinsics {
     )*};
 }
 
+/// Repeats `$body` with `$index` bound to each of the given numbers, so that shifts and offsets are constants even
+/// where the compiler would find a loop too long to unroll.
+macro_rules! unrolled {
+    ($index:ident in [$($value:literal),*] $body:block) => {
+        $({
+            let $index: usize = $value;
+            $body
+        })*
+    };
+}
+
 use intrinsics;
-pub(crate) use {dispatch, enter, with_simd};
+pub(crate) use {dispatch, enter, unrolled, with_simd};

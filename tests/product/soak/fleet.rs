@@ -121,9 +121,7 @@ impl Fleet {
         for kind in ["wrong", "zeros", "stale", "abort", "fail_at", "abort_at", "nan_at", "stuck_at"] {
             assert!(injected.iter().any(|line| line == kind), "{kind} never struck");
         }
-        for (board, line) in
-            [(RKNPU, "out of memory"), (CARD, "MiB of CMM"), (CPU, "cannot save a prompt")]
-        {
+        for (board, line) in [(RKNPU, "out of memory"), (CARD, "MiB of CMM"), (CPU, "cannot save a prompt")] {
             assert!(self.boards[board].daemon.log().contains(line), "{line}");
         }
     }

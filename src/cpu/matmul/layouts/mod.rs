@@ -5,7 +5,7 @@ pub mod simple;
 pub mod superblock;
 
 use super::rows::Block;
-use crate::cpu::simd::{Code, Simd, Zero};
+use crate::cpu::simd::{Code, Simd, Zero, unrolled};
 use crate::format::quant::DType;
 
 /// A type whose groups have `Q` quads.
@@ -44,18 +44,6 @@ macro_rules! with_layout {
     };
 }
 pub(super) use with_layout;
-
-/// Repeats `$body` with `$index` bound to each of the given numbers, so that shifts and offsets are constants even
-/// where the compiler would find a loop too long to unroll.
-macro_rules! unrolled {
-    ($index:ident in [$($value:literal),*] $body:block) => {
-        $({
-            let $index: usize = $value;
-            $body
-        })*
-    };
-}
-use unrolled;
 
 /// The code of values that fill a signed byte, once [`wide_bias`] is added to them.
 #[inline(always)]
