@@ -91,7 +91,9 @@ impl Cache {
             Snapshot::bytes_of(states.chain(own)).saturating_add(more) <= cache.memory
         };
         while !self.entries.is_empty() && !fits(self) {
-            self.entries.remove(0);
+            let dropped = self.entries.remove(0);
+            // Or a slow disk would cost later prompts their places.
+            self.being_saved.take_if(|entry| entry.stamp <= dropped.stamp);
         }
         if !fits(self) {
             self.being_saved = None;
