@@ -138,8 +138,9 @@ fn memory_stays_flat_over_200_pictures() {
             daemon.kib("RssAnon") << 10
         };
         let (before, after) = (resident_after(0..50), resident_after(50..250));
-        // The embeddings of new frames are kept, at 9 KiB each. Keeping the files too would add more than this.
-        let allowed = if is_same { 0 } else { 200 * (9 << 10) } + (1 << 20);
-        assert!(200 * picture.len() > 2 << 20 && after < before + allowed, "from {before} to {after} bytes");
+        // The embeddings of new frames are kept, at 9 KiB each, with gaps between them in the heap. Keeping the files
+        // too would add far more.
+        let allowed = if is_same { 0 } else { 200 * 2 * (9 << 10) } + (1 << 20);
+        assert!(200 * picture.len() as u64 > 3 * allowed && after < before + allowed, "from {before} to {after} bytes");
     }
 }
