@@ -127,11 +127,12 @@ fn a_picture_is_encoded_once_and_no_cache_changes_an_answer() {
         ];
         let mut answers = Vec::new();
         for (message, encoded, is_warm) in cases {
-            // A random model can say the same whatever it sees, so the logits after its reply are compared.
+            // A random model can say the same whatever it sees, so the logits after its reply count too.
             let [(warm, said), (_, cold)] = [&mut seer, &mut Seer::new(&sighted, CHATML, 800)].map(|seer| {
                 let reply = seer.ask(std::slice::from_ref(&message)).unwrap();
-                let said = seer.chat.context.feed(&[0], Wanted::Last, &Control::default()).unwrap().to_vec();
-                (reply, said)
+                let ids = seer.chat.context.fed()[reply.prompt_tokens..].to_vec();
+                let logits = seer.chat.context.feed(&[0], Wanted::Last, &Control::default()).unwrap().to_vec();
+                (reply, (ids, logits))
             });
             assert_eq!((&said, seer.encoded()), (&cold, encoded), "{name}: {}", message.content);
             assert_eq!(warm.cached_tokens + 25 > warm.prompt_tokens, is_warm, "{name}: {warm:?}");

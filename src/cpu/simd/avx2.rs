@@ -139,8 +139,11 @@ impl Simd for Avx2 {
                     let inputs = _mm256_set1_epi32(tokens[t].quads[q]);
                     for v in 0..V {
                         let products = _mm256_maddubs_epi16(quads[v], inputs);
-                        pairs[t][v] =
-                            if q.is_multiple_of(run) { products } else { in_order(_mm256_add_epi16(pairs[t][v], products)) };
+                        pairs[t][v] = if q.is_multiple_of(run) {
+                            products
+                        } else {
+                            in_order(_mm256_add_epi16(pairs[t][v], products))
+                        };
                         if (q + 1).is_multiple_of(run) {
                             let before = if q < run { _mm256_set1_epi32(tokens[t].start(code)) } else { sums[t][v] };
                             sums[t][v] = in_order(_mm256_add_epi32(before, _mm256_madd_epi16(pairs[t][v], ones)));
