@@ -4,7 +4,7 @@
 use std::marker::PhantomData;
 
 use super::layouts::{Layout, Sink};
-use super::matrix::BAND;
+use super::matrix::{BAND, LINE};
 use super::rows::Rows;
 use crate::cpu::simd::{Group, Simd, enter};
 
@@ -58,7 +58,7 @@ impl<S: Simd, L: Layout<Q>, const Q: usize> Sink<S, Q> for Dots<'_, S, L, Q> {
     fn group(&mut self, quads: [S::I; Q], scale: S::F, min: S::F) {
         let (s, code) = (self.s, L::code::<S>());
         let pace = (S::LANES * L::DTYPE.block_bytes()).div_ceil(L::GROUPS);
-        for line in (0..pace).step_by(64) {
+        for line in (0..pace).step_by(LINE) {
             s.prefetch(self.upcoming.wrapping_add(line));
         }
         *self.upcoming = self.upcoming.wrapping_add(pace);
@@ -68,9 +68,10 @@ impl<S: Simd, L: Layout<Q>, const Q: usize> Sink<S, Q> for Dots<'_, S, L, Q> {
             *weights = [quad];
         }
         let (inputs, later) = self.inputs.split_at(self.sums.len());
+        let offset = s.offset(scale);
         for (sum, input) in self.sums.iter_mut().zip(inputs) {
             let [[dot]] = s.dot(&weights, std::array::from_ref(input), code);
-            *sum = input.accumulate(s, dot, scale, min, code, *sum);
+            *sum = input.accumulate(s, s.scale_dot(dot, scale, offset), min, code, *sum);
         }
         self.inputs = later;
     }

@@ -1,10 +1,16 @@
 //! A weight matrix as the kernels read it: straight from the mapped file, in bands of rows.
 
+use std::ops::Range;
+
+use crate::cpu::simd::Simd;
 use crate::format::gguf::Bytes;
 use crate::format::quant::{DType, dequantize};
 
-/// The rows of a band: a prefill tile of the widest vectors.
+/// The rows of a band: two of the widest vectors.
 pub const BAND: usize = 32;
+
+/// The bytes of a cache line.
+pub const LINE: usize = 64;
 
 /// The longest row. It must fit in a thread's scratch memory.
 pub const MAX_COLUMNS: usize = 1 << 17;
@@ -57,6 +63,17 @@ impl Matrix {
 
     pub fn read_row(&self, row: usize, out: &mut [f32]) {
         dequantize(self.dtype, &self.data[row * self.stride..][..self.dtype.bytes(self.columns)], out);
+    }
+
+    /// Asks the cache for the same `bytes` of each of `rows`.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, s: impl Simd, rows: impl Iterator<Item = usize>, bytes: Range<usize>) {
+        for row in rows {
+            // The line of the first byte came with the bytes before it.
+            for at in bytes.clone().step_by(LINE) {
+                s.prefetch(self.data.as_ptr().wrapping_add(row * self.stride + at + LINE - 1));
+            }
+        }
     }
 
     pub(super) fn bands(&self) -> usize {

@@ -25,9 +25,6 @@ use crate::format::quant::DType;
 /// The most products that share one job, and so one barrier.
 const MAX_PRODUCTS: usize = 4;
 
-/// The bands of a prefill task. More would share each slice of the inputs further, but leave fewer tasks to balance.
-const TILED_BANDS: usize = 2;
-
 /// Multiplies `input` by each matrix, and writes a row of results for each token to the slice beside it.
 pub fn multiply<'a>(
     lease: &Lease<'_>,
@@ -65,7 +62,8 @@ fn multiply_with<'a, S: Simd>(
 ) {
     let mut products = products.peekable();
     let mut staged = None;
-    let bands_per_task = if input.tokens() <= direct::MAX_TOKENS { 1 } else { TILED_BANDS };
+    // The fewest bands that hold whole tiles. More would share the inputs further, but leave fewer tasks to balance.
+    let bands_per_task = if input.tokens() <= direct::MAX_TOKENS { 1 } else { S::TILE_VECTORS };
     while let Some(form) = products.peek().map(|(matrix, _)| Form::of::<S>(matrix.dtype())) {
         if staged.replace(form) != Some(form) {
             staging.fill(s, lease, input, form);
@@ -108,14 +106,9 @@ impl Product<'_> {
     fn run<S: Simd>(&self, s: S, bands: Range<usize>, staging: &Staging, scratch: &mut [f32]) {
         let (dtype, tokens) = (self.matrix.dtype(), staging.tokens());
         if tokens > direct::MAX_TOKENS && Form::of::<S>(dtype) != Form::Floats {
-            let first_row = bands.start * BAND;
-            let bands = bands.map(|index| self.matrix.band(index));
-            let emit = |token, row, results: &[f32]| self.write(token, first_row + row, results);
-            return with_layout!(
-                dtype,
-                |layout| tiled::bands(s, layout, bands, (staging.groups(), tokens), scratch, emit),
-                ()
-            );
+            let task = tiled::Task { matrix: self.matrix, bands, tokens };
+            let emit = |token, row, results: &[f32]| self.write(token, row, results);
+            return with_layout!(dtype, |layout| task.run(s, layout, staging.groups(), scratch, emit), ());
         }
         let (results, scratch) = scratch.split_at_mut(tokens * BAND);
         for index in bands {

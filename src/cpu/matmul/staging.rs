@@ -136,8 +136,5 @@ fn quantise<S: Simd, const Q: usize>(s: S, values: &[f32], zero: Zero, bound_pai
     }
     let sum = s.reduce_sum(sum);
     group.scale = if sum.is_nan() { sum } else { largest * (1.0 / 127.0) };
-    group.correction = match zero {
-        Zero::At(zero) => (sum as i32).wrapping_mul(-zero),
-        Zero::Min => sum.to_bits() as i32,
-    };
+    group.set_sum(sum, zero);
 }

@@ -61,7 +61,7 @@ fn every_type_meets_the_reference_on_every_instruction_set() {
     let pools: Vec<_> = Isa::available().map(|isa| Pool::for_tests(2, isa)).collect();
     for dtype in DType::ALL {
         for (rows, least_columns, tokens) in
-            [(3, 1, 1), (32, 96, 2), (37, 530, 1), (33, 70, 8), (70, 530, 9), (5, 40, 30)]
+            [(3, 1, 1), (32, 96, 2), (37, 530, 1), (33, 70, 8), (100, 530, 9), (5, 40, 30)]
         {
             let columns = usize::next_multiple_of(least_columns, dtype.block_len());
             let matrix = random_matrix(&mut rng, dtype, rows, columns);

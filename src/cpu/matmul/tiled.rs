@@ -3,80 +3,122 @@
 //!
 //! A panel stays in the L1 cache. The slice of the inputs that it covers stays in L2 for the task's other rows.
 
-use bytemuck::cast_slice_mut;
+use std::ops::Range;
+
+use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 
 use super::layouts::{Layout, Sink};
-use super::matrix::BAND;
+use super::matrix::{BAND, Matrix};
 use super::rows::Rows;
-use crate::cpu::simd::{Group, PanelGroup, Simd, Sums, TILE_TOKENS, TILE_VECTORS, enter};
+use crate::cpu::simd::{Group, PanelGroup, Simd, Sums, TILE_TOKENS, enter};
 
 /// The columns of a panel: a whole number of blocks of any type.
 const DEPTH: usize = 512;
 
-/// Multiplies some bands that follow each other. `emit` gets a token, a first row and results from that row on.
-pub fn bands<'a, S: Simd, L: Layout<Q>, const Q: usize>(
-    s: S,
-    _: L,
-    bands: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
-    (inputs, tokens): (&[Group<Q>], usize),
-    scratch: &mut [f32],
-    mut emit: impl FnMut(usize, usize, &[f32]),
-) {
-    let (tile_rows, token_tiles) = (TILE_VECTORS * S::LANES, tokens.div_ceil(TILE_TOKENS));
-    let inputs = inputs.as_chunks::<TILE_TOKENS>().0;
-    let (groups, panel_groups) = (inputs.len() / token_tiles, DEPTH / (4 * Q));
-    let (panel, scratch) = scratch.split_at_mut(panel_groups * size_of::<PanelGroup<S, Q>>() / size_of::<f32>());
-    let sums = &mut scratch[..bands.len() * BAND * token_tiles * TILE_TOKENS];
-    sums.fill(0.0);
-    let (panel, sums): (&mut [PanelGroup<S, Q>], &mut [Sums<S>]) = (cast_slice_mut(panel), cast_slice_mut(sums));
-
-    for first in (0..groups).step_by(panel_groups) {
-        let panel = &mut panel[..panel_groups.min(groups - first)];
-        let row_tiles = bands.clone().flat_map(|band| (0..BAND / tile_rows).map(move |tile| (band, tile)));
-        for ((band, tile), sums) in row_tiles.zip(sums.chunks_exact_mut(token_tiles)) {
-            unpack::<S, L, Q>(s, band, tile * TILE_VECTORS, first / L::GROUPS, panel);
-            let panel = &*panel;
-            enter!(s, {
-                for (sums, inputs) in sums.iter_mut().zip(inputs.chunks_exact(groups)) {
-                    s.tile(panel, &inputs[first..], L::code::<S>(), sums);
-                }
-            });
-        }
-    }
-    for token in 0..tokens {
-        for (tile, sums) in sums.chunks_exact(token_tiles).enumerate() {
-            emit(token, tile * tile_rows, bytemuck::cast_slice(&sums[token / TILE_TOKENS][token % TILE_TOKENS]));
-        }
-    }
+/// Some bands that follow each other, for one thread.
+pub struct Task<'a> {
+    pub matrix: &'a Matrix,
+    pub bands: Range<usize>,
+    pub tokens: usize,
 }
 
-fn unpack<S: Simd, L: Layout<Q>, const Q: usize>(
-    s: S,
-    band: &[u8],
-    first_vector: usize,
-    first_block: usize,
-    panel: &mut [PanelGroup<S, Q>],
-) {
-    enter!(s, {
-        for vector in 0..TILE_VECTORS {
-            let rows = Rows::new(s, band, first_vector + vector);
-            for (index, groups) in panel.chunks_exact_mut(L::GROUPS).enumerate() {
-                let block = rows.block(first_block + index, L::DTYPE.block_bytes());
-                L::decode(s, block, &mut Unpack { groups: groups.iter_mut(), vector });
+impl Task<'_> {
+    /// `emit` gets a token, a row of the matrix and results from that row on.
+    pub fn run<S: Simd, L: Layout<Q>, const Q: usize>(
+        &self,
+        s: S,
+        _: L,
+        inputs: &[Group<Q>],
+        scratch: &mut [f32],
+        emit: impl Fn(usize, usize, &[f32]),
+    ) {
+        if const { S::TILE_VECTORS == 3 } {
+            self.tiles::<S, L, 3, Q>(s, inputs.as_chunks().0, scratch, emit);
+        } else {
+            self.tiles::<S, L, 2, Q>(s, inputs.as_chunks().0, scratch, emit);
+        }
+    }
+
+    fn tiles<S: Simd, L: Layout<Q>, const V: usize, const Q: usize>(
+        &self,
+        s: S,
+        inputs: &[[Group<Q>; TILE_TOKENS]],
+        scratch: &mut [f32],
+        emit: impl Fn(usize, usize, &[f32]),
+    ) {
+        let token_tiles = self.tokens.div_ceil(TILE_TOKENS);
+        let (groups, panel_groups) = (inputs.len() / token_tiles, DEPTH / (4 * Q));
+        let vectors = self.bands.start * BAND / S::LANES..self.bands.end * BAND / S::LANES;
+        let (panel, sums) = scratch.split_at_mut(panel_groups * size_of::<PanelGroup<S, V, Q>>() / size_of::<f32>());
+        let sums = &mut sums[..vectors.len().next_multiple_of(V) * S::LANES * token_tiles * TILE_TOKENS];
+        let (panel, sums): (&mut [PanelGroup<S, V, Q>], &mut [Sums<S, V>]) =
+            (cast_slice_mut(panel), cast_slice_mut(sums));
+
+        for first in (0..groups).step_by(panel_groups) {
+            let panel = &mut panel[..panel_groups.min(groups - first)];
+            let bytes = |group: usize| group.min(groups) / L::GROUPS * L::DTYPE.block_bytes();
+            let (next, share) =
+                (&(bytes(first + panel_groups)..bytes(first + 2 * panel_groups)), (V * S::LANES).div_ceil(token_tiles));
+            for (start, sums) in vectors.clone().step_by(V).zip(sums.chunks_exact_mut(token_tiles)) {
+                let tile = start..vectors.end.min(start + V);
+                self.unpack::<S, L, V, Q>(s, tile.clone(), first / L::GROUPS, panel);
+                let (panel, emit) = (&*panel, &emit);
+                enter!(s, {
+                    for (index, (sums, inputs)) in sums.iter_mut().zip(inputs.chunks_exact(groups)).enumerate() {
+                        if first == 0 {
+                            *sums = Zeroable::zeroed();
+                        }
+                        // The rows of a panel lie far apart, so each tile of tokens asks for a few of the next slice's.
+                        let rows = tile.start * S::LANES..tile.end * S::LANES;
+                        let upcoming = rows.skip(index * share).take(share);
+                        self.matrix.prefetch(s, upcoming, next.clone());
+                        s.tile(panel, &inputs[first..], L::code::<S>(), sums);
+                        if first + panel.len() == groups {
+                            for (token, sums) in (index * TILE_TOKENS..self.tokens).zip(&*sums) {
+                                for (vector, sum) in tile.clone().zip(sums) {
+                                    emit(token, vector * S::LANES, cast_slice(std::slice::from_ref(sum)));
+                                }
+                            }
+                        }
+                    }
+                });
             }
         }
-        for group in panel {
-            s.finish_panel_group(group, L::code::<S>());
-        }
-    });
+    }
+
+    /// A tile that the matrix cannot fill repeats its last vector.
+    fn unpack<S: Simd, L: Layout<Q>, const V: usize, const Q: usize>(
+        &self,
+        s: S,
+        tile: Range<usize>,
+        first_block: usize,
+        panel: &mut [PanelGroup<S, V, Q>],
+    ) {
+        enter!(s, {
+            for vector in 0..V {
+                let row = (tile.start + vector).min(tile.end - 1) * S::LANES;
+                let rows = Rows::new(s, self.matrix.band(row / BAND), row % BAND / S::LANES);
+                for (index, groups) in panel.chunks_exact_mut(L::GROUPS).enumerate() {
+                    let block = rows.block(first_block + index, L::DTYPE.block_bytes());
+                    L::decode(s, block, &mut Unpack { groups: groups.iter_mut(), vector });
+                }
+            }
+            for group in panel {
+                for (offset, scale) in group.offset.iter_mut().zip(group.scale) {
+                    *offset = s.offset(scale);
+                }
+                s.finish_panel_group(group, L::code::<S>());
+            }
+        });
+    }
 }
 
-struct Unpack<'a, S: Simd, const Q: usize> {
-    groups: std::slice::IterMut<'a, PanelGroup<S, Q>>,
+struct Unpack<'a, S: Simd, const V: usize, const Q: usize> {
+    groups: std::slice::IterMut<'a, PanelGroup<S, V, Q>>,
     vector: usize,
 }
 
-impl<S: Simd, const Q: usize> Sink<S, Q> for Unpack<'_, S, Q> {
+impl<S: Simd, const V: usize, const Q: usize> Sink<S, Q> for Unpack<'_, S, V, Q> {
     #[inline(always)]
     fn group(&mut self, quads: [S::I; Q], scale: S::F, min: S::F) {
         if let Some(group) = self.groups.next() {

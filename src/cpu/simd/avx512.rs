@@ -29,6 +29,7 @@ impl Simd for Avx512 {
 
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
+    const TILE_VECTORS: usize = 3;
     const SIGNED_WEIGHTS: bool = false;
 
     #[inline(always)]

@@ -19,7 +19,8 @@ use bytemuck::Pod;
 use half::f16;
 use kernel::Kernel;
 
-pub use group::{Code, Group, PanelGroup, Sums, TILE_TOKENS, TILE_VECTORS, Zero};
+use group::MAGIC;
+pub use group::{Code, Group, PanelGroup, Sums, TILE_TOKENS, Zero};
 
 /// The lanes of the widest vector. Buffers are padded to it, so that their layout is the same on every machine.
 pub const MAX_LANES: usize = 16;
@@ -32,6 +33,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     const LANES: usize;
     const REGISTERS: usize;
+    /// Vectors of weight rows in a prefill tile: 2 or 3. A third saves loads, where there are registers for its sums.
+    const TILE_VECTORS: usize = 2;
     /// Whether [`Simd::dot`] takes full-range weights as signed bytes. If not, they are biased by 128.
     const SIGNED_WEIGHTS: bool;
     /// Whether [`Simd::dot`] adds each two products in 16 bits, which full-range bytes could overflow.
@@ -110,18 +113,31 @@ pub trait Simd: Copy + Send + Sync + 'static {
         code: Code,
     ) -> [[Self::I; V]; T];
 
+    /// What takes [`MAGIC`] out of a dot product while it is scaled. No scale has more than 18 significant bits, so this
+    /// is exact.
+    #[inline(always)]
+    fn offset(self, scale: Self::F) -> Self::F {
+        self.mul(scale, self.splat(-MAGIC))
+    }
+
+    /// A result of [`Simd::dot`], less [`MAGIC`], times the weights' `scale`, rounded once.
+    #[inline(always)]
+    fn scale_dot(self, dot: Self::I, scale: Self::F, offset: Self::F) -> Self::F {
+        self.mul_add(self.from_bits(dot), scale, offset)
+    }
+
     /// Lets an instruction set put a freshly unpacked group in the form that its [`Simd::tile`] wants.
     #[inline(always)]
-    fn finish_panel_group<const Q: usize>(self, _group: &mut PanelGroup<Self, Q>, _code: Code) {}
+    fn finish_panel_group<const V: usize, const Q: usize>(self, _group: &mut PanelGroup<Self, V, Q>, _code: Code) {}
 
     /// The inner loop of prefill: adds the products of a panel of weights and a tile of tokens to `sums`.
     #[inline(always)]
-    fn tile<const Q: usize>(
+    fn tile<const V: usize, const Q: usize>(
         self,
-        panel: &[PanelGroup<Self, Q>],
+        panel: &[PanelGroup<Self, V, Q>],
         tokens: &[[Group<Q>; TILE_TOKENS]],
         code: Code,
-        sums: &mut Sums<Self>,
+        sums: &mut Sums<Self, V>,
     ) {
         group::tile(self, panel, tokens, code, sums);
     }

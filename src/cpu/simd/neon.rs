@@ -4,13 +4,10 @@
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 
-use bytemuck::{cast, cast_slice, pod_read_unaligned};
+use bytemuck::{Pod, cast, cast_slice, pod_read_unaligned};
 use half::f16;
 
-use super::{Code, Group, Kernel, PanelGroup, Simd, Sums, TILE_TOKENS, TILE_VECTORS, Zero, intrinsics};
-
-/// 1.5 * 2^23. An integer of less than 2^22 that is added to its bits is added to its value as well.
-const MAGIC: f32 = 12_582_912.0;
+use super::{Code, Group, Kernel, MAGIC, PanelGroup, Simd, Sums, TILE_TOKENS, Zero, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Neon<const DOT: bool>(());
@@ -176,39 +173,34 @@ impl<const DOT: bool> Simd for Neon<DOT> {
 
     /// Takes the zero point out of the weights, so that every sum of [`Simd::tile`] starts alike.
     #[inline(always)]
-    fn finish_panel_group<const Q: usize>(self, group: &mut PanelGroup<Self, Q>, code: Code) {
+    fn finish_panel_group<const V: usize, const Q: usize>(self, group: &mut PanelGroup<Self, V, Q>, code: Code) {
         if let Zero::At(zero @ 1..) = code.zero {
             for quad in group.quads.as_flattened_mut() {
                 // SAFETY: plain NEON on registers.
                 *quad = cast(unsafe { vsubq_s8(cast(*quad), vdupq_n_s8(zero as i8)) });
             }
         }
-        for (spare, scale) in group.spare.iter_mut().zip(group.scale) {
-            *spare = self.mul(scale, self.splat(-MAGIC));
-        }
     }
 
     /// A Cortex-A76 has two vector pipes, so whatever else runs on them takes the place of a dot product. This loop
-    /// moves that work to the idle load pipes: a sum is loaded as [`MAGIC`], which makes it a float with no
-    /// conversion, and one multiply-add onto a loaded `-MAGIC * scale` both removes the constant and scales. No scale
-    /// has more than 18 significant bits, so that product is exact, and the bits equal those of the other kernels.
+    /// leaves its copies to the idle load pipes: each sum's start, and the offset that a multiply-add overwrites.
     #[inline(always)]
-    fn tile<const Q: usize>(
+    fn tile<const V: usize, const Q: usize>(
         self,
-        panel: &[PanelGroup<Self, Q>],
+        panel: &[PanelGroup<Self, V, Q>],
         tokens: &[[Group<Q>; TILE_TOKENS]],
         code: Code,
-        sums: &mut Sums<Self>,
+        sums: &mut Sums<Self, V>,
     ) {
-        let (magic, mut running) = ([self.splat(MAGIC); TILE_VECTORS], *sums);
+        let (magic, mut running) = ([cast::<_, int32x4_t>(self.splat(MAGIC)); V], *sums);
         for (weights, tokens) in panel.iter().zip(tokens) {
-            let mut dots = [cast(reload(&magic)), cast(reload(&magic)), cast(reload(&magic)), cast(reload(&magic))];
+            let mut dots = [reload(&magic), reload(&magic), reload(&magic), reload(&magic)];
             self.add_dots(&mut dots, &weights.quads, tokens);
             for t in 0..TILE_TOKENS {
-                let offsets = reload(&weights.spare);
-                for v in 0..TILE_VECTORS {
-                    let product = self.mul_add(self.from_bits(dots[t][v]), weights.scale[v], offsets[v]);
-                    running[t][v] = tokens[t].add_scaled(self, product, weights.min[v], code, running[t][v]);
+                let offsets = reload(&weights.offset);
+                for v in 0..V {
+                    let product = self.scale_dot(dots[t][v], weights.scale[v], offsets[v]);
+                    running[t][v] = tokens[t].accumulate(self, product, weights.min[v], code, running[t][v]);
                 }
             }
         }
@@ -218,13 +210,18 @@ impl<const DOT: bool> Simd for Neon<DOT> {
 
 /// A load that the compiler cannot replace by a copy from a register, which would take a vector pipe.
 #[inline(always)]
-fn reload(pair: &[float32x4_t; 2]) -> [float32x4_t; 2] {
-    let (first, second);
-    // SAFETY: reads exactly the two vectors behind the reference.
-    unsafe {
-        asm!("ldp {:q}, {:q}, [{}]", out(vreg) first, out(vreg) second, in(reg) pair, options(readonly, nostack, preserves_flags));
+fn reload<T: Pod, const V: usize>(vectors: &[T; V]) -> [T; V] {
+    let mut copies = *vectors;
+    for (copy, pair) in copies.as_chunks_mut::<2>().0.iter_mut().zip(vectors.as_chunks::<2>().0) {
+        let (first, second): (int32x4_t, int32x4_t);
+        const { assert!(size_of::<T>() == 16) };
+        // SAFETY: reads exactly the two vectors behind the reference.
+        unsafe {
+            asm!("ldp {:q}, {:q}, [{}]", out(vreg) first, out(vreg) second, in(reg) pair, options(readonly, nostack, preserves_flags));
+        }
+        *copy = [cast(first), cast(second)];
     }
-    [first, second]
+    copies
 }
 
 /// The intrinsic is unstable.

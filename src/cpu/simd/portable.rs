@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use super::{Code, Group, Kernel, MAX_LANES, Simd};
+use super::{Code, Group, Kernel, MAGIC, MAX_LANES, Simd};
 
 /// The shape of AVX-512, so that machines without it still test the kernels at that width.
 const N: usize = MAX_LANES;
@@ -22,6 +22,8 @@ impl Simd for Portable {
 
     const LANES: usize = N;
     const REGISTERS: usize = 32;
+    /// So that tiles which straddle bands are tested on every machine.
+    const TILE_VECTORS: usize = 3;
     const SIGNED_WEIGHTS: bool = false;
 
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -149,6 +151,11 @@ impl Simd for Portable {
     }
 
     fn prefetch(self, _address: *const u8) {}
+
+    /// The multiply-add here rounds twice, and the first rounding would swallow the dot product.
+    fn scale_dot(self, dot: Self::I, scale: Self::F, _offset: Self::F) -> Self::F {
+        self.mul(self.sub(self.from_bits(dot), self.splat(MAGIC)), scale)
+    }
 
     fn dot<const V: usize, const T: usize, const Q: usize>(
         self,
