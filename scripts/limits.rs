@@ -22,7 +22,9 @@ fn main() -> anyhow::Result<()> {
     // Without huge pages the figure is a little lower, but still a measurement.
     let _ = memory.advise(Advice::HugePage);
     memory.fill(1);
-    let bandwidth = best_rate(&cpus, |thread| read(&memory[thread * READ_BYTES..][..READ_BYTES]));
+    let own = |thread: usize| &memory[thread * READ_BYTES..][..READ_BYTES];
+    let bandwidth =
+        best_rate(&cpus, |thread| read::<4>(own(thread))).max(best_rate(&cpus, |thread| read::<8>(own(thread))));
     let peak = best_rate(&cpus, |_| multiply());
     println!("{}", serde_json::json!({ "bytes_per_second": bandwidth, "multiply_adds_per_second": peak }));
     Ok(())
@@ -46,11 +48,11 @@ fn best_rate(cpus: &[usize], work: impl Fn(usize) -> usize + Sync) -> f64 {
     (0..5).map(|_| rate()).fold(0.0, f64::max)
 }
 
-/// Touches each cache line once, in four streams, which keep more requests in flight than one does.
-fn read(bytes: &[u8]) -> usize {
-    let quarter = bytes.len() / 4;
-    let lines = (0..quarter).step_by(64);
-    black_box(lines.fold(0u8, |sum, at| (0..4).fold(sum, |sum, stream| sum ^ bytes[stream * quarter + at])));
+/// Touches each cache line once, in several streams, which keep more requests in flight than one does.
+fn read<const STREAMS: usize>(bytes: &[u8]) -> usize {
+    let part = bytes.len() / STREAMS;
+    let lines = (0..part).step_by(64);
+    black_box(lines.fold(0u8, |sum, at| (0..STREAMS).fold(sum, |sum, stream| sum ^ bytes[stream * part + at])));
     bytes.len()
 }
 

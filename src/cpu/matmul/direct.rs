@@ -29,12 +29,13 @@ fn multiply<S: Simd, L: Layout<Q>, const Q: usize>(
     out: &mut [f32],
 ) {
     let block_bytes = L::DTYPE.block_bytes();
+    let apart = band.len() / BAND * S::LANES / const { streams::<S, L, Q>().0 };
     for vector in 0..BAND / S::LANES {
         let rows = Rows::new(s, band, vector);
         let mut upcoming = rows.end();
         sums.fill(s.splat(0.0));
         for (index, inputs) in inputs.chunks_exact(L::GROUPS * sums.len()).enumerate() {
-            let mut dots = Dots::<S, L, Q> { s, inputs, sums, upcoming: &mut upcoming, layout: PhantomData };
+            let mut dots = Dots::<S, L, Q> { s, inputs, sums, upcoming: &mut upcoming, apart, layout: PhantomData };
             L::decode(s, rows.block(index, block_bytes), &mut dots);
         }
         for (sum, out) in sums.iter().zip(out.chunks_exact_mut(BAND)) {
@@ -43,13 +44,22 @@ fn multiply<S: Simd, L: Layout<Q>, const Q: usize>(
     }
 }
 
+/// Reading several rows side by side looks random to the hardware's prefetcher. So the next rows are prefetched in
+/// address order, at the pace at which these are used, and in several streams, which keep more lines in flight than one.
+/// Gives their number, and the bytes that each moves on for a group.
+const fn streams<S: Simd, L: Layout<Q>, const Q: usize>() -> (usize, usize) {
+    let bytes = (S::LANES * L::DTYPE.block_bytes()).div_ceil(L::GROUPS);
+    let streams = bytes.div_ceil(LINE);
+    (streams, bytes.div_ceil(streams))
+}
+
 struct Dots<'a, S: Simd, L, const Q: usize> {
     s: S,
     inputs: &'a [Group<Q>],
     sums: &'a mut [S::F],
-    /// Reading several rows side by side looks random to the hardware's prefetcher. So the next rows are prefetched
-    /// in address order, at the pace at which these are used.
+    /// The place in the first of the [`streams`], and the bytes from one to the next.
     upcoming: &'a mut *const u8,
+    apart: usize,
     layout: PhantomData<L>,
 }
 
@@ -57,9 +67,9 @@ impl<S: Simd, L: Layout<Q>, const Q: usize> Sink<S, Q> for Dots<'_, S, L, Q> {
     #[inline(always)]
     fn group(&mut self, quads: [S::I; Q], scale: S::F, min: S::F) {
         let (s, code) = (self.s, L::code::<S>());
-        let pace = (S::LANES * L::DTYPE.block_bytes()).div_ceil(L::GROUPS);
-        for line in (0..pace).step_by(LINE) {
-            s.prefetch(self.upcoming.wrapping_add(line));
+        let (streams, pace) = const { streams::<S, L, Q>() };
+        for stream in 0..streams {
+            s.prefetch(self.upcoming.wrapping_add(stream * self.apart));
         }
         *self.upcoming = self.upcoming.wrapping_add(pace);
 

@@ -1,6 +1,6 @@
 //! What the helper adds to a prefill of 512 tokens on SmolLM2-1.7B, with the double standing in for the NPU.
 //!
-//! `cargo test --lib helper_cost -- --ignored --nocapture`
+//! `cargo test --release --lib helper_cost -- --ignored --nocapture`
 
 use std::time::{Duration, Instant};
 
