@@ -5,6 +5,10 @@ const LEAST_MATCH: usize = 2;
 const MAX_DOUBT: usize = 6;
 /// A longer match would earn no more.
 const LONGEST_MATCH: usize = 16;
+/// A reply that copies a text often changes a word. So a match may reach across one edit, of up to this many tokens on
+/// each side, if at least [`LEAST_BEFORE_EDIT`] match before it.
+const MAX_EDIT: usize = 2;
+const LEAST_BEFORE_EDIT: usize = 3;
 
 pub struct Lookup {
     /// How much longer than the least a match must be. It rises with misses, so that free text stops paying for them.
@@ -18,11 +22,7 @@ impl Lookup {
 
     /// Up to `most` tokens that may follow `text`.
     pub fn guess<'a>(&self, text: &'a [u32], most: usize) -> &'a [u32] {
-        let matched = |end: usize| {
-            let pairs = text[..end].iter().rev().zip(text.iter().rev());
-            pairs.take(LONGEST_MATCH).take_while(|(a, b)| a == b).count()
-        };
-        let (length, end) = (1..text.len()).map(|end| (matched(end), end)).max().unwrap_or_default();
+        let (length, end) = (1..text.len()).map(|end| (matched(&text[..end], text), end)).max().unwrap_or_default();
         let earned = (length + 1).saturating_sub(LEAST_MATCH + self.doubt);
         &text[end..text.len().min(end + earned.min(most))]
     }
@@ -31,6 +31,20 @@ impl Lookup {
     pub fn learn(&mut self, right: usize) {
         self.doubt = if right == 0 { MAX_DOUBT.min(self.doubt + 1) } else { self.doubt.saturating_sub(right) };
     }
+}
+
+/// How many tokens match at the ends of the two, not counting those of an edit.
+fn matched(source: &[u32], text: &[u32]) -> usize {
+    let run = |skip_source: usize, skip_text: usize| {
+        let pairs = source.iter().rev().skip(skip_source).zip(text.iter().rev().skip(skip_text));
+        pairs.take(LONGEST_MATCH).take_while(|(a, b)| a == b).count()
+    };
+    let after = run(0, 0);
+    // With no match after it, an edit's length is unknown. One token for another is the likeliest.
+    let edit = if after == 0 { 1..=1 } else { 0..=MAX_EDIT };
+    let edits = edit.clone().flat_map(|old| edit.clone().map(move |new| (old, new)));
+    let before = edits.map(|(old, new)| run(after + old, after + new)).filter(|&run| run >= LEAST_BEFORE_EDIT).max();
+    after + before.unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -52,6 +66,19 @@ mod tests {
             ("abc1 abc2 -abc", "2"),
             ("xabc12 abc3 xabc", "12"),
             ("the quick brown fox jumps; the quick brown", " fox ju"),
+        ];
+        cases.into_iter().for_each(|(text, expected)| assert_eq!(guess(&Lookup::new(), text), expected, "{text}"));
+    }
+
+    #[test]
+    fn a_copy_is_followed_across_one_short_edit() {
+        let cases = [
+            ("abcdefghij abcdX", "fg"),
+            ("abcdefghij abcdXe", "fgh"),
+            ("abcdefghij abcdf", "ghi"),
+            ("abcdefghij abcdXYg", "hij"),
+            ("abcdefghij abcdXYZg", ""),
+            ("abcdefghij abXd", ""),
         ];
         cases.into_iter().for_each(|(text, expected)| assert_eq!(guess(&Lookup::new(), text), expected, "{text}"));
     }
