@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import sighted
 import torch
 import transformers as hf
@@ -26,6 +27,15 @@ TINY = {
     "qwen35": ("<|vision_start|>", (294, 66)),
     "gemma3": ("<start_of_image>", (144, 144)),
 }
+# Runs the converter. It knows a tokenizer by its output, which transformers changes to suit some families.
+CONVERT = """
+import os, runpy, sys
+sys.argv.pop(0)
+sys.path.insert(0, os.path.dirname(sys.argv[0]))
+from conversion.base import TextModel
+TextModel.get_vocab_base_pre = lambda *_: "smollm"
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 QUESTION = "What shapes are in this picture, and what colours do they have?"
 
 
@@ -52,7 +62,7 @@ def convert(options: argparse.Namespace, folder: Path, model: Path, kind: str) -
         (model, ["--no-mtp"] if folder.name == "qwen35" else []),
         (model.with_name(f"mmproj-{model.name}"), ["--mmproj"]),
     ):
-        run(sys.executable, options.converter, folder, "--outtype", kind, "--outfile", output, *flags)
+        run(sys.executable, "-c", CONVERT, options.converter, folder, "--outtype", kind, "--outfile", output, *flags)
     return model
 
 
@@ -76,7 +86,7 @@ def report(subject: str, expected: Any, got: NDArray[np.float32], limits: tuple[
 
 
 def check_tiny(options: argparse.Namespace, source: Path, work: Path) -> Iterator[bool]:
-    """They borrow SmolVLM's tokenizer, since the converter takes only one that it knows."""
+    """They borrow SmolVLM's tokenizer."""
     pictures = [draw(work / "wide.png", 211, 140), draw(work / "tall.png", 23, 41)]
     vocabulary = hf.AutoConfig.from_pretrained(source).text_config.vocab_size
     for family, (mark, sizes) in TINY.items():
@@ -86,11 +96,13 @@ def check_tiny(options: argparse.Namespace, source: Path, work: Path) -> Iterato
             spread = 0.2 if values.dim() == 1 else values[0].numel() ** -0.5
             values.data += spread * torch.randn_like(values)
         reference.model.save_pretrained(folder)
+        # The converter expects the names of Gemma's released files, which transformers no longer writes.
+        weights = safetensors.torch.load_file(folder / "model.safetensors")
+        weights = {name.replace("vision_tower.", "vision_tower.vision_model."): it for name, it in weights.items()}
+        safetensors.torch.save_file(weights, folder / "model.safetensors")
         reference.processor.save_pretrained(folder)
         for name in ("tokenizer.json", "tokenizer_config.json"):
-            # A tokenizer class that is named would give way to the model's own.
-            text = (source / name).read_text().replace("GPT2Tokenizer", "TokenizersBackend")
-            (folder / name).write_text(text.replace("<fake_token_around_image>", mark))
+            (folder / name).write_text((source / name).read_text().replace("<fake_token_around_image>", mark))
 
         words = iter(torch.randint(vocabulary - 1, (200,)).tolist())
         ids = list(itertools.islice(words, 130))
@@ -120,7 +132,7 @@ def check_smolvlm(options: argparse.Namespace, source: Path, work: Path) -> Iter
         ("F16", imported, None),
     ):
         embeddings, logits = evaluate(options, file, ids, [picture])
-        yield report(f"SmolVLM-256M, {kind}: embeddings", result.image_hidden_states, embeddings, limits)
+        yield report(f"SmolVLM-256M, {kind}: embeddings", result.image_outputs.pooler_output, embeddings, limits)
         last = logits.reshape(len(ids), -1)[-16:]
         yield report(f"SmolVLM-256M, {kind}: logits after the picture", result.logits[0, -16:], last, limits)
 
