@@ -11,11 +11,12 @@ from typing import Any
 
 from homeassistant import bootstrap, config_entries, core, loader
 
-NAMES = {
-    "light.kitchen_light": "Kitchen Light",
-    "light.desk_lamp": "Desk Lamp",
-    "switch.coffee_maker": "Coffee Maker",
-    "fan.bedroom_fan": "Bedroom Fan",
+# Each device's name and area.
+DEVICES = {
+    "light.kitchen_light": ("Kitchen Light", "Kitchen"),
+    "light.desk_lamp": ("Desk Lamp", "Office"),
+    "switch.coffee_maker": ("Coffee Maker", "Kitchen"),
+    "fan.bedroom_fan": ("Bedroom Fan", "Bedroom"),
 }
 FEATURES: dict[str, dict[str, Any]] = {
     "light": {"supported_color_modes": ["brightness"]},
@@ -49,8 +50,12 @@ async def start(folder: str, calls: list[Any]) -> Any:
     async def note(call: Any) -> None:
         calls.append(call)
 
-    for entity, name in NAMES.items():
-        domain = entity.partition(".")[0]
+    areas = importlib.import_module("homeassistant.helpers.area_registry").async_get(hass)
+    entities = importlib.import_module("homeassistant.helpers.entity_registry").async_get(hass)
+    for entity, (name, area) in DEVICES.items():
+        domain, key = entity.split(".")
+        entities.async_get_or_create(domain, "demo", key, suggested_object_id=key, original_name=name)
+        entities.async_update_entity(entity, area_id=areas.async_get_or_create(area).id)
         hass.states.async_set(entity, "off", {"friendly_name": name, **FEATURES.get(domain, {})})
         for service in hass.services.async_services_for_domain(domain):
             hass.services.async_register(domain, service, note)
@@ -76,9 +81,11 @@ async def score(hass: Any, entry: Any, calls: list[Any]) -> int:
         began = time.monotonic()
         result = await conversation.async_converse(hass, words, None, core.Context(), agent_id=agent.entity_id)
         speech = result.response.speech.get("plain", {}).get("speech", "")
-        made = [(call.service, dict(call.data)) for call in calls]
+        made = [(str(call.service), {str(key): value for key, value in call.data.items()}) for call in calls]
         is_spoken = result.response.error_code is None and speech.strip() and "{" not in speech
-        is_right = bool(is_spoken) and made == [(service, {"entity_id": entity, **data})]
+        # Some intents name their device in a list.
+        wanted = [[(service, {"entity_id": target, **data})] for target in (entity, [entity])]
+        is_right = bool(is_spoken) and made in wanted
         right += is_right
         print(
             f"{'right' if is_right else 'WRONG'} {time.monotonic() - began:5.1f} s  {words}: {made} {speech!r}",

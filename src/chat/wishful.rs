@@ -70,6 +70,8 @@ pub struct State {
     held: Vec<u32>,
     /// It goes on with the first that starts with the reply so far. Failing that, it is random.
     wishes: Vec<String>,
+    /// A byte that is always this far behind a byte that is wished for.
+    pub runner_up: Option<(u8, f32)>,
     /// The length of each batch.
     pub batches: Vec<usize>,
 }
@@ -98,6 +100,9 @@ impl Decoder for Wishful {
             *logit = match wish {
                 Some([]) if id == TURN_END => 1000.0,
                 Some(wish) if wish.starts_with(word) => 100.0 * word.len() as f32,
+                Some(_) if state.runner_up.is_some_and(|(byte, _)| *word == [byte]) => {
+                    100.0 - state.runner_up.unwrap().1
+                }
                 // Leaning to what closes a value keeps random replies short.
                 _ => {
                     self.rng.f32()

@@ -100,7 +100,12 @@ impl<'a> Answer<'a> {
     pub fn choose(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<u32, StepError> {
         if let Some((part, bound)) = &mut self.bound {
             let manner = if *part == Part::Json { Manner::AsAsked } else { Manner::Greedy };
-            return Ok(sampler.draw_among(logits, bound.allowed()?.iter(), manner)?);
+            let token = sampler.draw_among(logits, bound.allowed()?.iter(), manner)?;
+            let obscure = self.plan.offer.as_ref().map(|offer| &offer.obscure).filter(|_| *part != Part::Json);
+            let Some(obscure) = obscure.filter(|obscure| obscure.begins(bound.written(), token, self.tokenizer)) else {
+                return Ok(token);
+            };
+            return Ok(obscure.rival(token, logits, bound.allowed()?.iter(), self.tokenizer).unwrap_or(token));
         }
         let token = match self.plan.banned {
             Some(banned) => sampler.draw_except(logits, banned),

@@ -36,7 +36,11 @@ impl<'a> Plan<'a> {
             ToolChoice::Auto | ToolChoice::Required => true,
             ToolChoice::Named(name) => tool.name == *name,
         });
-        let offer = tools.clone().next().map(|_| Offer::new(dialect, tools, tokenizer, compiler)).transpose()?;
+        let offer = tools
+            .clone()
+            .next()
+            .map(|_| Offer::new(dialect, tools, &prompt.messages, tokenizer, compiler))
+            .transpose()?;
         let compile = |schema| {
             let json = schema::expression(&schema::prepare(schema)?, Spacing::USUAL);
             compiler.compile(format!("start: {json}\n"))

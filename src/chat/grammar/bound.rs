@@ -75,6 +75,10 @@ impl Bound {
         self.matcher.is_stopped() && self.matcher.stop_reason().is_ok()
     }
 
+    pub fn written(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// The whole characters that came since the last call.
     pub fn take_text(&mut self) -> &str {
         let text = self.bytes[self.taken..].utf8_chunks().next().map_or("", |chunk| chunk.valid());

@@ -245,3 +245,30 @@ fn the_most_tools_compile_with_many_arguments_each() {
     let said = "<tool_call>\n{\"name\": \"t127\", \"arguments\": {\"a2\": 1, \"a7\": 2}}\n</tool_call>";
     assert_eq!(calls(&model.ask(&[said], json!({ "tools": tools })).unwrap()), json!([["t127", { "a2": 1, "a7": 2 }]]));
 }
+
+#[test]
+fn an_argument_that_nothing_explains_gives_way_if_the_model_hesitates() {
+    let json = |name| format!("<tool_call>\n{{\"name\": \"go\", \"arguments\": {{\"{name}\": 1}}}}\n</tool_call>");
+    let xml =
+        |name| format!("<tool_call>\n<function=go>\n<parameter={name}>\n1\n</parameter>\n</function>\n</tool_call>");
+    let quoted = |name| format!("<|tool_call>call:go{{{name}:1}}<tool_call|>");
+    let dialects: [(_, &dyn Fn(&'static str) -> String); 3] = [(qwen(), &json), (qwen35(), &xml), (gemma(), &quoted)];
+    for (template, call) in dialects {
+        for (words, description, behind, expected) in [
+            ("Go to room one", "", 2.0, "room"),
+            ("Go to room one", "", 2.5, "floor"),
+            ("Go to a room on Floor one", "", 0.1, "floor"),
+            ("Go to room one", "The storey", 0.1, "floor"),
+            ("Go to one", "", 0.1, "floor"),
+        ] {
+            let mut model = Model::new(&template);
+            model.state.lock().unwrap().runner_up = Some((b'r', behind));
+            let properties =
+                json!({ "floor": { "type": "integer", "description": description }, "room": { "type": "integer" } });
+            let tools = json!([{ "name": "go", "parameters": { "properties": properties } }]);
+            let request = json!({ "messages": [{ "role": "user", "content": words }], "tools": tools });
+            let completion = model.ask(&[&call("floor"), &call("room")], request).unwrap();
+            assert_eq!(calls(&completion), json!([["go", { expected: 1 }]]), "{words}, {behind} behind");
+        }
+    }
+}

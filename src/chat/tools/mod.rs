@@ -4,15 +4,17 @@
 //! [`read`] only ever sees a whole call that fits its tool.
 
 mod lark;
+mod obscure;
 mod read;
 mod shape;
 mod watch;
 
 use serde_json::Value;
 
+use self::obscure::Obscure;
 pub use self::watch::Watch;
 use super::grammar::{Bound, Compiler, Flaw, Grammar, schema};
-use crate::api::{Error, ErrorKind, Tool, ToolCall};
+use crate::api::{Error, ErrorKind, Message, Tool, ToolCall};
 use crate::format::tokenizer::Tokenizer;
 
 /// Gemma 4 writes this on both sides of a string.
@@ -77,13 +79,15 @@ pub struct Offer<'a> {
     pub dialect: Dialect,
     /// Of one whole call in the dialect.
     pub grammar: Grammar,
+    pub obscure: Obscure,
     tools: Vec<Offered<'a>>,
 }
 
 impl<'a> Offer<'a> {
     pub fn new(
         dialect: Dialect,
-        tools: impl Iterator<Item = &'a Tool>,
+        tools: impl Iterator<Item = &'a Tool> + Clone,
+        messages: &[Message],
         tokenizer: &Tokenizer,
         compiler: &mut Compiler,
     ) -> Result<Self, Error> {
@@ -92,6 +96,7 @@ impl<'a> Offer<'a> {
             parameters["type"] = "object".into();
             Ok(Offered { name: &tool.name, parameters })
         };
+        let obscure = Obscure::new(dialect, tools.clone(), messages);
         let tools = tools.map(prepare).collect::<Result<Vec<_>, Error>>()?;
         let mut compile = |tools: &[Offered<'_>]| compiler.compile(lark::call(dialect, tools, tokenizer));
         let grammar = compile(&tools).map_err(|flaw| {
@@ -99,7 +104,7 @@ impl<'a> Offer<'a> {
             let culprit = each.find_map(|tool| compile(tool).err().map(|flaw| refusal(tool[0].name, &flaw)));
             culprit.unwrap_or_else(|| flaw.refusal("The schemas of the tools"))
         })?;
-        Ok(Self { dialect, grammar, tools })
+        Ok(Self { dialect, grammar, obscure, tools })
     }
 
     /// Binds a call that has begun, of which `rest` came after the opening. Also returns the text that did not fit.
