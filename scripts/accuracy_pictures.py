@@ -132,7 +132,9 @@ def check_smolvlm(options: argparse.Namespace, source: Path, work: Path) -> Iter
         ("F16", imported, None),
     ):
         embeddings, logits = evaluate(options, file, ids, [picture])
-        yield report(f"SmolVLM-256M, {kind}: embeddings", torch.cat(result.image_outputs.pooler_output), embeddings, limits)
+        yield report(
+            f"SmolVLM-256M, {kind}: embeddings", torch.cat(result.image_outputs.pooler_output), embeddings, limits
+        )
         last = logits.reshape(len(ids), -1)[-16:]
         yield report(f"SmolVLM-256M, {kind}: logits after the picture", result.logits[0, -16:], last, limits)
 

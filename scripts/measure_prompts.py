@@ -8,7 +8,7 @@ from serving import Ask, Fields, configure, daemon, over_mqtt
 
 ROOMS = ["kitchen", "bedroom"]
 KINDS = ["lamp", "fan", "heater", "blind", "speaker", "socket"]
-# With SmolLM's vocabularies, this makes a prompt of about 3,000 tokens.
+# With SmolLM's vocabularies, this makes a prompt of nearly 3,000 tokens.
 DEVICES = 166
 COMMANDS = ["Turn on lamp 6.", "Is fan 13 on?", "Close blind 21.", "Switch off socket 5.", "Mute speaker 10."]
 
