@@ -13,6 +13,8 @@ mod decoder;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+#[cfg(target_env = "gnu")]
+mod heap;
 mod linear;
 mod npu;
 #[cfg(target_env = "gnu")]
@@ -23,7 +25,10 @@ mod transport;
 /// Runs the command named by the process's arguments, or an NPU's helper if the process was started as one.
 pub fn main() -> std::process::ExitCode {
     #[cfg(target_env = "gnu")]
-    nss::avoid_modules();
+    {
+        heap::fix_threshold();
+        nss::avoid_modules();
+    }
     if npu::helper::is_requested() { npu::helper::main() } else { cli::main() }
 }
 
