@@ -19,12 +19,17 @@ const MAX_DESCRIPTORS: usize = 4;
 
 const HEADER: usize = size_of::<u32>();
 
+/// The most bytes in one read, which usually brings every message that is waiting.
+const READ: usize = 4096;
+
 /// One end of the socket pair. Waiting blocks in the kernel; past a deadline the error is [`ErrorKind::TimedOut`].
 /// After any error the two ends may be out of step, so the channel must not be used again.
 #[derive(Debug)]
 pub struct Channel {
     socket: UnixStream,
     frame: Vec<u8>,
+    /// What has been read of the messages to come.
+    ahead: Vec<u8>,
     control: Vec<u8>,
 }
 
@@ -35,7 +40,7 @@ pub fn is_hang_up(error: &io::Error) -> bool {
 
 impl Channel {
     pub fn new(socket: UnixStream) -> Self {
-        Self { socket, frame: Vec::new(), control: nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]) }
+        Self { socket, frame: Vec::new(), ahead: Vec::new(), control: nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]) }
     }
 
     /// Another handle on this end, so that one thread can send while another receives.
@@ -43,6 +48,7 @@ impl Channel {
         self.socket.try_clone().map(Self::new)
     }
 
+    /// Send descriptors only when all earlier messages have been answered, or they may be read with one of those.
     pub fn send<T: Serialize + ?Sized>(
         &mut self,
         message: &T,
@@ -73,37 +79,42 @@ impl Channel {
     pub fn receive<T: DeserializeOwned>(&mut self, deadline: Option<Instant>) -> io::Result<(T, Vec<OwnedFd>)> {
         let mut descriptors = Vec::new();
         self.fill(HEADER, &mut descriptors, deadline)?;
-        let length = u32::from_le_bytes(std::array::from_fn(|index| self.frame[index]));
-        self.fill(within_limit(length as usize)?, &mut descriptors, deadline)?;
-        Ok((postcard::from_bytes(&self.frame).map_err(invalid)?, descriptors))
+        let length = u32::from_le_bytes(std::array::from_fn(|index| self.ahead[index]));
+        let end = HEADER + within_limit(length as usize)?;
+        self.fill(end, &mut descriptors, deadline)?;
+        let message = postcard::from_bytes(&self.ahead[HEADER..end]).map_err(invalid)?;
+        self.ahead.drain(..end);
+        Ok((message, descriptors))
     }
 
     /// Whether a message or a hang-up is there by `deadline`. Nothing is read, so the two ends stay in step.
     pub fn is_readable(&self, deadline: Instant) -> bool {
         let left = deadline.saturating_duration_since(Instant::now()).into();
-        ppoll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], Some(left), None).is_ok_and(|ready| ready > 0)
+        let mut socket = [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)];
+        !self.ahead.is_empty() || ppoll(&mut socket, Some(left), None).is_ok_and(|ready| ready > 0)
     }
 
-    /// Replaces the frame with the next `length` bytes.
+    /// Reads until at least `length` bytes are ahead.
     #[allow(unsafe_code)]
     fn fill(&mut self, length: usize, descriptors: &mut Vec<OwnedFd>, deadline: Option<Instant>) -> io::Result<()> {
-        self.frame.resize(length, 0);
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
-        let mut filled = 0;
-        while filled < length {
-            let mut rest = [IoSliceMut::new(&mut self.frame[filled..])];
-            match recvmsg::<()>(self.socket.as_raw_fd(), &mut rest, Some(&mut self.control), flags) {
+        while self.ahead.len() < length {
+            self.wait(PollFlags::POLLIN, deadline)?;
+            let mut bytes = [0; READ];
+            let mut buffers = [IoSliceMut::new(&mut bytes)];
+            match recvmsg::<()>(self.socket.as_raw_fd(), &mut buffers, Some(&mut self.control), flags) {
                 Ok(message) if message.bytes == 0 => return Err(ErrorKind::UnexpectedEof.into()),
                 Ok(message) => {
-                    filled += message.bytes;
+                    let count = message.bytes;
                     for control in message.cmsgs()? {
                         if let ControlMessageOwned::ScmRights(raw) = control {
                             // SAFETY: the kernel has just made these descriptors, and nothing else knows of them.
                             descriptors.extend(raw.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
                         }
                     }
+                    self.ahead.extend_from_slice(&bytes[..count]);
                 }
-                Err(Errno::EAGAIN | Errno::EINTR) => self.wait(PollFlags::POLLIN, deadline)?,
+                Err(Errno::EAGAIN | Errno::EINTR) => {}
                 Err(errno) => return Err(errno.into()),
             }
         }

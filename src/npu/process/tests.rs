@@ -105,6 +105,19 @@ fn messages_larger_than_the_socket_buffer_and_shared_memory_arrive_whole() {
 }
 
 #[test]
+fn messages_that_arrive_together_are_each_noticed_and_read() {
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    let (mut sender, mut receiver) = (Channel::new(ours), Channel::new(theirs));
+    let texts = [0, 1, 4090, 9000, 2].map(|length| "a".repeat(length));
+    texts.iter().for_each(|text| sender.send(text, &[], None).unwrap());
+    for text in texts {
+        assert!(receiver.is_readable(Instant::now()));
+        assert_eq!(receiver.receive::<String>(None).unwrap().0, text);
+    }
+    assert!(!receiver.is_readable(Instant::now()));
+}
+
+#[test]
 fn the_descriptor_limit_is_raised() {
     assert_eq!(toy(LONG, None).descriptors(), getrlimit(Resource::RLIMIT_NOFILE).unwrap().1);
 }

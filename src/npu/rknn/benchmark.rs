@@ -94,6 +94,7 @@ fn helper_cost() {
     let double = Double::new("rknn", "hollow=7");
     let mut layer = Layer::place(&double, 1, |_, _| Shape { depth: 32, width: 96 });
     report("round trips", median((0..ROUNDS).map(|_| layer.prefill()[0]).collect()), predicted());
+    assert_eq!(double.journal("violation").first(), None);
 
     // Real sizes, and runs that take as long as on a board. What is left is the time for which the NPU stood idle.
     let (mut idle, mut walls, mut waits) = (Vec::new(), Vec::new(), Vec::new());
@@ -101,6 +102,7 @@ fn helper_cost() {
         let double = Double::new("rknn", "hollow=7 paced");
         let [wall, cpu] = Layer::place(&double, MAX_ROWS, |depth, width| Shape { depth, width }).prefill();
         let busy = double.journal("busy_us").iter().map(|time| time.parse().unwrap()).max().unwrap();
+        assert_eq!(double.journal("violation").first(), None);
         idle.push(wall - Duration::from_micros(busy));
         walls.push(wall);
         waits.push(cpu);

@@ -107,7 +107,7 @@ impl Buffer {
     }
 
     fn is_dirty(&self) -> bool {
-        digest(&self.cpu) != self.synced
+        !faults::is_hollow() && digest(&self.cpu) != self.synced
     }
 
     pub fn bind_as_input(&self) {
@@ -145,9 +145,6 @@ impl Buffer {
 }
 
 fn digest(bytes: &[u8]) -> u64 {
-    if faults::is_hollow() {
-        return 0;
-    }
     let (words, rest) = bytes.as_chunks();
     let words = words.iter().map(|&word| u64::from_le_bytes(word)).chain(rest.iter().map(|&byte| byte.into()));
     words.fold(0, |sum, word| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29))
