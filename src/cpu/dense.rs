@@ -4,7 +4,7 @@
 use bytemuck::Pod;
 use half::f16;
 
-use super::simd::{Simd, enter};
+use super::simd::{LINE, Simd, enter};
 
 /// A type that the right-hand matrix may be stored in.
 pub trait Element: Pod + Send + Sync {
@@ -102,7 +102,7 @@ impl<E: Element> Product<'_, E> {
             for k in 0..self.depth {
                 // Six rows at a time means a batch, whose later bands find the memory in the cache.
                 if R < 6 {
-                    for line in (0..width * size_of::<E>()).step_by(64) {
+                    for line in (0..width * size_of::<E>()).step_by(LINE) {
                         s.prefetch(upcoming.wrapping_add(k * width).cast::<u8>().wrapping_add(line));
                     }
                 }

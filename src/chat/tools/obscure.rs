@@ -34,7 +34,10 @@ impl Obscure {
             }
         }
         let mut unsaid = HashSet::<_>::from_iter(names.iter().flat_map(|name| words(name)));
-        for word in messages.iter().flat_map(|message| words(&message.content)) {
+        let mut said = messages.iter().flat_map(|message| words(&message.content));
+        while !unsaid.is_empty()
+            && let Some(word) = said.next()
+        {
             unsaid.remove(&word);
         }
         others.extend(names.extract_if(|name| words(name).all(|word| !unsaid.contains(&word))));

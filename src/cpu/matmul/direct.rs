@@ -4,9 +4,9 @@
 use std::marker::PhantomData;
 
 use super::layouts::{Layout, Sink};
-use super::matrix::{BAND, LINE};
+use super::matrix::BAND;
 use super::rows::Rows;
-use crate::cpu::simd::{Group, Simd, enter};
+use crate::cpu::simd::{Group, LINE, Simd, enter};
 
 /// Up to this many tokens, unpacking weights into a panel costs more than it saves.
 pub const MAX_TOKENS: usize = 8;

@@ -2,15 +2,12 @@
 
 use std::ops::Range;
 
-use crate::cpu::simd::Simd;
+use crate::cpu::simd::{LINE, Simd};
 use crate::format::gguf::Bytes;
 use crate::format::quant::{DType, dequantize};
 
 /// The rows of a band: two of the widest vectors.
 pub const BAND: usize = 32;
-
-/// The bytes of a cache line.
-pub const LINE: usize = 64;
 
 /// The longest row. It must fit in a thread's scratch memory.
 pub const MAX_COLUMNS: usize = 1 << 17;

@@ -48,6 +48,7 @@ impl Task<'_> {
     ) {
         let token_tiles = self.tokens.div_ceil(TILE_TOKENS);
         let (groups, panel_groups) = (inputs.len() / token_tiles, DEPTH / (4 * Q));
+        let share = (V * S::LANES).div_ceil(token_tiles);
         let vectors = self.bands.start * BAND / S::LANES..self.bands.end * BAND / S::LANES;
         let (panel, sums) = scratch.split_at_mut(panel_groups * size_of::<PanelGroup<S, V, Q>>() / size_of::<f32>());
         let sums = &mut sums[..vectors.len().next_multiple_of(V) * S::LANES * token_tiles * TILE_TOKENS];
@@ -57,8 +58,7 @@ impl Task<'_> {
         for first in (0..groups).step_by(panel_groups) {
             let panel = &mut panel[..panel_groups.min(groups - first)];
             let bytes = |group: usize| group.min(groups) / L::GROUPS * L::DTYPE.block_bytes();
-            let (next, share) =
-                (&(bytes(first + panel_groups)..bytes(first + 2 * panel_groups)), (V * S::LANES).div_ceil(token_tiles));
+            let next = &(bytes(first + panel_groups)..bytes(first + 2 * panel_groups));
             for (start, sums) in vectors.clone().step_by(V).zip(sums.chunks_exact_mut(token_tiles)) {
                 let tile = start..vectors.end.min(start + V);
                 self.unpack::<S, L, V, Q>(s, tile.clone(), first / L::GROUPS, panel);
@@ -70,15 +70,10 @@ impl Task<'_> {
                         }
                         // The rows of a panel lie far apart, so each tile of tokens asks for a few of the next slice's.
                         let rows = tile.start * S::LANES..tile.end * S::LANES;
-                        let upcoming = rows.skip(index * share).take(share);
-                        self.matrix.prefetch(s, upcoming, next.clone());
+                        self.matrix.prefetch(s, rows.skip(index * share).take(share), next.clone());
                         s.tile(panel, &inputs[first..], L::code::<S>(), sums);
                         if first + panel.len() == groups {
-                            for (token, sums) in (index * TILE_TOKENS..self.tokens).zip(&*sums) {
-                                for (vector, sum) in tile.clone().zip(sums) {
-                                    emit(token, vector * S::LANES, cast_slice(std::slice::from_ref(sum)));
-                                }
-                            }
+                            emit_tile::<S, V>(index * TILE_TOKENS..self.tokens, tile.clone(), sums, emit);
                         }
                     }
                 });
@@ -110,6 +105,21 @@ impl Task<'_> {
                 s.finish_panel_group(group, L::code::<S>());
             }
         });
+    }
+}
+
+/// Leaves out the tokens and vectors that only pad the tile.
+#[inline(always)]
+fn emit_tile<S: Simd, const V: usize>(
+    tokens: Range<usize>,
+    vectors: Range<usize>,
+    sums: &Sums<S, V>,
+    emit: &impl Fn(usize, usize, &[f32]),
+) {
+    for (token, sums) in tokens.zip(sums) {
+        for (vector, sum) in vectors.clone().zip(sums) {
+            emit(token, vector * S::LANES, cast_slice(std::slice::from_ref(sum)));
+        }
     }
 }
 

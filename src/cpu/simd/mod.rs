@@ -25,6 +25,9 @@ pub use group::{Code, Group, PanelGroup, Sums, TILE_TOKENS, Zero};
 /// The lanes of the widest vector. Buffers are padded to it, so that their layout is the same on every machine.
 pub const MAX_LANES: usize = 16;
 
+/// The bytes of a cache line.
+pub const LINE: usize = 64;
+
 pub trait Simd: Copy + Send + Sync + 'static {
     /// `LANES` floats.
     type F: Pod;
