@@ -29,7 +29,7 @@ function extension_prepare_config__promptd() {
 function pre_customize_image__promptd() {
     local drop_ins="${SDCARD}/etc/promptd/promptd.d" file name stem
     install_deb_chroot "${PROMPTD_DEB}"
-    rm -f "${SDCARD}/root/${PROMPTD_DEB##*/}"
+    rm -f "${SDCARD}/root/${PROMPTD_DEB##*/}" "${drop_ins}/10-models.toml"
 
     for file in "${PROMPTD_FILES}"/*; do
         name=${file##*/}
