@@ -153,10 +153,29 @@ fn models_and_templates_past_the_limits_are_refused() {
         "{{ 'a' * 99999999999 }}".into(),
         "{{ 'a' | indent(99999999999, true) }}".into(),
         format!("{{{{ {}1 }}}}", "(".repeat(100_000)),
+        "{% if a %}".repeat(20_000),
     ];
     for template in templates {
         model.clone().template(&(template + CHATML)).write(setup.path("chat.gguf"));
         run("template");
+    }
+    // Each kind of chain works up to the limit, and is refused past it.
+    let chains = [
+        ("{% set b = a is none", " or 1", " %}"),
+        ("{% set b = a | length", " + 1", " %}"),
+        ("{% set b = ", "not ", "1 %}"),
+        ("{% set b = ", "- ", "1 %}"),
+        ("{% set b = 1", " if 1", " %}"),
+        ("{% if a %}", "{% elif a %}", "{% endif %}"),
+    ];
+    for (start, link, end) in chains {
+        let write = |links| {
+            model.clone().template(&[start, &link.repeat(links), end, CHATML].concat()).write(setup.path("chat.gguf"));
+        };
+        write(500);
+        assert_eq!(setup.succeed(&["run", "chat", "Hi"]).trim(), "Yes.", "{link}");
+        write(20_000);
+        run("more than 512");
     }
 }
 

@@ -3,6 +3,7 @@
 use std::error::Error as _;
 use std::io;
 
+use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
@@ -15,6 +16,8 @@ pub const FUEL: u64 = 4_000_000;
 pub const MAX_OUTPUT_BYTES: usize = 8 << 20;
 /// In minijinja's units, of which a macro call takes several. It keeps within a thread's default stack.
 const MAX_RECURSION: usize = 250;
+/// The most names and operators in one tag, and the most `elif` tags. minijinja recurses once for each, with no limit.
+const MAX_CHAIN: usize = 512;
 
 const NAME: &str = "template";
 
@@ -45,7 +48,9 @@ impl Program {
         for (name, text) in globals {
             env.add_global(name, text);
         }
-        env.add_template_owned(NAME, standard(source))?;
+        let source = standard(source);
+        check_chains(&source)?;
+        env.add_template_owned(NAME, source)?;
         Ok(Self(env))
     }
 
@@ -70,6 +75,26 @@ fn standard(source: &str) -> String {
         done = tag.end();
     }
     standard + &source[done..]
+}
+
+/// A mistake in the syntax is left for the parser, which stops there too.
+fn check_chains(source: &str) -> Result<(), Error> {
+    let (mut in_tag, mut branches) = (0, 0);
+    for (token, span) in tokenize(source, false, SyntaxConfig::default()).map_while(Result::ok) {
+        match token {
+            Token::VariableEnd | Token::BlockEnd => in_tag = 0,
+            Token::Ident("elif") => branches += 1,
+            // A table of constants may be long, and is flat.
+            Token::Str(_) | Token::String(_) | Token::Int(_) | Token::Float(_) | Token::Comma | Token::Colon => {}
+            _ => in_tag += 1,
+        }
+        if in_tag.max(branches) > MAX_CHAIN {
+            let what = if in_tag > branches { "names and operators in one tag" } else { "elif tags" };
+            let why = format!("more than {MAX_CHAIN} {what}, at line {}", span.start_line);
+            return Err(Error::new(ErrorKind::SyntaxError, why));
+        }
+    }
+    Ok(())
 }
 
 fn classify(error: Error) -> RenderError {
