@@ -95,7 +95,8 @@ impl Decoder for Wishful {
         state.batches.push(tokens.len());
         let turn = state.held.rsplit(|&id| id == 256).next().unwrap();
         let turn: Vec<u8> = turn.iter().flat_map(|&id| self.words[id as usize].clone()).collect();
-        let wish = state.wishes.iter().find_map(|wish| wish.as_bytes().strip_prefix(&turn["assistant:".len()..]));
+        // A random token can have started another turn.
+        let wish = state.wishes.iter().find_map(|wish| wish.as_bytes().strip_prefix(turn.strip_prefix(b"assistant:")?));
         for (id, (logit, word)) in self.logits.iter_mut().zip(&self.words).enumerate() {
             *logit = match wish {
                 Some([]) if id == TURN_END => 1000.0,

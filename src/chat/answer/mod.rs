@@ -8,6 +8,8 @@ mod preface;
 
 use std::collections::VecDeque;
 
+use serde_json::Value;
+
 use self::plan::Part;
 pub use self::plan::Plan;
 use self::preface::Preface;
@@ -258,6 +260,11 @@ impl<'a> Answer<'a> {
             (Some((Part::Call(opening), mut bound)), Some(offer)) => {
                 self.calls.push(offer.read(opening, bound.take_text())?);
                 Ok(self.plan.single_call.then_some(FinishReason::Stop))
+            }
+            // JSON's grammar allows `1e999`, which a caller's parser refuses or reads as infinity.
+            (Some((Part::Json, bound)), _) if serde_json::from_slice::<Value>(bound.written()).is_err() => {
+                let unreadable = "The model's JSON holds a number that is too large, or is nested too deeply.";
+                Err(Error::new(ErrorKind::Incomplete, unreadable))
             }
             _ => Ok(Some(FinishReason::Stop)),
         }

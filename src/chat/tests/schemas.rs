@@ -104,6 +104,19 @@ fn an_answer_that_another_model_began_is_continued_within_its_schema() {
 }
 
 #[test]
+fn json_that_a_caller_could_not_read_is_incomplete() {
+    let mut model = Model::new(&qwen());
+    let mut ask = |said: &str| model.ask(&[said], json!({ "schema": {}, "max_tokens": 999 }));
+    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+    for said in ["1e308", "[-1E-999]", &nested(127)] {
+        assert_eq!(ask(said).unwrap().text, said);
+    }
+    for said in ["1e309", "[-9E+2744489173782315]", &"9".repeat(400), &nested(128)] {
+        assert_eq!(ask(said).unwrap_err().kind, ErrorKind::Incomplete, "{said}");
+    }
+}
+
+#[test]
 fn a_reply_that_is_cut_short_is_incomplete() {
     let mut model = Model::new(&qwen());
     for limit in 1..HALL.len() {
