@@ -28,7 +28,8 @@ fn ten_times_the_work() {
         ("Requests in the queue", 32, queue),
         ("HTTP clients", 12, clients),
     ];
-    println!("| Input | Usual | CPU time, ms | Growth | Memory, MB | Growth |\n|---|--:|--:|--:|--:|--:|");
+    println!("| Input | Usual | CPU time, ms | At ten times | Memory, MB | At ten times |");
+    println!("|---|--:|--:|--:|--:|--:|");
     for (name, usual, load) in loads {
         let [(time, memory), (more_time, more_memory)] = [usual, 10 * usual].map(|size| measure(size, load));
         let growth = [more_time / time, more_memory / memory];
