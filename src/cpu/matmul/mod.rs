@@ -62,7 +62,7 @@ fn multiply_with<'a, S: Simd>(
 ) {
     let mut products = products.peekable();
     let mut staged = None;
-    // That many bands hold whole tiles at any width. More would share the inputs further, but leave fewer tasks to balance.
+    // Enough bands for whole tiles. More would share the inputs further, but leave fewer tasks to balance.
     let bands_per_task = if input.tokens() <= direct::MAX_TOKENS { 1 } else { S::TILE_VECTORS };
     while let Some(form) = products.peek().map(|(matrix, _)| Form::of::<S>(matrix.dtype())) {
         if staged.replace(form) != Some(form) {
