@@ -19,11 +19,13 @@ pub enum ErrorKind {
     Timeout,
     /// A schema reply or a tool call was cut short, or an NPU went wrong after some text had been sent.
     Incomplete,
+    /// The model's value is one that the schema forbids.
+    OutOfRange,
     Unavailable,
     Internal,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     #[serde(rename = "error")]

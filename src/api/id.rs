@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use serde::de::{self, Deserialize, Deserializer, Unexpected, Visitor};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Number;
 
 /// The caller's name for a request, echoed with the JSON type it came in.
@@ -29,7 +30,7 @@ impl<'de> Deserialize<'de> for Id {
 
 struct IdVisitor;
 
-impl Visitor<'_> for IdVisitor {
+impl<'de> Visitor<'de> for IdVisitor {
     type Value = Id;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -48,7 +49,8 @@ impl Visitor<'_> for IdVisitor {
         Ok(Id::Number(number.into()))
     }
 
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Id, E> {
-        Number::from_f64(number).map(Id::Number).ok_or_else(|| E::invalid_value(Unexpected::Float(number), &self))
+    /// This is how serde_json hands over the digits of any other number.
+    fn visit_map<A: MapAccess<'de>>(self, digits: A) -> Result<Id, A::Error> {
+        Number::deserialize(MapAccessDeserializer::new(digits)).map(Id::Number)
     }
 }

@@ -1,9 +1,11 @@
 //! What every transport translates to and from: requests, events, errors and status.
 
+mod caller;
 mod control;
 mod error;
 mod id;
 mod image;
+mod json;
 mod parse;
 mod reply;
 mod request;
@@ -12,9 +14,11 @@ mod tool;
 mod wire;
 
 pub use self::image::{Image, MAX_IMAGE_BYTES};
+pub use caller::Caller;
 pub use control::Control;
 pub use error::{Error, ErrorKind};
 pub use id::Id;
+pub use json::JsonObject;
 pub use parse::{
     MAX_REQUEST_BYTES, MAX_TEXT_BYTES, Refusal, check_json_size, check_size, check_text_size, is_json, unpadded,
 };

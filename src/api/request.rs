@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Image, Schema, Tool, ToolCall, ToolChoice};
+use super::{Caller, Id, Image, Schema, Tool, ToolCall, ToolChoice};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
@@ -25,6 +25,14 @@ pub struct Request {
     pub reply_to: Option<String>,
 }
 
+impl Request {
+    /// Records whom the transport got it from. A request in a session belongs to that session, whoever sends it.
+    pub fn sent_by(mut self, sender: Caller) -> Self {
+        self.prompt.caller = self.session.clone().map_or(sender, Caller::Session);
+        self
+    }
+}
+
 /// All that decides what a model answers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prompt {
@@ -35,6 +43,8 @@ pub struct Prompt {
     pub tool_choice: ToolChoice,
     /// What the answer's text must fit.
     pub schema: Option<Schema>,
+    /// Decides which cached prompts may be reused.
+    pub caller: Caller,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-#[derive(Clone, Debug, PartialEq)]
+use super::JsonObject;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tool {
     pub name: String,
     pub description: Option<String>,
@@ -11,7 +13,7 @@ pub struct Tool {
     pub parameters: Schema,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum ToolChoice {
     /// The model answers in text.
     None,
@@ -23,17 +25,17 @@ pub enum ToolChoice {
     Named(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ToolCall {
     /// Empty in a history that gave none.
     pub id: String,
     pub name: String,
-    pub arguments: Map<String, Value>,
+    pub arguments: JsonObject,
 }
 
 /// A JSON Schema within the limits of size and nesting. Whether it can be enforced shows when it is compiled.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Schema(Map<String, Value>);
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Schema(JsonObject);
 
 /// Completes a sentence that begins with the schema's name.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -55,16 +57,19 @@ impl Schema {
     pub fn new(schema: &Value) -> Result<Self, SchemaError> {
         let keywords = schema.as_object().ok_or(SchemaError::NotAnObject)?;
         if is_deeper(schema, Self::MAX_DEPTH) {
-            Err(SchemaError::TooDeep)
-        } else if schema.to_string().len() > Self::MAX_BYTES {
-            Err(SchemaError::TooLarge)
-        } else {
-            Ok(Self(keywords.clone()))
+            return Err(SchemaError::TooDeep);
         }
+        let schema = Self(JsonObject::new(keywords));
+        if schema.bytes() > Self::MAX_BYTES { Err(SchemaError::TooLarge) } else { Ok(schema) }
     }
 
-    pub fn keywords(&self) -> &Map<String, Value> {
-        &self.0
+    /// Parses the schema anew.
+    pub fn keywords(&self) -> Map<String, Value> {
+        self.0.to_map()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.as_str().len()
     }
 }
 
@@ -79,6 +84,6 @@ fn is_deeper(value: &Value, levels: usize) -> bool {
 impl ToolCall {
     /// About the memory that it takes.
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.name.len() + serde_json::json!(self.arguments).to_string().len()
+        size_of::<Self>() + self.id.len() + self.name.len() + self.arguments.as_str().len()
     }
 }

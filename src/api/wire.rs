@@ -30,17 +30,13 @@ impl Event {
     }
 
     pub fn from_json(json: &str) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(untagged)]
-        enum Wire {
-            Chunk { seq: u32, text: String },
-            Failed(Error),
-            Answered(Reply),
-        }
-        Ok(match serde_json::from_str(json)? {
-            Wire::Chunk { seq, text } => Self::Chunk { seq, text },
-            Wire::Failed(error) => Self::Done(Err(error)),
-            Wire::Answered(reply) => Self::Done(Ok(reply)),
+        let fields: Value = serde_json::from_str(json)?;
+        Ok(if fields.get("seq").is_some() {
+            Self::Chunk { seq: u32::deserialize(&fields["seq"])?, text: String::deserialize(&fields["text"])? }
+        } else if fields.get("error").is_some() {
+            Self::Done(Err(Error::deserialize(fields)?))
+        } else {
+            Self::Done(Ok(Reply::deserialize(fields)?))
         })
     }
 }
@@ -48,7 +44,7 @@ impl Event {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::{Completion, ErrorKind, FinishReason};
+    use crate::api::{Completion, ErrorKind};
 
     fn assert_wire(event: Event, id: Id, expected: &str) {
         assert_eq!(event.to_json(&id, "hall"), expected);
@@ -74,13 +70,10 @@ mod tests {
     fn a_reply_is_flat_and_its_rate_stays_a_float() {
         let completion = Completion {
             text: "Yes.".into(),
-            thinking: None,
-            tool_calls: Vec::new(),
-            finish_reason: FinishReason::Stop,
             prompt_tokens: 9,
             cached_tokens: 4,
             completion_tokens: 2,
-            dropped_turns: None,
+            ..Completion::default()
         };
         let (model, device) = ("chat".into(), "cpu".into());
         assert_wire(

@@ -176,6 +176,7 @@ impl Chat {
             thinking,
             finish_reason: if calls.is_empty() { reason } else { FinishReason::ToolCalls },
             tool_calls: calls,
+            confidence: None,
             prompt_tokens: ids.len(),
             cached_tokens,
             completion_tokens: said.len() + added,

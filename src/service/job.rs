@@ -3,24 +3,23 @@
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::lane::Lane;
 use super::outbox::Outbox;
+use super::sessions::SessionHold;
 use super::{lock, refusal, reply};
-use crate::api::{Control, Error, Message, Prompt, Request, Role};
+use crate::api::{Control, Error, Message, Prompt, Reply, Request, Role};
 use crate::config::Defaults;
 
-/// For the files of all the pictures that wait or run.
-pub const MAX_PICTURE_BYTES: usize = 64 << 20;
 const DEFAULT_IMAGE_PROMPT: &str = "Describe this picture.";
 
 pub struct Job {
     /// As the request names it.
     pub model: Option<String>,
     pub prompt: Prompt,
-    pub session: Option<String>,
+    pub session: Option<SessionHold>,
     pub stream: bool,
     pub received: Instant,
     pub deadline: Option<Instant>,
@@ -28,26 +27,29 @@ pub struct Job {
     pub outbox: Arc<Outbox>,
     /// Where it waits or runs, and that model's defaults. A reload that is undone moves it.
     post: Mutex<(Weak<Lane>, Defaults)>,
-    /// Its share of [`MAX_PICTURE_BYTES`].
+    /// Its share of the memory for requests.
     _room: OwnedSemaphorePermit,
 }
 
 impl Job {
     /// The wall clock is read only here. A board often sets its own after boot, which must not move a deadline.
-    pub fn receive(request: Request, outbox: Arc<Outbox>, picture_room: Arc<Semaphore>) -> Result<Self, Error> {
+    pub fn receive(
+        request: Request,
+        outbox: Arc<Outbox>,
+        session: Option<SessionHold>,
+        room: OwnedSemaphorePermit,
+    ) -> Result<Self, Error> {
         let received = Instant::now();
         let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let until_stale = request.deadline_unix_ms.map(|ms| Duration::from_millis(ms).saturating_sub(since_epoch));
         if until_stale == Some(Duration::ZERO) {
             return Err(refusal::stale());
         }
-        let bytes = request.prompt.messages.iter().map(Message::image_bytes).sum::<usize>();
-        let room = u32::try_from(bytes).ok().and_then(|bytes| picture_room.try_acquire_many_owned(bytes).ok());
         Ok(Self {
-            _room: room.ok_or_else(refusal::too_many_pictures)?,
+            _room: room,
             model: request.model,
             prompt: request.prompt,
-            session: request.session,
+            session,
             stream: request.stream,
             received,
             deadline: request.timeout.into_iter().chain(until_stale).min().and_then(|left| received.checked_add(left)),
@@ -84,8 +86,12 @@ impl Job {
         lane.filter(|lane| lane.dequeue(self))
     }
 
-    pub fn is_late(&self) -> bool {
-        self.deadline.is_some_and(|deadline| deadline <= Instant::now())
+    /// Called by the worker just before it starts on the job. Returns its outcome, if it is no longer worth running.
+    pub fn outcome_if_moot(&self, model: &str) -> Option<Result<Reply, Error>> {
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Some(Err(refusal::timeout()));
+        }
+        self.control.is_cancelled().then(|| Ok(reply::cancelled_unstarted(model)))
     }
 
     /// Ends the request now, and leaves a worker to notice in its own time.

@@ -1,5 +1,6 @@
 //! Admits requests, queues them for their model's worker, and sees that each gets exactly one final message.
 
+mod admission;
 mod engine;
 pub mod failover;
 mod heat;
@@ -27,7 +28,7 @@ use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
@@ -38,15 +39,14 @@ pub use reload::ReloadError;
 pub use ticket::{Canceller, Ticket};
 pub use worker::Engine;
 
-use crate::api::{Error, Request, Status, Thermal};
+use crate::api::{Error, Status, Thermal};
 use crate::board::Board;
 use crate::config::{self, Config};
 use crate::cpu::Pool;
+use admission::RequestMemory;
 use heat::Heat;
-use job::Job;
 use lane::Signals;
 use metrics::Metrics;
-use outbox::Outbox;
 use roster::Roster;
 use sessions::Sessions;
 use worker::Loader;
@@ -75,7 +75,7 @@ struct Shared {
     source: Source,
     signals: Signals,
     sessions: Arc<Sessions>,
-    picture_room: Arc<Semaphore>,
+    memory: RequestMemory,
     heat: Arc<Heat>,
     runtime: Handle,
     metrics: Arc<Metrics>,
@@ -102,7 +102,7 @@ impl Service {
             leaving: Mutex::default(),
             source,
             sessions: Arc::default(),
-            picture_room: Arc::new(Semaphore::new(job::MAX_PICTURE_BYTES)),
+            memory: RequestMemory::new(),
             heat: Heat::new(board.thermometer(), signals.status.clone()),
             signals,
             runtime: Handle::current(),
@@ -111,37 +111,6 @@ impl Service {
         roster.start((shared.source)(config, board)?, &shared.sessions);
         roster.end_trial();
         Ok(Self(Arc::new(shared)))
-    }
-
-    /// Never blocks or fails: a refusal is the ticket's `Done`. A request for a model that is loading waits for it.
-    pub fn submit(&self, request: Request) -> Ticket {
-        let roster = self.0.current();
-        let index = roster.find(request.model.as_deref());
-        let name = index.as_ref().map_or("", |&index| &roster.config.models[index].name);
-        let outbox = Arc::new(Outbox::new(&self.0.metrics, name));
-        let admitted = index.and_then(|index| {
-            let (job, ticket) = self.admit(request, outbox.clone())?;
-            roster.submit(index, job);
-            Ok(ticket)
-        });
-        admitted.unwrap_or_else(|error| Ticket::refused(outbox, error))
-    }
-
-    fn admit(&self, request: Request, outbox: Arc<Outbox>) -> Result<(Arc<Job>, Ticket), Error> {
-        if !self.0.heat.admits(request.priority, &self.0.runtime) {
-            return Err(refusal::too_hot());
-        }
-        let job = Arc::new(Job::receive(request, outbox, self.0.picture_room.clone())?);
-        let ticket = Ticket::new(&job);
-        if let Some(deadline) = job.deadline {
-            let canceller = ticket.canceller();
-            let timer = self.0.runtime.spawn(async move {
-                tokio::time::sleep_until(deadline).await;
-                canceller.expire();
-            });
-            job.outbox.own_timer(timer.abort_handle());
-        }
-        Ok((job, ticket))
     }
 
     pub fn models(&self) -> Vec<config::Model> {

@@ -36,10 +36,6 @@ pub fn busy(model: &str) -> Error {
     Error::new(ErrorKind::Busy, format!("Too many requests are waiting for the model {model}; try again shortly."))
 }
 
-pub fn too_many_pictures() -> Error {
-    Error::new(ErrorKind::Busy, "Too many large pictures are waiting; try again shortly.")
-}
-
 pub fn stale() -> Error {
     Error::new(ErrorKind::Timeout, "By this board's clock, the request's deadline had passed when it arrived.")
 }

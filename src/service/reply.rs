@@ -51,16 +51,7 @@ pub fn new(model: &str, completion: Completion, usage: Usage, times: Stopwatch) 
 }
 
 pub fn cancelled_unstarted(model: &str) -> Reply {
-    let completion = Completion {
-        text: String::new(),
-        thinking: None,
-        tool_calls: Vec::new(),
-        finish_reason: FinishReason::Cancelled,
-        prompt_tokens: 0,
-        cached_tokens: 0,
-        completion_tokens: 0,
-        dropped_turns: None,
-    };
+    let completion = Completion { finish_reason: FinishReason::Cancelled, ..Completion::default() };
     new(model, completion, Usage::default(), Stopwatch::new(Instant::now()))
 }
 

@@ -1,7 +1,7 @@
 //! Conversations that the daemon keeps for callers who send only their next prompt.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -18,7 +18,20 @@ const MAX_TOTAL_BYTES: usize = 32 << 20;
 const MAX_SESSION_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
-pub struct Sessions(Mutex<HashMap<String, Session>>);
+pub struct Sessions(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    sessions: HashMap<String, Session>,
+    /// How many turns of each session wait or run. Such a session is not idle, and is never forgotten.
+    pending: HashMap<String, usize>,
+}
+
+/// Keeps a session alive for a turn that has been accepted.
+pub struct SessionHold {
+    sessions: Arc<Sessions>,
+    name: String,
+}
 
 struct Session {
     /// The last one that a request gave.
@@ -31,15 +44,19 @@ struct Session {
 }
 
 impl Sessions {
+    pub fn hold(self: &Arc<Self>, name: &str) -> SessionHold {
+        let State { sessions, pending } = &mut *lock(&self.0);
+        sessions.retain(|name, session| pending.contains_key(name) || session.last_used.elapsed() < IDLE_LIMIT);
+        *pending.entry(name.to_owned()).or_default() += 1;
+        SessionHold { sessions: self.clone(), name: name.to_owned() }
+    }
+
     /// The job's prompt, after the conversation that it goes on with. That is looked up only when the job runs, so
     /// turns that were queued together follow each other.
     pub fn recall(&self, job: &Job) -> Prompt {
         let mut prompt = job.prompt.clone();
-        let Some(name) = &job.session else { return prompt };
-        let mut sessions = lock(&self.0);
-        // Time spent in the queue is not the caller's idleness.
-        sessions.retain(|_, session| job.received < session.last_used + IDLE_LIMIT);
-        if let Some(session) = sessions.get_mut(name) {
+        let Some(hold) = &job.session else { return prompt };
+        if let Some(session) = lock(&self.0).sessions.get_mut(&hold.name) {
             session.last_used = Instant::now();
             let (system, question) = parts(&job.prompt);
             let all = system.or(session.system.as_ref()).into_iter().chain(session.turns.iter().flatten());
@@ -54,14 +71,16 @@ impl Sessions {
             !matches!(reply.completion.finish_reason, FinishReason::Cancelled | FinishReason::Repetition)
         };
         let (name, mut reply, (system, question)) = match (&job.session, outcome, parts(&job.prompt)) {
-            (Some(name), Ok(reply), (system, Some(question))) if is_whole(&reply) => (name, reply, (system, question)),
+            (Some(hold), Ok(reply), (system, Some(question))) if is_whole(&reply) => {
+                (&hold.name, reply, (system, question))
+            }
             (_, outcome, _) => {
                 job.outbox.finish(outcome);
                 return;
             }
         };
-        let mut sessions = lock(&self.0);
-        let (count, kept) = sessions.get(name).map_or((0, 0), |session| (session.count, session.turns.len()));
+        let mut state = lock(&self.0);
+        let (count, kept) = state.sessions.get(name).map_or((0, 0), |session| (session.count, session.turns.len()));
         let dropped = reply.completion.dropped_turns.unwrap_or(0);
         reply.completion.dropped_turns = Some(count - kept + dropped).filter(|&turns| turns > 0);
         reply.turn = Some(count + 1);
@@ -69,10 +88,31 @@ impl Sessions {
         let answer = Message { tool_calls, ..Message::new(Role::Assistant, &reply.completion.text) };
         let now = Instant::now();
         if job.outbox.finish(Ok(reply)) {
-            let session = sessions.entry(name.clone()).or_insert_with(Session::new);
-            session.add(system, [question.clone(), answer], dropped);
+            let session = state.sessions.entry(name.clone()).or_insert_with(Session::new);
+            session.add(system, [question.clone(), answer]);
             session.last_used = now;
-            forget_idlest(&mut sessions);
+            state.forget_idlest();
+        }
+    }
+}
+
+impl Drop for SessionHold {
+    fn drop(&mut self) {
+        let pending = &mut lock(&self.sessions.0).pending;
+        match pending.get_mut(&self.name) {
+            Some(turns @ 2..) => *turns -= 1,
+            _ => drop(pending.remove(&self.name)),
+        }
+    }
+}
+
+impl State {
+    fn forget_idlest(&mut self) {
+        let Self { sessions, pending } = self;
+        while sessions.len() > MAX_SESSIONS || sessions.values().map(|one| one.bytes).sum::<usize>() > MAX_TOTAL_BYTES {
+            let idle = sessions.iter().filter(|(name, _)| !pending.contains_key(*name));
+            let Some((idlest, _)) = idle.min_by_key(|(_, session)| session.last_used) else { return };
+            sessions.remove(&idlest.clone());
         }
     }
 }
@@ -82,10 +122,9 @@ impl Session {
         Self { system: None, turns: VecDeque::new(), count: 0, bytes: 0, last_used: Instant::now() }
     }
 
-    /// The `dropped` turns no longer fitted the model's context, and never will again.
-    fn add(&mut self, system: Option<&Message>, turn: [Message; 2], dropped: usize) {
+    /// Turns that did not fit this time are kept: a shorter answer or a larger model may have room for them.
+    fn add(&mut self, system: Option<&Message>, turn: [Message; 2]) {
         self.system = system.cloned().or(self.system.take());
-        self.turns.drain(..dropped.min(self.turns.len()));
         self.turns.push_back(turn);
         self.count += 1;
         self.bytes = self.system.iter().chain(self.turns.iter().flatten()).map(Message::bytes).sum();
@@ -94,13 +133,6 @@ impl Session {
         {
             self.bytes -= oldest.iter().map(Message::bytes).sum::<usize>();
         }
-    }
-}
-
-fn forget_idlest(sessions: &mut HashMap<String, Session>) {
-    while sessions.len() > MAX_SESSIONS || sessions.values().map(|one| one.bytes).sum::<usize>() > MAX_TOTAL_BYTES {
-        let idlest = sessions.iter().min_by_key(|(_, session)| session.last_used).map(|(name, _)| name.clone());
-        sessions.remove(&idlest.unwrap_or_default());
     }
 }
 

@@ -146,11 +146,8 @@ fn status(name: &str, context: usize, degraded: Option<&str>, npu: &Condition) -
 }
 
 fn answer(engine: &mut dyn Engine, model: &str, job: &Job, prompt: &Prompt) -> Result<Reply, Error> {
-    if job.is_late() {
-        return Err(refusal::timeout());
-    }
-    if job.control.is_cancelled() {
-        return Ok(reply::cancelled_unstarted(model));
+    if let Some(outcome) = job.outcome_if_moot(model) {
+        return outcome;
     }
     let mut times = Stopwatch::new(job.received);
     let generate = if job.stream { Engine::generate } else { Engine::generate_unseen };

@@ -28,3 +28,20 @@ fn a_session_is_the_conversation_of_its_successful_turns() {
     let last = (0..20).map(|_| caller.ask(json!({ "session": "hall", "prompt": "More?" }))).last().unwrap();
     assert!(last["turn"] == 22 && last["dropped_turns"].as_u64() > Some(10), "{last}");
 }
+
+#[test]
+fn turns_that_one_request_has_no_room_for_stay_in_the_session() {
+    let broker = Broker::running();
+    let [large, small] = [1024, 128].map(|context| Scripted::says(["Yes."]).context(context));
+    let setup = Setup::default().model("large", &large).model("small", &small).mqtt(&broker);
+    let (_daemon, mut caller) = (setup.start(), broker.caller());
+    for _ in 0..10 {
+        caller.ask(json!({ "session": "hall", "prompt": "Is the porch light still on, or is it off?" }));
+    }
+    for (field, value) in [("max_tokens", json!(4096)), ("model", json!("small"))] {
+        let cramped = caller.ask(json!({ "session": "hall", "prompt": "Hi", field: value }));
+        assert!(cramped["dropped_turns"].as_u64() > Some(0), "{cramped}");
+        let roomy = caller.ask(json!({ "session": "hall", "prompt": "Hi", "max_tokens": 8 }));
+        assert_eq!(roomy.get("dropped_turns"), None, "{roomy}");
+    }
+}

@@ -5,6 +5,7 @@ mod outline;
 mod tests;
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use twox_hash::XxHash3_128;
@@ -66,7 +67,12 @@ impl PartialEq for Image {
     }
 }
 
-/// A request's fingerprint is made from this text, so it must tell pictures apart.
+impl Hash for Image {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u128(self.hash);
+    }
+}
+
 impl fmt::Debug for Image {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "Image({:032x})", self.hash)

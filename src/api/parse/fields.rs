@@ -65,7 +65,7 @@ impl<'a> Fields<'a> {
 }
 
 /// The number, if it is small enough that a float kept every digit before the point.
-pub fn exact_float(value: &Value) -> Option<f64> {
+fn exact_float(value: &Value) -> Option<f64> {
     value.as_f64().filter(|float| float.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64)
 }
 

@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 use self::fields::Fields;
 use self::images::Images;
 pub use self::size::{MAX_REQUEST_BYTES, MAX_TEXT_BYTES, check_json_size, check_size, check_text_size};
-use super::{Error, ErrorKind, Id, Image, Message, Options, Prompt, Request, Role};
+use super::{Caller, Error, ErrorKind, Id, Image, Message, Options, Prompt, Request, Role};
 
 /// For the id, and the names of the model and the session, which are repeated or kept.
 const MAX_NAME_BYTES: usize = 256;
@@ -143,17 +143,15 @@ fn read_name(fields: &Fields, field: &str) -> Result<Option<String>, Error> {
 }
 
 fn read_id(value: &Value) -> Result<Id, Error> {
-    match value {
-        Value::String(text) if text.len() > MAX_NAME_BYTES => {
-            Err(too_large(format!("The field \"id\" is longer than {MAX_NAME_BYTES} bytes.")))
-        }
-        Value::String(text) => Ok(Id::Text(text.clone())),
-        Value::Number(number) if number.is_f64() && fields::exact_float(value).is_none() => {
-            Err(bad("The field \"id\" is too large a number to be echoed exactly, so send it as a string."))
-        }
-        Value::Number(number) => Ok(Id::Number(number.clone())),
-        _ => Err(bad("The field \"id\" must be a string or a number.")),
+    let (id, length) = match value {
+        Value::String(text) => (Id::Text(text.clone()), text.len()),
+        Value::Number(number) => (Id::Number(number.clone()), number.as_str().len()),
+        _ => return Err(bad("The field \"id\" must be a string or a number.")),
+    };
+    if length > MAX_NAME_BYTES {
+        return Err(too_large(format!("The field \"id\" is longer than {MAX_NAME_BYTES} bytes.")));
     }
+    Ok(id)
 }
 
 fn read_prompt(fields: &Fields, messages: Vec<Message>) -> Result<Prompt, Error> {
@@ -168,6 +166,7 @@ fn read_prompt(fields: &Fields, messages: Vec<Message>) -> Result<Prompt, Error>
             .unwrap_or_default(),
         tools,
         schema: fields.get("schema").map(|schema| tools::read_schema("The schema", schema)).transpose()?,
+        caller: Caller::default(),
     })
 }
 

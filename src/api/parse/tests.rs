@@ -127,7 +127,6 @@ fn a_bad_field_is_refused_by_name() {
         (json!({ "prompt": 5 }), "\"prompt\" must be a string"),
         (json!({ "messages": [] }), "both a prompt and messages"),
         (json!({ "id": true }), "\"id\" must be a string or a number"),
-        (json!({ "id": 1e30 }), "send it as a string"),
         (json!({ "max_tokens": 0 }), "\"max_tokens\" must be a whole number from 1 to"),
         (json!({ "max_tokens": 1.5 }), "\"max_tokens\" must be a whole number"),
         (json!({ "max_tokens": "5" }), "\"max_tokens\" must be a whole number"),

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::fields::{Fields, unknown};
 use super::{bad, too_large};
-use crate::api::{Error, Schema, SchemaError, Tool, ToolCall, ToolChoice};
+use crate::api::{Error, JsonObject, Schema, SchemaError, Tool, ToolCall, ToolChoice};
 
 /// Offered by a request, or called in one message.
 pub const MAX_TOOLS: usize = 512;
@@ -64,7 +64,7 @@ pub fn read_calls(subject: &str, list: &Value) -> Result<Vec<ToolCall>, Error> {
             Value::Null => "",
             id => id.as_str().ok_or_else(|| bad(format!("{subject} must have a string as its id.")))?,
         };
-        Ok(ToolCall { id: id.into(), name: name.into(), arguments })
+        Ok(ToolCall { id: id.into(), name: name.into(), arguments: JsonObject::new(&arguments) })
     };
     read_list("tool_calls", list)?.iter().map(read).collect()
 }
@@ -90,7 +90,7 @@ fn read_tool(subject: &str, tool: &Value) -> Result<Tool, Error> {
     let given = function.get("parameters").filter(|schema| schema.as_object().is_none_or(|all| !all.is_empty()));
     let subject = format!("The schema of the tool {name}");
     let parameters = read_schema(&subject, given.unwrap_or(&no_arguments))?;
-    if parameters.keywords().get("type").is_some_and(|kind| !kind.is_null() && kind != "object") {
+    if given.and_then(|schema| schema.get("type")).is_some_and(|kind| !kind.is_null() && kind != "object") {
         return Err(bad(format!("{subject} must have the \"type\" \"object\".")));
     }
     Ok(Tool { name: name.into(), description: function.text("description")?.map(str::to_owned), parameters })

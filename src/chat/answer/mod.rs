@@ -262,11 +262,22 @@ impl<'a> Answer<'a> {
                 Ok(self.plan.single_call.then_some(FinishReason::Stop))
             }
             // JSON's grammar allows `1e999`, which a caller's parser refuses or reads as infinity.
-            (Some((Part::Json, bound)), _) if serde_json::from_slice::<Value>(bound.written()).is_err() => {
+            (Some((Part::Json, bound)), _)
+                if !serde_json::from_slice(bound.written()).is_ok_and(|json| fits_doubles(&json)) =>
+            {
                 let unreadable = "The model's JSON holds a number that is too large, or is nested too deeply.";
                 Err(Error::new(ErrorKind::Incomplete, unreadable))
             }
             _ => Ok(Some(FinishReason::Stop)),
         }
+    }
+}
+
+fn fits_doubles(json: &Value) -> bool {
+    match json {
+        Value::Number(number) => number.as_f64().is_some(),
+        Value::Array(items) => items.iter().all(fits_doubles),
+        Value::Object(members) => members.values().all(fits_doubles),
+        _ => true,
     }
 }

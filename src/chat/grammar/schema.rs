@@ -103,7 +103,7 @@ pub fn expression(schema: &Value, Spacing { comma, colon }: Spacing) -> String {
 
 /// A schema that allows nothing that `schema` does not.
 pub fn prepare(schema: &Schema) -> Result<Value, Flaw> {
-    let mut schema = Value::Object(schema.keywords().clone());
+    let mut schema = Value::Object(schema.keywords());
     let (mut flaw, mut combined) = (None, false);
     visit(&mut schema, &mut |keywords| {
         keywords.retain(|name, value| !is_idle(name, value));

@@ -125,7 +125,7 @@ pub fn describe(tool: &Tool) -> Value {
     if let Some(description) = &tool.description {
         function["description"] = description.as_str().into();
     }
-    function["parameters"] = tool.parameters.keywords().clone().into();
+    function["parameters"] = tool.parameters.keywords().into();
     json!({ "type": "function", "function": function })
 }
 

@@ -5,7 +5,7 @@ use std::io;
 
 use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Serde, ValueKind};
+use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 use regex_automata::meta::Regex;
 
@@ -145,8 +145,7 @@ fn is_sequence(value: &Value) -> bool {
 }
 
 fn from_json(text: &str) -> Result<Value, Error> {
-    let parsed: serde_json::Value = serde_json::from_str(text).map_err(invalid)?;
-    Ok(Serde(parsed).into())
+    serde_json::from_str(text).map(python::loads).map_err(invalid)
 }
 
 fn raise_exception(why: String) -> Result<Value, Error> {

@@ -10,7 +10,6 @@ mod python;
 #[cfg(test)]
 mod tests;
 
-use minijinja::value::Serde;
 use minijinja::{Value, context};
 
 use self::history::{Entry, Layout};
@@ -192,7 +191,8 @@ impl Template {
         let messages: Value =
             self.layout.arrange(messages, tools).into_iter().map(|entry| self.message(entry)).collect();
         let shown = Some(tools).filter(|tools| self.layout.shows_tools && !tools.is_empty());
-        let tools = Value::from(Serde(shown.map(|tools| tools.iter().map(history::describe).collect::<Vec<_>>())));
+        let tools =
+            shown.map(|tools| Value::from_iter(tools.iter().map(|tool| python::loads(history::describe(tool)))));
         let variables = context! {
             messages, tools, documents => (),
             add_generation_prompt => true, enable_thinking => think, strftime_now => jinja::strftime_now(date),
@@ -225,7 +225,8 @@ impl Template {
             }
             (_, calls) => {
                 let calls = calls.iter().map(|&(number, call)| {
-                    let function = context! { name => &call.name, arguments => Value::from(Serde(&call.arguments)) };
+                    let arguments = python::loads(call.arguments.to_map().into());
+                    let function = context! { name => &call.name, arguments };
                     context! { id => id(number), type => "function", function }
                 });
                 context! { role, content, tool_calls => calls.collect::<Value>() }

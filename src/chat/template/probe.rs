@@ -4,7 +4,7 @@ use serde_json::{Map, json};
 
 use super::history::Layout;
 use super::{PROBE, Template};
-use crate::api::{Message, Role, Schema, Tool, ToolCall};
+use crate::api::{JsonObject, Message, Role, Schema, Tool, ToolCall};
 use crate::chat::tools::Dialect;
 
 const NAME: &str = "probed_tool";
@@ -33,7 +33,7 @@ impl Template {
             json!({ "type": "object", "properties": { "place": { "type": "string", "description": "" } } });
         let parameters = Schema::new(&parameters).expect("the schema is small");
         let tools = [Tool { name: NAME.into(), description: Some(PROBE.into()), parameters }];
-        let arguments = Map::from_iter([("place".to_owned(), ARGUMENT.into())]);
+        let arguments = JsonObject::new(&Map::from_iter([("place".to_owned(), ARGUMENT.into())]));
         let tool_calls = vec![ToolCall { id: String::new(), name: NAME.into(), arguments }];
         let call = Message { tool_calls, ..Message::new(Role::Assistant, "") };
         let (question, result) = (Message::new(Role::User, PROBE), Message::new(Role::Tool, RESULT));

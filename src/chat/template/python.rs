@@ -1,10 +1,12 @@
-//! Prints values as Python's `json.dumps` and `str` do, since that is what models were trained on.
+//! Reads and prints values as Python's `json` module and `str` do, since that is what models were trained on.
 
-use std::sync::LazyLock;
+use std::fmt;
+use std::sync::{Arc, LazyLock};
 
-use minijinja::value::{Kwargs, Tuple, ValueKind};
+use minijinja::value::{Kwargs, Object, ObjectRepr, Tuple, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 use regex_automata::meta::Regex;
+use serde_json::{Number, Value as Json};
 
 use super::jinja::MAX_OUTPUT_BYTES;
 
@@ -15,6 +17,36 @@ const MAX_INDENT: usize = 64;
 /// What `str.strip` removes.
 pub fn is_space(character: char) -> bool {
     character.is_whitespace() || matches!(character, '\x1c'..='\x1f')
+}
+
+/// Parsed JSON as a template sees it.
+pub fn loads(json: Json) -> Value {
+    match json {
+        Json::Null => ().into(),
+        Json::Bool(flag) => flag.into(),
+        Json::String(text) => text.into(),
+        Json::Array(items) => items.into_iter().map(loads).collect(),
+        Json::Object(members) => Value::from_pairs(members.into_iter().map(|(name, value)| (name, loads(value)))),
+        Json::Number(number) => {
+            let integer = number.as_i64().map(Value::from).or_else(|| number.as_i128().map(Value::from));
+            let float = || number.as_f64().filter(|_| number.is_f64()).map(Value::from);
+            integer.or_else(float).unwrap_or_else(|| Value::from_object(LongNumber(number)))
+        }
+    }
+}
+
+/// Python's integers have any length, so one that fits no type of ours prints as it was written.
+#[derive(Debug)]
+struct LongNumber(Number);
+
+impl Object for LongNumber {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+
+    fn render(self: &Arc<Self>, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.0.as_str())
+    }
 }
 
 pub fn string(state: &State, value: &Value) -> Result<String, Error> {

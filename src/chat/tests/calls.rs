@@ -84,7 +84,7 @@ fn a_random_model_makes_only_calls_that_fit() {
         let (mut model, mut names) = (Model::new(&template), std::collections::HashSet::new());
         for _ in 0..40 {
             for call in model.ask(&[], json!({ "tools": tools, "tool_choice": "required" })).unwrap().tool_calls {
-                let given = &call.arguments;
+                let given = &call.arguments.to_map();
                 assert!(
                     given.contains_key("id") && (given.contains_key("hours") || given.contains_key("unit")),
                     "{call:?}"

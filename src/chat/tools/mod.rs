@@ -14,7 +14,7 @@ use serde_json::Value;
 use self::obscure::Obscure;
 pub use self::watch::Watch;
 use super::grammar::{Bound, Compiler, Flaw, Grammar, schema};
-use crate::api::{Error, ErrorKind, Message, Tool, ToolCall};
+use crate::api::{Error, ErrorKind, JsonObject, Message, Tool, ToolCall};
 use crate::format::tokenizer::Tokenizer;
 
 /// Gemma 4 writes this on both sides of a string.
@@ -133,7 +133,7 @@ impl<'a> Offer<'a> {
         };
         let unreadable = "The model's tool call holds a number that is too large, or is nested too deeply.";
         let (name, arguments) = call.ok_or_else(|| Error::new(ErrorKind::Incomplete, unreadable))?;
-        Ok(ToolCall { id: format!("call_{:016x}", fastrand::u64(..)), name, arguments })
+        Ok(ToolCall { id: format!("call_{:016x}", fastrand::u64(..)), name, arguments: JsonObject::new(&arguments) })
     }
 
     /// The valid calls with which `text` ends. Earlier ones were only thought about.

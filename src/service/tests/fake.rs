@@ -183,13 +183,10 @@ impl Engine for Fake {
         }
         Ok(Completion {
             text,
-            thinking: None,
-            tool_calls: Vec::new(),
             finish_reason: if control.is_cancelled() { FinishReason::Cancelled } else { FinishReason::Stop },
             prompt_tokens: 1,
-            cached_tokens: 0,
             completion_tokens: 1,
-            dropped_turns: None,
+            ..Completion::default()
         })
     }
 

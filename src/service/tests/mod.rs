@@ -10,7 +10,7 @@ use super::outbox::MAX_UNREAD_CHUNKS;
 use super::pulse::STALL_LIMIT;
 use super::*;
 use crate::api::FinishReason::{Cancelled, Stop};
-use crate::api::{ErrorKind, Message, ModelState, Options, Prompt, Reply, Role};
+use crate::api::{ErrorKind, Message, ModelState, Options, Prompt, Reply, Request, Role};
 use fake::{Cue, Rig, Seen, answer, error, read, request};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -312,4 +312,20 @@ async fn a_session_ends_after_its_idle_time_or_to_make_room() {
         turn(&other.to_string()).await;
     }
     assert_eq!((turn("0").await, turn("hall").await), (Some(2), Some(1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queued_turn_keeps_its_session_however_long_it_waits() {
+    let rig = Rig::ready("", &["", ""]).await;
+    let submit = |session: &str, model: &str| {
+        rig.service.submit(Request { session: Some(session.into()), model: Some(model.into()), ..request("hi") })
+    };
+    read(submit("hall", "m0")).await.1.unwrap();
+    let (_blocker, queued) = (rig.ask("HOLD"), submit("hall", "m0"));
+    advance(2 * sessions::IDLE_LIMIT).await;
+    for other in 0..=sessions::MAX_SESSIONS {
+        read(submit(&other.to_string(), "m1")).await.1.unwrap();
+    }
+    rig.cue(0, Cue::Go);
+    assert_eq!(read(queued).await.1.unwrap().turn, Some(2));
 }

@@ -29,6 +29,7 @@ impl DBusError for BusError {
             ErrorKind::ModelNotFound => "org.promptd.Error.ModelNotFound",
             ErrorKind::Unsupported => "org.promptd.Error.Unsupported",
             ErrorKind::Incomplete => "org.promptd.Error.Incomplete",
+            ErrorKind::OutOfRange => "org.promptd.Error.OutOfRange",
             ErrorKind::IdConflict => "org.promptd.Error.IdConflict",
             ErrorKind::Busy => "org.promptd.Error.Busy",
             ErrorKind::Timeout => "org.promptd.Error.Timeout",

@@ -83,7 +83,7 @@ impl Dialect for OpenAi {
 }
 
 fn call(call: &ToolCall) -> Value {
-    let function = json!({ "name": call.name, "arguments": json!(call.arguments).to_string() });
+    let function = json!({ "name": call.name, "arguments": call.arguments.as_str() });
     json!({ "id": call.id, "type": "function", "function": function })
 }
 
