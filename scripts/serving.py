@@ -43,7 +43,7 @@ def daemon(promptd: str, config: Path) -> Iterator[tuple[int, float]]:
             process.terminate()
 
 
-def over_mqtt(port: str) -> Ask:
+def over_mqtt(port: str, allow_errors: bool = False) -> Ask:
     replies: list[bytes | bytearray] = []
     client = Client(CallbackAPIVersion.VERSION2, protocol=MQTTv5)
     client.on_message = lambda _client, _data, message: replies.append(message.payload)
@@ -58,7 +58,7 @@ def over_mqtt(port: str) -> Ask:
             if client.loop() or time.monotonic() > deadline:
                 sys.exit("no reply over MQTT")
         reply: Fields = json.loads(replies.pop())
-        if "error" in reply:
+        if "error" in reply and not allow_errors:
             sys.exit(reply["message"])
         return reply
 

@@ -22,14 +22,17 @@ mod nss;
 mod service;
 mod transport;
 
-/// Runs the command named by the process's arguments, or an NPU's helper if the process was started as one.
+/// Runs the command named by the process's arguments, or the kind of child process that this was started as.
 pub fn main() -> std::process::ExitCode {
     #[cfg(target_env = "gnu")]
     {
         heap::fix_threshold();
         nss::avoid_modules();
     }
-    if npu::helper::is_requested() { npu::helper::main() } else { cli::main() }
+    if npu::helper::is_requested() {
+        return npu::helper::main();
+    }
+    chat::template_sandbox::init().unwrap_or_else(cli::main)
 }
 
 /// The fixtures that unit tests share with the tests of the binary.

@@ -2,20 +2,29 @@
 
 use std::sync::Arc;
 
-use super::cache::{Cache, shared};
+use super::cache::{BLOCK, Cache, Scope, Scoped};
 use crate::api::{Control, Image};
-use crate::decoder::{Batch, DecodeError, Decoder, Embedded, Limits, Usage, View, Wanted};
+use crate::decoder::{Batch, DecodeError, Decoder, Embedded, Limits, Snapshot, Usage, View, Wanted};
 
 pub struct Context {
     decoder: Box<dyn Decoder>,
     /// All that was offered to the decoder. After a cancelled batch it holds only a prefix of this.
     fed: Vec<u32>,
+    /// Whose that is.
+    scope: Scope,
     cache: Option<Cache>,
+}
+
+/// A place to come back to.
+pub struct Checkpoint {
+    len: usize,
+    /// A window layer or a recurrent one cannot simply be rolled back over several batches.
+    snapshot: Option<Snapshot>,
 }
 
 impl Context {
     pub fn new(decoder: Box<dyn Decoder>) -> Self {
-        Self { decoder, fed: Vec::new(), cache: None }
+        Self { decoder, fed: Vec::new(), scope: Scope::default(), cache: None }
     }
 
     pub fn use_cache(&mut self, cache: Cache) {
@@ -24,14 +33,17 @@ impl Context {
 
     /// Takes up as much of the start of `prompt` as is known, and returns how much that is. The last token never
     /// counts, since its logits are needed. `reply` is the most that will be fed after the prompt.
-    pub fn resume(&mut self, prompt: &[u32], reply: usize, control: &Control) -> usize {
-        let reusable = &prompt[..prompt.len().saturating_sub(1)];
-        if let Some(ids) = self.cache.as_mut().and_then(|cache| cache.recall(reusable, &mut *self.decoder, control)) {
-            ids.clone_into(&mut self.fed);
+    pub fn resume(&mut self, prompt: Scoped<'_>, reply: usize, control: &Control) -> usize {
+        let reusable = prompt.prefix(prompt.ids.len().saturating_sub(1));
+        if let Some(held) = self.cache.as_mut().and_then(|cache| cache.recall(reusable, &mut *self.decoder, control)) {
+            held.ids.clone_into(&mut self.fed);
+            self.scope = held.scope;
         }
-        self.truncate(shared(&self.fed, reusable));
+        self.truncate(reusable.shared(Scoped { ids: &self.fed, scope: self.scope }));
+        self.scope = prompt.scope;
+        self.decoder.expect_fork(prompt.scope.preamble / BLOCK * BLOCK);
         if let (Some(cache), Some(own)) = (&mut self.cache, self.decoder.snapshot()) {
-            cache.make_room(Some(&own), own.growth(prompt.len() + reply));
+            cache.make_room(Some(&own), own.growth(prompt.ids.len() + reply));
         }
         self.fed.len()
     }
@@ -64,15 +76,27 @@ impl Context {
         self.fed.truncate(self.decoder.rollback(keep));
     }
 
+    pub fn checkpoint(&mut self) -> Checkpoint {
+        Checkpoint { len: self.fed.len(), snapshot: self.decoder.snapshot() }
+    }
+
+    /// Without a snapshot this may keep fewer tokens than the checkpoint had, as [`Self::truncate`] may.
+    pub fn rewind(&mut self, checkpoint: &Checkpoint) {
+        if let Some(snapshot) = &checkpoint.snapshot {
+            self.decoder.restore(snapshot);
+        }
+        self.truncate(checkpoint.len);
+    }
+
     /// Hands what a request has left to the cache. `reused` is what [`resume`](Self::resume) returned for it.
-    pub fn remember(&mut self, reused: usize) {
+    pub fn remember(&mut self, prompt_len: usize, reused: usize) {
         if self.cache.is_some() {
             self.truncate(self.fed.len());
         }
         if let (Some(cache), Some(snapshot)) = (&mut self.cache, self.decoder.snapshot())
             && !self.fed.is_empty()
         {
-            cache.remember(self.fed.clone(), snapshot, reused);
+            cache.remember(Scoped { ids: &self.fed, scope: self.scope }, prompt_len, reused, snapshot);
         }
     }
 

@@ -1,11 +1,12 @@
 //! The generation loop: from a prompt's ids to the reason that its reply ended.
 
-use super::answer::Answer;
+use super::answer::{Answer, Chosen};
 use super::context::Context;
 use super::sampler::Sampler;
 use super::speculation::Speculation;
+use super::values::{Intent, Lookahead, Mentions, Progress};
 use crate::api::{Control, Error, ErrorKind, FinishReason};
-use crate::decoder::DecodeError;
+use crate::decoder::{DecodeError, Wanted};
 use crate::format::picture::Undecodable;
 
 /// The output head is computed in bands of 32 rows. With one token in this many allowed, half can be skipped.
@@ -85,10 +86,39 @@ impl Generation<'_, '_> {
     /// `room` is how many more tokens the reply may have after this one.
     fn sample(&mut self, unfed: &mut Vec<u32>, room: usize) -> Result<u32, StepError> {
         let among = self.answer.allowed_if_at_most(self.context.limits().vocabulary / FEW_ALLOWED)?;
-        let logits = self.speculation.logits(self.context, unfed, among.as_deref(), room, self.control)?;
+        let inevitable = self.answer.inevitable();
+        let logits = self.speculation.logits(self.context, unfed, among.as_deref(), &inevitable, room, self.control)?;
         unfed.clear();
-        self.answer.choose(logits, self.sampler)
+        let Chosen { token, lookahead } = self.answer.choose(logits, self.sampler)?;
+        let Some(lookahead) = lookahead else { return Ok(token) };
+        self.speculation.settle(self.context);
+        let intent = look_ahead(self.context, lookahead, self.answer.mentions(), self.control)?;
+        Ok(intent.and_then(|intent| self.answer.expect(intent)).unwrap_or(token))
     }
+}
+
+/// Lets the model finish the value that it wished for, and then takes those tokens back.
+fn look_ahead(
+    context: &mut Context,
+    mut lookahead: Lookahead<'_>,
+    mentions: &Mentions<'_>,
+    control: &Control,
+) -> Result<Option<Intent>, StepError> {
+    let mut checkpoint = None;
+    let intent = loop {
+        match lookahead.advance(mentions, context.limits().context - context.fed().len())? {
+            Progress::Feed(tokens) => {
+                checkpoint.get_or_insert_with(|| context.checkpoint());
+                lookahead.choose(context.feed(&tokens, Wanted::Last, control)?)?;
+            }
+            Progress::Indifferent => break None,
+            Progress::Meant(intent) => break Some(intent),
+        }
+    };
+    if let Some(checkpoint) = checkpoint {
+        context.rewind(&checkpoint);
+    }
+    Ok(intent)
 }
 
 pub fn failure(error: DecodeError) -> Error {

@@ -2,8 +2,8 @@
 //!
 //! A prompt goes through [`fit`], which calls the [`template`], into the [`context`], which may have its start in the
 //! [`cache`], and is shown the [`pictures`]. The loop in [`generate`] gets logits through [`speculation`], and asks the
-//! [`answer`] for each token. That draws from the [`sampler`], within a [`grammar`] for a schema or for [`tools`], and
-//! passes text to the [`reply`] and the guard against [`repetition`].
+//! [`answer`] for each token. That draws from the [`sampler`], within a [`grammar`] for a schema or for [`tools`], whose
+//! [`values`] it guards, and passes text to the [`reply`] and the guard against [`repetition`].
 
 mod answer;
 mod cache;
@@ -21,6 +21,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod values;
 #[cfg(any(test, fuzzing))]
 pub mod wishful;
 
@@ -28,6 +29,7 @@ use std::sync::Arc;
 
 use self::answer::{Answer, Parts, Plan};
 pub use self::cache::{Cache, Vault};
+use self::cache::{Scope, Scoped};
 use self::context::Context;
 use self::fit::{Fitted, Room};
 use self::generate::{Generation, failure};
@@ -35,9 +37,11 @@ use self::grammar::Compiler;
 pub use self::pictures::ALBUM_BYTES;
 use self::pictures::{Album, Picture};
 pub use self::proof::Disproof;
+use self::repetition::LoopGuard;
 use self::reply::Reply;
 use self::sampler::{Sampler, Sampling};
 use self::speculation::Speculation;
+pub use self::template::sandbox as template_sandbox;
 use self::template::{Template, TemplateError};
 use crate::api::{Completion, Control, Error, ErrorKind, FinishReason, Prompt, ToolChoice};
 use crate::decoder::{DecodeError, Decoder, Limits, Usage, Wanted};
@@ -115,8 +119,7 @@ impl Chat {
         drawn.map(drop).map_err(failure)
     }
 
-    /// Answers `prompt`. Cancelled work is a completion too, with the text so far, unless that is a part of
-    /// JSON or of a call.
+    /// Answers `prompt`. Cancelled work is a completion too, with the text so far and no calls.
     ///
     /// `on_token` is called once for each token, with the answer text that it released, which is often none.
     /// The pieces join to the completion's text.
@@ -144,20 +147,24 @@ impl Chat {
         let plan = Plan::new(prompt, self.template.dialect(), &self.tokenizer, &mut self.compiler)?;
         // A small model that sees tools will try to call them.
         let tools = if prompt.tool_choice == ToolChoice::None { &[] } else { &prompt.tools[..] };
+        let think = plan.think && begun.is_empty();
         let Fitted { ids, dropped_turns } = fit::fit(&prompt.messages, room, &mut |messages| {
             control.step();
-            self.template.encode(&self.tokenizer, (messages, &pictures), tools, plan.think && begun.is_empty())
+            self.template.encode(&self.tokenizer, (messages, &pictures), tools, think)
         })?;
+        let preamble = self.template.preamble_len(&self.tokenizer, &ids, &prompt.messages, tools, think);
+        let scope = Scope::new(&prompt.caller, preamble);
 
         let stops = options.stop.iter().map(String::as_str).chain(self.template.stop());
         let is_labelled = ids.last().is_some_and(|&id| self.tokenizer.bytes(id).ends_with(b":"));
         let reply = Reply::new(&self.tokenizer, &ids, stops, is_labelled);
-        let mut answer = Answer::new(&self.tokenizer, &mut self.compiler, plan, reply);
+        let guard = LoopGuard::new(&self.tokenizer, &ids);
+        let mut answer = Answer::new(&self.tokenizer, &mut self.compiler, plan, reply, guard);
         answer.take_over(begun)?;
         self.sampler.start(Sampling::for_prompt(prompt));
 
         let (said, reply) = (self.tokenizer.encode(begun), room.reply_after(ids.len()));
-        let cached_tokens = self.context.resume(&ids, reply, control);
+        let cached_tokens = self.context.resume(Scoped { ids: &ids, scope }, reply, control);
         match self.album.show(&mut self.context, &ids, &pictures, control) {
             // The loop below ends a cancelled request.
             Ok(()) | Err(DecodeError::Cancelled) => {}
@@ -167,22 +174,23 @@ impl Chat {
         let Self { context, speculation, sampler, .. } = self;
         let generation = Generation { context, speculation, sampler, answer: &mut answer, control };
         let outcome = generation.run(unfed, reply.saturating_sub(said.len()), on_token);
-        self.context.remember(cached_tokens);
+        self.context.remember(ids.len(), cached_tokens);
         let (reason, added) = outcome?;
 
-        let Parts { text, thinking, calls, unfinished } = answer.into_parts(reason)?;
+        let Parts { text, thinking, calls, confidence, unfinished } = answer.into_parts(reason)?;
         let completion = Completion {
             text,
             thinking,
             finish_reason: if calls.is_empty() { reason } else { FinishReason::ToolCalls },
             tool_calls: calls,
-            confidence: None,
+            // How sure another model was of its part is not known.
+            confidence: confidence.filter(|_| begun.is_empty()).map(|it| (f64::from(it) * 1000.0).round() / 1000.0),
             prompt_tokens: ids.len(),
             cached_tokens,
             completion_tokens: said.len() + added,
             dropped_turns: (dropped_turns > 0).then_some(dropped_turns),
         };
-        match unfinished {
+        match unfinished.filter(|_| reason != FinishReason::Cancelled) {
             Some(part) => Err(incomplete(part, completion)),
             None => Ok(completion),
         }
@@ -206,9 +214,8 @@ impl Chat {
 fn incomplete(part: &str, completion: Completion) -> Error {
     let cause = match completion.finish_reason {
         FinishReason::Length => "The model reached the token limit",
-        FinishReason::Cancelled => "The request was cancelled",
         FinishReason::Repetition => "The model kept repeating itself",
-        FinishReason::Stop | FinishReason::ToolCalls => "The model stopped",
+        _ => "The model stopped",
     };
     let error = Error::new(ErrorKind::Incomplete, format!("{cause} before the {part} was complete."));
     Error { at_limit: (completion.finish_reason == FinishReason::Length).then(|| completion.into()), ..error }

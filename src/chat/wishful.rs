@@ -72,6 +72,8 @@ pub struct State {
     wishes: Vec<String>,
     /// A byte that is always this far behind a byte that is wished for.
     pub runner_up: Option<(u8, f32)>,
+    /// Replaces the certainty of a wish: any other token is only about this far behind.
+    pub lead: Option<f32>,
     /// The length of each batch.
     pub batches: Vec<usize>,
 }
@@ -99,8 +101,8 @@ impl Decoder for Wishful {
         let wish = state.wishes.iter().find_map(|wish| wish.as_bytes().strip_prefix(turn.strip_prefix(b"assistant:")?));
         for (id, (logit, word)) in self.logits.iter_mut().zip(&self.words).enumerate() {
             *logit = match wish {
-                Some([]) if id == TURN_END => 1000.0,
-                Some(wish) if wish.starts_with(word) => 100.0 * word.len() as f32,
+                Some([]) if id == TURN_END => state.lead.unwrap_or(1000.0),
+                Some(wish) if wish.starts_with(word) => state.lead.unwrap_or(100.0) * word.len() as f32,
                 Some(_) if state.runner_up.is_some_and(|(byte, _)| *word == [byte]) => {
                     100.0 - state.runner_up.unwrap().1
                 }

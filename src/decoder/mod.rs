@@ -41,6 +41,9 @@ pub trait Decoder: Send {
     /// the last longer one.
     fn rollback(&mut self, keep: usize) -> usize;
 
+    /// Says that later prompts will probably part from the next one at `slot`, so that rollback should reach it.
+    fn expect_fork(&mut self, _slot: usize) {}
+
     /// The longest batch that is fit for trying guesses: it costs little more than one token, gives the same logits as
     /// a token at a time, and can be rolled back to any slot.
     fn max_trial(&self) -> usize {

@@ -1,7 +1,7 @@
 //! A model file's template and tokens, followed through the whole engine.
 
 use crate::support::daemon::Setup;
-use crate::support::scripted::{FIRST_PIECE, Scripted};
+use crate::support::scripted::{CHATML, FIRST_PIECE, Scripted};
 
 const RUN: [&str; 3] = ["run", "chat", "Is the light on?"];
 
@@ -35,4 +35,19 @@ fn a_file_without_a_template_answers_and_says_what_it_used() {
 fn a_broken_template_refuses_the_model_by_its_file() {
     let message = Setup::default().model("chat", &Scripted::says(["Yes."]).template("{% for %}")).fail(&RUN);
     assert!(message.contains("chat.gguf: its chat template does not work: syntax error"), "{message}");
+}
+
+#[test]
+fn a_template_that_overflows_the_stack_costs_only_its_request_or_its_model() {
+    let wrap = "{% set ns = namespace(x=0) %}{% for _ in range(600) %}{% for _ in range(100) %}\
+                {% set ns.x = [[[[[ns.x]]]]] %}{% endfor %}{% endfor %}{{ ns.x == [ns.x] }}{% set ns.x = 0 %}";
+    let sometimes = format!("{{% if messages[-1].content == 'Deep' %}}{wrap}{{% endif %}}{CHATML}");
+    let [sometimes, always] = [&sometimes, wrap].map(|template| Scripted::says(["Yes."]).template(template));
+    let setup = Setup::default().model("chat", &sometimes).model("always", &always);
+    let _daemon = setup.start();
+    for _ in 0..2 {
+        assert!(setup.fail(&["ask", "Deep"]).contains("ran out of stack or memory"));
+        assert_eq!(setup.succeed(&["ask", "Shallow"]), "Yes.\n");
+    }
+    assert!(setup.fail(&["ask", "--model", "always", "Hi"]).contains("its chat template does not work"));
 }

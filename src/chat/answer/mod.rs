@@ -3,22 +3,25 @@
 //! A reply is free until a call starts, or until the [`plan`]'s duty falls due, which is after the [`preface`]. Then
 //! it is bound to a grammar. After a call only another call may follow.
 
+mod constrained;
 mod plan;
 mod preface;
 
 use std::collections::VecDeque;
 
-use serde_json::Value;
-
+pub use self::constrained::Chosen;
+use self::constrained::Constrained;
 use self::plan::Part;
 pub use self::plan::Plan;
 use self::preface::Preface;
 use super::generate::StepError;
-use super::grammar::{Bound, Compiler};
+use super::grammar::Compiler;
+use super::grammar::schema::fits_doubles;
 use super::repetition::LoopGuard;
 use super::reply::Reply;
 use super::sampler::{Manner, Sampler};
 use super::tools::Watch;
+use super::values::{Intent, Mentions};
 use crate::api::{Error, ErrorKind, FinishReason, ToolCall};
 use crate::format::tokenizer::{Kind, Tokenizer};
 
@@ -34,25 +37,34 @@ pub struct Answer<'a> {
     plan: Plan<'a>,
     reply: Reply<'a>,
     /// Sees only free text, since JSON may rightly hold a thousand zeros.
-    guard: LoopGuard,
+    guard: LoopGuard<'a>,
     preface: Preface,
     watch: Watch,
-    bound: Option<(Part, Bound)>,
+    constrained: Option<Constrained<'a>>,
     /// The rest of a tag that closes the reasoning for the model.
     closing: VecDeque<u32>,
     calls: Vec<ToolCall>,
+    /// The least of the parts that are whole.
+    confidence: Option<f32>,
 }
 
 pub struct Parts {
     pub text: String,
     pub thinking: Option<String>,
     pub calls: Vec<ToolCall>,
+    pub confidence: Option<f32>,
     /// What the reply lacks, if it must not pass for whole. Then there are no calls.
     pub unfinished: Option<&'static str>,
 }
 
 impl<'a> Answer<'a> {
-    pub fn new(tokenizer: &'a Tokenizer, compiler: &'a mut Compiler, plan: Plan<'a>, reply: Reply<'a>) -> Self {
+    pub fn new(
+        tokenizer: &'a Tokenizer,
+        compiler: &'a mut Compiler,
+        plan: Plan<'a>,
+        reply: Reply<'a>,
+        guard: LoopGuard<'a>,
+    ) -> Self {
         let may_call = plan.offer.as_ref().filter(|_| matches!(plan.duty, Some((Part::Json, _))));
         let mut this = Self {
             preface: Preface::new(plan.think, may_call.map(|offer| offer.dialect.open())),
@@ -60,11 +72,12 @@ impl<'a> Answer<'a> {
             compiler,
             plan,
             reply,
-            guard: LoopGuard::new(),
+            guard,
             watch: Watch::default(),
-            bound: None,
+            constrained: None,
             closing: VecDeque::new(),
             calls: Vec::new(),
+            confidence: None,
         };
         if !this.preface.has_choice() && this.reply.closing_tag().is_none() {
             this.begin_duty("");
@@ -79,7 +92,7 @@ impl<'a> Answer<'a> {
         }
         self.reply.take_over(begun);
         self.begin_duty("");
-        let fits = self.bound.as_mut().is_none_or(|(_, bound)| {
+        let fits = self.constrained.as_mut().is_none_or(|Constrained { bound, .. }| {
             bound.catch_up(begun);
             bound.take_text() == begun
         });
@@ -89,25 +102,30 @@ impl<'a> Answer<'a> {
 
     /// The next token, if the model has no say in it. It must be pushed next.
     pub fn forced(&mut self) -> Option<u32> {
-        self.closing.pop_front().or_else(|| self.bound.as_mut()?.1.forced())
+        self.closing.pop_front().or_else(|| self.constrained.as_mut()?.bound.forced())
     }
 
-    /// The only tokens among which the next will be chosen, in rising order, if there are no more than `most`.
+    /// The only tokens among which the next will be chosen, in rising order, if there are no more than `most`. Under
+    /// limits on values every logit is needed, to tell how sure the model is.
     pub fn allowed_if_at_most(&mut self, most: usize) -> Result<Option<Vec<u32>>, Error> {
-        let allowed = self.bound.as_mut().map(|(_, bound)| bound.allowed()).transpose()?;
+        let allowed = self
+            .constrained
+            .as_mut()
+            .filter(|it| !it.bound.has_limits())
+            .map(|it| it.bound.well_formed())
+            .transpose()?;
         Ok(allowed.filter(|allowed| allowed.num_set() <= most).map(|allowed| allowed.iter().collect()))
     }
 
-    /// The next token, when none is forced. It must be pushed next.
-    pub fn choose(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<u32, StepError> {
-        if let Some((part, bound)) = &mut self.bound {
-            let manner = if *part == Part::Json { Manner::AsAsked } else { Manner::Greedy };
-            let token = sampler.draw_among(logits, bound.allowed()?.iter(), manner)?;
-            let obscure = self.plan.offer.as_ref().map(|offer| &offer.obscure).filter(|_| *part != Part::Json);
-            let Some(obscure) = obscure.filter(|obscure| obscure.begins(bound.written(), token, self.tokenizer)) else {
-                return Ok(token);
-            };
-            return Ok(obscure.rival(token, logits, bound.allowed()?.iter(), self.tokenizer).unwrap_or(token));
+    /// The tokens that will follow unless the reply fails, although the model must still be asked about them.
+    pub fn inevitable(&mut self) -> Vec<u32> {
+        self.constrained.as_mut().map(|it| it.bound.inevitable()).unwrap_or_default()
+    }
+
+    /// The next token, when none is forced.
+    pub fn choose(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<Chosen<'a>, StepError> {
+        if let Some(constrained) = &mut self.constrained {
+            return constrained.choose(&self.plan, logits, sampler);
         }
         let token = match self.plan.banned {
             Some(banned) => sampler.draw_except(logits, banned),
@@ -115,7 +133,7 @@ impl<'a> Answer<'a> {
             None => sampler.draw(logits),
         }?;
         if self.plan.duty.is_none() {
-            return Ok(token);
+            return Ok(token.into());
         }
         match self.reply.closing_tag() {
             // The model would stop without having answered.
@@ -123,11 +141,21 @@ impl<'a> Answer<'a> {
                 let markup = self.tokenizer.find_markup(tag).next().map(|(_, id)| vec![id]);
                 self.closing = markup.unwrap_or_else(|| self.tokenizer.encode(tag)).into();
             }
-            Some(_) => return Ok(token),
-            None if self.preface.admits(self.tokenizer.bytes(token)) => return Ok(token),
+            Some(_) => return Ok(token.into()),
+            None if self.preface.admits(self.tokenizer.bytes(token)) => return Ok(token.into()),
             None => self.begin_duty(&self.preface.text()),
         }
-        self.forced().map_or_else(|| self.choose(logits, sampler), Ok)
+        self.forced().map_or_else(|| self.choose(logits, sampler), |token| Ok(token.into()))
+    }
+
+    pub fn mentions(&self) -> &Mentions<'a> {
+        &self.plan.mentions
+    }
+
+    /// Takes the value that a lookahead has found. The reply now fails unless it comes to hold that value. Returns a
+    /// token to push in place of the chosen one, if one leads there.
+    pub fn expect(&mut self, intent: Intent) -> Option<u32> {
+        self.constrained.as_mut()?.expect(&self.plan, intent)
     }
 
     pub fn push(&mut self, token: u32) -> Step {
@@ -135,8 +163,8 @@ impl<'a> Answer<'a> {
             // A grammar allows this only where its text is whole.
             return Ok(self.end_part()?.or(Some(FinishReason::Stop)));
         }
-        if let Some((_, bound)) = &mut self.bound {
-            bound.push(token)?;
+        if let Some(constrained) = &mut self.constrained {
+            constrained.bound.push(token)?;
             return self.settle();
         }
         let (bytes, in_reasoning) = (self.tokenizer.bytes(token), self.reply.closing_tag().is_some());
@@ -154,7 +182,7 @@ impl<'a> Answer<'a> {
 
     /// Releases what was held back, now that no token will follow.
     pub fn flush(&mut self, reason: FinishReason) {
-        let is_free = self.bound.is_none() && self.plan.duty.is_none() && self.calls.is_empty();
+        let is_free = self.constrained.is_none() && self.plan.duty.is_none() && self.calls.is_empty();
         let mut rest = if is_free { self.reply.read_rest() } else { String::new() };
         if let Some(offer) = self.plan.offer.as_ref().filter(|_| is_free) {
             // What could have begun reasoning could also have begun a call.
@@ -172,7 +200,7 @@ impl<'a> Answer<'a> {
     }
 
     pub fn into_parts(self, reason: FinishReason) -> Result<Parts, Error> {
-        let Self { plan, reply, bound, watch, mut calls, compiler, .. } = self;
+        let Self { plan, reply, constrained, watch, mut calls, mut confidence, compiler, .. } = self;
         let left_open = reply.closing_tag().is_some();
         let (text, thinking) = reply.into_parts();
         let (stopped, cancelled) = (reason == FinishReason::Stop, reason == FinishReason::Cancelled);
@@ -184,7 +212,7 @@ impl<'a> Answer<'a> {
             calls = offer.closing_calls(thinking, compiler)?;
         }
         let only_reasoned = plan.offer.is_some() && thinking.is_some() && calls.is_empty() && text.trim().is_empty();
-        let unfinished = match bound.map(|(part, _)| part).or(plan.duty.map(|(part, _)| part)) {
+        let unfinished = match constrained.map(|it| it.part).or(plan.duty.map(|(part, _)| part)) {
             Some(Part::Json) => Some("JSON"),
             Some(Part::Call(_)) => Some("tool call"),
             None if (watch.suspects() && !stopped) || (cancelled && !calls.is_empty()) => Some("tool call"),
@@ -192,8 +220,9 @@ impl<'a> Answer<'a> {
         };
         if unfinished.is_some() {
             calls.clear();
+            confidence = None;
         }
-        Ok(Parts { text, thinking, calls, unfinished })
+        Ok(Parts { text, thinking, calls, confidence, unfinished })
     }
 
     /// Sends text from outside the reasoning to the caller, or into a call.
@@ -224,9 +253,11 @@ impl<'a> Answer<'a> {
             }
             let Some((offer, (opening, rest))) = opened else { return Ok(None) };
             let (bound, left) = offer.open(opening, &rest, self.compiler)?;
-            (self.plan.duty, self.bound, text) = (None, Some((Part::Call(opening), bound)), left);
+            self.constrained = Some(Constrained::new(self.tokenizer, &self.plan, Part::Call(opening), bound));
+            self.plan.duty = None;
+            text = left;
             let end = self.settle()?;
-            if end.is_some() || self.bound.is_some() {
+            if end.is_some() || self.constrained.is_some() {
                 return Ok(end);
             }
         }
@@ -237,7 +268,7 @@ impl<'a> Answer<'a> {
         if let Some((part, grammar)) = self.plan.duty.take() {
             let mut bound = grammar.start();
             bound.catch_up(written.trim_start());
-            self.bound = Some((part, bound));
+            self.constrained = Some(Constrained::new(self.tokenizer, &self.plan, part, bound));
             self.watch.take_held();
             self.reply.read_rest();
         }
@@ -245,39 +276,38 @@ impl<'a> Answer<'a> {
 
     /// Takes what the bound part has gained.
     fn settle(&mut self) -> Step {
-        let Some((part, bound)) = &mut self.bound else { return Ok(None) };
-        if *part == Part::Json {
-            self.reply.release_whole(bound.take_text());
+        let Some(constrained) = &mut self.constrained else { return Ok(None) };
+        if constrained.bound.is_complete() {
+            return self.end_part();
         }
-        if bound.is_complete() { self.end_part() } else { Ok(None) }
+        constrained.check_values(false)?;
+        if constrained.part == Part::Json && !constrained.values.is_in_doubt() {
+            self.reply.release_whole(constrained.bound.take_text());
+        }
+        Ok(None)
     }
 
     fn end_part(&mut self) -> Step {
-        match (self.bound.take(), &self.plan.offer) {
-            (Some((Part::Call(_), _)), _) if self.calls.len() == MAX_CALLS => {
-                Err(Error::new(ErrorKind::Incomplete, format!("The model went on past {MAX_CALLS} tool calls.")))
-            }
-            (Some((Part::Call(opening), mut bound)), Some(offer)) => {
-                self.calls.push(offer.read(opening, bound.take_text())?);
-                Ok(self.plan.single_call.then_some(FinishReason::Stop))
-            }
-            // JSON's grammar allows `1e999`, which a caller's parser refuses or reads as infinity.
-            (Some((Part::Json, bound)), _)
-                if !serde_json::from_slice(bound.written()).is_ok_and(|json| fits_doubles(&json)) =>
-            {
-                let unreadable = "The model's JSON holds a number that is too large, or is nested too deeply.";
-                Err(Error::new(ErrorKind::Incomplete, unreadable))
-            }
-            _ => Ok(Some(FinishReason::Stop)),
-        }
-    }
-}
+        let Some(mut constrained) = self.constrained.take() else { return Ok(Some(FinishReason::Stop)) };
+        constrained.check_values(true)?;
+        let Constrained { part, mut bound, values, .. } = constrained;
+        self.confidence = Some(values.confidence(bound.written()).min(self.confidence.unwrap_or(1.0)));
 
-fn fits_doubles(json: &Value) -> bool {
-    match json {
-        Value::Number(number) => number.as_f64().is_some(),
-        Value::Array(items) => items.iter().all(fits_doubles),
-        Value::Object(members) => members.values().all(fits_doubles),
-        _ => true,
+        if let (Part::Call(opening), Some(offer)) = (part, &self.plan.offer) {
+            if self.calls.len() == MAX_CALLS {
+                return Err(Error::new(
+                    ErrorKind::Incomplete,
+                    format!("The model went on past {MAX_CALLS} tool calls."),
+                ));
+            }
+            self.calls.push(offer.read(opening, bound.take_text())?);
+            return Ok(self.plan.single_call.then_some(FinishReason::Stop));
+        }
+        if !serde_json::from_slice(bound.written()).is_ok_and(|json| fits_doubles(&json)) {
+            let unreadable = "The model's JSON holds a number that is too large, or is nested too deeply.";
+            return Err(Error::new(ErrorKind::Incomplete, unreadable));
+        }
+        self.reply.release_whole(bound.take_text());
+        Ok(Some(FinishReason::Stop))
     }
 }

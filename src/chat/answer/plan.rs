@@ -1,9 +1,12 @@
 //! What a request asks of its reply, compiled before any work is spent on the prompt.
 
+use serde_json::Value;
+
 use crate::api::{Error, ErrorKind, Prompt, ToolChoice};
 use crate::chat::grammar::schema::{self, Spacing};
-use crate::chat::grammar::{Compiler, Grammar};
+use crate::chat::grammar::{Compiler, Flaw, Grammar};
 use crate::chat::tools::{Dialect, Offer, Opening};
+use crate::chat::values::Mentions;
 use crate::format::tokenizer::Tokenizer;
 
 /// A bound stretch of a reply.
@@ -15,6 +18,9 @@ pub enum Part {
 
 pub struct Plan<'a> {
     pub offer: Option<Offer<'a>>,
+    /// Prepared, or null.
+    pub schema: Value,
+    pub mentions: Mentions<'a>,
     /// What must follow the reasoning. A call of the model's own accord takes its place.
     pub duty: Option<(Part, Grammar)>,
     pub single_call: bool,
@@ -36,16 +42,14 @@ impl<'a> Plan<'a> {
             ToolChoice::Auto | ToolChoice::Required => true,
             ToolChoice::Named(name) => tool.name == *name,
         });
-        let offer = tools
-            .clone()
-            .next()
-            .map(|_| Offer::new(dialect, tools, &prompt.messages, tokenizer, compiler))
-            .transpose()?;
-        let compile = |schema| {
-            let json = schema::expression(&schema::prepare(schema)?, Spacing::USUAL);
-            compiler.compile(format!("start: {json}\n"))
-        };
-        let json = prompt.schema.as_ref().map(compile).transpose().map_err(|flaw| flaw.refusal("The schema"))?;
+        let count = tools.clone().count();
+        let picks_tool = count > 1 || *choice == ToolChoice::Auto;
+        let offer = (count > 0).then(|| Offer::new(dialect, tools, picks_tool, &prompt.messages, tokenizer, compiler));
+        let offer = offer.transpose()?;
+        let refuse = |flaw: Flaw| flaw.refusal("The schema");
+        let schema = prompt.schema.as_ref().map(schema::prepare).transpose().map_err(refuse)?;
+        let source = |schema| schema::expression(schema, Spacing::USUAL).map(|json| format!("start: {json}\n"));
+        let json = schema.as_ref().map(|schema| compiler.compile(source(schema))).transpose().map_err(refuse)?;
         let duty = match (choice, &offer) {
             (ToolChoice::None | ToolChoice::Auto, _) => json.map(|grammar| (Part::Json, grammar)),
             (_, Some(offer)) => Some((Part::Call(Opening::Proper), offer.grammar.clone())),
@@ -55,6 +59,8 @@ impl<'a> Plan<'a> {
         };
         Ok(Self {
             offer,
+            schema: schema.unwrap_or_default(),
+            mentions: Mentions::new(&prompt.messages),
             duty,
             single_call: matches!(choice, ToolChoice::Named(_)),
             banned: tokenizer.find_markup(dialect.open()).map(|(_, id)| id).find(|_| *choice == ToolChoice::None),

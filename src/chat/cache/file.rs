@@ -1,4 +1,4 @@
-//! A saved prompt's file: its key, the count of its ids, the ids, the decoder's state, and a checksum of all that.
+//! A saved prompt's file: a signature, its key, its scope, its ids, the decoder's state, and a checksum of all that.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
@@ -7,22 +7,31 @@ use std::path::Path;
 use bytemuck::{cast_slice, cast_slice_mut};
 use twox_hash::XxHash3_128;
 
+use super::{Scope, Scoped};
 use crate::decoder::{Decoder, Snapshot};
 
+/// A file with another one is deleted at start.
+const SIGNATURE: [u8; 8] = *b"prompt\x00\x02";
 /// Also how often the work can be called off.
 const BUFFER_BYTES: usize = 1 << 20;
 /// A longer prompt is not saved.
 pub const MAX_IDS: usize = 1 << 20;
 
-/// The key and the ids, which the checksum has not vouched for yet.
-pub fn read_label(path: &Path) -> io::Result<(u128, Vec<u32>)> {
+pub struct Label {
+    pub key: u128,
+    pub scope: Scope,
+    pub ids: Vec<u32>,
+}
+
+/// The checksum has not vouched for it yet.
+pub fn read_label(path: &Path) -> io::Result<Label> {
     label(&mut BufReader::new(File::open(path)?))
 }
 
 /// `goes_on` is asked now and then, and ends the work with [`is_called_off`] if it says no.
 pub fn read(
     path: &Path,
-    (key, ids): (u128, &[u32]),
+    (key, Scoped { ids, scope }): (u128, Scoped<'_>),
     decoder: &dyn Decoder,
     goes_on: impl Fn() -> bool,
 ) -> io::Result<Snapshot> {
@@ -30,14 +39,23 @@ pub fn read(
     let mut input = Summed { inner: file, sum: XxHash3_128::new() };
     let (found, snapshot) = (label(&mut input)?, decoder.read_snapshot(&mut input)?);
     let sum = input.sum.finish_128();
-    let is_sound = read_array(&mut input)? == sum.to_le_bytes() && (found.0, &found.1[..]) == (key, ids);
+    let is_sound =
+        read_array(&mut input)? == sum.to_le_bytes() && (found.key, found.scope, &found.ids[..]) == (key, scope, ids);
     is_sound.then_some(snapshot).ok_or_else(damaged)
 }
 
-pub fn write(file: &File, (key, ids): (u128, &[u32]), state: &Snapshot, goes_on: impl Fn() -> bool) -> io::Result<()> {
+pub fn write(
+    file: &File,
+    (key, Scoped { ids, scope }): (u128, Scoped<'_>),
+    state: &Snapshot,
+    goes_on: impl Fn() -> bool,
+) -> io::Result<()> {
     let file = BufWriter::with_capacity(BUFFER_BYTES, Watched { inner: file, goes_on });
     let mut out = Summed { inner: file, sum: XxHash3_128::new() };
+    out.write_all(&SIGNATURE)?;
     out.write_all(&key.to_le_bytes())?;
+    out.write_all(&scope.caller)?;
+    out.write_all(&(scope.preamble as u32).to_le_bytes())?;
     out.write_all(&(ids.len() as u32).to_le_bytes())?;
     out.write_all(cast_slice(ids))?;
     state.write_to(&mut out)?;
@@ -49,11 +67,16 @@ pub fn is_called_off(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<CalledOff>())
 }
 
-fn label(input: &mut impl Read) -> io::Result<(u128, Vec<u32>)> {
-    let (key, count) = (u128::from_le_bytes(read_array(input)?), u32::from_le_bytes(read_array(input)?) as usize);
+fn label(input: &mut impl Read) -> io::Result<Label> {
+    if read_array(input)? != SIGNATURE {
+        return Err(damaged());
+    }
+    let key = u128::from_le_bytes(read_array(input)?);
+    let scope = Scope { caller: read_array(input)?, preamble: u32::from_le_bytes(read_array(input)?) as usize };
+    let count = u32::from_le_bytes(read_array(input)?) as usize;
     let mut ids = (count <= MAX_IDS).then(|| vec![0; count]).ok_or_else(damaged)?;
     input.read_exact(cast_slice_mut(&mut ids))?;
-    Ok((key, ids))
+    Ok(Label { key, scope, ids })
 }
 
 fn read_array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {

@@ -1,9 +1,11 @@
 //! The states of recent prompts, so that callers who take turns each go on from their own.
 //!
-//! Prompts with a common start share its memory. Those that prove useful also go to the [`vault`].
+//! Prompts with a common start share its memory. The [`scope`] keeps callers apart. System text, tools and starts that
+//! different requests shared also go to the [`vault`].
 
 mod allowance;
 mod file;
+mod scope;
 #[cfg(test)]
 mod tests;
 mod vault;
@@ -14,6 +16,7 @@ use std::thread::{self, JoinHandle};
 use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
+pub use self::scope::{BLOCK, Scope, Scoped, shared};
 pub use self::vault::Vault;
 use crate::api::Control;
 use crate::decoder::{Decoder, Snapshot};
@@ -25,16 +28,30 @@ const LEAST_GAIN: usize = 64;
 /// A prompt and its reply.
 struct Entry {
     ids: Vec<u32>,
+    scope: Scope,
+    /// How many of the ids were the prompt, or 0 for what was read from the disk.
+    prompt_len: usize,
+    /// How many may go to the disk.
+    savable: usize,
     snapshot: Snapshot,
     /// Orders it among all that the vault has seen.
     stamp: u64,
 }
 
 impl Entry {
-    /// How many of `ids` a decoder would hold after going back from here, and how many the two have in common.
-    fn offer(&self, ids: &[u32]) -> (usize, usize) {
-        let shared = shared(&self.ids, ids);
+    fn tokens(&self) -> Scoped<'_> {
+        Scoped { ids: &self.ids, scope: self.scope }
+    }
+
+    /// How many of `tokens` a decoder would hold after going back from here, and how many the two have in common.
+    fn offer(&self, tokens: Scoped<'_>) -> (usize, usize) {
+        let shared = self.tokens().shared(tokens);
         (self.snapshot.reach(shared), shared)
+    }
+
+    /// The part that may go to the disk, as far as the state can be cut there.
+    fn savable_tokens(&self) -> Scoped<'_> {
+        self.tokens().prefix(self.snapshot.reach(self.savable))
     }
 }
 
@@ -58,11 +75,16 @@ impl Cache {
         cache
     }
 
-    /// Puts the decoder in the state that has most to offer to `ids`, and returns what that state was fed.
-    pub(super) fn recall(&mut self, ids: &[u32], decoder: &mut dyn Decoder, control: &Control) -> Option<&[u32]> {
-        let known = self.entries.iter().map(|entry| shared(&entry.ids, ids)).max().unwrap_or(0);
+    /// Puts the decoder in the state that has most to offer to `tokens`, and returns what that state was fed.
+    pub(super) fn recall(
+        &mut self,
+        tokens: Scoped<'_>,
+        decoder: &mut dyn Decoder,
+        control: &Control,
+    ) -> Option<Scoped<'_>> {
+        let known = self.entries.iter().map(|entry| entry.tokens().shared(tokens)).max().unwrap_or(0);
         // Reading a token's state is some ten times quicker than computing it, and a file is read whole.
-        let saved = self.vault.best(self.key, ids).filter(|(shared, saved)| {
+        let saved = self.vault.best(self.key, tokens).filter(|(shared, saved)| {
             shared.saturating_sub(known) >= LEAST_GAIN.max(saved.ids.len() / 8)
                 && saved.ids.len() <= decoder.limits().context
         });
@@ -71,14 +93,14 @@ impl Cache {
             self.make_room(None, saved.bytes);
             if let Some(snapshot) = self.vault.read(&saved, decoder, control) {
                 // A state that cannot go back to where prompts part would keep a better one from being saved.
-                if snapshot.reach(shared) < shared / 2 {
+                if snapshot.reach(shared) < shared / 2 && saved.tokens().scope.caller == tokens.scope.caller {
                     self.vault.remove(&saved);
                 }
-                self.add(saved.ids.clone(), snapshot);
+                self.add(saved.tokens(), 0, saved.ids.len(), snapshot);
             }
         }
-        let best = self.entries.iter().max_by_key(|entry| entry.offer(ids))?;
-        decoder.restore(&best.snapshot).then_some(&best.ids)
+        let best = self.entries.iter().max_by_key(|entry| entry.offer(tokens))?;
+        decoder.restore(&best.snapshot).then(|| best.tokens())
     }
 
     /// Drops the oldest states until `more` bytes fit beside the rest and the decoder's `own`.
@@ -100,12 +122,13 @@ impl Cache {
         }
     }
 
-    /// Keeps the state after a request, of which the first `reused` tokens were cached.
-    pub(super) fn remember(&mut self, ids: Vec<u32>, snapshot: Snapshot, reused: usize) {
+    /// Keeps the state after a request. Of its `tokens`, `prompt_len` were the prompt and `reused` were cached.
+    pub(super) fn remember(&mut self, tokens: Scoped<'_>, prompt_len: usize, reused: usize, snapshot: Snapshot) {
+        let savable = self.savable(tokens.prefix(prompt_len));
+        let (entry, key) = (self.add(tokens, prompt_len, savable, snapshot), self.key);
         // Only a start that came twice is written while serving. A conversation is written again each time it has
         // grown by a third, so all its copies add up to four times the last.
-        let is_proven = self.adds_to_vault(&ids[..reused.min(ids.len())], 4 * LEAST_GAIN, 4);
-        let (entry, key) = (self.add(ids, snapshot), self.key);
+        let is_proven = self.adds_to_vault(entry.savable_tokens().prefix(reused), 4 * LEAST_GAIN, 4);
         if is_proven && self.is_free() {
             self.being_saved = Some(entry.clone());
             self.start_errand(move |vault| vault.write(key, &entry, || Arc::strong_count(&entry) > 1));
@@ -115,7 +138,9 @@ impl Cache {
     /// Writes what the vault lacks, the latest first.
     pub(super) fn save(&mut self) {
         self.finish_errand();
-        for entry in self.entries.iter().rev().filter(|entry| self.adds_to_vault(&entry.ids, LEAST_GAIN, 32)) {
+        for entry in
+            self.entries.iter().rev().filter(|entry| self.adds_to_vault(entry.savable_tokens(), LEAST_GAIN, 32))
+        {
             self.vault.write(self.key, entry, || true);
         }
     }
@@ -124,14 +149,26 @@ impl Cache {
         self.entries.clear();
     }
 
-    /// Whether the vault lacks at least `least` of `ids`, and at least one in `parts`.
-    fn adds_to_vault(&self, ids: &[u32], least: usize, parts: usize) -> bool {
-        let saved = self.vault.best(self.key, ids).map_or(0, |(shared, _)| shared);
-        ids.len() - saved >= least.max(ids.len() / parts)
+    /// The length of the system text and tools, or of a start that `prompt` shares with a different request. The same
+    /// prompt again is most likely a retry, and proves nothing.
+    fn savable(&self, prompt: Scoped<'_>) -> usize {
+        let shared = |entry: &Arc<Entry>| match entry.tokens().shared(prompt) {
+            len if len == prompt.ids.len() && len == entry.prompt_len => entry.savable,
+            len => len,
+        };
+        self.entries.iter().map(shared).fold(prompt.scope.preamble, usize::max)
     }
 
-    fn add(&mut self, ids: Vec<u32>, snapshot: Snapshot) -> Arc<Entry> {
-        let entry = Arc::new(Entry { stamp: self.vault.note_use(self.key, &ids), ids, snapshot });
+    /// Whether the vault lacks at least `least` of `tokens`, and at least one in `parts`.
+    fn adds_to_vault(&self, tokens: Scoped<'_>, least: usize, parts: usize) -> bool {
+        let saved = self.vault.best(self.key, tokens).map_or(0, |(shared, _)| shared);
+        tokens.ids.len() - saved >= least.max(tokens.ids.len() / parts)
+    }
+
+    fn add(&mut self, tokens: Scoped<'_>, prompt_len: usize, savable: usize, snapshot: Snapshot) -> Arc<Entry> {
+        let stamp = self.vault.note_use(self.key, tokens);
+        let entry =
+            Arc::new(Entry { ids: tokens.ids.to_vec(), scope: tokens.scope, prompt_len, savable, snapshot, stamp });
         self.entries.push(entry.clone());
         let worths: Vec<_> = (0..self.entries.len() - 1).map(|index| (self.worth(index), index)).collect();
         if let Some((worth, index)) = worths.into_iter().min()
@@ -144,8 +181,8 @@ impl Cache {
 
     /// The tokens that no later entry offers, less with each of those.
     fn worth(&self, index: usize) -> usize {
-        let (ids, later) = (&self.entries[index].ids, &self.entries[index + 1..]);
-        let own = ids.len() - later.iter().map(|entry| entry.offer(ids).0).max().unwrap_or(0);
+        let (tokens, later) = (self.entries[index].tokens(), &self.entries[index + 1..]);
+        let own = tokens.ids.len() - later.iter().map(|entry| entry.offer(tokens).0).max().unwrap_or(0);
         own * MAX_ENTRIES / later.len()
     }
 
@@ -168,9 +205,4 @@ impl Cache {
         // A panic there has been logged already.
         let _ = self.errand.take().map(JoinHandle::join);
     }
-}
-
-/// The length of the start that the two have in common.
-pub fn shared(a: &[u32], b: &[u32]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 
 use super::*;
+use crate::api::Caller;
 use crate::chat::context::Context;
 use crate::cpu::Pool;
 use crate::cpu::simd::Isa;
@@ -57,11 +58,58 @@ fn prompt(room: u64, len: usize, question: u64) -> Vec<u32> {
 
 /// The tokens that were cached, and the logits.
 fn ask(context: &mut Context, ids: &[u32]) -> (usize, Vec<f32>) {
+    ask_as(context, 0, ids, ids.len() - 10)
+}
+
+fn ask_as(context: &mut Context, user: u32, ids: &[u32], preamble: usize) -> (usize, Vec<f32>) {
     let control = Control::default();
-    let cached = context.resume(ids, 1, &control);
+    let cached = context.resume(Scoped { ids, scope: Scope::new(&Caller::User(user), preamble) }, 1, &control);
     let logits = context.feed(&ids[cached..], Wanted::Last, &control).unwrap().to_vec();
-    context.remember(cached);
+    context.remember(ids.len(), cached);
     (cached, logits)
+}
+
+#[test]
+fn another_caller_gets_whole_blocks_of_the_system_text_and_nothing_of_a_conversation() {
+    for (name, model) in Seeded::all() {
+        let (rig, secret) = (Rig::new(&model), prompt(1, 400, 0));
+        let mut context = rig.start(PLENTY, PLENTY, 1);
+        ask_as(&mut context, 1, &secret, 150);
+        ask_as(&mut context, 1, &prompt(1, 400, 1), 150);
+        for user in 2..6 {
+            if user == 4 {
+                context.save();
+                context = rig.start(PLENTY, PLENTY, 1);
+            }
+            // The last passes its guess off as system text.
+            let (cached, logits) = ask_as(&mut context, user, &secret, if user == 5 { 400 } else { 150 });
+            // A saved state with window or recurrent layers can go back to only two places.
+            assert!(cached == 128 || user == 4 && cached == 0 && name != "llama", "{name}: {cached} for {user}");
+            assert!(logits == ask(&mut rig.plain(), &secret).1, "{name} for {user}");
+        }
+        assert_eq!(ask_as(&mut context, 1, &prompt(1, 400, 2), 150).0, 400, "{name}");
+    }
+}
+
+#[test]
+fn a_decoder_with_no_cache_keeps_callers_apart_too() {
+    let (mut context, ids) = (Rig::new(&Seeded::llama()).plain(), prompt(1, 200, 0));
+    assert_eq!([1, 1, 2, 2].map(|user| ask_as(&mut context, user, &ids, 100).0), [0, 209, 64, 209]);
+}
+
+#[test]
+fn what_only_one_request_said_leaves_no_trace_on_the_disk() {
+    for (name, model) in Seeded::all() {
+        let saved = |question| {
+            let rig = Rig::new(&model);
+            let mut context = rig.start(PLENTY, PLENTY, 1);
+            // The second is a retry.
+            (0..2).for_each(|_| drop(ask(&mut context, &prompt(1, 150, question))));
+            context.save();
+            Vec::from_iter(rig.files().iter().map(|path| fs::read(path).unwrap()))
+        };
+        assert!(saved(1).len() == 1 && saved(1) == saved(2), "{name}");
+    }
 }
 
 #[test]
@@ -131,7 +179,7 @@ fn a_damaged_file_or_that_of_another_model_is_a_miss() {
     let path = rig.files().remove(0);
     let whole = fs::read(&path).unwrap();
     assert!(ask(&mut rig.start(PLENTY, PLENTY, 2), &ids) == cold);
-    assert_eq!(ask(&mut rig.start(PLENTY, PLENTY, 1), &ids).0, 109);
+    assert_eq!(ask(&mut rig.start(PLENTY, PLENTY, 1), &ids).0, 100);
     for trial in 0..60 {
         let (mut damaged, at) = (whole.clone(), random.usize(..if trial < 30 { 800 } else { whole.len() }));
         if trial % 3 == 0 {
@@ -155,10 +203,27 @@ fn the_disk_holds_the_latest_that_fit_and_a_day_has_only_so_many_writes() {
         rooms.iter().for_each(|&room| drop(ask(&mut context, &prompt(room, 500, 0))));
         context.save();
         assert!(rig.files().iter().map(|path| path.metadata().unwrap().len()).sum::<u64>() <= disk);
-        (1..8).filter(|&room| ask(&mut rig.start(PLENTY, disk, 1), &prompt(room, 500, 0)).0 > 500).collect::<Vec<_>>()
+        (1..8).filter(|&room| ask(&mut rig.start(PLENTY, disk, 1), &prompt(room, 500, 0)).0 == 500).collect::<Vec<_>>()
     };
     assert_eq!(run(&[1, 2, 3]), [2, 3]);
     assert_eq!(run(&[2, 4]), [2, 4]);
     assert_eq!(run(&[5]), [4, 5]);
     assert_eq!(run(&[6]), [4, 5]);
+}
+
+#[test]
+fn a_rewind_takes_back_many_batches_in_every_architecture() {
+    for (name, model) in Seeded::all() {
+        let (rig, ids, control) = (Rig::new(&model), prompt(1, 150, 0), Control::default());
+        let mut context = rig.plain();
+        ask(&mut context, &ids[..158]);
+        context.feed(&ids[158..159], Wanted::Last, &control).unwrap();
+        let checkpoint = context.checkpoint();
+        for id in 0..32 {
+            context.feed(&[id], Wanted::Last, &control).unwrap();
+        }
+        context.rewind(&checkpoint);
+        assert_eq!(context.fed(), &ids[..159], "{name}");
+        assert!(context.feed(&ids[159..], Wanted::Last, &control).unwrap() == ask(&mut rig.plain(), &ids).1, "{name}");
+    }
 }

@@ -11,7 +11,7 @@ use std::time::UNIX_EPOCH;
 use tracing::warn;
 
 use super::allowance::Allowance;
-use super::{Entry, file, shared};
+use super::{Entry, Scope, Scoped, file};
 use crate::api::Control;
 use crate::decoder::{Decoder, Snapshot};
 use crate::format::disk::{Staged, ensure_room};
@@ -37,6 +37,7 @@ pub(super) struct Saved {
     path: PathBuf,
     key: u128,
     pub ids: Vec<u32>,
+    scope: Scope,
     pub bytes: u64,
     last_use: AtomicU64,
 }
@@ -68,17 +69,17 @@ impl Vault {
         Arc::new(vault)
     }
 
-    /// The file that has the longest start in common with `ids`, after that length.
-    pub(super) fn best(&self, key: u128, ids: &[u32]) -> Option<(usize, Arc<Saved>)> {
+    /// The file that has the longest start in common with `tokens`, after that length.
+    pub(super) fn best(&self, key: u128, tokens: Scoped<'_>) -> Option<(usize, Arc<Saved>)> {
         let files = lock(&self.files);
-        let offers = files.iter().filter(|saved| saved.key == key).map(|saved| (shared(&saved.ids, ids), saved));
+        let offers = files.iter().filter(|saved| saved.key == key).map(|saved| (saved.tokens().shared(tokens), saved));
         offers.max_by_key(|(shared, saved)| (*shared, saved.last_use())).map(|(shared, saved)| (shared, saved.clone()))
     }
 
-    /// Returns a new stamp, which also goes on the file that `ids` have most use for.
-    pub(super) fn note_use(&self, key: u128, ids: &[u32]) -> u64 {
+    /// Returns a new stamp, which also goes on the file that `tokens` have most use for.
+    pub(super) fn note_use(&self, key: u128, tokens: Scoped<'_>) -> u64 {
         let stamp = self.stamps.fetch_add(1, Relaxed) + 1;
-        if let Some((_, saved)) = self.best(key, ids).filter(|(shared, saved)| 2 * shared >= saved.ids.len()) {
+        if let Some((_, saved)) = self.best(key, tokens).filter(|(shared, saved)| 2 * shared >= saved.ids.len()) {
             saved.last_use.store(stamp, Relaxed);
         }
         stamp
@@ -97,7 +98,7 @@ impl Vault {
             control.step();
             !control.is_cancelled()
         };
-        let outcome = file::read(&saved.path, (saved.key, &saved.ids), decoder, goes_on);
+        let outcome = file::read(&saved.path, (saved.key, saved.tokens()), decoder, goes_on);
         if let Some(error) = outcome.as_ref().err().filter(|error| !file::is_called_off(error)) {
             warn!("dropping the saved prompt {}: {error}", saved.path.display());
             self.remove(saved);
@@ -121,7 +122,8 @@ impl Vault {
     }
 
     fn try_write(&self, key: u128, entry: &Entry, is_wanted: impl Fn() -> bool) -> io::Result<()> {
-        let Entry { ids, snapshot, stamp } = entry;
+        let (tokens, stamp) = (entry.savable_tokens(), entry.stamp);
+        let (ids, snapshot) = (tokens.ids, &entry.snapshot.prefix(tokens.ids.len()));
         // The ids and the numbers that describe the state take far less than this margin.
         let bytes = Snapshot::bytes_of([snapshot]) * 33 / 32 + 4 * ids.len() as u64 + 4096;
         let mut allowance = lock(&self.allowance);
@@ -131,7 +133,7 @@ impl Vault {
             let message = format!("it takes {} MiB, which is more than prompt_cache_mb", bytes.div_ceil(1 << 20));
             return Err(io::Error::new(ErrorKind::FileTooLarge, message));
         }
-        let Some(in_the_way) = self.in_the_way(bytes, *stamp) else { return Ok(()) };
+        let Some(in_the_way) = self.in_the_way(bytes, stamp) else { return Ok(()) };
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         *allowance = allowance.at_the_latest(now);
         let left = allowance.spend(bytes, self.limit.saturating_mul(2), now);
@@ -151,9 +153,11 @@ impl Vault {
 
         let path = self.folder.join(format!("{stamp}.{EXTENSION}"));
         let staged = Staged::create(&path)?;
-        file::write(&staged.file, (key, ids), snapshot, is_wanted)?;
+        file::write(&staged.file, (key, tokens), snapshot, is_wanted)?;
         staged.commit()?;
-        let is_covered = |old: &&Arc<Saved>| old.key == key && entry.offer(&old.ids).0 >= old.ids.len() * 31 / 32;
+        let is_covered = |old: &&Arc<Saved>| {
+            old.key == key && snapshot.reach(tokens.shared(old.tokens())) >= old.ids.len() * 31 / 32
+        };
         let covered: Vec<_> = lock(&self.files).iter().filter(is_covered).cloned().collect();
         covered.iter().for_each(|old| self.remove(old));
         lock(&self.files).extend(Saved::open(&path).map(Arc::new));
@@ -178,8 +182,12 @@ impl Saved {
     fn open(path: &Path) -> Option<Self> {
         let stamp: u32 = path.file_name()?.to_str()?.strip_suffix(EXTENSION)?.strip_suffix('.')?.parse().ok()?;
         let bytes = path.metadata().ok().filter(|file| file.is_file())?.len();
-        let (key, ids) = file::read_label(path).ok()?;
-        Some(Self { path: path.to_owned(), key, ids, bytes, last_use: AtomicU64::new(stamp.into()) })
+        let file::Label { key, scope, ids } = file::read_label(path).ok()?;
+        Some(Self { path: path.to_owned(), key, ids, scope, bytes, last_use: AtomicU64::new(stamp.into()) })
+    }
+
+    pub fn tokens(&self) -> Scoped<'_> {
+        Scoped { ids: &self.ids, scope: self.scope }
     }
 
     fn last_use(&self) -> u64 {

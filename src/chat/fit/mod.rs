@@ -1,6 +1,7 @@
 //! Makes a conversation fit the context by leaving out its oldest turns.
 //!
-//! A turn is a user's message and all that follows it up to the next one. System messages and the last turn stay.
+//! A turn is one or more messages of the user, and all that follows up to the user's next. System messages and the
+//! last turn stay.
 
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,8 @@ use crate::api::{Error, ErrorKind, Message, Role};
 use crate::decoder::Limits;
 
 const DEFAULT_MAX_TOKENS: usize = 1024;
+/// Old turns go to leave this much to a reply whose length nobody has named. More would drop what the model could read.
+const DEFAULT_SHARE: usize = 256;
 /// Ordinary text has about half as many. It decides only what is tried first.
 const GENEROUS_BYTES_PER_TOKEN: usize = 8;
 /// Only filler has more. Old turns go without being tokenized if they would have to be this dense to fit.
@@ -29,7 +32,7 @@ pub struct Room {
 impl Room {
     pub fn new(limits: Limits, max_tokens: Option<usize>) -> Self {
         let context = limits.context;
-        let share = max_tokens.map_or(DEFAULT_MAX_TOKENS.min(context / 4), |asked| asked.min(context / 2));
+        let share = max_tokens.map_or(DEFAULT_SHARE.min(context / 4), |asked| asked.min(context / 2));
         let limit = limits.prompt.min(context.saturating_sub(1));
         Self {
             context,
@@ -72,7 +75,7 @@ pub fn fit(messages: &[Message], room: Room, encode: &mut Encode<'_>) -> Result<
     let mut history = History::new(messages, room.target, encode);
     let turns = history.starts.len();
 
-    let bytes: usize = messages.iter().map(|message| message.content.len() + GENEROUS_BYTES_PER_TOKEN).sum();
+    let bytes: usize = messages.iter().map(|message| text_bytes(message) + GENEROUS_BYTES_PER_TOKEN).sum();
     if turns > 1
         && bytes / GENEROUS_BYTES_PER_TOKEN <= room.target
         && let Some(ids) = history.fitting(turns)?
@@ -116,9 +119,17 @@ struct History<'a, 'e> {
 impl<'a, 'e> History<'a, 'e> {
     fn new(messages: &'a [Message], target: usize, encode: &'a mut Encode<'e>) -> Self {
         // An assistant's greeting before the first question is a turn of its own.
-        let first = messages.iter().position(|message| message.role != Role::System).unwrap_or(0);
-        let later = (first + 1..messages.len()).filter(|&index| messages[index].role == Role::User);
-        Self { messages, starts: [first].into_iter().chain(later).collect(), target, encode }
+        let (mut starts, mut previous) = (Vec::new(), None);
+        for (index, message) in messages.iter().enumerate().filter(|(_, message)| message.role != Role::System) {
+            if previous.is_none_or(|previous| message.role == Role::User && previous != Role::User) {
+                starts.push(index);
+            }
+            previous = Some(message.role);
+        }
+        if starts.is_empty() {
+            starts.push(0);
+        }
+        Self { messages, starts, target, encode }
     }
 
     /// The system messages and the last `turns`.
@@ -129,13 +140,17 @@ impl<'a, 'e> History<'a, 'e> {
 
     fn fitting(&mut self, turns: usize) -> Result<Option<Vec<u32>>, RenderError> {
         let messages = self.last(turns);
-        if messages.iter().map(|message| message.content.len()).sum::<usize>() / MOST_BYTES_PER_TOKEN > self.target {
+        if messages.iter().copied().map(text_bytes).sum::<usize>() / MOST_BYTES_PER_TOKEN > self.target {
             return Ok(None);
         }
         match (self.encode)(&messages) {
             Ok(ids) => Ok((ids.len() <= self.target).then_some(ids)),
-            Err(RenderError::TooLarge) => Ok(None),
+            Err(RenderError::TooLarge | RenderError::Crashed) => Ok(None),
             Err(error) => Err(error),
         }
     }
+}
+
+fn text_bytes(message: &Message) -> usize {
+    message.content.len() + message.tool_calls.iter().map(|call| call.arguments.as_str().len()).sum::<usize>()
 }

@@ -32,7 +32,7 @@ fn whole_turns_go_and_system_messages_stay() {
         ("suauau", 40, "su", 2),
         ("sauau", 50, "suau", 1),
         ("suasuaau", 70, "ssuaau", 1),
-        ("uuu", 21, "uu", 1),
+        ("uauusu", 41, "uusu", 1),
         ("ss", 21, "ss", 0),
     ] {
         assert_eq!(kept(roles, room(context, Some(1))), (expected.into(), dropped), "{roles} in {context}");
@@ -47,6 +47,17 @@ fn old_turns_make_room_for_the_reply_but_the_last_one_need_not() {
     assert_eq!(kept("ssssssuau", room(71, None)).0, "ssssssu");
     assert_eq!(room(71, None).reply_after(70), 1);
     assert_eq!(room(8192, None).reply_after(70), 1024);
+}
+
+#[test]
+fn a_document_that_fits_is_read_and_one_that_does_not_is_never_parted_from_its_question() {
+    let (document, question) = (Message::new(Role::User, "d".repeat(3250)), Message::new(Role::User, "Summarise it"));
+    let together = [document.clone(), question.clone()];
+    let apart = [document, Message::new(Role::Assistant, "Read."), question];
+    for (messages, max_tokens) in [(&together[..], None), (&together, Some(4096)), (&apart, None)] {
+        assert!(fit(messages, room(4096, max_tokens), &mut bytes).unwrap().ids.len() > 3250, "{max_tokens:?}");
+    }
+    assert_eq!(fit(&together, room(2048, None), &mut bytes).unwrap_err().kind, ErrorKind::ContextOverflow);
 }
 
 #[test]

@@ -1,6 +1,10 @@
 //! Grammars that bind what a model writes, compiled and followed by llguidance.
+//!
+//! Each comes in two forms. The strict one is the schema. The relaxed one holds only its syntax, and so shows what the
+//! model would write if no value had a limit.
 
 mod bound;
+mod relax;
 pub mod schema;
 mod vocabulary;
 
@@ -30,12 +34,33 @@ pub struct Compiler {
     /// Built on first use, since it costs tens of megabytes that plain chat does not need.
     vocabulary: Option<Arc<Vocabulary>>,
     /// With their sources, the latest last.
-    recent: Vec<(String, Grammar)>,
+    recent: Vec<(Source, Grammar)>,
+}
+
+/// A grammar or a part of one, in llguidance's dialect of Lark.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Source {
+    pub strict: String,
+    /// Allows all that `strict` does.
+    pub relaxed: String,
+}
+
+impl Source {
+    /// For what has no limit to relax.
+    pub fn same(text: String) -> Self {
+        Self { strict: text.clone(), relaxed: text }
+    }
+
+    pub fn map(&self, write: impl Fn(&str) -> String) -> Self {
+        Self { strict: write(&self.strict), relaxed: write(&self.relaxed) }
+    }
 }
 
 #[derive(Clone)]
 pub struct Grammar {
-    matcher: Matcher,
+    relaxed: Matcher,
+    /// Unless it is the same.
+    strict: Option<Matcher>,
     vocabulary: Arc<Vocabulary>,
 }
 
@@ -44,8 +69,7 @@ impl Compiler {
         Self { tokenizer, vocabulary: None, recent: Vec::new() }
     }
 
-    /// `source` is in llguidance's dialect of Lark.
-    pub fn compile(&mut self, source: String) -> Result<Grammar, Flaw> {
+    pub fn compile(&mut self, source: Source) -> Result<Grammar, Flaw> {
         let grammar = match self.recent.iter().position(|(known, _)| *known == source) {
             Some(index) => self.recent.remove(index).1,
             None => {
@@ -66,20 +90,32 @@ impl Compiler {
 }
 
 impl Grammar {
-    fn new(vocabulary: &Arc<Vocabulary>, source: &str) -> Result<Self, Flaw> {
+    fn new(vocabulary: &Arc<Vocabulary>, source: &Source) -> Result<Self, Flaw> {
         let tokens: TokEnv = vocabulary.clone();
         // Slices would make the slowest masks quicker, for more than twice the memory.
         let mut factory =
             ParserFactory::new(&tokens, InferenceCapabilities::default(), &[]).map_err(Flaw::from_library)?;
         factory.quiet().limits_mut().verbose_errors = false;
-        let parser = factory.create_parser(TopLevelGrammar::from_lark(source.into())).map_err(Flaw::from_library)?;
-        let grammar = Self { matcher: Matcher::new(Ok(parser)), vocabulary: vocabulary.clone() };
-        // A schema that requires itself compiles, and fails only here.
-        let mut trial = grammar.start();
+        let compile = |source: &str| {
+            let parser =
+                factory.create_parser(TopLevelGrammar::from_lark(source.into())).map_err(Flaw::from_library)?;
+            Ok(Matcher::new(Ok(parser)))
+        };
+        let exact = Self { relaxed: compile(&source.strict)?, strict: None, vocabulary: vocabulary.clone() };
+        exact.check_opening()?;
+        if source.relaxed == source.strict {
+            return Ok(exact);
+        }
+        Ok(Self { relaxed: compile(&source.relaxed)?, strict: Some(exact.relaxed), vocabulary: exact.vocabulary })
+    }
+
+    /// A schema that requires itself compiles, and fails only here.
+    fn check_opening(&self) -> Result<(), Flaw> {
+        let mut trial = self.start();
         for _ in 0..=MAX_OPENING_TOKENS {
             match trial.forced() {
                 Some(token) => trial.push(token).map_err(|_| Flaw::Endless)?,
-                None => return trial.allowed().map(|_| grammar).map_err(|_| Flaw::Endless),
+                None => return trial.well_formed().map(drop).map_err(|_| Flaw::Endless),
             }
         }
         Err(Flaw::Endless)
@@ -87,6 +123,6 @@ impl Grammar {
 
     pub fn start(&self) -> Bound {
         // A plain clone would share the lexer, whose states would pile up from one reply to the next.
-        Bound::new(self.matcher.deep_clone(), self.vocabulary.clone())
+        Bound::new(self.relaxed.deep_clone(), self.strict.as_ref().map(Matcher::deep_clone), self.vocabulary.clone())
     }
 }

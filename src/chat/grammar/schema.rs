@@ -3,6 +3,8 @@
 use regex_syntax::hir::{Hir, HirKind};
 use serde_json::{Map, Value, json};
 
+use super::Source;
+use super::relax::relax;
 use crate::api::{Error, ErrorKind, Schema};
 
 type Keywords = Map<String, Value>;
@@ -91,13 +93,19 @@ impl Spacing {
     pub const EITHER: Self = Self { comma: ", ?", colon: ": ?" };
 }
 
-/// A Lark expression for the JSON that fits a prepared schema.
-pub fn expression(schema: &Value, Spacing { comma, colon }: Spacing) -> String {
-    let mut schema = match schema {
-        Value::Object(_) => schema.clone(),
-        other => json!({ "allOf": [other] }),
-    };
-    schema["x-guidance"] = json!({ "item_separator": comma, "key_separator": colon, "whitespace_flexible": false });
+/// Lark expressions for the JSON that fits a prepared schema.
+pub fn expression(schema: &Value, spacing: Spacing) -> Source {
+    let relaxed = relax(schema);
+    // Without their limits, the choices of a `oneOf` need no longer exclude each other.
+    let overlaps = relaxed != *schema;
+    Source { strict: embed(schema.clone(), spacing, false), relaxed: embed(relaxed, spacing, overlaps) }
+}
+
+fn embed(schema: Value, Spacing { comma, colon }: Spacing, one_of_overlaps: bool) -> String {
+    let mut schema = if schema.is_object() { schema } else { json!({ "allOf": [schema] }) };
+    schema["x-guidance"] = json!({
+        "item_separator": comma, "key_separator": colon, "whitespace_flexible": false, "coerce_one_of": one_of_overlaps,
+    });
     format!("%json {schema}")
 }
 
@@ -128,16 +136,21 @@ pub fn visit(schema: &mut Value, act: &mut dyn FnMut(&mut Keywords)) {
     let Value::Object(keywords) = schema else { return };
     act(keywords);
     for (name, value) in keywords {
-        match (name.as_str(), value) {
-            ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(schemas)) => {
-                schemas.values_mut().for_each(|schema| visit(schema, act));
-            }
-            ("allOf" | "anyOf" | "oneOf" | "prefixItems" | "items", Value::Array(schemas)) => {
-                schemas.iter_mut().for_each(|schema| visit(schema, act));
-            }
-            ("items" | "additionalItems" | "additionalProperties", schema) => visit(schema, act),
-            _ => {}
+        for inner in subschemas(name, value) {
+            visit(inner, act);
         }
+    }
+}
+
+/// The schemas that the keyword `name` holds.
+pub(super) fn subschemas<'a>(name: &str, value: &'a mut Value) -> Vec<&'a mut Value> {
+    match (name, value) {
+        ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(all)) => {
+            all.values_mut().collect()
+        }
+        ("allOf" | "anyOf" | "oneOf" | "prefixItems" | "items", Value::Array(all)) => all.iter_mut().collect(),
+        ("items" | "additionalItems" | "additionalProperties", schema) => vec![schema],
+        _ => Vec::new(),
     }
 }
 
@@ -189,5 +202,15 @@ fn close(keywords: &mut Keywords) {
     let wanted = keywords.get("minProperties").and_then(Value::as_u64).unwrap_or(1);
     if all_listed && properties.len() as u64 >= wanted {
         keywords.entry("additionalProperties").or_insert(false.into());
+    }
+}
+
+/// JSON's grammar allows `1e999`, which a caller's parser refuses or reads as infinity.
+pub fn fits_doubles(json: &Value) -> bool {
+    match json {
+        Value::Number(number) => number.as_f64().is_some(),
+        Value::Array(items) => items.iter().all(fits_doubles),
+        Value::Object(members) => members.values().all(fits_doubles),
+        _ => true,
     }
 }

@@ -126,13 +126,21 @@ impl Sampler {
         self.draw_among(logits, (0..self.weights.len() as u32).filter(|&id| id != banned), Manner::AsAsked)
     }
 
+    pub fn is_greedy(&self, manner: Manner) -> bool {
+        manner == Manner::Greedy || self.sampling.temperature < GREEDY_BELOW || self.sampling.top_k == 1
+    }
+
+    pub fn temperature(&self, manner: Manner) -> f32 {
+        if self.is_greedy(manner) { 0.0 } else { self.sampling.temperature }
+    }
+
     pub fn draw_in(&mut self, logits: &[f32], manner: Manner) -> Result<u32, DecodeError> {
         let Sampling { temperature, top_k, top_p, min_p, .. } = self.sampling;
         let logits = &logits[..self.weights.len()];
         let max = rows::max(logits);
         let id = if !max.is_finite() {
             None
-        } else if manner == Manner::Greedy || temperature < GREEDY_BELOW || top_k == 1 {
+        } else if self.is_greedy(manner) {
             logits.chunks(BLOCK).position(|block| rows::reaches(block, max)).and_then(|block| {
                 let start = block * BLOCK;
                 Some(start + logits[start..].iter().position(|&logit| logit == max)?)

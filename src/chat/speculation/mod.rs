@@ -18,13 +18,22 @@ pub struct Speculation {
     text: Vec<u32>,
     /// Where in the text the last guesses began, while they are still in the context.
     guessed_from: Option<usize>,
+    /// Whether they came from the lookup, and not from a grammar.
+    were_looked_up: bool,
     /// A row of logits for after each of them.
     rows: Vec<f32>,
 }
 
 impl Speculation {
     pub fn new(is_on: bool) -> Self {
-        Self { is_on, lookup: Lookup::new(), text: Vec::new(), guessed_from: None, rows: Vec::new() }
+        Self {
+            is_on,
+            lookup: Lookup::new(),
+            text: Vec::new(),
+            guessed_from: None,
+            were_looked_up: false,
+            rows: Vec::new(),
+        }
     }
 
     /// Begins a reply, after what the context holds.
@@ -34,12 +43,14 @@ impl Speculation {
     }
 
     /// Adds `tokens`, which must be some, and returns the logits for what follows. `among` are the only ones needed, if
-    /// they are few. No more than `room` tokens will be fed after these.
+    /// they are few. `inevitable` tokens make better guesses than any lookup. No more than `room` tokens will be fed
+    /// after these.
     pub fn logits<'a>(
         &'a mut self,
         context: &'a mut Context,
         tokens: &[u32],
         among: Option<&[u32]>,
+        inevitable: &[u32],
         room: usize,
         control: &Control,
     ) -> Result<&'a [f32], DecodeError> {
@@ -54,7 +65,12 @@ impl Speculation {
 
         let unfed = &self.text[context.fed().len()..];
         let most = if self.is_on { context.max_trial().saturating_sub(unfed.len()).min(room) } else { 0 };
-        let guesses = if most > 0 { self.lookup.guess(&self.text, most) } else { &[] };
+        self.were_looked_up = most > 0 && inevitable.is_empty();
+        let guesses = if self.were_looked_up {
+            self.lookup.guess(&self.text, most)
+        } else {
+            &inevitable[..most.min(inevitable.len())]
+        };
         // The text can hold ids that stand for something other than a token.
         let guesses = &guesses[..guesses.iter().take_while(|&&id| (id as usize) < vocabulary).count()];
         if guesses.is_empty() {
@@ -71,7 +87,9 @@ impl Speculation {
     pub fn settle(&mut self, context: &mut Context) {
         if let Some(from) = self.guessed_from.take() {
             let right = shared(context.fed().get(from..).unwrap_or_default(), &self.text[from..]);
-            self.lookup.learn(right);
+            if self.were_looked_up {
+                self.lookup.learn(right);
+            }
             context.truncate(from + right);
         }
     }

@@ -110,7 +110,7 @@ impl Layout {
 
     fn call_text(&self, call: &ToolCall) -> String {
         let [open, close, ..] = &self.tags;
-        format!("{open}\n{}\n{close}", spaced(&json!({ "name": call.name, "arguments": call.arguments })))
+        format!("{open}\n{{\"name\": {}, \"arguments\": {}}}\n{close}", spaced(&call.name), spaced(&call.arguments))
     }
 
     fn result_text(&self, result: &Message) -> String {
@@ -157,7 +157,7 @@ fn pair<'m>(calls: &[(usize, &ToolCall)], results: &[&'m Message]) -> (Vec<Optio
 }
 
 /// JSON with the spaces that a call's grammar has, so that a call comes back as the tokens that are cached.
-fn spaced(value: &Value) -> String {
+fn spaced(value: &impl Serialize) -> String {
     struct Spaces;
 
     impl serde_json::ser::Formatter for Spaces {

@@ -6,8 +6,9 @@ use std::io;
 use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value, context};
 use regex_automata::meta::Regex;
+use serde::{Deserialize, Serialize};
 
 use super::{RenderError, python};
 
@@ -21,6 +22,22 @@ const MAX_CHAIN: usize = 512;
 
 const NAME: &str = "template";
 
+#[derive(Serialize, Deserialize)]
+pub struct Source {
+    pub text: String,
+    pub globals: Vec<(String, String)>,
+}
+
+/// What one rendering is given.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Variables {
+    pub messages: Vec<serde_json::Value>,
+    pub tools: Option<Vec<serde_json::Value>>,
+    pub think: bool,
+    /// Stands in for today's, in whatever format.
+    pub date: Option<String>,
+}
+
 pub struct Program(Environment<'static>);
 
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +45,7 @@ pub struct Program(Environment<'static>);
 struct Raised(String);
 
 impl Program {
-    pub fn new(source: &str, globals: impl Iterator<Item = (&'static str, String)>) -> Result<Self, Error> {
+    pub fn new(source: &Source) -> Result<Self, Error> {
         let mut env = Environment::new();
         env.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         env.set_auto_escape_callback(|_| AutoEscape::None);
@@ -45,16 +62,20 @@ impl Program {
         env.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         env.add_test("sequence", is_sequence);
         env.add_function("raise_exception", raise_exception);
-        for (name, text) in globals {
-            env.add_global(name, text);
+        for (name, text) in &source.globals {
+            env.add_global(name.clone(), text.clone());
         }
-        let source = standard(source);
+        let source = standard(&source.text);
         check_chains(&source)?;
         env.add_template_owned(NAME, source)?;
         Ok(Self(env))
     }
 
-    pub fn render(&self, variables: Value) -> Result<String, RenderError> {
+    pub fn render(&self, Variables { messages, tools, think, date }: Variables) -> Result<String, RenderError> {
+        let variables = context! {
+            messages => python::loads(messages.into()), tools => python::loads(tools.into()), documents => (),
+            add_generation_prompt => true, enable_thinking => think, strftime_now => strftime_now(date),
+        };
         let mut output = Capped(Vec::new());
         match self.0.get_template(NAME).and_then(|template| template.render_captured_to(variables, &mut output)) {
             Ok(_) => Ok(String::from_utf8_lossy(&output.0).into_owned()),
@@ -105,7 +126,10 @@ fn classify(error: Error) -> RenderError {
     }
     match error.kind() {
         ErrorKind::OutOfFuel | ErrorKind::WriteFailure => RenderError::TooLarge,
-        _ => RenderError::Failed(error),
+        kind => RenderError::Failed {
+            summary: format!("line {}: {kind}", error.line().unwrap_or(1)),
+            details: error.to_string(),
+        },
     }
 }
 
@@ -153,8 +177,7 @@ fn raise_exception(why: String) -> Result<Value, Error> {
 }
 
 /// The function of that name, or one that gives `instead` for any format.
-pub fn strftime_now(instead: Option<&str>) -> Value {
-    let instead = instead.map(String::from);
+fn strftime_now(instead: Option<String>) -> Value {
     Value::from_function(move |format: &str| match &instead {
         Some(text) => Ok(text.clone()),
         None => jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now()).map_err(invalid),

@@ -7,15 +7,19 @@ mod marks;
 mod pictures;
 mod probe;
 mod python;
+pub mod sandbox;
 #[cfg(test)]
 mod tests;
 
-use minijinja::{Value, context};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use self::history::{Entry, Layout};
-use self::jinja::Program;
+use self::jinja::{Source, Variables};
 use self::marks::Marks;
 use self::pictures::Sight;
+use self::sandbox::Renderer;
+use super::cache::shared;
 use super::pictures::Picture;
 use super::tools::Dialect;
 use crate::api::{Error, ErrorKind, Message, Role, Tool};
@@ -36,7 +40,7 @@ const TRANSCRIPT: &str =
 const PROBE: &str = "Is the porch light on";
 
 pub struct Template {
-    program: Program,
+    renderer: Renderer,
     marks: Marks,
     layout: Layout,
     /// Whether the template reads a message's content only as a list of parts, as some for pictures do.
@@ -61,7 +65,7 @@ pub enum TemplateError {
 }
 
 /// Why a template gave no prompt for one conversation.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum RenderError {
     /// It called `raise_exception` with this message.
     Raised(String),
@@ -69,7 +73,10 @@ pub enum RenderError {
     TooLarge,
     /// It wrote nothing.
     Empty,
-    Failed(minijinja::Error),
+    /// It took its process down.
+    Crashed,
+    /// The details can quote the conversation.
+    Failed { summary: String, details: String },
 }
 
 impl From<RenderError> for Error {
@@ -78,10 +85,8 @@ impl From<RenderError> for Error {
             RenderError::Raised(why) => (ErrorKind::BadRequest, format!("refuses this conversation: {why}")),
             RenderError::TooLarge => (ErrorKind::TooLarge, "cannot handle a conversation this large".into()),
             RenderError::Empty => (ErrorKind::BadRequest, "makes an empty prompt of this conversation".into()),
-            // Its details can quote the conversation, and this message may be logged.
-            RenderError::Failed(error) => {
-                (ErrorKind::Internal, format!("failed at line {}: {}", error.line().unwrap_or(1), error.kind()))
-            }
+            RenderError::Crashed => (ErrorKind::Internal, "ran out of stack or memory on this conversation".into()),
+            RenderError::Failed { summary, .. } => (ErrorKind::Internal, format!("failed at {summary}")),
         };
         Self::new(kind, format!("The model's chat template {}.", what.trim_end_matches(['.', '!'])))
     }
@@ -132,6 +137,21 @@ impl Template {
         if ids.is_empty() { Err(RenderError::Empty) } else { Ok(ids) }
     }
 
+    /// How many of a prompt's first `ids` are system text and tools. Those are the ones that stay when the rest of
+    /// the `messages` give way to a question that nobody asks.
+    pub fn preamble_len(
+        &self,
+        tokenizer: &Tokenizer,
+        ids: &[u32],
+        messages: &[Message],
+        tools: &[Tool],
+        think: bool,
+    ) -> usize {
+        let question = Message::new(Role::User, char::MAX);
+        let opening = Vec::from_iter(messages.iter().take_while(|one| one.role == Role::System).chain([&question]));
+        self.encode(tokenizer, (&opening, &[]), tools, think).map_or(0, |other| shared(ids, &other))
+    }
+
     /// How the model writes a tool call.
     pub fn dialect(&self) -> Dialect {
         self.layout.dialect
@@ -143,13 +163,14 @@ impl Template {
     }
 
     fn compile(source: &str, tokenizer: &Tokenizer, marks: Marks) -> Result<Self, TemplateError> {
-        let broken = |marks: &Marks, error: minijinja::Error| TemplateError::Broken(marks.strip(&error.to_string()));
+        let broken = |marks: &Marks, why: String| TemplateError::Broken(marks.strip(&why));
         let names = ["bos_token", "eos_token"].into_iter().zip(tokenizer.bos_and_eos_text());
-        let globals = names.filter_map(|(name, text)| Some((name, marks.mark(tokenizer, &text?))));
-        let program = Program::new(&marks.mark(tokenizer, source), globals).map_err(|error| broken(&marks, error))?;
+        let globals = names.filter_map(|(name, text)| Some((name.to_owned(), marks.mark(tokenizer, &text?))));
+        let marked = Source { text: marks.mark(tokenizer, source), globals: globals.collect() };
+        let renderer = Renderer::new(marked).map_err(|why| broken(&marks, why))?;
         let layout = Layout::trusting(history::TAGS.map(|tag| marks.mark(tokenizer, tag)));
         let (transcript, date_secret) = (source == TRANSCRIPT, source.contains("strftime_now").then(marks::secret));
-        let mut this = Self { program, marks, layout, wants_parts: false, transcript, date_secret, sight: None };
+        let mut this = Self { renderer, marks, layout, wants_parts: false, transcript, date_secret, sight: None };
 
         let question = Message::new(Role::User, PROBE);
         let shows_question = |text: &Result<String, _>| text.as_ref().is_ok_and(|text| text.contains(PROBE));
@@ -159,8 +180,10 @@ impl Template {
             this.wants_parts = shows_question(&this.render(&[&question], &[], false));
         }
         match plain {
-            Err(RenderError::Failed(error)) if !this.wants_parts => Err(broken(&this.marks, error)),
-            Err(RenderError::TooLarge) => Err(TemplateError::Broken("it does not finish on one short message".into())),
+            Err(RenderError::Failed { details, .. }) if !this.wants_parts => Err(broken(&this.marks, details)),
+            Err(RenderError::TooLarge | RenderError::Crashed) => {
+                Err(TemplateError::Broken("it does not finish on one short message".into()))
+            }
             _ => Ok(this),
         }
     }
@@ -188,16 +211,14 @@ impl Template {
         tools: &[Tool],
         think: bool,
     ) -> Result<String, RenderError> {
-        let messages: Value =
-            self.layout.arrange(messages, tools).into_iter().map(|entry| self.message(entry)).collect();
         let shown = Some(tools).filter(|tools| self.layout.shows_tools && !tools.is_empty());
-        let tools =
-            shown.map(|tools| Value::from_iter(tools.iter().map(|tool| python::loads(history::describe(tool)))));
-        let variables = context! {
-            messages, tools, documents => (),
-            add_generation_prompt => true, enable_thinking => think, strftime_now => jinja::strftime_now(date),
+        let variables = Variables {
+            messages: self.layout.arrange(messages, tools).into_iter().map(|entry| self.message(entry)).collect(),
+            tools: shown.map(|tools| tools.iter().map(history::describe).collect()),
+            think,
+            date: date.map(str::to_owned),
         };
-        self.program.render(variables).map_err(|error| match error {
+        self.renderer.render(variables).map_err(|error| match error {
             RenderError::Raised(why) => {
                 let words = self.marks.strip(&why).split_whitespace().collect::<Vec<_>>().join(" ");
                 RenderError::Raised(words.chars().take(MAX_COMPLAINT_CHARS).collect())
@@ -207,29 +228,26 @@ impl Template {
     }
 
     fn message(&self, message: Entry<'_>) -> Value {
-        let role = match message.role {
-            Role::System => "system",
-            Role::User => "user",
-            Role::Assistant => "assistant",
-            Role::Tool => "tool",
-        };
+        let role = message.role;
         let content = self.parts(&message.content).unwrap_or_else(|| {
-            let text = Value::from(message.content);
-            if self.wants_parts { vec![context! { type => "text", text }].into() } else { text }
+            if self.wants_parts { json!([{ "type": "text", "text": message.content }]) } else { message.content.into() }
         });
         let id = |number: usize| format!("call_{number}");
-        match (message.role, &message.calls[..]) {
-            (_, []) => context! { role, content },
+        match (role, &message.calls[..]) {
+            (_, []) => json!({ "role": role, "content": content }),
             (Role::Tool, &[(number, call)]) => {
-                context! { role, content, tool_call_id => id(number), name => &call.name }
+                json!({ "role": role, "content": content, "tool_call_id": id(number), "name": call.name })
             }
             (_, calls) => {
+                // Parsed arguments can be large, and `json!` would copy them at each level.
                 let calls = calls.iter().map(|&(number, call)| {
-                    let arguments = python::loads(call.arguments.to_map().into());
-                    let function = context! { name => &call.name, arguments };
-                    context! { id => id(number), type => "function", function }
+                    let mut entry = json!({ "id": id(number), "type": "function", "function": { "name": call.name } });
+                    entry["function"]["arguments"] = call.arguments.to_map().into();
+                    entry
                 });
-                context! { role, content, tool_calls => calls.collect::<Value>() }
+                let mut entry = json!({ "role": role, "content": content });
+                entry["tool_calls"] = calls.collect();
+                entry
             }
         }
     }

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use minijinja::{Value, context};
+use serde_json::{Value, json};
 
 use super::{PROBE, RenderError, Template, TemplateError};
 use crate::api::{Message, Role};
@@ -49,8 +49,8 @@ impl Template {
         let sight = self.sight.as_ref().filter(|sight| sight.takes_parts && content.contains(&sight.placeholder))?;
         let parts = content.split(&sight.placeholder).enumerate().flat_map(|(index, text)| {
             [
-                (index > 0).then(|| context! { type => "image" }),
-                (!text.is_empty()).then(|| context! { type => "text", text }),
+                (index > 0).then(|| json!({ "type": "image" })),
+                (!text.is_empty()).then(|| json!({ "type": "text", "text": text })),
             ]
         });
         Some(parts.flatten().collect())

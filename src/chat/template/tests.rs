@@ -162,10 +162,13 @@ fn clean_input_gives_the_ids_of_the_whole_rendered_string() {
     let mut rng = fastrand::Rng::with_seed(2);
     for source in CARELESS {
         let (tokenizer, template) = load(source);
-        let unmarked = Program::new(source, std::iter::empty()).unwrap();
+        let unmarked = jinja::Program::new(&Source { text: source.to_string(), globals: Vec::new() }).unwrap();
         for _ in 0..200 {
             let content = jumble(&mut rng, &["\n", " ", "a", "<b>", "<|", "ü", "/think"], 6);
-            let text = unmarked.render(context! { messages => vec![context! { role => "user", content => &content }] });
+            let text = unmarked.render(Variables {
+                messages: vec![json!({ "role": "user", "content": content })],
+                ..Variables::default()
+            });
             let (text, mut expected, mut done) = (text.unwrap(), Vec::new(), 0);
             for (range, id) in tokenizer.find_markup(&text) {
                 expected.extend(tokenizer.encode(&text[done..range.start]).into_iter().chain([id]));

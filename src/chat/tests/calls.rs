@@ -108,7 +108,7 @@ fn a_random_model_makes_only_calls_that_fit() {
 fn a_call_keeps_to_the_tools_and_is_greedy_at_any_temperature() {
     let said = |seed| {
         let request = offer(json!({ "temperature": 2, "seed": seed }));
-        calls(&Model::new(&qwen()).ask(&["<tool_call>\n{\"name\": \"light_off\""], request).unwrap())
+        calls(&Model::new(&qwen()).ask(&["<tool_call>\n{\"name\": \"light_on\""], request).unwrap())
     };
     let first = said(0);
     assert!(first[0][0] == "light_on" && first[0][1]["name"].is_string(), "{first}");

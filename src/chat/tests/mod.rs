@@ -3,6 +3,7 @@ mod history;
 mod pictures;
 mod schemas;
 mod speculation;
+mod values;
 
 use std::sync::{Arc, Mutex};
 

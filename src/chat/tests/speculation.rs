@@ -48,6 +48,7 @@ fn every_architecture_gives_the_same_answers_in_fewer_passes() {
         json!({ "prompt": "one two one two", "temperature": 0, "max_tokens": 100 }),
         json!({ "prompt": "one two", "temperature": 0.7, "top_k": 2, "seed": 3, "max_tokens": 100 }),
         json!({ "prompt": "[true, false, true, true, false]", "schema": flags, "temperature": 2, "seed": 1 }),
+        json!({ "prompt": "[true, false]", "schema": { "type": "array", "items": { "type": "boolean" } }, "max_tokens": 200 }),
         // This one runs to the end of the context.
         json!({ "prompt": "ab".repeat(80), "temperature": 0 }),
     ];
@@ -62,8 +63,9 @@ fn every_architecture_gives_the_same_answers_in_fewer_passes() {
             let mut chat = Chat::from_gguf(&gguf, Box::new(decoder)).unwrap();
             requests.each_ref().map(|request| {
                 let prompt = Request::parse(request.to_string().as_bytes()).unwrap().prompt;
-                let made = chat.generate(&prompt, &Control::default(), &mut |_| {}).unwrap();
-                (made.text, made.completion_tokens, made.finish_reason)
+                let made = chat.generate(&prompt, &Control::default(), &mut |_| {});
+                let made = made.unwrap_or_else(|error| *error.at_limit.expect(&error.message));
+                (made.text, made.completion_tokens, made.finish_reason, made.confidence)
             })
         });
         assert_eq!(plain, quick, "{name}");

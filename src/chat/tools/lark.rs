@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::shape::{Members, Set, Shape};
 use super::{Dialect, GEMMA_QUOTE, Offered, PARAMETER_END};
+use crate::chat::grammar::Source;
 use crate::chat::grammar::schema::{self, Spacing};
 use crate::format::tokenizer::Tokenizer;
 
@@ -19,30 +20,38 @@ const MAX_UNORDERED_MEMBERS: usize = 8;
 const MAX_UNORDERED_RULES: usize = 4096;
 /// Past this many rules, objects are left to llguidance.
 const MAX_RULES: usize = 16_384;
+const ANY_NAME: &str = r#"/[^\x00-\x20"<>{}]+/"#;
 
-/// One whole call of any of `tools`.
-pub fn call(dialect: Dialect, tools: &[Offered<'_>], tokenizer: &Tokenizer) -> String {
+/// One whole call of any of `tools`. If the model `picks_tool`, the relaxed grammar lets it name one that is not there.
+pub fn call(dialect: Dialect, tools: &[Offered<'_>], picks_tool: bool, tokenizer: &Tokenizer) -> Source {
     let tag = |text: &str| match tokenizer.find_markup(text).find(|(range, _)| range.len() == text.len()) {
         Some((_, id)) => format!("<[{id}]>"),
         None => literal(text),
     };
     let spacing = if dialect == Dialect::Gemma { Spacing::COMPACT } else { Spacing::USUAL };
     let mut writer = Writer::new(dialect, spacing, tag(GEMMA_QUOTE));
-    let (before, after_name, after) = match dialect {
-        Dialect::Json => ("\n{\"name\": \"", "\", \"arguments\": ", "}\n"),
-        Dialect::Xml => ("\n<function=", ">\n", "</function>\n"),
-        Dialect::Llama => ("", "\", \"parameters\": ", "}"),
-        Dialect::Gemma => ("call:", "", ""),
+    let (before, name_end) = dialect.around_name();
+    let (after_name, after) = match dialect {
+        Dialect::Json => ("\", \"arguments\": ", "}\n"),
+        Dialect::Xml => (">\n", "</function>\n"),
+        Dialect::Llama => ("\", \"parameters\": ", "}"),
+        Dialect::Gemma => ("", ""),
     };
     let each = |tool: &Offered<'_>| {
         format!("{} {}", literal(&format!("{before}{}{after_name}", tool.name)), writer.arguments(&tool.parameters))
     };
-    let calls = tools.iter().map(each).collect::<Vec<_>>().join(" | ");
-    writer.finish(&format!("{} ({calls}) {} {}", tag(dialect.open()), literal(after), tag(dialect.close())))
+    let mut calls = Source::same(tools.iter().map(each).collect::<Vec<_>>().join(" | "));
+    if picks_tool {
+        let (known, name_end) = (one_of(tools.iter().map(|tool| tool.name)), literal(name_end));
+        writer.source.relaxed += &format!("UNKNOWN: {} ({ANY_NAME} & ~{known}) {name_end}\n", literal(before));
+        calls.relaxed += " | UNKNOWN";
+    }
+    let calls = writer.define("call", &calls);
+    writer.finish(&format!("{} {calls} {} {}", tag(dialect.open()), literal(after), tag(dialect.close())))
 }
 
 /// The rest of a call in plain JSON, from its arguments on.
-pub fn bare(tool: &Offered<'_>) -> String {
+pub fn bare(tool: &Offered<'_>) -> Source {
     let mut writer = Writer::new(Dialect::Json, Spacing::EITHER, String::new());
     let arguments = writer.arguments(&tool.parameters);
     writer.finish(&format!("\" \"? {arguments} \"}}\""))
@@ -72,35 +81,50 @@ struct Writer {
     definitions: Map<String, Value>,
     /// The name for each body, so that tools share what they have in common.
     names: HashMap<String, String>,
-    source: String,
+    /// The two grammars have the same rules, and differ only in those for values.
+    source: Source,
 }
 
 impl Writer {
     fn new(dialect: Dialect, spacing: Spacing, quote: String) -> Self {
-        Self { dialect, spacing, quote, definitions: Map::new(), names: HashMap::new(), source: String::new() }
+        Self { dialect, spacing, quote, definitions: Map::new(), names: HashMap::new(), source: Source::default() }
     }
 
-    fn finish(mut self, start: &str) -> String {
+    fn finish(mut self, start: &str) -> Source {
         match self.dialect {
             Dialect::Json | Dialect::Llama => {}
-            Dialect::Xml => self.source += &format!("raw[lazy]: /(?s:.*)/ {}\n", literal(PARAMETER_END)),
+            Dialect::Xml => {
+                self.define("raw[lazy]", &Source::same(format!("/(?s:.*)/ {}", literal(PARAMETER_END))));
+            }
             Dialect::Gemma => {
                 let scalar = self.json(&json!({ "type": ["number", "boolean", "null"] }));
                 let (text, list, object) =
                     (self.quoted_text(0, None), listed("[", "any", "]"), listed("{", "pair", "}"));
-                self.source += &format!("any: {scalar} | {text} | {list} | {object}\npair: /[A-Za-z0-9_]+:/ any\n");
+                self.define("any", &Source::same(format!("{scalar} | {text} | {list} | {object}")));
+                self.define("pair", &Source::same("/[A-Za-z0-9_]+:/ any".into()));
             }
         }
-        format!("start: {start}\n{}", self.source)
+        self.source.map(|rules| format!("start: {start}\n{rules}"))
+    }
+
+    fn define<'n>(&mut self, name: &'n str, body: &Source) -> &'n str {
+        self.source.strict += &format!("{name}: {}\n", body.strict);
+        self.source.relaxed += &format!("{name}: {}\n", body.relaxed);
+        name
     }
 
     fn rule(&mut self, body: String) -> String {
-        let fresh = format!("r{}", self.names.len());
-        let define = |body: &String| {
-            self.source += &format!("{fresh}: {body}\n");
-            fresh
-        };
-        self.names.entry(body).or_insert_with_key(define).clone()
+        self.value_rule(Source::same(body))
+    }
+
+    fn value_rule(&mut self, body: Source) -> String {
+        if let Some(name) = self.names.get(&body.strict) {
+            return name.clone();
+        }
+        let name = format!("r{}", self.names.len());
+        self.define(&name, &body);
+        self.names.insert(body.strict, name.clone());
+        name
     }
 
     fn arguments(&mut self, parameters: &Value) -> String {
@@ -127,7 +151,7 @@ impl Writer {
         if let Some(keywords) = schema.as_object_mut().filter(|_| refers) {
             keywords.extend(self.definitions.clone());
         }
-        self.rule(schema::expression(&schema, self.spacing))
+        self.value_rule(schema::expression(&schema, self.spacing))
     }
 
     fn object(&mut self, Members { list, required }: &Members<'_>) -> Option<String> {
@@ -193,8 +217,8 @@ impl Writer {
         let ended = |words: &[&str]| one_of(words.iter().map(|word| format!("{word}{PARAMETER_END}")));
         match Shape::of(schema) {
             Shape::Any | Shape::Text { min: 0, max: None } => "raw".into(),
-            Shape::Text { min, max } => format!("/{}\\n<\\/parameter>/", tagless(min, max)),
-            Shape::Choice(choices) => ended(&choices),
+            Shape::Text { min, max } => self.limited_text(format!("/{}\\n<\\/parameter>/", tagless(min, max))),
+            Shape::Choice(choices) => self.limited_text(ended(&choices)),
             Shape::Flag => ended(&["true", "false", "True", "False"]),
             Shape::Nullable(inner) => format!("({} | {})", ended(&["null", "None"]), self.xml(&inner)),
             _ => format!("{} {}", self.json(schema), literal(PARAMETER_END)),
@@ -204,8 +228,10 @@ impl Writer {
     fn gemma(&mut self, schema: &Value) -> String {
         let native = match Shape::of(schema) {
             Shape::Any => Some("any".into()),
-            Shape::Text { min, max } => Some(self.quoted_text(min, max)),
-            Shape::Choice(choices) => Some(format!("{0} {1} {0}", self.quote, one_of(choices.into_iter()))),
+            Shape::Text { min, max } => return self.limited_text(self.quoted_text(min, max)),
+            Shape::Choice(choices) => {
+                return self.limited_text(format!("{0} {1} {0}", self.quote, one_of(choices.into_iter())));
+            }
             Shape::List(items) => Some(listed("[", &self.gemma(items), "]")),
             Shape::Object(members) if !members.list.is_empty() => self.object(&members),
             Shape::Nullable(inner) => Some(format!("\"null\" | {}", self.gemma(&inner))),
@@ -215,6 +241,12 @@ impl Writer {
             Some(body) => self.rule(body),
             None => self.json(schema),
         }
+    }
+
+    /// A rule for a string in the dialect's own syntax, which in the relaxed grammar is any string.
+    fn limited_text(&mut self, strict: String) -> String {
+        let relaxed = if self.dialect == Dialect::Xml { "raw".into() } else { self.quoted_text(0, None) };
+        self.value_rule(Source { strict, relaxed })
     }
 
     fn quoted_text(&self, min: u64, max: Option<u64>) -> String {

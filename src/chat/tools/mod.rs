@@ -18,9 +18,9 @@ use crate::api::{Error, ErrorKind, JsonObject, Message, Tool, ToolCall};
 use crate::format::tokenizer::Tokenizer;
 
 /// Gemma 4 writes this on both sides of a string.
-const GEMMA_QUOTE: &str = "<|\"|>";
+pub const GEMMA_QUOTE: &str = "<|\"|>";
 /// Ends a value of Qwen 3.5's.
-const PARAMETER_END: &str = "\n</parameter>";
+pub const PARAMETER_END: &str = "\n</parameter>";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -53,6 +53,16 @@ impl Dialect {
         }
     }
 
+    /// What stands between [`Self::open`] and the tool's name, and the character that ends the name.
+    pub fn around_name(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Json => ("\n{\"name\": \"", "\""),
+            Self::Xml => ("\n<function=", ">"),
+            Self::Llama => ("", "\""),
+            Self::Gemma => ("call:", "{"),
+        }
+    }
+
     /// Whether a token is a part of calls.
     pub fn has_tag(self, token: &[u8]) -> bool {
         [self.open(), self.close(), GEMMA_QUOTE].iter().any(|tag| tag.as_bytes() == token)
@@ -69,9 +79,9 @@ pub enum Opening {
 }
 
 /// A tool with its prepared schema.
-struct Offered<'a> {
-    name: &'a str,
-    parameters: Value,
+pub struct Offered<'a> {
+    pub name: &'a str,
+    pub parameters: Value,
 }
 
 /// The tools that a reply may call.
@@ -80,13 +90,15 @@ pub struct Offer<'a> {
     /// Of one whole call in the dialect.
     pub grammar: Grammar,
     pub obscure: Obscure,
-    tools: Vec<Offered<'a>>,
+    pub tools: Vec<Offered<'a>>,
 }
 
 impl<'a> Offer<'a> {
+    /// `picks_tool` is false if the request leaves the model only one tool, and no way around it.
     pub fn new(
         dialect: Dialect,
         tools: impl Iterator<Item = &'a Tool> + Clone,
+        picks_tool: bool,
         messages: &[Message],
         tokenizer: &Tokenizer,
         compiler: &mut Compiler,
@@ -98,7 +110,7 @@ impl<'a> Offer<'a> {
         };
         let obscure = Obscure::new(dialect, tools.clone(), messages);
         let tools = tools.map(prepare).collect::<Result<Vec<_>, Error>>()?;
-        let mut compile = |tools: &[Offered<'_>]| compiler.compile(lark::call(dialect, tools, tokenizer));
+        let mut compile = |tools: &[Offered<'_>]| compiler.compile(lark::call(dialect, tools, picks_tool, tokenizer));
         let grammar = compile(&tools).map_err(|flaw| {
             let mut each = tools.chunks(1);
             let culprit = each.find_map(|tool| compile(tool).err().map(|flaw| refusal(tool[0].name, &flaw)));
@@ -131,6 +143,7 @@ impl<'a> Offer<'a> {
             Opening::Proper => read::call(self.dialect, &self.tools, text),
             Opening::Bare(index) => read::bare(self.tools[index].name, text),
         };
+        let call = call.filter(|(_, arguments)| arguments.values().all(schema::fits_doubles));
         let unreadable = "The model's tool call holds a number that is too large, or is nested too deeply.";
         let (name, arguments) = call.ok_or_else(|| Error::new(ErrorKind::Incomplete, unreadable))?;
         Ok(ToolCall { id: format!("call_{:016x}", fastrand::u64(..)), name, arguments: JsonObject::new(&arguments) })

@@ -150,6 +150,22 @@ impl PageShape {
         }
     }
 
+    /// Zeroes every slot from `first` on.
+    pub fn erase_from(&self, page: &mut Page, first: usize) {
+        let (parts, element) = match self.kv_type {
+            KvType::F16 => (self.parts::<f16>(), size_of::<f16>()),
+            KvType::Q8_0 => (self.parts::<i8>(), size_of::<i8>()),
+        };
+        // In each part, the bytes that a slot takes in a row.
+        let widths = [element, element * self.value_stride(), size_of::<f32>(), size_of::<f32>()];
+        let mut rest = page.bytes_mut();
+        for (len, width) in parts.into_iter().zip(widths).cycle().take(parts.len() * self.heads) {
+            for row in rest.split_off_mut(..len).unwrap_or_default().chunks_mut(PAGE * width) {
+                row[first * width..].fill(0);
+            }
+        }
+    }
+
     fn write_as<E: Stored>(&self, lease: &Lease<'_>, page: &mut Page, first: usize, keys: &[f32], values: &[f32]) {
         let (isa, parts) = (lease.isa(), self.parts::<E>());
         let bytes: &mut [u8] = cast_slice_mut(&mut page.0);

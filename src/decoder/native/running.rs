@@ -108,6 +108,10 @@ impl Decoder for NativeDecoder {
         self.space.state.rollback(keep)
     }
 
+    fn expect_fork(&mut self, slot: usize) {
+        self.space.state.expect_fork(slot);
+    }
+
     fn max_trial(&self) -> usize {
         (1..=DRAFT).take_while(|&tokens| self.space.linear.stays_on_cpu(tokens)).last().unwrap_or(1)
     }

@@ -103,6 +103,13 @@ impl LayerCache {
         self.retain(|number| number * PAGE < slots);
     }
 
+    /// Zeroes the last page from `slot` on, where forgotten tokens still lie.
+    pub(super) fn erase_from(&mut self, slot: usize) {
+        if let Some(page) = self.pages.last_mut().filter(|_| self.numbers.last() == Some(&(slot / PAGE))) {
+            self.shape.page.erase_from(Arc::make_mut(page), slot % PAGE);
+        }
+    }
+
     /// Another cache with the same pages for the first `slots`.
     pub(super) fn share(&self, slots: usize) -> Self {
         let len = self.numbers.partition_point(|number| number * PAGE < slots);

@@ -104,6 +104,15 @@ impl State {
         spans.for_each(|span| self.spans.push(span));
     }
 
+    /// A rollback that has just fallen short knows better, and full attention needs no mark.
+    pub fn expect_fork(&mut self, slot: usize) {
+        let forgets =
+            !self.layout.recurrent.is_empty() || self.layout.caches.iter().any(|shape| shape.window.is_some());
+        if forgets && self.fork <= self.held + REACH {
+            self.fork = slot;
+        }
+    }
+
     /// Makes room for the next batch of the input that fills `input`, and returns the batch's slots.
     pub fn begin(&mut self, input: &Range<usize>) -> Range<usize> {
         let forks = self.held + REACH < self.fork && self.fork + REACH < input.end;

@@ -26,6 +26,14 @@ impl Snapshot {
         self.0.reach(keep)
     }
 
+    /// The state after `rollback(keep)`, with no trace of later tokens.
+    pub fn prefix(&self, keep: usize) -> Self {
+        let mut state = self.0.share();
+        let held = state.rollback(keep);
+        state.caches.iter_mut().for_each(|cache| cache.erase_from(held));
+        Self(state)
+    }
+
     /// The most new memory that a decoder needs to go from here to `end` slots, while all of this is still held.
     pub fn growth(&self, end: usize) -> u64 {
         let State { layout, held, .. } = &self.0;

@@ -1,0 +1,122 @@
+//! Keeps constrained decoding from changing a value.
+//!
+//! A token mask alone turns 150 into 15 where the maximum is 100. So each token is first picked with only the syntax
+//! held. If a limit forbids that token, a [`lookahead`] finds the value that the model meant, and whether it meant one
+//! at all. The mask then goes ahead, and the reply fails unless what it gives is that value in other [`words`].
+
+mod explain;
+mod field;
+mod lookahead;
+mod odds;
+mod spans;
+mod words;
+
+use self::explain::out_of_range;
+use self::field::Field;
+pub use self::field::Rules;
+pub use self::lookahead::{Intent, Lookahead, Progress};
+pub use self::odds::Distribution;
+use self::odds::{Choice, likelihood};
+pub use self::spans::Syntax;
+use self::spans::{Kind, Span};
+pub use self::words::Mentions;
+use self::words::{contains_value, is_same_value};
+use super::grammar::Bound;
+use crate::api::Error;
+use crate::format::tokenizer::Tokenizer;
+
+/// A value that is this many bytes longer than the one that was meant is not another spelling of it.
+const MAX_RESPELLING: usize = 32;
+
+/// Watches the values of one piece of JSON, or of one call.
+pub struct ValueGuard<'a> {
+    tokenizer: &'a Tokenizer,
+    syntax: Syntax,
+    choices: Vec<Choice>,
+    doubt: Option<Doubt>,
+}
+
+/// A value that the mask is writing in the model's place.
+struct Doubt {
+    intent: Intent,
+    /// What it must come to, in any spelling. No spelling saves a list, or a value whose end was not seen.
+    wanted: Option<String>,
+    /// For if it does not.
+    error: Error,
+}
+
+impl<'a> ValueGuard<'a> {
+    pub fn new(tokenizer: &'a Tokenizer, syntax: Syntax) -> Self {
+        Self { tokenizer, syntax, choices: Vec::new(), doubt: None }
+    }
+
+    /// For when a limit of `bound` forbids the likeliest token.
+    pub fn look_ahead(&self, bound: &mut Bound, distribution: &Distribution<'_>) -> Option<Lookahead<'a>> {
+        if self.is_in_doubt() {
+            return None;
+        }
+        Lookahead::new(self.tokenizer, self.syntax, bound, distribution, &self.choices)
+    }
+
+    pub fn record(&mut self, choice: Choice) {
+        self.choices.push(choice);
+    }
+
+    /// Puts the value that the model meant in doubt. If it stands for one member of an enum, returns the text that
+    /// leads from what is `written` to the end of that member.
+    pub fn expect(
+        &mut self,
+        intent: Intent,
+        written: &[u8],
+        rules: Rules<'_>,
+        mentions: &Mentions<'_>,
+    ) -> Option<Vec<u8>> {
+        let Intent { text, spans, index, .. } = &intent;
+        let (span, field) = (&spans[*index], Field::of(rules, text, spans, *index));
+        let meant = (span.is_leaf() && span.is_closed).then(|| span.text(text));
+        let member = meant.as_ref().and_then(|meant| member_for(meant, &field, mentions));
+        let steering = member.and_then(|member| {
+            let quoted = serde_json::Value::from(member).to_string();
+            let content = if span.kind == Kind::Quoted { &quoted[1..quoted.len() - 1] } else { member };
+            [&text[..span.content.start], content.as_bytes()].concat().strip_prefix(written).map(<[u8]>::to_vec)
+        });
+        let (wanted, error) = (member.map(str::to_owned).or(meant), out_of_range(&field, text, span));
+        self.doubt = Some(Doubt { intent, wanted, error });
+        steering
+    }
+
+    /// Whether the text so far ends in a value that may yet be refused, and so must not be sent.
+    pub fn is_in_doubt(&self) -> bool {
+        self.doubt.is_some()
+    }
+
+    /// Fails as soon as it is clear that the value in doubt is not the one that was meant.
+    pub fn check(&mut self, text: &[u8], has_ended: bool) -> Result<(), Error> {
+        let Some(Doubt { intent, wanted, error }) = &self.doubt else { return Ok(()) };
+        let Some(wanted) = wanted else { return Err(error.clone()) };
+        match spans::find(self.syntax, text).get(intent.index).filter(|span| span.is_closed || has_ended) {
+            Some(written) if is_same_value(&written.text(text), wanted) => {
+                odds::overwrite(&mut self.choices, written, intent.probability);
+                self.doubt = None;
+                Ok(())
+            }
+            None if !has_ended && text.len() <= intent.text.len() + MAX_RESPELLING => Ok(()),
+            _ => Err(error.clone()),
+        }
+    }
+
+    /// How likely the model found the least certain value in the whole `text`.
+    pub fn confidence(&self, text: &[u8]) -> f32 {
+        let leaves = spans::find(self.syntax, text).into_iter().filter(Span::is_leaf);
+        leaves.map(|leaf| likelihood(&leaf, &self.choices).whole).fold(1.0, f32::min)
+    }
+}
+
+/// The one member of an enum that is `meant` in another spelling, or that it names if it is a whole sentence.
+fn member_for<'f>(meant: &str, field: &'f Field, mentions: &Mentions<'_>) -> Option<&'f str> {
+    let only = |matches: fn(&str, &str) -> bool| {
+        let mut found = field.members().into_iter().filter(|member| matches(meant, member));
+        found.next().filter(|_| found.next().is_none())
+    };
+    only(is_same_value).or_else(|| only(contains_value).filter(|_| mentions.is_sentence(meant)))
+}
