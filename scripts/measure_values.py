@@ -15,9 +15,9 @@ from typing import Any
 from serving import Ask, Fields, configure, daemon, over_mqtt
 
 HOT_REPLIES = 200
-UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen".split()
-UNITS += ["seventeen", "eighteen", "nineteen"]
-TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()
+UNITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"]
+UNITS += ["thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen"]
+TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
 
 Value = float | str
 
@@ -95,7 +95,18 @@ JOBS = [
         phrases=["Vacuum the {}.", "Send the vacuum to the {}.", "Please clean the {} now."],
         outside=[
             *["hallway", "studio", "balcony", "basement", "bedroom", "pantry", "patio", "kitchen", "office", "den"],
-            *["stairs", "nursery", "garage", "cellar", "laundry", "guest bathroom", "games room", "attic", "loft", "gym"],
+            *[
+                "stairs",
+                "nursery",
+                "garage",
+                "cellar",
+                "laundry",
+                "guest bathroom",
+                "games room",
+                "attic",
+                "loft",
+                "gym",
+            ],
         ],
         inside=["hall", "study", "dining room", "bathroom", "porch"] * 4,
     ),

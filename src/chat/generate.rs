@@ -125,7 +125,8 @@ pub fn failure(error: DecodeError) -> Error {
     let kind = match error {
         DecodeError::FileChanged => ErrorKind::Unavailable,
         DecodeError::Blind => ErrorKind::Unsupported,
-        DecodeError::Picture(Undecodable::TooLarge) => ErrorKind::TooLarge,
+        DecodeError::Picture(Undecodable::TooLarge | Undecodable::OverBudget { .. }) => ErrorKind::TooLarge,
+        DecodeError::Picture(Undecodable::OutOfMemory) => ErrorKind::Busy,
         DecodeError::Picture(_) => ErrorKind::BadRequest,
         _ => ErrorKind::Internal,
     };

@@ -39,7 +39,8 @@ pub fn request(data: &[u8]) -> bool {
 
 fn decodes(image: &Image) -> bool {
     // A large picture is no finding, and only slow.
-    picture::upright_size(image).is_ok_and(|size| size.area() < 1 << 16) && picture::decode(image).is_ok()
+    picture::upright_size(image).is_ok_and(|size| size.area() < 1 << 16)
+        && picture::decode(image, picture::LEAST_DECODING_BYTES).is_ok()
 }
 
 /// What a model tries to say: reasoning, stop strings, JSON and calls. The first byte picks the dialect and the request.

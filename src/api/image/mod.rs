@@ -23,6 +23,7 @@ const MAX_SIDE: u32 = 16_384;
 pub struct Image {
     bytes: Arc<[u8]>,
     hash: u128,
+    coefficients: u64,
 }
 
 impl Image {
@@ -36,7 +37,7 @@ impl Image {
             width.max(height) <= MAX_SIDE && u64::from(width) * u64::from(height) <= MAX_PIXELS
         };
         match outline::check(bytes, fits) {
-            Ok(()) => Ok(Self { bytes: bytes.into(), hash: XxHash3_128::oneshot(bytes) }),
+            Ok(coefficients) => Ok(Self { bytes: bytes.into(), hash: XxHash3_128::oneshot(bytes), coefficients }),
             Err(Flaw::Unknown) => refuse(ErrorKind::BadRequest, "is neither a JPEG nor a PNG"),
             Err(Flaw::Truncated) => refuse(ErrorKind::BadRequest, "is truncated"),
             Err(Flaw::Damaged) => refuse(ErrorKind::BadRequest, "is damaged"),
@@ -54,6 +55,11 @@ impl Image {
 
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// How many DCT coefficients a decoder must hold beside the pixels, as for a progressive JPEG.
+    pub fn coefficients(&self) -> u64 {
+        self.coefficients
     }
 
     pub fn hash(&self) -> u128 {

@@ -24,12 +24,19 @@ pub struct NativeDecoder {
     logits: Vec<f32>,
     /// For the projector, if the model has one.
     buffers: Option<Buffers>,
+    /// The memory that decoding a picture may take.
+    decoding_bytes: u64,
 }
 
 impl NativeDecoder {
     pub(super) fn new(model: Model, context: usize, kv_type: KvType, pool: Arc<Pool>) -> Self {
         let buffers = model.projector.as_ref().map(|projector| projector.start());
-        Self { space: Workspace::new(&model.needs, kv_type), model, pool, context, logits: Vec::new(), buffers }
+        let space = Workspace::new(&model.needs, kv_type);
+        Self { space, model, pool, context, logits: Vec::new(), buffers, decoding_bytes: picture::MOST_DECODING_BYTES }
+    }
+
+    pub fn limit_picture_decoding(&mut self, bytes: u64) {
+        self.decoding_bytes = bytes;
     }
 
     /// Starts placing weights on the NPU, while the CPU goes on serving. `name` is the model's, for the log.
@@ -93,7 +100,7 @@ impl Decoder for NativeDecoder {
     fn encode(&mut self, image: &Image, control: &Control) -> Result<Vec<Arc<Embedded>>, DecodeError> {
         let (projector, buffers) =
             self.model.projector.as_ref().zip(self.buffers.as_mut()).ok_or(DecodeError::Blind)?;
-        let pixels = picture::decode(image)?;
+        let pixels = picture::decode(image, self.decoding_bytes)?;
         let encode = |view| {
             let embedded = projector.encode(&view, self.pool.lease(control)?, &mut self.space.linear, buffers)?;
             if !self.model.files.iter().all(Bytes::is_intact) {

@@ -10,11 +10,19 @@ use crate::api::Image;
 
 /// The largest picture with four bytes a pixel.
 const MAX_DECODED_BYTES: u64 = 128 << 20;
+/// Decoding a frame of five megapixels takes no more, even if it is progressive.
+pub const LEAST_DECODING_BYTES: u64 = 48 << 20;
+/// Nor does any picture within the limits take more than this.
+pub const MOST_DECODING_BYTES: u64 = 416 << 20;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Undecodable {
     #[error("would take more than {MAX_DECODED_BYTES} bytes to decode")]
     TooLarge,
+    #[error("would take {} MiB to decode, and this board's memory budget has {} MiB for that", needed.div_ceil(1 << 20), budget >> 20)]
+    OverBudget { needed: u64, budget: u64 },
+    #[error("cannot be decoded with the memory that is free just now")]
+    OutOfMemory,
     #[error("is of a rare kind, such as an arithmetic-coded or a 12-bit JPEG")]
     Unsupported,
     #[error("is damaged")]
@@ -42,9 +50,18 @@ pub fn upright_size(image: &Image) -> Result<Size, Undecodable> {
     })
 }
 
-/// Turns the picture as its EXIF data says, and lays what is transparent on white.
-pub fn decode(image: &Image) -> Result<Pixels, Undecodable> {
+/// Turns the picture as its EXIF data says, and lays what is transparent on white. It takes no more than `budget` bytes.
+pub fn decode(image: &Image, budget: u64) -> Result<Pixels, Undecodable> {
     let mut decoder = open(image)?;
+    let needed = peak_bytes(image, &decoder);
+    if needed > budget {
+        return Err(Undecodable::OverBudget { needed, budget });
+    }
+    // When an allocation fails, the decoders abort or blame the file. This one touches no page.
+    let mut trial = Vec::<u8>::new();
+    trial.try_reserve_exact(needed as usize).map_err(|_| Undecodable::OutOfMemory)?;
+    drop(std::hint::black_box(trial));
+
     let orientation = decoder.orientation()?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
     if picture.color().has_alpha() {
@@ -53,6 +70,14 @@ pub fn decode(image: &Image) -> Result<Pixels, Undecodable> {
     }
     picture.apply_orientation(orientation);
     Ok(picture.into_rgb8())
+}
+
+/// Beside the decoded picture there are first its coefficients, and later one copy of it in other colours or turned.
+fn peak_bytes(image: &Image, decoder: &impl ImageDecoder) -> u64 {
+    let (width, height) = decoder.dimensions();
+    let copy = u64::from(width) * u64::from(height) * if decoder.color_type().has_alpha() { 4 } else { 3 };
+    let coefficients = image.coefficients() * size_of::<i16>() as u64;
+    (decoder.total_bytes() + coefficients).max(decoder.total_bytes().max(copy) + copy) + image.bytes().len() as u64
 }
 
 fn open(image: &Image) -> Result<impl ImageDecoder, Undecodable> {

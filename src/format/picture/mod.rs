@@ -9,7 +9,7 @@ mod tests;
 
 pub use image::RgbImage as Pixels;
 
-pub use self::decode::{Undecodable, decode, upright_size};
+pub use self::decode::{LEAST_DECODING_BYTES, MOST_DECODING_BYTES, Undecodable, decode, upright_size};
 pub use self::family::{Family, projector_beside};
 pub use self::framing::{Framing, Layout, Piece};
 

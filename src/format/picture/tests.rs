@@ -7,7 +7,7 @@ use crate::support::picture::{jpeg, pattern, png, with_segment};
 
 fn decoded(file: &[u8]) -> Result<Pixels, Undecodable> {
     let image = Image::new("It", file).unwrap();
-    decode(&image).inspect(|pixels| assert_eq!(upright_size(&image), Ok(Size::of(pixels))))
+    decode(&image, LEAST_DECODING_BYTES).inspect(|pixels| assert_eq!(upright_size(&image), Ok(Size::of(pixels))))
 }
 
 fn framing(family: Family, unit: usize, most_tokens: usize) -> Framing {
@@ -26,6 +26,23 @@ fn grey_deep_and_transparent_pictures_become_rgb_on_white() {
     for (file, colour) in cases {
         assert_eq!(decoded(&file), Ok(Pixels::from_pixel(3, 2, Rgb(colour))));
     }
+}
+
+#[test]
+fn a_picture_that_would_take_more_than_its_budget_is_refused_before_it_is_decoded() {
+    let needed = |file: &[u8]| match decode(&Image::new("It", file).unwrap(), LEAST_DECODING_BYTES) {
+        Err(Undecodable::OverBudget { needed, .. }) => needed >> 20,
+        other => panic!("{:?}", other.map(drop)),
+    };
+    let mut file = jpeg(pattern(16, 16, 0));
+    let frame = file.windows(2).position(|mark| mark == [0xff, 0xc0]).unwrap();
+    file[frame + 5..frame + 9].copy_from_slice(&[4096u16.to_be_bytes(), 8192u16.to_be_bytes()].concat());
+    assert_eq!(needed(&file), 96 + 96);
+    // The mark of a progressive frame, and then chroma at half the resolution.
+    file[frame + 1] = 0xc2;
+    assert_eq!(needed(&file), 96 + 192);
+    file[frame + 11] = 0x21;
+    assert_eq!(needed(&file), 96 + 128);
 }
 
 #[test]
