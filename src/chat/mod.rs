@@ -13,6 +13,7 @@ mod generate;
 mod grammar;
 mod pictures;
 mod proof;
+mod recheck;
 mod repetition;
 mod reply;
 mod sampler;
@@ -37,6 +38,7 @@ use self::grammar::Compiler;
 pub use self::pictures::ALBUM_BYTES;
 use self::pictures::{Album, Picture};
 pub use self::proof::Disproof;
+use self::recheck::{Recheck, Suspect};
 use self::repetition::LoopGuard;
 use self::reply::Reply;
 use self::sampler::{Sampler, Sampling};
@@ -141,12 +143,45 @@ impl Chat {
         control: &Control,
         on_token: &mut dyn FnMut(&str),
     ) -> Result<Completion, Error> {
+        let (completion, suspect) = self.answer(prompt, begun, None, control, on_token)?;
+        let Some(recheck) = suspect.and_then(|suspect| Recheck::new(prompt, suspect)) else { return Ok(completion) };
+        match self.answer(&recheck.prompt, "", Some(&recheck), control, &mut |_| {}) {
+            Err(error)
+                if matches!(error.kind, ErrorKind::OutOfRange | ErrorKind::Internal | ErrorKind::Unavailable) =>
+            {
+                Err(error)
+            }
+            _ if control.is_cancelled() => Ok(Completion {
+                finish_reason: FinishReason::Cancelled,
+                tool_calls: Vec::new(),
+                confidence: None,
+                ..completion
+            }),
+            _ => Ok(completion),
+        }
+    }
+
+    fn answer(
+        &mut self,
+        prompt: &Prompt,
+        begun: &str,
+        recheck: Option<&Recheck>,
+        control: &Control,
+        on_token: &mut dyn FnMut(&str),
+    ) -> Result<(Completion, Option<Suspect>), Error> {
         let options = &prompt.options;
         let pictures = Picture::all(&prompt.messages, self.framing)?;
         let room = Room::new(self.limits(), options.max_tokens);
-        let plan = Plan::new(prompt, self.template.dialect(), &self.tokenizer, &mut self.compiler)?;
+        let plan = Plan::new(
+            prompt,
+            recheck.map(|it| it.field.as_str()),
+            self.template.dialect(),
+            &self.tokenizer,
+            &mut self.compiler,
+        )?;
         // A small model that sees tools will try to call them.
         let tools = if prompt.tool_choice == ToolChoice::None { &[] } else { &prompt.tools[..] };
+        let tools = recheck.map_or(tools, |recheck| std::slice::from_ref(&recheck.shown));
         let think = plan.think && begun.is_empty();
         let Fitted { ids, dropped_turns } = fit::fit(&prompt.messages, room, &mut |messages| {
             control.step();
@@ -177,7 +212,7 @@ impl Chat {
         self.context.remember(ids.len(), cached_tokens);
         let (reason, added) = outcome?;
 
-        let Parts { text, thinking, calls, confidence, unfinished } = answer.into_parts(reason)?;
+        let Parts { text, thinking, calls, confidence, suspect, unfinished } = answer.into_parts(reason)?;
         let completion = Completion {
             text,
             thinking,
@@ -192,7 +227,7 @@ impl Chat {
         };
         match unfinished.filter(|_| reason != FinishReason::Cancelled) {
             Some(part) => Err(incomplete(part, completion)),
-            None => Ok(completion),
+            None => Ok((completion, suspect)),
         }
     }
 

@@ -74,6 +74,8 @@ pub struct State {
     pub runner_up: Option<(u8, f32)>,
     /// Replaces the certainty of a wish: any other token is only about this far behind.
     pub lead: Option<f32>,
+    /// Takes the place of the wishes while the prompt has this text.
+    pub swayed_by: Option<(&'static str, String)>,
     /// The length of each batch.
     pub batches: Vec<usize>,
 }
@@ -98,7 +100,10 @@ impl Decoder for Wishful {
         let turn = state.held.rsplit(|&id| id == 256).next().unwrap();
         let turn: Vec<u8> = turn.iter().flat_map(|&id| self.words[id as usize].clone()).collect();
         // A random token can have started another turn.
-        let wish = state.wishes.iter().find_map(|wish| wish.as_bytes().strip_prefix(turn.strip_prefix(b"assistant:")?));
+        let held = || Vec::from_iter(state.held.iter().flat_map(|&id| &self.words[id as usize]).copied());
+        let swayed = state.swayed_by.iter().filter(|(text, _)| String::from_utf8_lossy(&held()).contains(text));
+        let mut wishes = swayed.map(|(_, wish)| wish).chain(&state.wishes);
+        let wish = wishes.find_map(|wish| wish.as_bytes().strip_prefix(turn.strip_prefix(b"assistant:")?));
         for (id, (logit, word)) in self.logits.iter_mut().zip(&self.words).enumerate() {
             *logit = match wish {
                 Some([]) if id == TURN_END => state.lead.unwrap_or(1000.0),

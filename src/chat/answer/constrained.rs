@@ -59,14 +59,22 @@ impl<'a> Constrained<'a> {
 
     /// Takes the value that a lookahead has found. Returns a token in place of the chosen one, if one leads to it.
     pub fn expect(&mut self, plan: &Plan<'_>, intent: Intent) -> Option<u32> {
-        let rules = match (self.part, &plan.offer) {
+        let steering =
+            self.values.expect(intent, self.bound.written(), self.rules(plan), &plan.mentions, plan.rechecked)?;
+        self.bound.steer(&steering);
+        self.bound.forced()
+    }
+
+    pub fn suspect_field(&self, plan: &Plan<'_>) -> Option<String> {
+        self.values.suspect_field(self.bound.written(), self.rules(plan), &plan.mentions)
+    }
+
+    fn rules<'p>(&self, plan: &'p Plan<'_>) -> Rules<'p> {
+        match (self.part, &plan.offer) {
             (Part::Call(Opening::Proper), Some(offer)) => Rules::Tools(&offer.tools),
             (Part::Call(Opening::Bare(index)), Some(offer)) => Rules::Schema(&offer.tools[index].parameters),
             _ => Rules::Schema(&plan.schema),
-        };
-        let steering = self.values.expect(intent, self.bound.written(), rules, &plan.mentions)?;
-        self.bound.steer(&steering);
-        self.bound.forced()
+        }
     }
 
     /// Fails if the mask has turned the model's value into another.

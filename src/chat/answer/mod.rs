@@ -17,6 +17,7 @@ use self::preface::Preface;
 use super::generate::StepError;
 use super::grammar::Compiler;
 use super::grammar::schema::fits_doubles;
+use super::recheck::Suspect;
 use super::repetition::LoopGuard;
 use super::reply::Reply;
 use super::sampler::{Manner, Sampler};
@@ -46,6 +47,7 @@ pub struct Answer<'a> {
     calls: Vec<ToolCall>,
     /// The least of the parts that are whole.
     confidence: Option<f32>,
+    suspect: Option<Suspect>,
 }
 
 pub struct Parts {
@@ -53,6 +55,7 @@ pub struct Parts {
     pub thinking: Option<String>,
     pub calls: Vec<ToolCall>,
     pub confidence: Option<f32>,
+    pub suspect: Option<Suspect>,
     /// What the reply lacks, if it must not pass for whole. Then there are no calls.
     pub unfinished: Option<&'static str>,
 }
@@ -78,6 +81,7 @@ impl<'a> Answer<'a> {
             closing: VecDeque::new(),
             calls: Vec::new(),
             confidence: None,
+            suspect: None,
         };
         if !this.preface.has_choice() && this.reply.closing_tag().is_none() {
             this.begin_duty("");
@@ -200,7 +204,7 @@ impl<'a> Answer<'a> {
     }
 
     pub fn into_parts(self, reason: FinishReason) -> Result<Parts, Error> {
-        let Self { plan, reply, constrained, watch, mut calls, mut confidence, compiler, .. } = self;
+        let Self { plan, reply, constrained, watch, mut calls, mut confidence, suspect, compiler, .. } = self;
         let left_open = reply.closing_tag().is_some();
         let (text, thinking) = reply.into_parts();
         let (stopped, cancelled) = (reason == FinishReason::Stop, reason == FinishReason::Cancelled);
@@ -222,7 +226,7 @@ impl<'a> Answer<'a> {
             calls.clear();
             confidence = None;
         }
-        Ok(Parts { text, thinking, calls, confidence, unfinished })
+        Ok(Parts { text, thinking, calls, confidence, suspect, unfinished })
     }
 
     /// Sends text from outside the reasoning to the caller, or into a call.
@@ -290,6 +294,8 @@ impl<'a> Answer<'a> {
     fn end_part(&mut self) -> Step {
         let Some(mut constrained) = self.constrained.take() else { return Ok(Some(FinishReason::Stop)) };
         constrained.check_values(true)?;
+        let is_call = constrained.part != Part::Json;
+        let suspect_field = is_call.then(|| constrained.suspect_field(&self.plan)).flatten();
         let Constrained { part, mut bound, values, .. } = constrained;
         self.confidence = Some(values.confidence(bound.written()).min(self.confidence.unwrap_or(1.0)));
 
@@ -300,7 +306,10 @@ impl<'a> Answer<'a> {
                     format!("The model went on past {MAX_CALLS} tool calls."),
                 ));
             }
-            self.calls.push(offer.read(opening, bound.take_text())?);
+            let call = offer.read(opening, bound.take_text())?;
+            self.suspect =
+                self.suspect.take().or(suspect_field.map(|field| Suspect { tool: call.name.clone(), field }));
+            self.calls.push(call);
             return Ok(self.plan.single_call.then_some(FinishReason::Stop));
         }
         if !serde_json::from_slice(bound.written()).is_ok_and(|json| fits_doubles(&json)) {

@@ -27,11 +27,14 @@ pub struct Plan<'a> {
     /// The token that starts a call, if the request rules calls out.
     pub banned: Option<u32>,
     pub think: bool,
+    /// The field that this reply is only made to look at again.
+    pub rechecked: Option<&'a str>,
 }
 
 impl<'a> Plan<'a> {
     pub fn new(
         prompt: &'a Prompt,
+        rechecked: Option<&'a str>,
         dialect: Dialect,
         tokenizer: &Tokenizer,
         compiler: &mut Compiler,
@@ -65,6 +68,7 @@ impl<'a> Plan<'a> {
             single_call: matches!(choice, ToolChoice::Named(_)),
             banned: tokenizer.find_markup(dialect.open()).map(|(_, id)| id).find(|_| *choice == ToolChoice::None),
             think: prompt.options.think.unwrap_or(false),
+            rechecked,
         })
     }
 }

@@ -16,6 +16,7 @@ use llguidance::toktrie::{InferenceCapabilities, TokEnv};
 use llguidance::{Matcher, ParserFactory};
 
 pub use self::bound::Bound;
+pub use self::relax::{LIMITS, relax};
 pub use self::schema::Flaw;
 use self::vocabulary::Vocabulary;
 use crate::format::tokenizer::Tokenizer;

@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-const LIMITS: [&str; 10] = [
+/// The keywords that limit a value, beside `enum`, `const` and `format`.
+pub const LIMITS: [&str; 10] = [
     "minimum",
     "maximum",
     "exclusiveMinimum",
@@ -75,7 +76,7 @@ fn relax_enum(keywords: &mut Map<String, Value>) {
         kinds.sort_unstable();
         kinds.dedup();
         keywords.shift_remove("enum");
-        keywords.insert("type".into(), kinds.into());
+        keywords.insert("type".into(), if let [only] = kinds[..] { only.into() } else { kinds.into() });
     }
 }
 

@@ -190,3 +190,29 @@ fn a_long_integer_keeps_its_digits_in_a_call_and_in_the_history() {
         assert!(model.held().contains(&format!("{{\"x\": {digits}}}")), "{}", model.held());
     }
 }
+
+#[test]
+fn a_value_that_the_model_bends_to_a_limit_in_its_tool_is_asked_for_again_without_it() {
+    let call =
+        |value: &str| format!("<tool_call>\n{{\"name\": \"f\", \"arguments\": {{\"x\": {value}}}}}\n</tool_call>");
+    for (schema, limit, lead, prompt, [bent, alone], refused) in [
+        (percent(), "maximum", None, "Set it to 150", ["100", "150"], true),
+        (percent(), "maximum", None, "Set lamp 150 to full", ["100", "255"], false),
+        (percent(), "maximum", None, "Set it to 500 per mille", ["50", "500"], false),
+        (rooms(), "enum", Some(6.5), "Light the garage", ["\"garden\"", "\"garage\""], true),
+        (rooms(), "enum", None, "Light the yard", ["\"garden\"", "\"yard\""], false),
+    ] {
+        let mut model = Model::new(&qwen());
+        model.state.lock().unwrap().lead = lead;
+        model.state.lock().unwrap().swayed_by = Some((limit, call(bent)));
+        let tool = json!({ "name": "f", "parameters": { "required": ["x"], "properties": { "x": schema } } });
+        let request =
+            json!({ "messages": [{ "role": "user", "content": prompt }], "tools": [tool], "tool_choice": "f" });
+        match model.ask(&[&call(alone)], request) {
+            Ok(made) => {
+                assert!(!refused && made.tool_calls[0].arguments.as_str() == format!("{{\"x\":{bent}}}"), "{prompt}")
+            }
+            Err(error) => assert!(refused && error.message.starts_with(&format!("The value {alone} is")), "{error}"),
+        }
+    }
+}

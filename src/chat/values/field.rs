@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::spans::{Kind, Member, Span};
+use crate::chat::grammar::LIMITS;
 use crate::chat::tools::Offered;
 
 /// Of the schemas that are read for one field. References can form a circle.
@@ -22,6 +23,8 @@ pub struct Field {
     pub schemas: Vec<Map<String, Value>>,
     /// Whether it is enough to fit one of them.
     pub has_alternatives: bool,
+    /// Whether it is, or is in, a property that cannot be left out.
+    pub is_required: bool,
 }
 
 enum Step {
@@ -36,7 +39,12 @@ impl Field {
             Rules::Schema(schema) => schema,
             Rules::Tools(tools) if spans[index].kind == Kind::ToolName => {
                 let names = Map::from_iter([("enum".into(), tools.iter().map(|tool| tool.name).collect())]);
-                return Self { name: "the tool".into(), schemas: vec![names], has_alternatives: false };
+                return Self {
+                    name: "the tool".into(),
+                    schemas: vec![names],
+                    has_alternatives: false,
+                    is_required: true,
+                };
             }
             Rules::Tools(tools) => {
                 tools.iter().find(|tool| tool.name == spans[0].text(text)).map_or(&Value::Null, |tool| &tool.parameters)
@@ -54,7 +62,9 @@ impl Field {
             Step::Index(index) => format!("[{index}]"),
         }));
         let name = name.strip_prefix('.').map_or_else(|| format!("the answer{name}"), str::to_owned);
-        let mut field = Self { name, schemas: Vec::new(), has_alternatives: false };
+        let mut required = root["required"].as_array().into_iter().flatten();
+        let is_required = matches!(path.first(), Some(Step::Key(key)) if required.any(|name| name == key));
+        let mut field = Self { name, schemas: Vec::new(), has_alternatives: false, is_required };
         field.gather(root, &path);
         field
     }
@@ -68,6 +78,17 @@ impl Field {
         members.sort_unstable();
         members.dedup();
         members
+    }
+
+    pub fn has_limits(&self) -> bool {
+        self.schemas
+            .iter()
+            .any(|keywords| keywords.keys().any(|name| name == "enum" || LIMITS.contains(&name.as_str())))
+    }
+
+    pub fn is_end_of_range(&self, value: &str) -> bool {
+        let mut ends = self.schemas.iter().flat_map(|keywords| ["minimum", "maximum"].map(|end| keywords.get(end)));
+        value.parse().is_ok_and(|value| ends.any(|end| end.and_then(Value::as_f64) == Some(value)))
     }
 
     /// A breadth-first walk along `path`, through references and combinations.

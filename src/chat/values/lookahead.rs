@@ -10,7 +10,7 @@ use crate::chat::grammar::Bound;
 use crate::format::tokenizer::Tokenizer;
 
 /// A value is the model's own if the model finds it more likely than all others together.
-const SURE: f32 = 0.5;
+pub const SURE: f32 = 0.5;
 /// Text that the user gave is the model's own too, unless one of its tokens was only the best of many guesses.
 const DELIBERATE: f32 = 0.1;
 /// Enough for any name or number. A longer value is judged by its start.

@@ -14,6 +14,7 @@ mod words;
 use self::explain::out_of_range;
 use self::field::Field;
 pub use self::field::Rules;
+use self::lookahead::SURE;
 pub use self::lookahead::{Intent, Lookahead, Progress};
 pub use self::odds::Distribution;
 use self::odds::{Choice, likelihood};
@@ -27,6 +28,8 @@ use crate::format::tokenizer::Tokenizer;
 
 /// A value that is this many bytes longer than the one that was meant is not another spelling of it.
 const MAX_RESPELLING: usize = 32;
+/// Of the values in one call. More are data, and no command.
+const MAX_SUSPECTED: usize = 64;
 
 /// Watches the values of one piece of JSON, or of one call.
 pub struct ValueGuard<'a> {
@@ -64,16 +67,23 @@ impl<'a> ValueGuard<'a> {
 
     /// Puts the value that the model meant in doubt. If it stands for one member of an enum, returns the text that
     /// leads from what is `written` to the end of that member.
+    ///
+    /// If a field is being `rechecked`, only a value that the user gave for that field counts.
     pub fn expect(
         &mut self,
         intent: Intent,
         written: &[u8],
         rules: Rules<'_>,
         mentions: &Mentions<'_>,
+        rechecked: Option<&str>,
     ) -> Option<Vec<u8>> {
         let Intent { text, spans, index, .. } = &intent;
         let (span, field) = (&spans[*index], Field::of(rules, text, spans, *index));
         let meant = (span.is_leaf() && span.is_closed).then(|| span.text(text));
+        if rechecked.is_some_and(|name| name != field.name || !meant.as_ref().is_some_and(|meant| mentions.has(meant)))
+        {
+            return None;
+        }
         let member = meant.as_ref().and_then(|meant| member_for(meant, &field, mentions));
         let steering = member.and_then(|member| {
             let quoted = serde_json::Value::from(member).to_string();
@@ -103,6 +113,18 @@ impl<'a> ValueGuard<'a> {
             None if !has_ended && text.len() <= intent.text.len() + MAX_RESPELLING => Ok(()),
             _ => Err(error.clone()),
         }
+    }
+
+    /// The first argument of a whole call that the model may have bent to fit the limits that it saw.
+    pub fn suspect_field(&self, text: &[u8], rules: Rules<'_>, mentions: &Mentions<'_>) -> Option<String> {
+        let spans = spans::find(self.syntax, text);
+        let arguments = spans.iter().enumerate().filter(|(_, span)| span.is_leaf() && span.kind != Kind::ToolName);
+        arguments.take(MAX_SUSPECTED).find_map(|(index, span)| {
+            let (field, value) = (Field::of(rules, text, &spans, index), span.text(text));
+            let is_guess = field.is_required && field.has_limits() && likelihood(span, &self.choices).whole < SURE;
+            let is_clamped = field.is_end_of_range(&value) && mentions.has_any_number();
+            ((is_guess || is_clamped) && !mentions.has(&value)).then_some(field.name)
+        })
     }
 
     /// How likely the model found the least certain value in the whole `text`.

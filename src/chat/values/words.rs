@@ -8,8 +8,8 @@ use crate::api::{Message, Role};
 
 /// Of a conversation's latest text, which is searched for values.
 const MAX_MENTION_BYTES: usize = 32 << 10;
-/// Those in which a number is known when it is written in words.
-const LANGUAGES: [fn() -> Language; 8] = [
+/// Those in which a number is known when it is written in words. All are tried, so Danish, whose 2 is "to", is not here.
+const LANGUAGES: [fn() -> Language; 7] = [
     Language::english,
     Language::german,
     Language::french,
@@ -17,7 +17,6 @@ const LANGUAGES: [fn() -> Language; 8] = [
     Language::italian,
     Language::dutch,
     Language::portugese,
-    Language::danish,
 ];
 /// Scripts from here on leave no space between words, so each character counts as one.
 const FIRST_IDEOGRAPH: char = '\u{2e80}';
@@ -54,6 +53,15 @@ struct Found {
 impl<'a> Mentions<'a> {
     pub fn new(messages: &'a [Message]) -> Self {
         Self { messages, found: OnceCell::new() }
+    }
+
+    /// Whether all of `value` was given.
+    pub fn has(&self, value: &str) -> bool {
+        self.has_number(value, true) || self.has_text(value, true)
+    }
+
+    pub fn has_any_number(&self) -> bool {
+        !self.found().numbers.is_empty()
     }
 
     /// Whether `value` is a number that was given, in digits or in words, or the start of one unless it `is_whole`.
