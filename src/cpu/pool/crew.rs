@@ -5,7 +5,6 @@
 #![allow(unsafe_code, reason = "lends a borrowed job to threads that outlive it")]
 
 use std::any::Any;
-use std::cell::Cell;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -15,8 +14,8 @@ use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use memmap2::MmapMut;
-use nix::sched::{CpuSet, sched_setaffinity};
-use nix::unistd::Pid;
+
+use super::affinity::{Pinned, pin};
 
 /// Longer than the serial work between two jobs of a token, and far shorter than a wait for an NPU.
 const SPIN: Duration = Duration::from_micros(100);
@@ -92,11 +91,8 @@ impl Crew {
         self.shared.taken.len()
     }
 
-    pub fn pin_caller(&self) {
-        thread_local!(static PINNED_TO: Cell<Option<usize>> = const { Cell::new(None) });
-        if PINNED_TO.replace(Some(self.first_cpu)) != Some(self.first_cpu) {
-            pin(self.first_cpu);
-        }
+    pub fn pin_caller(&self) -> Option<Pinned> {
+        Pinned::to(self.first_cpu)
     }
 
     /// Returns when every task has run. A panic in any of them goes on in the caller.
@@ -190,14 +186,6 @@ fn wait_until(ready: impl Fn() -> bool) {
         if since.get_or_insert_with(Instant::now).elapsed() > SPIN {
             thread::park();
         }
-    }
-}
-
-/// Running unpinned is slower but still right, so a refusal is only logged.
-fn pin(cpu: usize) {
-    let mut set = CpuSet::new();
-    if let Err(error) = set.set(cpu).and_then(|()| sched_setaffinity(Pid::from_raw(0), &set)) {
-        tracing::warn!("cannot pin a thread to CPU {cpu}: {error}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! The one owner of the big cores: a pinned pool, leased to one batch at a time.
 
+mod affinity;
 mod columns;
 mod crew;
 mod turns;
@@ -9,6 +10,7 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use affinity::Pinned;
 pub use columns::Columns;
 use crew::{Crew, Scratch};
 use turns::Turns;
@@ -43,12 +45,13 @@ impl Pool {
         self.crew.size()
     }
 
-    /// Waits for the cores, in order of priority and then of arrival, and moves this thread onto one of them.
+    /// Waits for the cores, in order of priority and then of arrival, and pins this thread to one until the lease ends.
     pub fn lease<'a>(&'a self, control: &'a Control) -> Result<Lease<'a>, Cancelled> {
         let ticket = self.turns().join(control.priority());
-        let mut lease = Lease { pool: self, control, ticket, since: Instant::now(), not_sync: Default::default() };
+        let mut lease =
+            Lease { pool: self, control, ticket, since: Instant::now(), pinned: None, not_sync: Default::default() };
         lease.wait_for_turn()?;
-        self.crew.pin_caller();
+        lease.pinned = self.crew.pin_caller();
         Ok(lease)
     }
 
@@ -63,6 +66,7 @@ pub struct Lease<'a> {
     control: &'a Control,
     ticket: turns::Ticket,
     since: Instant,
+    pinned: Option<Pinned>,
     /// Keeps a lease out of the tasks that it runs, which must not start jobs of their own.
     not_sync: std::marker::PhantomData<RefCell<()>>,
 }
@@ -121,6 +125,8 @@ impl Lease<'_> {
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
+        // First, so that this thread need not wait behind the next holder for the core.
+        drop(self.pinned.take());
         if self.pool.turns().leave(self.ticket) {
             self.pool.turn_changed.notify_all();
         }

@@ -53,6 +53,19 @@ fn each_thread_is_pinned_to_one_of_the_cpus() {
 }
 
 #[test]
+fn a_thread_is_pinned_only_while_it_holds_the_lease() {
+    let cpus = allowed_cpus();
+    let pool = Pool::new(&cpus).unwrap();
+    let control = Control::default();
+    for _ in 0..2 {
+        let lease = pool.lease(&control).unwrap();
+        assert_eq!(allowed_cpus(), cpus[..1]);
+        drop(lease);
+        assert_eq!(thread::spawn(allowed_cpus).join().unwrap(), cpus);
+    }
+}
+
+#[test]
 fn a_panic_on_any_thread_reaches_the_caller_and_leaves_the_pool_working() {
     let (pool, control) = (Pool::for_tests(2, Isa::best()), Control::default());
     for culprit in 0..2 {
