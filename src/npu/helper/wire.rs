@@ -40,7 +40,9 @@ pub fn is_hang_up(error: &io::Error) -> bool {
 
 impl Channel {
     pub fn new(socket: UnixStream) -> Self {
-        Self { socket, frame: Vec::new(), ahead: Vec::new(), control: nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]) }
+        // Room for a whole read after part of a message, so that no allocation depends on how many arrive together.
+        let ahead = Vec::with_capacity(2 * READ);
+        Self { socket, frame: Vec::new(), ahead, control: nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]) }
     }
 
     /// Another handle on this end, so that one thread can send while another receives.

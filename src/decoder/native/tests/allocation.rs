@@ -3,9 +3,11 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::os::unix::net::UnixStream;
 
 use super::*;
 use crate::linear::Target;
+use crate::npu::helper::wire::Channel;
 use crate::support::double::Double;
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
@@ -57,4 +59,18 @@ fn a_second_request_on_the_npu_allocates_nothing() {
     decoder.offload("test", Target::for_double(&double)).settled();
     assert_second_request_allocates_nothing("llama", &mut decoder);
     assert_eq!(decoder.take_usage().npu.as_deref(), Some("rknpu"));
+}
+
+/// How many of a helper's replies one read brings is up to the scheduler.
+#[test]
+fn replies_that_pile_up_allocate_nothing() {
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    let [mut daemon, mut helper] = [ours, theirs].map(Channel::new);
+    for waiting in [1, 2, 50] {
+        let reply = [[u32::MAX; 10]; 3];
+        (0..waiting).for_each(|_| helper.send(&reply, &[], None).unwrap());
+        let before = ALLOCATIONS.get();
+        (0..waiting).for_each(|_| assert_eq!(daemon.receive::<[[u32; 10]; 3]>(None).unwrap().0, reply));
+        assert_eq!(ALLOCATIONS.get(), before, "{waiting} replies");
+    }
 }
