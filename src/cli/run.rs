@@ -1,5 +1,6 @@
 //! `promptd run`: generates in this process, for one prompt or as a chat with a line for each turn.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -13,6 +14,9 @@ use super::{Global, model, picture};
 use crate::api::{Control, FinishReason, Image, MAX_TEXT_BYTES, Message, Options, Prompt, Role};
 use crate::config::{Defaults, TEMPERATURES};
 use crate::service::{Engine, with_defaults};
+
+/// Past this, a chat's oldest turns go.
+const MAX_HISTORY_BYTES: usize = 8 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,7 +55,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let (chat, defaults) = model::engine(global, &args.model)?;
     let max_tokens = args.max_tokens.map(|tokens| tokens as usize);
     let options = Options { temperature: args.temperature, max_tokens, ..Options::default() };
-    let mut conversation = Conversation { chat, defaults, options, history: Vec::new(), images, interrupt };
+    let mut conversation = Conversation { chat, defaults, options, history: VecDeque::new(), images, interrupt };
     if let Some(prompt) = args.prompt {
         return conversation.say(prompt);
     }
@@ -91,7 +95,7 @@ struct Conversation {
     chat: Box<dyn Engine>,
     defaults: Defaults,
     options: Options,
-    history: Vec<[Message; 2]>,
+    history: VecDeque<[Message; 2]>,
     /// For the next turn.
     images: Vec<Image>,
     interrupt: Interrupt,
@@ -121,9 +125,11 @@ impl Conversation {
             FinishReason::Stop | FinishReason::ToolCalls | FinishReason::Cancelled => {}
         }
 
-        // Turns that no longer fit never will, and keeping them would slow a long chat down.
-        self.history.drain(..completion.dropped_turns.unwrap_or(0).min(self.history.len()));
-        self.history.push([question, Message::new(Role::Assistant, completion.text)]);
+        // Turns that did not fit this time are kept: a shorter line may leave room for them.
+        self.history.push_back([question, Message::new(Role::Assistant, completion.text)]);
+        while self.history.iter().flatten().map(Message::bytes).sum::<usize>() > MAX_HISTORY_BYTES {
+            self.history.pop_front();
+        }
         Ok(())
     }
 }
