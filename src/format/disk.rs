@@ -1,11 +1,12 @@
-//! Writing large files so that a crash, a full disk or a second writer leaves no half file under the real name.
+//! File system calls for large files: atomic replacement, locks, free space, and telling that a file has changed.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use indicatif::DecimalBytes;
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use nix::libc::O_NOFOLLOW;
 use nix::sys::statvfs::statvfs;
 
@@ -48,7 +49,16 @@ impl Drop for Staged {
 /// A rename that a power cut does not undo.
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
-    File::open(folder_of(to))?.sync_all()
+    sync_folder(folder_of(to))
+}
+
+/// Swaps two entries of any kind in one step. Some file systems cannot, such as exFAT and NFS.
+pub fn exchange(a: &Path, b: &Path) -> io::Result<()> {
+    Ok(renameat2(AT_FDCWD, a, AT_FDCWD, b, RenameFlags::RENAME_EXCHANGE)?)
+}
+
+pub fn sync_folder(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
 }
 
 /// Takes an exclusive lock, unless another process has it.
@@ -79,4 +89,39 @@ pub fn ensure_room(path: &Path, needed: u64) -> io::Result<()> {
 
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// What `stat` tells of a file's identity and its last change. Times are in nanoseconds since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub inode: u64,
+    pub links: u64,
+    pub size: u64,
+    pub mtime: i64,
+    /// Unlike `mtime`, it cannot be set back. It also moves on a rename, a link, an unlink, `chmod` and `chown`.
+    pub ctime: i64,
+}
+
+impl Stamp {
+    /// Follows links.
+    pub fn at(path: &Path) -> io::Result<Self> {
+        fs::metadata(path).map(Self::from)
+    }
+
+    pub fn of(file: &File) -> io::Result<Self> {
+        file.metadata().map(Self::from)
+    }
+}
+
+impl From<Metadata> for Stamp {
+    fn from(file: Metadata) -> Self {
+        let nanoseconds = |seconds: i64, rest: i64| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
+        Self {
+            inode: file.ino(),
+            links: file.nlink(),
+            size: file.size(),
+            mtime: nanoseconds(file.mtime(), file.mtime_nsec()),
+            ctime: nanoseconds(file.ctime(), file.ctime_nsec()),
+        }
+    }
 }

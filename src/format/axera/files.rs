@@ -92,7 +92,8 @@ impl Files {
     }
 
     pub fn map(&self, name: &str) -> Result<Bytes, FolderError> {
-        Bytes::map(self.open(name)?.0).map_err(|error| FolderError::new(name, error))
+        self.open(name)?;
+        Bytes::map(&self.0.join(name)).map_err(|error| FolderError::new(name, error))
     }
 
     /// A file of nothing but bf16 values.

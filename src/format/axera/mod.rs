@@ -88,6 +88,23 @@ impl Folder {
         })
     }
 
+    /// The files that stay mapped while it runs.
+    pub fn maps(&self) -> Vec<Bytes> {
+        let tables = self.per_layer.iter().flat_map(|files| [&files.table.1, &files.projection]);
+        tables.chain([&self.embeddings]).cloned().collect()
+    }
+
+    /// The files that a load of the folder at `path` would read, whether they are there or not.
+    pub fn file_paths(path: &Path) -> Vec<PathBuf> {
+        let mut names = vec![CONFIG.to_owned()];
+        if let Ok(files) = Files::new(path) {
+            let manifest = files.text(CONFIG).and_then(|text| Manifest::parse(&text));
+            names.extend(manifest.iter().flat_map(Manifest::files).map(String::from));
+            names.extend(TOKENIZER_FOLDER_FILES.iter().flat_map(|name| files.in_tokenizer_folders(name)));
+        }
+        names.iter().map(|name| path.join(name)).collect()
+    }
+
     /// The tokenizer that the model was trained with, and the source of its chat template.
     pub fn tokenizer(&self) -> Result<(Tokenizer, String), FolderError> {
         let Manifest { tokenizer_type, tokenizer_file, .. } = &self.manifest;

@@ -89,9 +89,9 @@ mod tests {
     #[test]
     fn a_map_that_is_cut_short_reads_as_zeros_and_says_so() {
         let maps = [(); 2].map(|()| {
-            let mut file = tempfile::tempfile().unwrap();
+            let mut file = tempfile::NamedTempFile::new().unwrap();
             file.write_all(&[7; 1 << 18]).unwrap();
-            (Bytes::map(file.try_clone().unwrap()).unwrap(), file)
+            (Bytes::map(file.path()).unwrap(), file.into_file())
         });
         let (map, file) = &maps[0];
         let modified = file.metadata().unwrap().modified().unwrap();

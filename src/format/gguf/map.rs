@@ -1,19 +1,19 @@
 //! The memory map under a model, and shared views into it.
 //!
 //! Mapping a file is unsafe because another process can change it underneath: rewritten bytes alter the weights in
-//! mid-reply, and reading past a new, shorter end raises SIGBUS. So a model must be replaced by renaming a new file
-//! over it, never in place. A map of a renamed or deleted file stays valid. For those who do it all the same, whoever
-//! computes from a map asks afterwards whether it [is intact](Bytes::is_intact).
+//! mid-reply, and reading past a new, shorter end raises SIGBUS. So whoever computes from a map asks
+//! afterwards whether it [is intact](Bytes::is_intact). A map of a renamed or deleted file stays valid.
 
-use std::fs::File;
 use std::ops::{Deref, Range};
+use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
 use std::{fmt, io};
 
 use memmap2::{Advice, Mmap};
 
 use super::guard::Guard;
+use super::origin::Origin;
+use crate::format::disk::Stamp;
 
 /// Read-only bytes that keep their map alive. Cloning and slicing copy nothing.
 #[derive(Clone)]
@@ -27,39 +27,34 @@ enum Backing {
     Mapped {
         guard: Guard,
         map: Mmap,
-        file: File,
-        stamp: Stamp,
+        origin: Origin,
     },
     Owned(Vec<u8>),
 }
 
-/// A file's size, and when it was last written.
-type Stamp = (u64, SystemTime);
-
-fn stamp(file: &File) -> io::Result<Stamp> {
-    file.metadata().and_then(|file| Ok((file.len(), file.modified()?)))
-}
-
 impl Bytes {
     #[allow(unsafe_code, reason = "mapped weights load at once and can be evicted; a copy on the heap does neither")]
-    pub(in crate::format) fn map(file: File) -> io::Result<Self> {
-        let stamp = stamp(&file)?;
-        // SAFETY: sound as long as nobody changes the file in place, which the store and the importer never do and the
-        // manual forbids.
-        let map = unsafe { Mmap::map(&file) }?;
-        Ok(Self {
-            range: 0..map.len(),
-            backing: Arc::new(Backing::Mapped { guard: Guard::new(&map), map, file, stamp }),
-        })
+    pub(in crate::format) fn map(path: &Path) -> io::Result<Self> {
+        let origin = Origin::open(path)?;
+        // SAFETY: sound as long as nobody changes the file in place, which the store and the importer never do. What
+        // was computed from a file that someone else changed is thrown away.
+        let map = unsafe { Mmap::map(origin.file()) }?;
+        Ok(Self { range: 0..map.len(), backing: Arc::new(Backing::Mapped { guard: Guard::new(&map), map, origin }) })
     }
 
     /// Whether all that was read so far came from the file as it was when it was mapped.
     pub fn is_intact(&self) -> bool {
         match &*self.backing {
-            Backing::Mapped { guard, file, stamp: first, .. } => {
-                !guard.has_faulted() && stamp(file).is_ok_and(|now| now == *first)
-            }
+            Backing::Mapped { guard, origin, .. } => !guard.has_faulted() && origin.is_unchanged(),
             Backing::Owned(_) => true,
+        }
+    }
+
+    /// That of the file when it was mapped.
+    pub(super) fn stamp(&self) -> Option<Stamp> {
+        match &*self.backing {
+            Backing::Mapped { origin, .. } => Some(origin.first),
+            Backing::Owned(_) => None,
         }
     }
 

@@ -8,6 +8,7 @@ mod foreign;
 mod guard;
 mod map;
 mod metadata;
+mod origin;
 mod parse;
 mod split;
 #[cfg(test)]
@@ -16,7 +17,7 @@ mod value;
 mod write;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -27,7 +28,7 @@ pub use self::metadata::Array;
 use self::metadata::Metadata;
 pub use self::parse::MAGIC;
 use self::parse::{MAX_TENSORS, Shard, at_most};
-pub use self::split::{MAX_SHARDS, ShardName};
+pub use self::split::{MAX_SHARDS, ShardName, shard_paths};
 pub use self::value::FromValue;
 pub use self::write::{HeaderWriter, padding};
 use super::quant::DType;
@@ -115,12 +116,13 @@ impl Gguf {
     }
 
     /// Tells one model from another without reading it all: by its metadata, a few samples of each tensor, and when
-    /// its file was written. Images give every file the same time, and a patch can miss the samples.
+    /// its files last changed. Images give every file the same time, and a patch can miss the samples.
     pub fn fingerprint(&self) -> u128 {
         const SAMPLE: usize = 256;
         let mut hasher = XxHash3_128::new();
-        let modified = self.path.metadata().and_then(|file| file.modified()).ok();
-        hasher.write(format!("{} {modified:?}", self.size()).as_bytes());
+        for stamp in self.files.iter().filter_map(Bytes::stamp) {
+            hasher.write(format!("{} {} {}", stamp.size, stamp.mtime, stamp.ctime).as_bytes());
+        }
         for (key, entry) in self.metadata.0.iter().collect::<BTreeMap<_, _>>() {
             hasher.write(key.as_bytes());
             hasher.write(&entry.bytes);
@@ -187,7 +189,7 @@ fn open_shard(path: &Path) -> Result<Shard, GgufError> {
     if !kind.is_file() {
         return Err(if kind.is_dir() { Foreign::of_folder(path) } else { Foreign::Special }.into());
     }
-    let file = Bytes::map(File::open(path)?)?;
+    let file = Bytes::map(path)?;
     if !file.starts_with(MAGIC) {
         return Err(Foreign::of_file(path, &file).into());
     }

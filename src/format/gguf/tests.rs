@@ -160,7 +160,7 @@ fn a_header_past_the_limit_is_refused() {
     let dir = tempdir().unwrap();
     let path = dir.path().join("model.gguf");
     fs::write(&path, patched("general.architecture", 24, &(MAX_HEADER_BYTES as u64).to_le_bytes())).unwrap();
-    File::options().write(true).open(&path).unwrap().set_len(2 * MAX_HEADER_BYTES as u64).unwrap();
+    fs::File::options().write(true).open(&path).unwrap().set_len(2 * MAX_HEADER_BYTES as u64).unwrap();
     assert_refused(Gguf::open(&path), "bytes of header");
 }
 
