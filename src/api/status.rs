@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub struct Status {
     pub node: String,
     pub version: String,
-    /// No model is still loading, and at least one can answer.
+    /// The default model can answer.
     pub ready: bool,
     /// The name of the board profile in use.
     pub board: String,
@@ -31,6 +31,10 @@ pub enum Thermal {
 impl Status {
     pub fn to_json(&self) -> String {
         serde_json::json!(self).to_string()
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.models.iter().any(|model| model.state == ModelState::Loading)
     }
 
     /// Each model's state, for a person to read.
@@ -81,4 +85,10 @@ pub enum ModelState {
     Ready,
     Degraded,
     Failed,
+}
+
+impl ModelState {
+    pub fn can_answer(self) -> bool {
+        matches!(self, Self::Ready | Self::Degraded)
+    }
 }

@@ -1,96 +1,123 @@
-//! `promptd pull --use`: makes a stored model the daemon's default, and tries it.
+//! `promptd pull --use`: tries a model, and makes it the daemon's default once it has answered.
+//!
+//! Until then an update stays in its staging folder and the drop-ins are on trial, so a failure or a kill changes nothing.
 
-use std::fs::{self, Permissions};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
 use tracing::warn;
 
+use super::drop_in::DropIns;
 use super::progress::note;
-use super::{Global, ask};
-use crate::config::Config;
-use crate::format::disk::{Staged, folder_of};
-use crate::service::is_writable;
+use super::{Global, ask, model};
+use crate::api::{Control, Message, Options, Prompt, Role};
+use crate::config::{Config, Projector};
+use crate::format::store::{self, Pulled, Update};
+use crate::service::with_defaults;
 use crate::transport::control::{Client, ClientError};
 
 const TEST_PROMPT: &str = "Say hello in one short sentence.";
+const TEST_TOKENS: usize = 48;
 
-/// The drop-in that names the model.
-pub struct DropIn(PathBuf);
+const DROP_IN: &str = "use.toml";
+/// Points the configuration at an update's files. Its name puts it after every other drop-in.
+const UPDATE_DROP_IN: &str = "~update.toml";
 
-impl DropIn {
-    /// Fails now, and not after a long download, if it could not be written.
-    pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let folder = std::path::absolute(config.drop_in_folder())?;
-        ensure!(
-            is_writable(&folder),
-            "--use writes to {}, which needs root and a writable file system; try sudo",
-            folder.display()
-        );
-        Ok(Self(folder.join("use.toml")))
+pub fn adopt(pulled: Pulled, drop_ins: &DropIns, global: &Global) -> anyhow::Result<()> {
+    let name = pulled.model().name.clone();
+    let _lock = drop_ins.lock()?;
+    let text = format!(
+        "# Written by `promptd pull --use`, which replaces it each time.\n\
+         default_model = {quoted}\n\n[[model]]\nname = {quoted}\npath = {path}\n",
+        quoted = toml::Value::from(name.as_str()),
+        path = quote(&pulled.destination())?,
+    );
+    let trial = drop_ins.put_on_trial(DROP_IN, &text)?;
+    let config = Config::load(global.config.as_deref())?;
+    let redirections = match &pulled {
+        Pulled::Stored(_) => String::new(),
+        Pulled::Update(update) => redirections(&config, update)?,
+    };
+    let trials = [trial, drop_ins.put_on_trial(UPDATE_DROP_IN, &redirections)?];
+
+    if let Err(error) = try_out(&pulled, &config, global) {
+        drop(trials);
+        // A daemon that loaded the model, or had none to go back to, is still on the trial.
+        let _ = reload(&config);
+        let Pulled::Update(update) = pulled else {
+            bail!("{name} is in the store, but was not put in service: {error:#}");
+        };
+        update.discard()?;
+        bail!("the update of {name} was discarded, and the earlier files stay: {error:#}");
     }
+    pulled.install()?;
+    drop_ins.write(DROP_IN, &text)?;
+    drop(trials);
 
-    /// If the daemon cannot use the model, the file is left as it was.
-    pub fn adopt(&self, name: &str, path: &Path, global: &Global) -> anyhow::Result<()> {
-        let path = path.to_str().context("the model's path is not UTF-8 text")?;
-        let [quoted_name, path] = [name, path].map(toml::Value::from);
-        let text = format!(
-            "# Written by `promptd pull --use`, which replaces it each time.\n\
-             default_model = {quoted_name}\n\n[[model]]\nname = {quoted_name}\npath = {path}\n"
-        );
-        let earlier = fs::read(&self.0).ok();
-        self.write(text.as_bytes())?;
-        match reload(name, global) {
-            Ok(Some(config)) => {
-                note(&format!("{name} is in service; asking it: {TEST_PROMPT}"));
-                ask::print_answer(
-                    &config.socket_dirs,
-                    &json!({ "prompt": TEST_PROMPT, "model": name, "max_tokens": 48 }),
-                )
-            }
-            Ok(None) => {
-                note(&format!("the daemon is not running, and will load {name} when it starts"));
-                Ok(())
-            }
-            Err(error) => {
-                match earlier {
-                    Some(earlier) => self.write(&earlier)?,
-                    None => fs::remove_file(&self.0)?,
-                }
-                // A daemon with no working model to go back to has kept the configuration that failed.
-                let _ = reload(name, global);
-                bail!("{name} is in the store, but was not put in service: {error}")
+    let default = &config.models[config.default_model];
+    if !default.is_named(&name) {
+        warn!("a later drop-in keeps {} as default_model", default.name);
+    }
+    note(&match reload(&config)? {
+        true => format!("{name} is in service"),
+        false => format!("the daemon is not running, and will load {name} when it starts"),
+    });
+    Ok(())
+}
+
+/// A drop-in that has every model use the update in place of the files that it replaces.
+fn redirections(config: &Config, update: &Update) -> anyhow::Result<String> {
+    let Some(earlier) = &update.earlier else { return Ok(String::new()) };
+    let resolve = |path: &Path| store::follow(path).canonicalize().ok();
+    let is_same = |a: &Path, b: &Path| resolve(a).is_some_and(|a| Some(a) == resolve(b));
+    let staged_for = |path: &Path| match earlier.projector() {
+        Some(projector) if is_same(path, projector) => update.staged.projector(),
+        _ => (path == update.destination() || is_same(path, earlier.path())).then(|| update.staged.path()),
+    };
+    let mut text = String::new();
+    for model in &config.models {
+        text += &format!("[[model]]\nname = {}\n", toml::Value::from(model.name.as_str()));
+        let projector = if let Projector::File(path) = &model.projector { Some(path) } else { None };
+        for (key, path) in
+            [("path", Some(&model.path)), ("fallback", model.fallback.as_ref()), ("projector", projector)]
+        {
+            if let Some(staged) = path.and_then(|path| staged_for(path)) {
+                text += &format!("{key} = {}\n", quote(staged)?);
             }
         }
     }
+    Ok(text)
+}
 
-    /// The daemon runs as another user, whatever root's umask is.
-    fn write(&self, content: &[u8]) -> anyhow::Result<()> {
-        let write = || {
-            let missing: Vec<_> = folder_of(&self.0).ancestors().take_while(|folder| !folder.exists()).collect();
-            fs::create_dir_all(folder_of(&self.0))?;
-            missing.iter().try_for_each(|folder| fs::set_permissions(folder, Permissions::from_mode(0o755)))?;
-            let mut staged = Staged::create(&self.0)?;
-            staged.file.set_permissions(Permissions::from_mode(0o644))?;
-            staged.file.write_all(content)?;
-            staged.commit()
-        };
-        write().with_context(|| format!("cannot write {}", self.0.display()))
+/// Asks the test prompt of the daemon, or if there is none, in this process.
+fn try_out(pulled: &Pulled, config: &Config, global: &Global) -> anyhow::Result<()> {
+    let name = &pulled.model().name;
+    note(&format!("loading {name}, to ask it: {TEST_PROMPT}"));
+    let fell_back = if reload(config)? {
+        // With a priority above 0, a hot board takes it too.
+        let request = json!({ "prompt": TEST_PROMPT, "model": name, "max_tokens": TEST_TOKENS, "priority": 1 });
+        ask::print_answer(&config.socket_dirs, &request)?.fallback
+    } else {
+        let (mut engine, defaults) = model::engine(global, name)?;
+        let options = Options { max_tokens: Some(TEST_TOKENS), ..Options::default() };
+        let prompt = Prompt { messages: vec![Message::new(Role::User, TEST_PROMPT)], options, ..Prompt::default() };
+        note(&engine.generate(&with_defaults(prompt, &defaults), &Control::default(), &mut |_| ())?.text);
+        engine.take_usage().fallback
+    };
+    // A GGUF that falls back to the CPU is still the same model, and an Axera folder is not.
+    ensure!(!(fell_back && pulled.model().path().is_dir()), "its fallback answered in its place");
+    Ok(())
+}
+
+/// Returns whether a daemon is running.
+fn reload(config: &Config) -> Result<bool, ClientError> {
+    match Client::reload(&config.socket_dirs) {
+        Err(ClientError::NotRunning(_)) => Ok(false),
+        outcome => outcome.map(|()| true),
     }
 }
 
-/// Returns the configuration, unless no daemon is running.
-fn reload(name: &str, global: &Global) -> anyhow::Result<Option<Config>> {
-    let config = Config::load(global.config.as_deref())?;
-    if config.model(name).is_some() && !config.models[config.default_model].is_named(name) {
-        warn!("a later drop-in keeps {} as default_model", config.models[config.default_model].name);
-    }
-    match Client::reload(&config.socket_dirs) {
-        Ok(()) => Ok(Some(config)),
-        Err(ClientError::NotRunning(_)) => Ok(None),
-        Err(error) => Err(error.into()),
-    }
+fn quote(path: &Path) -> anyhow::Result<toml::Value> {
+    Ok(path.to_str().context("the model's path is not UTF-8 text")?.into())
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use super::{Global, picture};
-use crate::api::{Event, FinishReason};
+use crate::api::{Event, FinishReason, Reply};
 use crate::config::Config;
 use crate::transport::control::Client;
 
@@ -44,11 +44,11 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         "temperature": args.temperature,
         "max_tokens": args.max_tokens,
     });
-    print_answer(&socket_dirs, &request)
+    print_answer(&socket_dirs, &request).map(drop)
 }
 
 /// Prints the answer as it comes.
-pub fn print_answer(socket_dirs: &[PathBuf], request: &Value) -> anyhow::Result<()> {
+pub fn print_answer(socket_dirs: &[PathBuf], request: &Value) -> anyhow::Result<Reply> {
     let mut request = request.clone();
     request["stream"] = true.into();
     let mut client = Client::ask(socket_dirs, &request)?;
@@ -68,11 +68,12 @@ pub fn print_answer(socket_dirs: &[PathBuf], request: &Value) -> anyhow::Result<
     if has_printed || outcome.is_ok() {
         writeln!(stdout)?;
     }
-    match outcome?.completion.finish_reason {
+    let reply = outcome?;
+    match reply.completion.finish_reason {
         FinishReason::Stop | FinishReason::ToolCalls => {}
         FinishReason::Length => warn!("the answer was cut short by the token limit"),
         FinishReason::Repetition => warn!("the answer was cut short because it had begun to repeat itself"),
         FinishReason::Cancelled => bail!("the request was cancelled"),
     }
-    Ok(())
+    Ok(reply)
 }

@@ -7,6 +7,7 @@ use tracing::warn;
 use super::Global;
 use crate::board::Profile;
 use crate::config::{Config, Http, Mqtt};
+use crate::format::store;
 use crate::service::load;
 
 #[derive(clap::Args)]
@@ -23,13 +24,13 @@ pub fn run(_: Args, global: &Global) -> anyhow::Result<()> {
 /// These may exist only on the board, or only inside the service, so their absence here is no error.
 fn warn_of_missing_files(config: &Config) {
     for model in &config.models {
-        if let Err(error) = model.path.metadata() {
+        if let Err(error) = store::follow(&model.path).metadata() {
             warn!("model {} will not load as things are: {}: {error}", model.name, model.path.display());
         }
         if let Some((Err(error), path)) = load::projector(model).map(|path| (path.metadata(), path)) {
             warn!("model {} will not load as things are: {}: {error}", model.name, path.display());
         }
-        match model.fallback.as_ref().map(|path| (path, path.metadata())) {
+        match model.fallback.as_ref().map(|path| (path, store::follow(path).metadata())) {
             Some(_) if model.path.is_file() => {
                 warn!("model {} is no Axera folder, so its fallback is not used", model.name)
             }

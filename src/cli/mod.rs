@@ -5,6 +5,7 @@ mod ask;
 mod bench;
 mod check;
 mod doctor;
+mod drop_in;
 mod eval;
 mod import;
 mod logging;
@@ -59,6 +60,8 @@ enum Command {
     Pull(store::PullArgs),
     /// List the models in the store
     List,
+    /// Check the models in the store against their hashes
+    Verify(store::VerifyArgs),
     /// Remove a model from the store
     Rm(store::RmArgs),
     /// Convert a Hugging Face folder to a GGUF file
@@ -110,6 +113,7 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Reload => reload::run(&global),
         Command::Pull(args) => store::pull(args, &global),
         Command::List => store::list(&global),
+        Command::Verify(args) => store::verify(args, &global),
         Command::Rm(args) => store::rm(args, &global),
         Command::Import(args) => import::run(args),
         Command::Bench(args) => bench::run(args, &global),

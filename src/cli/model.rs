@@ -17,12 +17,12 @@ use crate::cpu::Pool;
 use crate::decoder::Decoder;
 use crate::format::axera::{self, Folder};
 use crate::format::gguf::Gguf;
-use crate::format::store::Store;
+use crate::format::store::{self, Store};
 use crate::format::tokenizer::Tokenizer;
 use crate::npu::axera::Settings;
 use crate::service::failover::{self, Assignment, Recipe, Staged};
 use crate::service::load::{self, Placed};
-use crate::service::{self, Engine};
+use crate::service::{self, Engine, Suspects};
 
 /// What a command may set in place of the configuration.
 #[derive(Clone, Copy, Default)]
@@ -65,9 +65,9 @@ pub fn engine(global: &Global, model: &str) -> anyhow::Result<(Box<dyn Engine>, 
     let Site { model, config, board, pool, axera } = &site;
     let engine = if axera.is_some()
         && let Some(Staged::Axera(pair)) =
-            failover::stage(config, vec![(model, axera.clone())], board, pool, Duration::ZERO).pop()
+            failover::stage(config, vec![(model, axera.clone())], &[], board, pool, Duration::ZERO).pop()
     {
-        let loaded = pair.load(None, &Control::default()).map_err(anyhow::Error::msg)?;
+        let loaded = pair.load(None, &Suspects::default(), &Control::default()).map_err(anyhow::Error::msg)?;
         // The monitor has already warned of the cause.
         anyhow::ensure!(loaded.context > 0, "{} cannot run, and has no fallback to answer for it", model.name);
         loaded.engine
@@ -84,7 +84,7 @@ pub fn engine(global: &Global, model: &str) -> anyhow::Result<(Box<dyn Engine>, 
 pub fn tokenizer(path: &Path) -> anyhow::Result<Tokenizer> {
     let read = || match axera::is_folder(path) {
         true => anyhow::Ok(Folder::open(path)?.tokenizer()?.0),
-        false => Ok(Tokenizer::from_gguf(&Gguf::open(path)?)?),
+        false => Ok(Tokenizer::from_gguf(&Gguf::open(&store::follow(path))?)?),
     };
     read().with_context(|| path.display().to_string())
 }
@@ -116,7 +116,8 @@ impl Site {
     }
 
     fn place(&self) -> anyhow::Result<Placed> {
-        let placed = load::place(&self.config, std::slice::from_ref(&self.model), &self.board, &self.pool).remove(0)?;
+        let placed =
+            load::place(&self.config, std::slice::from_ref(&self.model), &[], &self.board, &self.pool).remove(0)?;
         // The monitor has already warned of whatever went wrong.
         let settled = placed.monitor.as_ref().map(|monitor| monitor.settled());
         if let Some(npu) = settled.filter(|npu| npu.device.is_none() && !npu.degraded) {

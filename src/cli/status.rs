@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 
 use super::Global;
-use crate::api::ModelState;
 use crate::config::Config;
 use crate::transport::LinkState;
 use crate::transport::control::{Client, ClientError, Report};
@@ -25,7 +24,7 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Wait this long for the daemon to start and its models to load, and fail if none can answer
+    /// Wait this long for the daemon to start and its models to load, and fail if the default one cannot answer
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     wait_ready: Option<Duration>,
 }
@@ -41,7 +40,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         None => Client::watch_status(&socket_dirs)?.next_report(ANSWER_LIMIT)?,
     };
     writeln!(io::stdout(), "{}", if args.json { serde_json::to_string(&report)? } else { describe(&report) })?;
-    if args.wait_ready.is_some() && !report.status.ready {
+    if args.wait_ready.is_some() && (!report.status.ready || report.status.is_loading()) {
         bail!("the daemon is not ready: {}", report.status.summary());
     }
     Ok(())
@@ -62,7 +61,7 @@ fn wait_until_ready(socket_dirs: &[PathBuf], limit: Duration) -> Result<Report, 
 fn follow(mut client: Client, left: impl Fn() -> Duration) -> Result<Report, ClientError> {
     let mut report = client.next_report(left().max(LINK_GRACE))?;
     loop {
-        let patience = if report.status.models.iter().any(|model| model.state == ModelState::Loading) {
+        let patience = if report.status.is_loading() {
             left()
         } else if report.status.ready && report.transports.iter().any(|link| link.state == LinkState::Connecting) {
             left().min(LINK_GRACE)

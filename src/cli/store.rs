@@ -1,23 +1,27 @@
-//! `promptd pull`, `list` and `rm`: the model store.
+//! `promptd pull`, `list`, `verify` and `rm`: the model store.
 
 use std::io::{self, Write};
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use indicatif::DecimalBytes;
 use tracing::warn;
 
 use super::Global;
-use super::adopt::DropIn;
+use super::drop_in::DropIns;
 use super::progress::{Meter, note};
+use crate::api::Control;
+use crate::board::Board;
 use crate::config::Config;
-use crate::format::store::{Hub, Reference, Store};
+use crate::cpu::Pool;
+use crate::format::store::{Hub, Pulled, Reference, Store};
+use crate::service::load::smoke_test;
 
 #[derive(clap::Args)]
 pub struct PullArgs {
     /// A Hugging Face repository, and optionally a quantisation such as Q4_0
     #[arg(value_name = "OWNER/REPO[:QUANT]")]
     reference: Reference,
-    /// Also make it the daemon's default model, reload, and ask a test prompt
+    /// Also ask it a test prompt, and make it the daemon's default model if it answers
     #[arg(long = "use")]
     adopt: bool,
 }
@@ -28,17 +32,42 @@ pub struct RmArgs {
     name: String,
 }
 
+#[derive(clap::Args)]
+pub struct VerifyArgs {
+    /// A name that `list` shows [default: every model]
+    name: Option<String>,
+}
+
 pub fn pull(PullArgs { reference, adopt }: PullArgs, global: &Global) -> anyhow::Result<()> {
     let config = Config::load(global.config.as_deref())?;
-    let drop_in = adopt.then(|| DropIn::new(&config)).transpose()?;
-    let model = Store::new(&config.state_dir).pull(&Hub::from_env()?, &reference, &mut Meter::new());
-    let model = model.with_context(|| format!("cannot pull {reference}"))?;
-    writeln!(io::stdout(), "{}", model.path().display())?;
-    match drop_in {
-        Some(drop_in) => drop_in.adopt(&model.name, model.path(), global)?,
-        None => note(&format!("to try it: promptd run {}", model.name)),
+    let drop_ins = adopt.then(|| DropIns::new(&config)).transpose()?;
+    let context = || format!("cannot pull {reference}");
+    let pulled = Store::new(&config.state_dir).pull(&Hub::from_env()?, &reference, &mut Meter::new());
+    let pulled = pulled.with_context(context)?;
+    if let Some(drop_ins) = drop_ins {
+        writeln!(io::stdout(), "{}", pulled.destination().display())?;
+        return super::adopt::adopt(pulled, &drop_ins, global);
     }
+    let model = refuse_regression(pulled, &config).and_then(|pulled| Ok(pulled.install()?)).with_context(context)?;
+    writeln!(io::stdout(), "{}", model.path().display())?;
+    note(&format!("to try it: promptd run {}", model.name));
     Ok(())
+}
+
+/// Discards an update that does not load, unless the GGUF that it would replace does not either.
+fn refuse_regression(pulled: Pulled, config: &Config) -> anyhow::Result<Pulled> {
+    let update = match pulled {
+        Pulled::Update(update) if update.staged.path().is_file() => update,
+        pulled => return Ok(pulled),
+    };
+    let pool = Pool::new(Board::probe(&config.board)?.cpus()).context("cannot start a thread for inference")?;
+    if let Err(cause) = smoke_test(update.staged.path(), &pool)
+        && update.earlier.as_ref().is_some_and(|earlier| smoke_test(earlier.path(), &pool).is_ok())
+    {
+        update.discard()?;
+        bail!("the update does not load, so the earlier files stay: {cause}");
+    }
+    Ok(Pulled::Update(update))
 }
 
 pub fn list(global: &Global) -> anyhow::Result<()> {
@@ -57,10 +86,41 @@ pub fn list(global: &Global) -> anyhow::Result<()> {
         row(&model.name, &DecimalBytes(model.size()).to_string(), &(source + &fault))?;
     }
     for name in store.unfinished()? {
-        note(&format!(
-            "the pull of {name} is unfinished; pulling again resumes it, and `promptd rm {name}` discards it"
-        ));
+        // `rm` would take the working model too.
+        note(&match models.iter().any(|model| model.name == name) {
+            true => format!("the update of {name} is unfinished; pulling again resumes it"),
+            false => format!(
+                "the pull of {name} is unfinished; pulling again resumes it, and `promptd rm {name}` discards it"
+            ),
+        });
     }
+    Ok(())
+}
+
+pub fn verify(VerifyArgs { name }: VerifyArgs, global: &Global) -> anyhow::Result<()> {
+    let store = Store::new(&Config::load(global.config.as_deref())?.state_dir);
+    let models = match name {
+        Some(name) => vec![store.get(&name)?],
+        None => store.list()?,
+    };
+    if models.is_empty() {
+        note(&format!("{} holds no model", store.folder().display()));
+    }
+    let mut damaged_names = Vec::new();
+    for model in &models {
+        let findings = model.verify(&Control::default(), &mut Meter::new());
+        let doubt = findings.doubt();
+        let verdict = match (findings.damaged.or_else(|| model.fault()), doubt) {
+            (Some(damage), _) => {
+                damaged_names.push(model.name.as_str());
+                format!("damaged: {damage}; {}", model.remedy())
+            }
+            (None, Some(doubt)) => format!("unverified: {doubt}"),
+            (None, None) => "ok".to_owned(),
+        };
+        writeln!(io::stdout(), "{}: {verdict}", model.name)?;
+    }
+    ensure!(damaged_names.is_empty(), "damaged: {}", damaged_names.join(", "));
     Ok(())
 }
 

@@ -1,13 +1,14 @@
 //! Finds the drop-ins and lays them over the main file.
 
-use std::collections::HashMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::document::{Document, Node, Value};
 use super::error::{Origin, Problem};
 use super::suggest::quoted;
+use super::trial;
 
 const DROP_IN_FOLDER: &str = "promptd.d";
 pub(super) const MAX_DROP_INS: usize = 64;
@@ -17,7 +18,8 @@ pub(super) fn drop_in_folder(main: &Path) -> PathBuf {
     main.with_file_name(DROP_IN_FOLDER)
 }
 
-/// The `*.toml` files in the folder beside `main`, in name order. Hidden files are editors' leavings.
+/// The `*.toml` files in the folder beside `main`, in name order. Hidden files are editors' leavings. A drop-in
+/// [on trial](trial) takes the place of the one of its name.
 pub(super) fn drop_ins(main: &Path) -> Result<Vec<PathBuf>, Problem> {
     let folder = drop_in_folder(main);
     let unreadable = |error: io::Error| Origin::file(&folder).problem(format!("cannot be read: {error}"));
@@ -25,19 +27,20 @@ pub(super) fn drop_ins(main: &Path) -> Result<Vec<PathBuf>, Problem> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries.map_err(unreadable)?,
     };
-    let mut files = Vec::new();
+    let mut files = BTreeMap::new();
     for entry in entries {
         let entry = entry.map_err(unreadable)?;
         let name = entry.file_name().to_string_lossy().to_lowercase();
         if name.ends_with(".toml") && !name.starts_with('.') {
-            files.push(entry.path());
+            files.entry(entry.path()).or_insert_with(|| entry.path());
+        } else if let Some(replaced) = trial::replaced_by(&entry.path()) {
+            files.insert(replaced, entry.path());
         }
         if files.len() > MAX_DROP_INS {
             return Err(Origin::file(&folder).problem(format!("holds more than the limit of {MAX_DROP_INS} files")));
         }
     }
-    files.sort();
-    Ok(files)
+    Ok(files.into_values().collect())
 }
 
 impl Document {

@@ -19,6 +19,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod tls;
+pub mod trial;
 pub mod value;
 
 use std::path::{Path, PathBuf};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::document::Node;
 use super::suggest::quoted;
@@ -100,12 +100,6 @@ impl Model {
 
     pub fn is_named(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name.trim())
-    }
-
-    /// The files and folders that loading it reads.
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        let projector = if let Projector::File(path) = &self.projector { Some(path) } else { None };
-        [&self.path].into_iter().chain(&self.fallback).chain(projector).map(PathBuf::as_path)
     }
 
     /// Without what can change while it runs.

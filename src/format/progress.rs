@@ -10,3 +10,12 @@ pub trait Progress {
     /// Tells of something that the user may be waiting on.
     fn note(&mut self, message: &str);
 }
+
+/// For a job that nobody watches.
+impl Progress for () {
+    fn start(&mut self, _: &str, _: u64, _: u64) {}
+
+    fn advance(&mut self, _: u64) {}
+
+    fn note(&mut self, _: &str) {}
+}

@@ -1,60 +1,62 @@
 //! The engine that workers really run: a placed model behind its chat template.
 
-use std::sync::{Arc, LazyLock, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
 
 use twox_hash::XxHash3_128;
 
-use super::failover::{Staged, assign, stage};
+use super::failover::Staged;
+use super::integrity::Suspects;
 use super::load::Placed;
-use super::lock;
+use super::placement::Placement;
 use super::worker::{Engine, Loaded, Loader};
 use crate::api::{Completion, Control, Error, Prompt};
 use crate::board::Board;
 use crate::chat::{Cache, Chat, Vault};
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::cpu::Pool;
 use crate::decoder::Usage;
 
-/// How long to wait for the helper of a daemon that has just ended to let go of an Axera NPU.
-const HANDOVER: Duration = Duration::from_secs(20);
-
-/// A loader for each model. The first to run places them all, which reads only their headers. Building the
-/// tokenizers and warming then go on side by side.
-pub fn loaders(config: &Config, board: &Board, pool: Arc<Pool>) -> Vec<Loader> {
-    let (all, board) = (config.clone(), board.clone());
-    let place_all = move || {
-        let models = all.models.iter().zip(assign(&all.models, &board.axera())).collect();
-        let staged = stage(&all, models, &board, &pool, HANDOVER).into_iter().map(Some).map(Mutex::new);
-        (staged.collect::<Vec<_>>(), Vault::open(all.state_dir.join("prompts"), all.prompt_cache_mb << 20))
-    };
-    let placed = Arc::new(LazyLock::new(place_all));
-    let loader = |(index, model): (usize, &config::Model)| -> Loader {
-        let (placed, model) = (placed.clone(), model.clone());
+/// A loader for each model. Building the tokenizers and warming go on side by side.
+pub fn loaders(config: &Config, board: &Board, pool: Arc<Pool>, suspects: &Suspects) -> Vec<Loader> {
+    let placement = Arc::new(Placement::new(config, board, pool));
+    let vault = Arc::new(OnceLock::new());
+    let loader = |index| -> Loader {
+        let placement = placement.clone();
+        let vault = vault.clone();
+        let suspects = suspects.clone();
         Box::new(move |control| {
-            let (placed, vault) = &**placed;
-            let own = lock(&placed[index]).take().expect("each loader runs once");
-            let own = match own {
-                Staged::Gguf(placed) => placed.map_err(|error| error.to_string())?,
-                Staged::Axera(pair) => return pair.load(Some(vault), control),
-            };
-            warm(own, vault, control).map_err(|cause| format!("{}: {cause}", model.path.display()))
+            let Config { state_dir, prompt_cache_mb, .. } = &placement.config;
+            let vault = vault.get_or_init(|| Vault::open(state_dir.join("prompts"), prompt_cache_mb << 20));
+            match placement.stage(index) {
+                Staged::Gguf(placed) => warm(placed.map_err(|error| error.to_string())?, vault, &suspects, control),
+                Staged::Axera(pair) => pair.load(Some(vault), &suspects, control),
+            }
         })
     };
-    config.models.iter().enumerate().map(loader).collect()
+    (0..config.models.len()).map(loader).collect()
 }
 
-fn warm(placed: Placed, vault: &Arc<Vault>, control: &Control) -> Result<Loaded, String> {
+fn warm(placed: Placed, vault: &Arc<Vault>, suspects: &Suspects, control: &Control) -> Result<Loaded, String> {
     let (degraded, is_displaced, monitor) = (placed.degraded.clone(), placed.is_displaced, placed.monitor.clone());
-    let chat = warm_chat(placed, Some(vault), control)?;
+    let files = placed.files.clone();
+    let chat = warm_chat(placed, Some(vault), suspects, control)?;
     let context = chat.limits().context;
-    Ok(Loaded { engine: Box::new(ChatEngine { chat, is_displaced }), context, degraded, monitor })
+    let engine = Box::new(ChatEngine { chat, is_displaced });
+    Ok(Loaded { engine, context, degraded, monitor, files, suspects: suspects.clone() })
 }
 
-pub fn warm_chat(placed: Placed, vault: Option<&Arc<Vault>>, control: &Control) -> Result<Chat, String> {
-    let Placed { gguf, decoder, speculate, prompt_memory, settings, .. } = placed;
-    let mut chat = Chat::from_gguf(&gguf, decoder).map_err(|error| error.to_string())?;
-    chat.warm(control).map_err(|error| error.message.trim_end_matches('.').to_owned())?;
+/// An error names the file.
+pub fn warm_chat(
+    placed: Placed,
+    vault: Option<&Arc<Vault>>,
+    suspects: &Suspects,
+    control: &Control,
+) -> Result<Chat, String> {
+    let Placed { gguf, decoder, speculate, prompt_memory, settings, files, .. } = placed;
+    files.paths.iter().try_for_each(|path| suspects.vet(path, control))?;
+    let path = gguf.path().display();
+    let mut chat = Chat::from_gguf(&gguf, decoder).map_err(|error| format!("{path}: {error}"))?;
+    chat.warm(control).map_err(|error| format!("{path}: {}", error.message.trim_end_matches('.')))?;
     chat.take_usage();
     chat.speculate(speculate);
     if let Some(vault) = vault {
@@ -92,10 +94,6 @@ impl Engine for ChatEngine {
 
     fn reset(&mut self) {
         self.chat.reset();
-    }
-
-    fn fails_for_good(&self) -> bool {
-        true
     }
 
     fn save(&mut self) {

@@ -3,31 +3,20 @@
 //! The lock is never held during inference, so nothing here waits for a stuck worker.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 use std::{iter, mem};
 
-use tokio::sync::watch;
 use tracing::error;
 
 use super::job::Job;
 use super::pulse::Pulse;
 use super::queue::Queue;
+use super::signals::Signals;
+use super::stamps::Stamps;
 use super::{lock, refusal};
-use crate::api::{Control, Error, ModelState, ModelStatus, Status};
+use crate::api::{Control, Error, ModelState, ModelStatus};
 use crate::config;
-
-/// What all lanes tell the outside.
-#[derive(Clone)]
-pub struct Signals {
-    pub status: watch::Sender<Status>,
-    pub queues: watch::Sender<()>,
-}
-
-impl Signals {
-    pub fn new(status: Status) -> Self {
-        Self { status: watch::Sender::new(status), queues: watch::Sender::new(()) }
-    }
-}
 
 pub struct Lane {
     pub name: String,
@@ -40,8 +29,15 @@ pub struct Lane {
 
 struct State {
     queue: Queue<Arc<Job>>,
+    /// Was running when the model had to load again, and goes before the queue.
+    interrupted: Option<Arc<Job>>,
     phase: Phase,
     standing: Standing,
+    /// Of the model's files, just before its latest load.
+    stamps: Stamps,
+    is_stale: bool,
+    /// The model's status has changed since the worker last woke.
+    has_news: bool,
     is_saving: bool,
 }
 
@@ -52,7 +48,9 @@ enum Phase {
     Idle,
     /// The job is the worker's from this moment, even if it has not woken yet.
     Running(Arc<Job>, Pulse),
-    /// For good. Every request gets this error.
+    /// Until its files change. Every request gets this error.
+    Failed(Error),
+    /// The same, for good.
     Closed(Error),
 }
 
@@ -65,9 +63,22 @@ enum Standing {
     Retired,
 }
 
+/// What a worker is to do next.
+pub enum Wake {
+    Job(Arc<Job>),
+    /// Look at the files that its model does without.
+    Look,
+    Stale,
+    Closed,
+}
+
 impl State {
+    fn next_job(&mut self) -> Option<Arc<Job>> {
+        self.interrupted.take().or_else(|| self.queue.pop())
+    }
+
     fn advance(&mut self) {
-        let job = if self.standing == Standing::OnTrial { None } else { self.queue.pop() };
+        let job = if self.standing == Standing::OnTrial { None } else { self.next_job() };
         self.phase = match job {
             Some(job) => Phase::Running(job.clone(), Pulse::new(job.control.clone())),
             None if self.standing == Standing::Retired => Phase::Closed(refusal::stopping()),
@@ -79,22 +90,25 @@ impl State {
     fn dispatch(&mut self) {
         match &self.phase {
             Phase::Idle => self.advance(),
-            Phase::Closed(error) if self.standing != Standing::OnTrial => {
-                iter::from_fn(|| self.queue.pop()).for_each(|job| job.abort(error.clone()));
+            Phase::Failed(error) | Phase::Closed(error) if self.standing != Standing::OnTrial => {
+                let error = error.clone();
+                iter::from_fn(|| self.next_job()).for_each(|job| job.abort(error.clone()));
+                if self.standing == Standing::Retired {
+                    self.phase = Phase::Closed(error);
+                }
             }
             _ => {}
         }
     }
 
-    /// Only the first error counts.
-    fn close(&mut self, error: Error) {
-        match mem::replace(&mut self.phase, Phase::Closed(error.clone())) {
+    /// Ends what is under way. A closed lane keeps its first error.
+    fn fail(&mut self, error: Error) {
+        match mem::replace(&mut self.phase, Phase::Failed(error.clone())) {
             Phase::Loading(control, _) => control.cancel(),
-            Phase::Unstarted | Phase::Idle => {}
+            Phase::Unstarted | Phase::Idle | Phase::Failed(_) => {}
             Phase::Running(job, _) => job.abort(error),
             earlier @ Phase::Closed(_) => self.phase = earlier,
         }
-        self.dispatch();
     }
 
     fn is_closed(&self) -> bool {
@@ -105,8 +119,16 @@ impl State {
 /// The callers' side.
 impl Lane {
     pub fn new(model: &config::Model, signals: Signals) -> Self {
-        let queue = Queue::new(model.max_queue);
-        let state = Mutex::new(State { queue, phase: Phase::Unstarted, standing: Standing::OnTrial, is_saving: false });
+        let state = Mutex::new(State {
+            queue: Queue::new(model.max_queue),
+            interrupted: None,
+            phase: Phase::Unstarted,
+            standing: Standing::OnTrial,
+            stamps: Stamps::default(),
+            is_stale: false,
+            has_news: false,
+            is_saving: false,
+        });
         Self { name: model.name.clone(), path: model.path.clone(), state, changed: Condvar::new(), signals }
     }
 
@@ -148,19 +170,37 @@ impl Lane {
     pub fn close(&self, error: Error) {
         self.change(|state| {
             state.standing = Standing::Retired;
-            state.close(error);
+            state.fail(error);
         });
     }
 
     pub fn is_making_progress(&self) -> bool {
         match &mut lock(&self.state).phase {
             Phase::Loading(_, pulse) | Phase::Running(_, pulse) => pulse.is_alive(),
-            Phase::Unstarted | Phase::Idle | Phase::Closed(_) => true,
+            Phase::Unstarted | Phase::Idle | Phase::Failed(_) | Phase::Closed(_) => true,
         }
     }
 
     pub fn is_saving(&self) -> bool {
         lock(&self.state).is_saving
+    }
+
+    pub fn stamps(&self) -> Stamps {
+        lock(&self.state).stamps.clone()
+    }
+
+    pub fn set_stamps(&self, stamps: Stamps) {
+        lock(&self.state).stamps = stamps;
+    }
+
+    /// Has the model loaded again. With `damage`, the answer under way cannot be trusted, and ends with that reason.
+    pub fn mark_stale(&self, damage: Option<&str>) {
+        self.change(|state| {
+            state.is_stale = true;
+            if let (Phase::Running(job, _), Some(reason)) = (&state.phase, damage) {
+                job.abort(refusal::failed(&self.name, reason));
+            }
+        });
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -176,18 +216,25 @@ impl Lane {
 
 /// The worker's side.
 impl Lane {
-    /// Returns the control under which to load the model.
-    pub fn begin_loading(&self) -> Arc<Control> {
+    /// Returns the control under which to load the model, unless nobody has any more use for it. A job that was running
+    /// waits for the load.
+    pub fn begin_loading(&self) -> Option<Arc<Control>> {
         // Warming reads from the disk, so it gives way to any request for another model.
         let control = Arc::new(Control::new(i64::MIN));
-        match &mut lock(&self.state).phase {
-            phase @ Phase::Unstarted => *phase = Phase::Loading(control.clone(), Pulse::new(control.clone())),
-            _ => control.cancel(),
-        }
-        control
+        self.publish(self.status_with(ModelState::Loading, ""), |state| {
+            let loading = Phase::Loading(control.clone(), Pulse::new(control.clone()));
+            if let Phase::Running(job, _) = mem::replace(&mut state.phase, loading) {
+                state.interrupted = Some(job);
+            }
+            state.is_stale = false;
+            if state.standing == Standing::Retired && state.interrupted.is_none() && state.queue.len() == 0 {
+                state.fail(refusal::stopping());
+            }
+        });
+        (!lock(&self.state).is_closed()).then_some(control)
     }
 
-    /// Shows the status of a model in service. The first time, it starts on the requests that waited for the load.
+    /// Shows the status of a model in service. After a load, it starts on the requests that waited.
     pub fn open(&self, status: ModelStatus) {
         self.publish(status, |state| {
             if matches!(state.phase, Phase::Loading(..)) {
@@ -196,25 +243,37 @@ impl Lane {
         });
     }
 
-    /// Takes the model out of service.
+    /// Takes the model out of service, until the next load.
     pub fn fail(&self, reason: &str) {
-        let shown = self.signals.status.borrow().models.iter().find(|model| model.name == self.name).cloned();
-        let (device, context) = shown.map(|model| (model.device, model.context)).unwrap_or_default();
-        let status =
-            ModelStatus { name: self.name.clone(), state: ModelState::Failed, device, reason: reason.into(), context };
-        self.publish(status, |state| {
+        self.publish(self.status_with(ModelState::Failed, reason), |state| {
             error!("model {} failed: {reason}", self.name);
-            state.close(refusal::failed(&self.name, reason));
+            state.fail(refusal::failed(&self.name, reason));
         });
     }
 
-    /// Sleeps until there is a job, or the lane is closed.
-    pub fn wait_for_job(&self) -> Option<Arc<Job>> {
-        let state = self.changed.wait_while(lock(&self.state), |state| matches!(state.phase, Phase::Idle));
-        match &state.unwrap_or_else(PoisonError::into_inner).phase {
-            Phase::Running(job, _) => Some(job.clone()),
-            _ => None,
+    /// Sleeps until there is something to do, or for `limit`.
+    pub fn wait(&self, limit: Option<Duration>) -> Wake {
+        let is_quiet = |state: &mut State| matches!(state.phase, Phase::Idle) && !state.is_stale && !state.has_news;
+        let mut state = match limit {
+            Some(limit) => self.wait_while(limit, is_quiet),
+            None => self.changed.wait_while(lock(&self.state), is_quiet).unwrap_or_else(PoisonError::into_inner),
+        };
+        state.has_news = false;
+        match &state.phase {
+            Phase::Closed(_) => Wake::Closed,
+            _ if state.is_stale => Wake::Stale,
+            Phase::Running(job, _) => Wake::Job(job.clone()),
+            _ => Wake::Look,
         }
+    }
+
+    /// Sleeps between two loads. Returns false, and at once, if the lane is closed.
+    pub fn pause(&self, time: Duration) -> bool {
+        let state = self.wait_while(time, |state| !state.is_closed());
+        if let Phase::Loading(control, _) = &state.phase {
+            control.step();
+        }
+        !state.is_closed()
     }
 
     /// Moves on from the job that was running.
@@ -233,23 +292,34 @@ impl Lane {
         lock(&self.state).is_saving = false;
     }
 
+    fn wait_while(&self, limit: Duration, condition: impl FnMut(&mut State) -> bool) -> MutexGuard<'_, State> {
+        self.changed.wait_timeout_while(lock(&self.state), limit, condition).unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    /// With the device and the context that were last shown.
+    fn status_with(&self, state: ModelState, reason: &str) -> ModelStatus {
+        let shown = self.signals.status.borrow().models.iter().find(|model| model.name == self.name).cloned();
+        let (device, context) = shown.map(|model| (model.device, model.context)).unwrap_or_default();
+        ModelStatus { name: self.name.clone(), state, device, reason: reason.into(), context }
+    }
+
     /// Changes the state and the status together, unless the lane is closed: a load that a shutdown cut short is
     /// neither a failure nor a success.
     fn publish(&self, new: ModelStatus, change: impl FnOnce(&mut State)) {
         // The status is locked first, as it is for a caller who submits while still borrowing it.
-        self.signals.status.send_if_modified(|status| {
+        self.signals.update(|status| {
             let mut state = lock(&self.state);
             if state.is_closed() {
                 return false;
             }
             change(&mut state);
+            state.dispatch();
+            state.has_news = true;
             match status.models.iter_mut().find(|model| model.name == self.name) {
-                Some(model) if state.standing != Standing::Retired => *model = new,
-                _ => return false,
+                Some(model) if state.standing != Standing::Retired => mem::replace(model, new) != *model,
+                _ => false,
             }
-            let any = |state| status.models.iter().any(|model| model.state == state);
-            status.ready = !any(ModelState::Loading) && (any(ModelState::Ready) || any(ModelState::Degraded));
-            true
         });
+        self.changed.notify_one();
     }
 }

@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use tracing::warn;
 
+use super::worker::Files;
+use crate::api::Control;
 use crate::board::{Board, Demand, Grant, Shortfall};
-use crate::chat::ALBUM_BYTES;
+use crate::chat::{ALBUM_BYTES, Chat};
 use crate::config::{self, Config, Device, KvCache, Projector};
 use crate::cpu::{MAX_BATCH, Pool};
 use crate::decoder::Decoder;
 use crate::decoder::native::{self, KvType};
 use crate::format::gguf::Gguf;
 use crate::format::picture::projector_beside;
+use crate::format::store;
 use crate::linear::{Catalogue, Target};
 use crate::npu::Monitor;
 
@@ -58,30 +61,61 @@ pub struct Placed {
     pub prompt_memory: u64,
     /// What its states depend on, beside the file.
     pub settings: String,
+    pub files: Files,
+    pub footprint: Footprint,
+}
+
+/// What a model was given, which one that is placed later has to leave alone.
+#[derive(Clone)]
+pub struct Footprint {
+    name: String,
+    file: PathBuf,
+    weights: u64,
+    /// All its other memory: its context, its cached prompts and an NPU's copy of its weights.
+    working: u64,
+    has_rknpu: bool,
+}
+
+impl Footprint {
+    fn demand(&self) -> Demand<'_> {
+        let working = Box::new(|_| self.working);
+        Demand { file: self.file.clone(), weights: self.weights, working, context: 1, is_chosen: true }
+    }
 }
 
 /// Places models that are to run side by side, and logs whatever one had to give up. A model that fails costs the
-/// others nothing. The results are in the same order.
+/// others nothing. The results are in the same order. `running` are those that have their places already.
 pub fn place(
     config: &Config,
     models: &[config::Model],
+    running: &[Footprint],
     board: &Board,
     pool: &Arc<Pool>,
 ) -> Vec<Result<Placed, LoadError>> {
-    plan(config, models, board).into_iter().map(|planned| Ok(planned?.start(pool))).collect()
+    plan_beside(running, config, models, board).into_iter().map(|planned| Ok(planned?.start(pool))).collect()
 }
 
 /// Decides each model's context and device, and starts nothing.
 pub fn plan<'a>(config: &Config, models: &'a [config::Model], board: &Board) -> Vec<Result<Planned<'a>, LoadError>> {
+    plan_beside(&[], config, models, board)
+}
+
+fn plan_beside<'a>(
+    running: &[Footprint],
+    config: &Config,
+    models: &'a [config::Model],
+    board: &Board,
+) -> Vec<Result<Planned<'a>, LoadError>> {
     let opened: Vec<_> = models.iter().map(Opened::new).collect();
-    let demands: Vec<_> = opened.iter().flatten().map(Opened::demand).collect();
+    let demands = running.iter().map(Footprint::demand).chain(opened.iter().flatten().map(Opened::demand));
+    let demands: Vec<_> = demands.collect();
     let grants = board.budget(&demands);
     // Contexts come first, since an NPU's copy of a weight only makes things faster.
     let mut spare = board.spare(&demands, &grants);
-    let share = spare / SPARE_PER_CACHE / models.len().max(1) as u64;
+    let share = spare / SPARE_PER_CACHE / (running.len() + models.len()).max(1) as u64;
     drop(demands);
 
-    let mut grants = grants.into_iter();
+    let mut grants = grants.into_iter().skip(running.len());
     let mut admit = |opened: Result<Opened<'a>, Cause>| {
         let opened = opened?;
         let Grant { context, shortfall } =
@@ -96,8 +130,21 @@ pub fn plan<'a>(config: &Config, models: &'a [config::Model], board: &Board) -> 
         .zip(models)
         .map(|(opened, model)| admit(opened).map_err(|cause| name_file(model, cause)))
         .collect();
-    assign_devices(&mut planned.iter_mut().flatten().collect::<Vec<_>>(), Target::new(config, board), spare);
+    let holder = running.iter().find(|model| model.has_rknpu).map(|model| model.name.clone());
+    assign_devices(&mut planned.iter_mut().flatten().collect::<Vec<_>>(), Target::new(config, board), spare, holder);
     planned
+}
+
+/// Loads a GGUF on the CPU and warms it, to learn whether it can answer at all. It takes so little memory, beside
+/// file pages, that the budget is not asked.
+pub fn smoke_test(path: &Path, pool: &Arc<Pool>) -> Result<(), String> {
+    const CONTEXT: usize = 512;
+    let config = config::Model::new("", path);
+    let Opened { gguf, model, kv_type, .. } = Opened::new(&config).map_err(|cause| cause.to_string())?;
+    let context = model.trained_context().min(CONTEXT);
+    let decoder = Box::new(model.start(context, kv_type, pool.clone()));
+    let mut chat = Chat::from_gguf(&gguf, decoder).map_err(|error| error.to_string())?;
+    chat.warm(&Control::default()).map_err(|error| error.message)
 }
 
 /// The file through which a model is to see, if any.
@@ -110,13 +157,14 @@ pub fn projector(model: &config::Model) -> Option<PathBuf> {
 }
 
 /// The NPU goes to the first model that names it, detected or not. Failing that, a detected one goes to the first model
-/// on `auto` that it can run.
-fn assign_devices(models: &mut [&mut Planned<'_>], rknpu: Target, spare: u64) {
+/// on `auto` that it can run. A `holder` that has it already keeps it.
+fn assign_devices(models: &mut [&mut Planned<'_>], rknpu: Target, spare: u64, holder: Option<String>) {
     let is_detected = rknpu.hardware.node().is_some();
     let first =
         |device| models.iter().position(|model| model.config().device == device && rknpu.can_run(model.catalogue()));
     let owner = first(Device::Rknpu).or_else(|| first(Device::Auto).filter(|_| is_detected));
-    let owner_name = owner.map(|index| models[index].config().name.clone());
+    let owner = owner.filter(|_| holder.is_none());
+    let owner_name = holder.or_else(|| owner.map(|index| models[index].config().name.clone()));
 
     for (index, model) in models.iter_mut().enumerate() {
         let cause = match (model.config().device, &owner_name) {
@@ -178,6 +226,14 @@ impl Planned<'_> {
         self.shortfall.as_ref().map(|shortfall| format!("the context is cut to {}, since {shortfall}", self.context))
     }
 
+    fn footprint(&self) -> Footprint {
+        let copies = || self.catalogue().groups(true).flatten().map(|weight| weight.shape().bytes()).sum::<u64>();
+        let pinned = self.rknpu.as_ref().map_or(0, |npu| npu.ram.min(copies()));
+        let Demand { file, weights, working, .. } = self.opened.demand();
+        let working = working(self.context).saturating_add(self.cache_bytes).saturating_add(pinned);
+        Footprint { name: self.config().name.clone(), file, weights, working, has_rknpu: self.rknpu.is_some() }
+    }
+
     fn start(self, pool: &Arc<Pool>) -> Placed {
         let (config, trained) = (self.opened.config, self.opened.model.trained_context());
         let warn = |message: &str| warn!("model {}: {message}", config.name);
@@ -187,7 +243,12 @@ impl Planned<'_> {
         self.cut().iter().chain(&self.displaced).for_each(|message| warn(message));
         let degraded = self.shortfalls().reduce(|first, second| format!("{first}; {second}"));
 
+        let footprint = self.footprint();
         let Opened { gguf, model, kv_type, projector, .. } = self.opened;
+        let files = Files {
+            paths: [&*config.path].into_iter().chain(projector.iter().map(Gguf::path)).map(Path::to_owned).collect(),
+            maps: [&gguf].into_iter().chain(&projector).flat_map(Gguf::files).cloned().collect(),
+        };
         let prompt_memory = model.state_bytes(self.context, kv_type).saturating_add(self.cache_bytes);
         let device = if self.rknpu.is_some() { Device::Rknpu } else { Device::Cpu };
         let sight = projector.map(|projector| (projector.fingerprint(), config.image_tokens));
@@ -195,7 +256,7 @@ impl Planned<'_> {
         let mut decoder = model.start(self.context, kv_type, pool.clone());
         let monitor = self.rknpu.map(|target| decoder.offload(&config.name, target));
         let (decoder, is_displaced, speculate) = (Box::new(decoder), self.displaced.is_some(), config.speculate);
-        Placed { gguf, decoder, degraded, is_displaced, monitor, speculate, prompt_memory, settings }
+        Placed { gguf, decoder, degraded, is_displaced, monitor, speculate, prompt_memory, settings, files, footprint }
     }
 }
 
@@ -209,7 +270,7 @@ struct Opened<'a> {
 
 impl<'a> Opened<'a> {
     fn new(config: &'a config::Model) -> Result<Self, Cause> {
-        let gguf = Gguf::open(&config.path).map_err(native::LoadError::from)?;
+        let gguf = Gguf::open(&store::follow(&config.path)).map_err(native::LoadError::from)?;
         let mut model = native::Model::load(&gguf)?;
         let mut add = |path: &Path| {
             let projector = Gguf::open(path)?;
@@ -239,7 +300,7 @@ impl<'a> Opened<'a> {
 
     fn demand(&self) -> Demand<'_> {
         Demand {
-            file: self.config.path.canonicalize().unwrap_or_else(|_| self.config.path.clone()),
+            file: self.gguf.path().canonicalize().unwrap_or_else(|_| self.config.path.clone()),
             weights: self.model.weight_bytes(),
             working: Box::new(|context| {
                 self.model.working_bytes(context, self.kv_type).saturating_add(self.picture_bytes())

@@ -4,18 +4,24 @@ mod admission;
 mod engine;
 pub mod failover;
 mod heat;
+mod integrity;
 mod job;
 mod lane;
+mod lifecycle;
 pub mod load;
 mod metrics;
 mod outbox;
+mod placement;
 mod pulse;
 mod queue;
 mod refusal;
 mod reload;
+mod replay;
 mod reply;
 mod roster;
 mod sessions;
+mod signals;
+mod stamps;
 #[cfg(test)]
 mod tests;
 mod ticket;
@@ -33,6 +39,7 @@ use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 pub use engine::unsupervised;
+pub use integrity::Suspects;
 pub use job::with_defaults;
 pub use metrics::Speed;
 pub use reload::ReloadError;
@@ -45,10 +52,10 @@ use crate::config::{self, Config};
 use crate::cpu::Pool;
 use admission::RequestMemory;
 use heat::Heat;
-use lane::Signals;
 use metrics::Metrics;
 use roster::Roster;
 use sessions::Sessions;
+use signals::Signals;
 use worker::Loader;
 
 /// How long a shutdown waits for workers to leave their current layer. No caller's message waits for that.
@@ -90,12 +97,15 @@ impl Service {
         if !is_writable(&config.state_dir) {
             warn!("state_dir {} is not writable; serving anyway", config.state_dir.display());
         }
-        let source = |config: &Config, board: &Board| Ok(engine::loaders(config, board, Pool::new(board.cpus())?));
+        let suspects = Suspects::default();
+        let source = move |config: &Config, board: &Board| {
+            Ok(engine::loaders(config, board, Pool::new(board.cpus())?, &suspects))
+        };
         Self::with_source(config, &board, Box::new(source))
     }
 
     fn with_source(config: &Config, board: &Board, source: Source) -> Result<Self, StartError> {
-        let signals = Signals::new(roster::first_status(config, board));
+        let signals = Signals::new(roster::first_status(config, board), config.default_model);
         let roster = Arc::new(Roster::new(config, &signals));
         let shared = Shared {
             current: Mutex::new(roster.clone()),

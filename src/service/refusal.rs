@@ -19,6 +19,11 @@ pub fn failed(model: &str, reason: &str) -> Error {
     Error::new(ErrorKind::Unavailable, format!("The model {model} is out of service: {reason}."))
 }
 
+pub fn changed(model: &str) -> Error {
+    let message = format!("The file of the model {model} was changed in place during this answer; try again.");
+    Error::new(ErrorKind::Unavailable, message)
+}
+
 pub fn withdrawn(model: &str) -> Error {
     let message = format!("The model {model} is out of service, since the reload that added it had to be undone.");
     Error::new(ErrorKind::Unavailable, message)

@@ -20,7 +20,10 @@ pub enum ReloadError {
     Board(#[from] BoardError),
     #[error("{} did not load, so the earlier configuration is back: {}", .0.name, .0.reason)]
     Undone(ModelStatus),
-    /// No earlier model could answer, so the new configuration stays.
+    /// Going back did not help, since its files have changed too.
+    #[error("{} did not load, and fails under the earlier configuration too, which is back: {}", .0.name, .0.reason)]
+    Lost(ModelStatus),
+    /// Going back would not help, so the new configuration stays.
     #[error("{} did not load: {}", .0.name, .0.reason)]
     Failed(ModelStatus),
 }
@@ -36,27 +39,25 @@ impl Service {
         {
             *lock(&self.0.current) = Arc::new(same);
             let node = first_status(config, &board).node;
-            self.0.signals.status.send_if_modified(|status| mem::replace(&mut status.node, node) != status.node);
+            self.0.signals.reconfigure(config.default_model, |status| status.node = node);
             self.0.heat.use_thermometer(board.thermometer());
             return Ok(());
         }
 
         let new = self.replace(config, &board).await;
-        // A model that was broken already must not stand in the way of every other change.
-        let was_broken = |model: &ModelStatus| before.iter().any(|old| old.name == model.name && has_failed(old));
-        let failure = self.settled().await.into_iter().find(|model| has_failed(model) && !was_broken(model));
-        match failure {
-            Some(failure) if !before.iter().all(has_failed) => {
+        let after = self.settled().await;
+        let could_go_back = !old.config.loads_like(config) || old.config.default_model != config.default_model;
+        let failure = match regression((&before, old.config.default_model), (&after, config.default_model)) {
+            Some(failure) if could_go_back && !before.iter().all(has_failed) => {
                 let board = Board::probe(&old.config.board).unwrap_or(board);
                 self.replace(&old.config, &board).await.end_trial();
-                self.settled().await;
-                Err(ReloadError::Undone(failure))
+                let is_lost = has_failed_in(&self.settled().await, failure) && !has_failed_in(&before, failure);
+                return Err(if is_lost { ReloadError::Lost } else { ReloadError::Undone }(failure.clone()));
             }
-            failure => {
-                new.end_trial();
-                failure.map_or(Ok(()), |failure| Err(ReloadError::Failed(failure)))
-            }
-        }
+            failure => failure.or(after.get(config.default_model).filter(|model| has_failed(model))),
+        };
+        new.end_trial();
+        failure.map_or(Ok(()), |failure| Err(ReloadError::Failed(failure.clone())))
     }
 
     /// Returns the new roster, on trial, once its models have begun to load.
@@ -73,7 +74,7 @@ impl Service {
                 }
             }
         }
-        shared.signals.status.send_modify(|status| {
+        shared.signals.reconfigure(config.default_model, |status| {
             *status = Status { thermal: status.thermal, ..first_status(config, board) };
         });
         shared.heat.use_thermometer(board.thermometer());
@@ -92,9 +93,25 @@ impl Service {
 
     async fn settled(&self) -> Vec<ModelStatus> {
         let mut status = self.status();
-        let settled = status.wait_for(|status| status.models.iter().all(|model| model.state != ModelState::Loading));
+        let settled = status.wait_for(|status| !status.is_loading());
         settled.await.map(|status| status.models.clone()).unwrap_or_default()
     }
+}
+
+/// A failure that a reload has brought. Each side is the models and the place of the default one.
+///
+/// A model that was broken already must not stand in the way of every other change, unless it takes the place of a
+/// default that worked.
+fn regression<'a>(before: (&[ModelStatus], usize), after: (&'a [ModelStatus], usize)) -> Option<&'a ModelStatus> {
+    let (old, old_default) = before;
+    let (new, new_default) = after;
+    let default_worked = old.get(old_default).is_some_and(|model| !has_failed(model));
+    let default = new.get(new_default).filter(|model| default_worked && has_failed(model));
+    default.or_else(|| new.iter().find(|model| has_failed(model) && !has_failed_in(old, model)))
+}
+
+fn has_failed_in(models: &[ModelStatus], model: &ModelStatus) -> bool {
+    models.iter().any(|other| other.name == model.name && has_failed(other))
 }
 
 fn has_failed(model: &ModelStatus) -> bool {

@@ -1,51 +1,60 @@
 //! The models of one configuration, each with its lane.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
 use super::job::Job;
-use super::lane::{Lane, Signals};
-use super::refusal;
+use super::lane::Lane;
 use super::sessions::Sessions;
-use super::worker::{self, Loader};
+use super::signals::Signals;
+use super::stamps::Stamps;
+use super::worker::Loader;
+use super::{lifecycle, refusal};
 use crate::api::{Error, ModelState, ModelStatus, Status, Thermal};
 use crate::board::Board;
 use crate::config::{self, Config, ProfileSource};
+use crate::format::disk::Stamp;
 
 pub struct Roster {
     pub config: Config,
     /// In the order of the configuration's models.
     pub lanes: Vec<Arc<Lane>>,
-    stamps: Vec<Option<Stamp>>,
+    /// Of the board's profile, if that is a file.
+    profile: Option<Stamp>,
     /// Each worker holds a receiver.
     workers: watch::Sender<()>,
 }
-
-/// Tells that a file or a folder has been replaced: its inode, its size and when it last changed.
-type Stamp = (u64, u64, i64, i64);
 
 impl Roster {
     /// Its lanes are on trial: they keep their requests, whatever becomes of their models.
     pub fn new(config: &Config, signals: &Signals) -> Self {
         let lanes = config.models.iter().map(|model| Arc::new(Lane::new(model, signals.clone()))).collect();
-        Self { config: config.clone(), lanes, stamps: stamps(config), workers: watch::Sender::new(()) }
+        Self { config: config.clone(), lanes, profile: profile_stamp(config), workers: watch::Sender::new(()) }
     }
 
     /// The same running models under `config`, if it changes nothing about how they are loaded.
     pub fn retuned(&self, config: &Config) -> Option<Self> {
-        (self.config.loads_like(config) && self.stamps == stamps(config)).then(|| {
+        let is_as_loaded = |(lane, model): (&Arc<Lane>, _)| lane.stamps() == Stamps::of_model(model);
+        let is_same = self.config.loads_like(config)
+            && self.profile == profile_stamp(config)
+            && self.lanes.iter().zip(&config.models).all(is_as_loaded);
+        is_same.then(|| {
             self.lanes.iter().zip(&config.models).for_each(|(lane, model)| lane.resize(model.max_queue));
-            let (lanes, stamps, workers) = (self.lanes.clone(), self.stamps.clone(), self.workers.clone());
-            Self { config: config.clone(), lanes, stamps, workers }
+            Self {
+                config: config.clone(),
+                lanes: self.lanes.clone(),
+                profile: self.profile,
+                workers: self.workers.clone(),
+            }
         })
     }
 
     pub fn start(&self, loaders: Vec<Loader>, sessions: &Arc<Sessions>) {
+        // All of them first, since one thread opens every model's files.
+        self.lanes.iter().zip(&self.config.models).for_each(|(lane, model)| lane.set_stamps(Stamps::of_model(model)));
         for (lane, loader) in self.lanes.iter().zip(loaders) {
-            if let Err(error) = worker::spawn(lane.clone(), loader, sessions.clone(), self.workers.subscribe()) {
+            if let Err(error) = lifecycle::spawn(lane.clone(), loader, sessions.clone(), self.workers.subscribe()) {
                 lane.fail(&format!("cannot start a thread: {error}"));
             }
         }
@@ -78,14 +87,11 @@ impl Roster {
     }
 }
 
-fn stamps(config: &Config) -> Vec<Option<Stamp>> {
-    let profile = config.board.profile.iter().filter_map(|profile| match &profile.value {
-        ProfileSource::File(path) => Some(path.as_path()),
+fn profile_stamp(config: &Config) -> Option<Stamp> {
+    match &config.board.profile.as_ref()?.value {
+        ProfileSource::File(path) => Stamp::at(path).ok(),
         ProfileSource::BuiltIn(_) => None,
-    });
-    let stamp =
-        |path: &Path| path.metadata().ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()));
-    config.models.iter().flat_map(config::Model::files).chain(profile).map(stamp).collect()
+    }
 }
 
 /// That of a configuration whose models have yet to load.

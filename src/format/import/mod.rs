@@ -180,6 +180,8 @@ impl Import {
             for (mapping, source) in output.mappings.iter().zip(&mut sources) {
                 convert(mapping, &source, &mut emit)?;
             }
+            // Now, so that a new projector does not lie beside the old model while the new one is flushed.
+            staged.file.sync_all().map_err(ImportError::writing(path))?;
         }
         for ((_, path), staged) in outputs.zip(staged) {
             staged.commit().map_err(ImportError::writing(path))?;

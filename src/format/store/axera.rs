@@ -2,14 +2,16 @@
 
 use std::fs;
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use ring::digest::{SHA256, digest};
 
 use super::StoreError;
+use super::checksum::hex;
 use super::hub::RemoteFile;
-use super::pull::Job;
+use super::job::{Job, Made};
 use crate::format::axera::{CONFIG, Folder, Manifest, TOKENIZER_FOLDER_FILES, is_tokenizer_folder};
+use crate::format::disk;
 use crate::format::import::{ImportError, MAX_TEXT_BYTES};
 
 /// What follows the colon in a reference to such a model, and the dot in its folder's name.
@@ -20,11 +22,14 @@ pub(super) fn is_offered(listing: &[RemoteFile]) -> bool {
 }
 
 impl<'a> Job<'a> {
-    /// Returns the folder, and the files that it was made from.
-    ///
     /// The downloads lie side by side under made-up names, so that no name from the repository is used as a path before
     /// it has been checked.
-    pub(super) fn fetch_axera(&mut self, listing: &'a [RemoteFile]) -> Result<(PathBuf, Vec<RemoteFile>), StoreError> {
+    pub(super) fn fetch_axera(&mut self, listing: &'a [RemoteFile]) -> Result<Made, StoreError> {
+        let folder = self.workshop.path.join(format!("{}.{VARIANT}", self.name));
+        for file in listing.iter().filter(|file| inside(&file.path).is_ok()) {
+            // An earlier pull may have got as far as the folder. What it did not is downloaded.
+            let _ = fs::rename(folder.join(&file.path), self.workshop.path.join(flat_name(file)));
+        }
         let downloads = self.prepare(listing.iter().map(|file| (file, flat_name(file))))?;
         let find = |name: &str| {
             let name = inside(name)?;
@@ -47,23 +52,21 @@ impl<'a> Job<'a> {
         wanted.dedup_by_key(|download| &download.remote.path);
         self.fetch(wanted.iter().copied().filter(|download| download.remote.path != CONFIG), 0)?;
 
-        let folder = self.workshop.path.join(format!("{}.{VARIANT}", self.name));
         for download in &wanted {
             let target = folder.join(&download.remote.path);
             let moved = fs::create_dir_all(target.parent().unwrap_or(&folder))
-                .and_then(|()| fs::rename(&download.target, &target));
+                .and_then(|()| disk::rename(&download.target, &target));
             moved.map_err(StoreError::at(&target))?;
         }
         Folder::open(&folder)?.tokenizer()?;
-        Ok((folder, wanted.into_iter().map(|download| download.remote.clone()).collect()))
+        let sources = wanted.into_iter().map(|download| download.remote.clone()).collect();
+        Ok(Made { files: vec![folder], projector: None, sources })
     }
 }
 
 /// The same from one pull to the next, so that finished files are not fetched again.
 fn flat_name(file: &RemoteFile) -> String {
-    digest(&SHA256, file.path.as_bytes()).as_ref()[..16]
-        .iter()
-        .fold(String::new(), |name, byte| format!("{name}{byte:02x}"))
+    hex(&digest(&SHA256, file.path.as_bytes()).as_ref()[..16])
 }
 
 /// `name` as a repository would list it. A local folder may reach outside itself, and a downloaded one may not.

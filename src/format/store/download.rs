@@ -4,13 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
-
 use super::StoreError;
+use super::checksum::{BUFFER_BYTES, Checksum};
 use super::hub::{Hub, HubError, RemoteFile, Retries};
 use crate::format::progress::Progress;
-
-const BUFFER_BYTES: usize = 128 << 10;
 
 pub(super) struct Download<'a> {
     hub: &'a Hub,
@@ -21,29 +18,24 @@ pub(super) struct Download<'a> {
     /// Named after the hash, so that bytes of an older revision are never continued.
     pub part: PathBuf,
     /// The hash's state before the first byte.
-    seed: Context,
+    seed: Checksum,
 }
 
 /// The bytes on disk so far.
 struct Part {
     file: File,
     len: u64,
-    digest: Context,
+    digest: Checksum,
 }
 
 impl<'a> Download<'a> {
     /// Prepares to fetch `remote` as `target`.
     pub fn new(hub: &'a Hub, repository: &'a str, remote: &'a RemoteFile, target: PathBuf) -> Result<Self, HubError> {
-        let seed = match (remote.hash.len(), remote.hash.bytes().all(|byte| byte.is_ascii_hexdigit())) {
-            (64, true) => Context::new(&SHA256),
-            (40, true) => {
-                let mut blob = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
-                blob.update(format!("blob {}\0", remote.size).as_bytes());
-                blob
-            }
+        let seed = match Checksum::like(&remote.hash, remote.size) {
+            Some(seed) => seed,
             // A gated repository lists its files to everyone, but with stars for their hashes.
-            _ if remote.hash.starts_with('*') => return Err(hub.refusal()),
-            _ => return Err(HubError::Protocol(format!("it lists no checksum for {:?}", remote.path))),
+            None if remote.hash.starts_with('*') => return Err(hub.refusal()),
+            None => return Err(HubError::Protocol(format!("it lists no checksum for {:?}", remote.path))),
         };
         let part = target.with_file_name(format!("{}.part", remote.hash));
         Ok(Self { hub, repository, remote, target, part, seed })
@@ -84,11 +76,10 @@ impl<'a> Download<'a> {
             progress.start(&format!("checking what there is of {}", self.remote.path), 0, len);
         }
         let mut part = Part { file, len, digest: self.seed.clone() };
-        let mut buffer = vec![0; BUFFER_BYTES];
-        while let count @ 1.. = part.file.read(&mut buffer)? {
-            part.digest.update(&buffer[..count]);
-            progress.advance(count as u64);
-        }
+        part.digest.read(&part.file, |count| {
+            progress.advance(count);
+            Ok(())
+        })?;
         Ok(part)
     }
 
@@ -138,7 +129,6 @@ impl<'a> Download<'a> {
     }
 
     fn matches(&self, part: &Part) -> bool {
-        let hex: String = part.digest.clone().finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        hex == self.remote.hash
+        part.digest.to_hex() == self.remote.hash
     }
 }

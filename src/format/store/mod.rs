@@ -7,19 +7,25 @@
 //! | `NAME.gguf`, or `NAME-00001-of-0000N.gguf` and on | a model, pulled or copied there |
 //! | `mmproj-NAME.gguf` | its projector, if it sees |
 //! | `NAME.axera/` | an Axera model folder |
-//! | `NAME.source.json` | where a pulled model came from |
+//! | `NAME.source.json` | where a pulled model came from, and its hashes |
 //! | `.NAME.pull/` | an unfinished pull |
 
 mod axera;
+mod checksum;
 mod choose;
 mod download;
 mod error;
 mod hub;
+mod job;
+mod names;
+mod provenance;
 mod pull;
 mod record;
 mod reference;
+mod switch;
 #[cfg(test)]
 mod tests;
+mod verify;
 mod workshop;
 
 use std::collections::BTreeMap;
@@ -29,11 +35,15 @@ use std::path::{Path, PathBuf};
 
 pub use self::error::StoreError;
 pub use self::hub::Hub;
+use self::names::{RECORD_SUFFIX, model_of, record_path};
+pub use self::names::{follow, record_for};
+pub use self::pull::{Pulled, Update};
 use self::record::Record;
 pub use self::reference::Reference;
 use self::workshop::Workshop;
 use super::axera::Folder;
-use super::gguf::{Gguf, ShardName};
+use super::disk::folder_of;
+use super::gguf::Gguf;
 use super::picture::projector_beside;
 use crate::config::hint;
 
@@ -52,9 +62,20 @@ pub struct Model {
 }
 
 impl Model {
+    /// The pulled model that `path` names, links to or is the projector of, in whichever store that lies.
+    pub fn pulled_at(path: &Path) -> Option<Self> {
+        let record = record_for(path)?;
+        let name = record.file_name()?.to_str()?.strip_suffix(RECORD_SUFFIX)?;
+        Store { models: folder_of(&record).to_owned() }.named(name).ok()?
+    }
+
     /// The path to open, or to put in the configuration.
     pub fn path(&self) -> &Path {
         &self.files[0]
+    }
+
+    pub fn projector(&self) -> Option<&Path> {
+        self.projector.as_deref()
     }
 
     pub fn size(&self) -> u64 {
@@ -76,6 +97,15 @@ impl Model {
     pub fn source(&self) -> Option<Reference> {
         self.record.as_ref().map(Record::reference)
     }
+
+    /// What to do if it is damaged.
+    pub fn remedy(&self) -> String {
+        self.source().map_or("copy it again".to_owned(), |source| format!("`promptd pull {source}` repairs it"))
+    }
+
+    fn folder(&self) -> &Path {
+        folder_of(self.path())
+    }
 }
 
 impl Store {
@@ -93,18 +123,31 @@ impl Store {
         Some(self.lookup(name).ok()??.path().to_owned())
     }
 
+    /// The same, with an error that says what the store has instead.
+    pub fn get(&self, wanted: &str) -> Result<Model, StoreError> {
+        if let Some(model) = self.lookup(wanted)? {
+            return Ok(model);
+        }
+        let models = self.list()?;
+        let unfinished = self.unfinished()?;
+        let names: Vec<_> = models.iter().map(|model| &model.name).chain(&unfinished).map(String::as_str).collect();
+        let hint = if names.is_empty() { "it is empty".to_owned() } else { hint(wanted, &names) };
+        Err(StoreError::NotFound { name: wanted.to_owned(), hint })
+    }
+
     /// In name order.
     pub fn list(&self) -> Result<Vec<Model>, StoreError> {
         let mut models = BTreeMap::<_, Vec<_>>::new();
         for file_name in self.file_names()? {
             let path = self.models.join(&file_name);
-            if let Some(name) = model_of(&file_name).filter(|_| path.is_dir() == file_name.ends_with(axera::VARIANT)) {
+            let is_model = path.is_dir() == file_name.ends_with(axera::VARIANT) && !switch::is_placeholder(&path);
+            if let Some(name) = model_of(&file_name).filter(|_| is_model) {
                 models.entry(name.to_owned()).or_default().push(path);
             }
         }
         let model = |(name, files): (String, Vec<PathBuf>)| {
             let projector = Some(projector_beside(&files[0])).filter(|path| path.is_file());
-            Model { record: Record::read(&self.record_path(&name)), name, files, projector }
+            Model { record: Record::read(&record_path(&self.models, &name)), name, files, projector }
         };
         let mut models: Vec<_> = models.into_iter().map(model).collect();
         let projectors: Vec<_> = models.iter().filter_map(|model| model.projector.clone()).collect();
@@ -121,14 +164,10 @@ impl Store {
     ///
     /// A process that has the model open keeps working, since a map outlives its file's name.
     pub fn remove(&self, wanted: &str) -> Result<Vec<PathBuf>, StoreError> {
-        let unfinished = self.unfinished()?;
-        let found = self.lookup(wanted)?.map(|model| model.name);
-        let Some(name) = found.or_else(|| unfinished.iter().find(|name| name.eq_ignore_ascii_case(wanted)).cloned())
-        else {
-            let models = self.list()?;
-            let names: Vec<_> = models.iter().map(|model| &model.name).chain(&unfinished).map(String::as_str).collect();
-            let hint = if names.is_empty() { "it is empty".to_owned() } else { hint(wanted, &names) };
-            return Err(StoreError::NotFound { name: wanted.to_owned(), hint });
+        let unfinished = self.unfinished()?.into_iter().find(|name| name.eq_ignore_ascii_case(wanted));
+        let name = match (self.get(wanted), unfinished) {
+            (Err(StoreError::NotFound { .. }), Some(name)) => name,
+            (found, _) => found?.name,
         };
 
         let failed = StoreError::at(&self.models);
@@ -142,8 +181,8 @@ impl Store {
         let (mut files, projector) = self.named(&name)?.map(|model| (model.files, model.projector)).unwrap_or_default();
         files.extend(projector);
         files.iter().try_for_each(axera::remove).map_err(failed)?;
-        unless_absent(fs::remove_file(self.record_path(&name))).map_err(failed)?;
-        workshop.iter().try_for_each(|workshop| workshop.sweep(|_| false)).map_err(failed)?;
+        unless_absent(fs::remove_file(record_path(&self.models, &name))).map_err(failed)?;
+        workshop.iter().try_for_each(Workshop::clear).map_err(failed)?;
         Ok(files)
     }
 
@@ -168,10 +207,6 @@ impl Store {
         Ok(self.list()?.into_iter().find(|model| model.name == name))
     }
 
-    fn record_path(&self, name: &str) -> PathBuf {
-        self.models.join(format!("{name}.source.json"))
-    }
-
     /// Sorted. A store that does not exist yet is empty.
     fn file_names(&self) -> Result<Vec<String>, StoreError> {
         let read = || fs::read_dir(&self.models)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>();
@@ -180,14 +215,6 @@ impl Store {
         names.sort();
         Ok(names)
     }
-}
-
-/// The model that a file of this name belongs to. Hidden files, such as the `._` twins that macOS makes, have none.
-fn model_of(file_name: &str) -> Option<&str> {
-    let (stem, extension) = file_name.rsplit_once('.')?;
-    let name = ShardName::parse(file_name).map_or(stem, |shard| shard.stem);
-    ((extension.eq_ignore_ascii_case("gguf") || extension == axera::VARIANT) && !file_name.starts_with('.'))
-        .then_some(name)
 }
 
 fn unless_absent<T: Default>(result: io::Result<T>) -> io::Result<T> {

@@ -20,7 +20,8 @@ impl Workshop {
         folder_name.strip_prefix('.')?.strip_suffix(".pull")
     }
 
-    /// Takes the lock. If another process has it, `when_busy` can refuse to wait by failing.
+    /// Takes the lock, and settles any switch that its last holder left. If another process has it, `when_busy` can
+    /// refuse to wait by failing.
     pub fn enter(models: &Path, name: &str, mut when_busy: impl FnMut() -> io::Result<()>) -> io::Result<Self> {
         let path = models.join(format!(".{name}.pull"));
         fs::create_dir_all(models)?;
@@ -39,9 +40,14 @@ impl Workshop {
                 lock.lock()?;
             }
             if disk::is_at(&lock, &path) {
+                super::switch::settle(&path)?;
                 return Ok(Self { path, _lock: lock });
             }
         }
+    }
+
+    pub fn clear(&self) -> io::Result<()> {
+        self.sweep(|_| false)
     }
 
     /// Deletes every file that `keep` does not want.

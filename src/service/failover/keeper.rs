@@ -3,6 +3,7 @@
 //! All of that can take minutes, so it has a thread of its own, and requests go to the fallback meanwhile.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -63,6 +64,12 @@ impl Keeper {
             self.shared.ring();
         }
         (result, reason)
+    }
+
+    /// The model's folder, if it is not tried again because of what it holds.
+    pub fn refused_folder(&self) -> Option<PathBuf> {
+        let is_refused = lock(&self.shared.model).as_ref().is_err_and(|absence| absence.is_final);
+        is_refused.then(|| self.shared.recipe.path.clone())
     }
 }
 

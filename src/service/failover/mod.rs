@@ -10,6 +10,7 @@ mod proven;
 mod stage;
 
 use std::io;
+use std::path::PathBuf;
 
 pub use assign::{Assignment, assign};
 pub use proven::Recipe;
@@ -31,6 +32,8 @@ pub struct Failover {
     /// Or why the model has no NPU to try.
     keeper: Result<Keeper, String>,
     fallback: Option<Chat>,
+    /// The folder or the fallback, if it could not be used at the start.
+    refused: Vec<PathBuf>,
     usage: Usage,
 }
 
@@ -64,7 +67,8 @@ impl Failover {
                 Err(reason)
             }
         };
-        Ok(Self { name: name.to_owned(), keeper, fallback: fallback.and_then(Result::ok), usage: Usage::default() })
+        let fallback = fallback.and_then(Result::ok);
+        Ok(Self { name: name.to_owned(), keeper, fallback, refused: Vec::new(), usage: Usage::default() })
     }
 
     /// `is_streamed` says whether what `on_token` gets reaches the caller.
@@ -163,6 +167,10 @@ impl Engine for Failover {
     fn reset(&mut self) {
         self.fallback.iter_mut().for_each(Chat::reset);
         self.keeper.iter().for_each(|keeper| drop(keeper.with(|proven| proven.chat.reset())));
+    }
+
+    fn refused_paths(&self) -> Vec<PathBuf> {
+        self.refused.iter().cloned().chain(self.keeper.iter().filter_map(Keeper::refused_folder)).collect()
     }
 
     fn save(&mut self) {

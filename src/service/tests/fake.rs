@@ -11,8 +11,8 @@ use crate::api::{
 use crate::board::Board;
 use crate::config::{self, Config};
 use crate::decoder::Usage;
-use crate::service::worker::{Engine, Loaded, Loader};
-use crate::service::{Service, Ticket};
+use crate::service::worker::{Engine, Files, Loaded, Loader};
+use crate::service::{Service, Suspects, Ticket};
 
 /// What a model that is held up is to do next.
 pub enum Cue {
@@ -60,7 +60,7 @@ impl Rig {
     pub async fn ready(top: &str, models: &[&str]) -> Self {
         let rig = Self::loading(top, models);
         (0..models.len()).for_each(|model| rig.cue(model, Cue::Go));
-        rig.service.status().wait_for(|status| status.ready).await.unwrap();
+        rig.service.status().wait_for(|status| status.ready && !status.is_loading()).await.unwrap();
         rig
     }
 
@@ -141,10 +141,21 @@ struct Fake {
 
 impl Fake {
     fn loader(self) -> Loader {
-        Box::new(move |_| match self.cues.recv() {
-            Ok(Cue::Go) => Ok(Loaded { engine: Box::new(self), context: 100, degraded: None, monitor: None }),
-            Ok(Cue::Panic) => panic!("on cue"),
-            _ => Err("/m.gguf: it is truncated".to_owned()),
+        let mut unloaded = Some(self);
+        Box::new(move |_| {
+            let fake = unloaded.take().expect("its files never change");
+            match fake.cues.recv() {
+                Ok(Cue::Go) => Ok(Loaded {
+                    engine: Box::new(fake),
+                    context: 100,
+                    degraded: None,
+                    monitor: None,
+                    files: Files::default(),
+                    suspects: Suspects::default(),
+                }),
+                Ok(Cue::Panic) => panic!("on cue"),
+                _ => Err("/m.gguf: it is truncated".to_owned()),
+            }
         })
     }
 

@@ -10,7 +10,7 @@ use crate::chat::Chat;
 use crate::config::Config;
 use crate::cpu::Pool;
 use crate::cpu::simd::Isa;
-use crate::service::load::{LoadError, Placed, place};
+use crate::service::load::{Footprint, LoadError, Placed, place};
 use crate::support::gguf::GgufBuilder;
 use crate::support::released;
 use crate::support::seeded::Seeded;
@@ -19,6 +19,10 @@ use crate::support::seeded::Seeded;
 const BOARDS: [u64; 3] = [3700, 7700, 15_700];
 
 fn place_on(ram_mib: u64, model: &GgufBuilder, keys: &str) -> Result<Placed, LoadError> {
+    place_beside(&[], ram_mib, model, keys)
+}
+
+fn place_beside(running: &[Footprint], ram_mib: u64, model: &GgufBuilder, keys: &str) -> Result<Placed, LoadError> {
     let folder = tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);
     model.write(path("model.gguf"));
@@ -28,7 +32,8 @@ fn place_on(ram_mib: u64, model: &GgufBuilder, keys: &str) -> Result<Placed, Loa
     let model = "[[model]]\nname = \"chat\"\npath = \"model.gguf\"\ndevice = \"cpu\"";
     fs::write(path("promptd.toml"), format!("{board}\n{model}\n{keys}")).unwrap();
     let config = Config::load(Some(&path("promptd.toml"))).unwrap();
-    place(&config, &config.models, &Board::probe(&config.board).unwrap(), &Pool::for_tests(1, Isa::best())).remove(0)
+    place(&config, &config.models, running, &Board::probe(&config.board).unwrap(), &Pool::for_tests(1, Isa::best()))
+        .remove(0)
 }
 
 fn context_on(ram_mib: u64, model: &GgufBuilder, keys: &str) -> Option<usize> {
@@ -79,6 +84,16 @@ fn a_q8_0_cache_holds_nearly_twice_the_context() {
     let (_, model) = released::all().find(|(name, _)| *name == "Qwen3 4B").unwrap();
     let [plain, small] = ["f16", "q8_0"].map(|kind| context_on(3500, &model, &format!("kv_cache = {kind:?}")).unwrap());
     assert!(small * 10 >= plain * 17, "{plain} and {small}");
+}
+
+#[test]
+fn a_model_that_loads_again_gets_only_what_the_others_leave() {
+    let (_, model) = released::all().find(|(name, _)| *name == "Qwen3 4B").unwrap();
+    let first = place_on(BOARDS[1], &model, "").unwrap();
+    let second = place_beside(std::slice::from_ref(&first.footprint), BOARDS[1], &model, "").unwrap();
+    assert!(second.decoder.limits().context < first.decoder.limits().context);
+    let third = place_beside(&[first.footprint, second.footprint], BOARDS[1], &model, "");
+    assert!(third.err().unwrap().to_string().contains("for other models"));
 }
 
 #[test]

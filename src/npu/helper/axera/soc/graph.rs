@@ -23,7 +23,7 @@ pub struct Graph {
 
 impl Graph {
     pub fn load(engine: &Engine, path: &Path) -> Result<Self, Failure> {
-        // SAFETY: sound unless the file is changed in place during the load, which the manual forbids.
+        // SAFETY: sound unless the file is changed in place during the load, which the daemon then does again.
         let file = File::open(path).and_then(|file| unsafe { Mmap::map(&file) });
         let file = file.map_err(|error| Failure::Build(error.to_string()))?;
         let size = u32::try_from(file.len()).map_err(|_| Failure::Build("it is larger than 4 GiB".into()))?;
