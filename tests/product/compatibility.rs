@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::support::axera::Tiny;
 use crate::support::daemon::Setup;
 use crate::support::scripted::Scripted;
+use crate::verify::damage;
 
 const TYPED: [&str; 3] = ["promptd.toml", "promptd.d/50-local.toml", "board.toml"];
 
@@ -65,4 +66,15 @@ fn the_first_releases_store_is_listed_found_by_its_sources_and_run() {
     assert!(setup.succeed(&["eval", "Org/Tiny:q4_0", "--text", text.to_str().unwrap()]).contains("perplexity"));
     ["Org/Tiny", "tiny-ax650-axera"].into_iter().for_each(|name| drop(setup.succeed(&["rm", name])));
     assert_eq!(fs::read_dir(setup.path("state/models")).unwrap().count(), 0);
+}
+
+#[test]
+fn the_first_releases_hashes_are_used_where_they_are_of_the_files_as_stored() {
+    let setup = first_release();
+    assert_eq!(setup.succeed(&["verify"]), "tiny-ax650-axera: ok\ntiny-q4_0: unverified: no hash was recorded\n");
+    // A pull writes the record last.
+    let record = setup.path("state/models/tiny-ax650-axera.source.json");
+    fs::write(&record, fs::read(&record).unwrap()).unwrap();
+    damage(&setup.path("state/models/tiny-ax650-axera.axera/tiny_l3.axmodel"));
+    assert!(setup.fail(&["verify"]).ends_with("damaged: tiny-ax650-axera\n"));
 }

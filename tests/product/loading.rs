@@ -1,10 +1,15 @@
 //! Models that cannot be loaded, or not as they were configured.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
 
+use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::support::daemon::{Setup, long_winded};
+use crate::support::process::{Process, wait_for};
 use crate::support::scripted::Scripted;
 
 fn model() -> Scripted {
@@ -94,18 +99,107 @@ fn a_context_past_the_trained_one_is_cut_to_it() {
 }
 
 #[test]
-fn a_model_that_is_changed_in_place_gives_a_clear_error_until_a_reload() {
+fn ready_means_that_the_default_model_answers() {
+    let setup = Setup::default().toml("[[model]]\nname = \"chat\"\npath = \"absent.gguf\"").model("other", &model());
+    let _daemon = setup.spawn();
+    assert!(setup.fail(&["status", "--wait-ready", "60"]).contains("other: ready"));
+    assert!(setup.fail(&["reload"]).contains("absent.gguf: No such file"));
+    setup.drop_in("default_model = \"other\"");
+    setup.succeed(&["reload"]);
+    assert_eq!(setup.status()["ready"], true);
+
+    setup.drop_in("default_model = \"chat\"");
+    assert!(setup.fail(&["reload"]).contains("the earlier configuration is back"));
+    assert_eq!(setup.succeed(&["ask", "?"]), "Hi.\n");
+}
+
+pub fn touch(path: &Path) {
+    fs::File::open(path).unwrap().set_modified(SystemTime::now() + Duration::from_secs(9)).unwrap();
+}
+
+fn wait_for_answer(setup: &Setup, answer: &str) {
+    wait_for(answer, || (setup.run(&["ask", "?"]).stdout == answer.as_bytes()).then_some(()));
+}
+
+#[test]
+fn a_model_that_is_being_copied_over_gives_a_clear_error_and_then_loads_by_itself() {
     let setup = Setup::default().model("chat", &long_winded());
-    let _daemon = setup.start();
+    let daemon = setup.start();
     let mut asker = setup.occupy();
-    fs::File::options().write(true).open(setup.path("chat.gguf")).unwrap().set_len(1000).unwrap();
-    assert!(!asker.wait().success() && asker.log().contains("chat.gguf: its file was changed"), "{}", asker.log());
+    let new = Scripted::says(["new"]).builder().to_bytes();
+    fs::write(setup.path("chat.gguf"), &new[..new.len() / 2]).unwrap();
+    assert!(!asker.wait().success() && asker.log().contains("chat.gguf: the file is truncated"), "{}", asker.log());
     assert_eq!(setup.status()["models"][0]["state"], "failed");
 
-    Scripted::says(["old"]).write(setup.path("chat.gguf"));
-    setup.succeed(&["reload"]);
-    assert_eq!(setup.succeed(&["ask", "?"]), "old\n");
-    // As `cp` does it. Nothing faults, since the file is whole again by the time that it is read.
-    fs::write(setup.path("chat.gguf"), Scripted::says(["new"]).builder().to_bytes()).unwrap();
-    assert!(setup.fail(&["ask", "?"]).contains("changed in place"));
+    fs::write(setup.path("chat.gguf"), new).unwrap();
+    wait_for_answer(&setup, "new\n");
+    assert!(daemon.log().matches("model chat failed").count() <= 2, "{}", daemon.log());
+}
+
+#[test]
+fn a_change_in_place_is_noticed_although_the_size_and_the_date_stay() {
+    let setup = Setup::default().model("chat", &Scripted::says(["old"])).model("other", &model());
+    let daemon = setup.start();
+    let path = setup.path("chat.gguf");
+    let before = path.metadata().unwrap();
+    fs::write(&path, Scripted::says(["new"]).builder().to_bytes()).unwrap();
+    fs::File::open(&path).unwrap().set_modified(before.modified().unwrap()).unwrap();
+    assert_eq!(path.metadata().unwrap().len(), before.len());
+    assert_eq!(setup.succeed(&["ask", "?"]), "new\n");
+    assert_eq!(daemon.log().matches("model other loaded").count(), 1);
+}
+
+#[test]
+fn touch_chmod_ln_mv_and_rm_cost_no_request() {
+    let setup = Setup::default().model("chat", &model());
+    let _daemon = setup.start();
+    Scripted::says(["next"]).write(setup.path("next.gguf"));
+    let changes: [fn(&Path); 5] = [
+        touch,
+        |path| fs::set_permissions(path, Permissions::from_mode(0o600)).unwrap(),
+        |path| fs::hard_link(path, path.with_extension("backup")).unwrap(),
+        |path| fs::rename(path.with_file_name("next.gguf"), path).unwrap(),
+        |path| fs::remove_file(path.with_extension("backup")).unwrap(),
+    ];
+    for change in changes {
+        change(&setup.path("chat.gguf"));
+        assert_eq!(setup.succeed(&["ask", "?"]), "Hi.\n");
+    }
+}
+
+#[test]
+fn a_stream_goes_on_through_a_touch_and_ends_if_the_new_model_would_have_said_otherwise() {
+    let setup = Setup::default().model("chat", &long_winded());
+    let daemon = setup.start();
+    let path = setup.path("chat.gguf");
+    let asker = setup.occupy();
+    touch(&path);
+    wait_for("the second load", || (daemon.log().matches("loaded in").count() == 2).then_some(()));
+    let words = |asker: &Process| asker.log().split_inclusive(' ').map(String::from).collect::<Vec<_>>();
+    let sent = words(&asker).len();
+    let all = wait_for("more words", || Some(words(&asker)).filter(|all| all.len() > sent + 1));
+    assert!(all.iter().enumerate().all(|(index, word)| format!("w{index} ").starts_with(word)), "{all:?}");
+    drop(asker);
+
+    let mut asker = setup.occupy();
+    daemon.signal(Signal::SIGSTOP);
+    Scripted::says(["other"]).write(&path);
+    daemon.signal(Signal::SIGCONT);
+    assert!(!asker.wait().success() && asker.log().contains("changed in place"), "{}", asker.log());
+    assert!(!asker.log().contains("other"));
+    assert_eq!(setup.succeed(&["ask", "?"]), "other\n");
+}
+
+#[test]
+fn a_chat_keeps_the_turns_that_one_long_line_left_no_room_for() {
+    let guard = "{% if messages[-1].content == 'last' and messages[0].content != 'first' %}\
+                 {{ raise_exception('the first turn is gone') }}{% endif %}";
+    // As a template drops old reasoning, this one shortens all but the latest message.
+    let shortened =
+        "{% for message in messages %}<|im_start|>{{ message.content[:505 if loop.last else 9] }}{% endfor %}";
+    let setup = Setup::default().model("chat", &model().template(&format!("{guard}{shortened}"))).toml("context = 512");
+    fs::write(setup.path("lines"), format!("first\n{}\nlast\n", "x".repeat(505))).unwrap();
+    let mut run = setup.command(&["run", "chat", "--max-tokens", "4"]);
+    let output = run.stdin(fs::File::open(setup.path("lines")).unwrap()).output().unwrap();
+    assert_eq!(output.stdout, b"Hi.\nHi.\nHi.\n", "{output:?}");
 }

@@ -30,3 +30,5 @@ mod sessions;
 mod soak;
 mod store;
 mod tokenize;
+mod updates;
+mod verify;

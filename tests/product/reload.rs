@@ -11,6 +11,7 @@ use crate::support::daemon::{EVERYTHING, Setup, long_winded};
 use crate::support::hub::Hub;
 use crate::support::process::{Process, wait_for};
 use crate::support::scripted::Scripted;
+use crate::updates::{split, with_projector};
 
 /// Points the model `chat` at a new file that says `word`.
 fn switch_to(setup: &Setup, word: &str) {
@@ -99,6 +100,43 @@ fn defaults_change_without_a_load_and_a_replaced_file_is_loaded() {
 }
 
 #[test]
+fn a_reload_finds_a_default_projector_or_a_later_shard_that_was_added_or_replaced() {
+    let mut shards = split("Yes.", 2).into_iter();
+    let mut sighted = with_projector("1").into_iter();
+    let projector = ("mmproj-Tiny-Q4_0.gguf".to_owned(), sighted.next_back().unwrap().1);
+    let cases = [(shards.next().unwrap(), shards.next().unwrap(), true), (sighted.next().unwrap(), projector, false)];
+    for ((first, model), (other, content), is_needed) in cases {
+        let setup = Setup::default().toml(&format!("[[model]]\nname = \"chat\"\npath = {first:?}"));
+        let put = || {
+            fs::write(setup.path("new"), &content).unwrap();
+            fs::rename(setup.path("new"), setup.path(&other)).unwrap();
+        };
+        fs::write(setup.path(&first), model).unwrap();
+        if is_needed {
+            put();
+        }
+        let daemon = setup.start();
+        for loads in [2, 3] {
+            put();
+            // The second finds nothing new.
+            (0..2).for_each(|_| drop(setup.succeed(&["reload"])));
+            assert_eq!(daemon.log().matches("loaded in").count(), loads, "{other}");
+        }
+    }
+}
+
+#[test]
+fn a_reload_that_leaves_the_only_model_failed_is_an_error_each_time() {
+    let setup = Setup::default().model("chat", &Scripted::says(["old"]));
+    let _daemon = setup.start();
+    fs::remove_file(setup.path("chat.gguf")).unwrap();
+    for _ in 0..2 {
+        let message = setup.fail(&["reload"]);
+        assert!(message.contains("chat.gguf: No such file") && !message.contains("is back"), "{message}");
+    }
+}
+
+#[test]
 fn a_transport_comes_moves_and_goes() {
     let (first, second) = (Broker::running(), Broker::running());
     let setup = Setup::default().model("chat", &Scripted::says(["Yes."]));
@@ -127,9 +165,7 @@ fn pull_with_use_puts_a_model_in_service_only_if_it_loads() {
     let _daemon = setup.spawn();
     wait_for("the daemon", || setup.status().is_object().then_some(()));
     assert!(setup.fail(&["ask", "Hi"]).contains("pull"));
-    let pull = |reference| {
-        setup.command(&["pull", reference, "--use"]).env_clear().env("HF_ENDPOINT", &hub.endpoint).output().unwrap()
-    };
+    let pull = |reference| hub.pull(&setup, &[reference, "--use"]).output().unwrap();
 
     let output = pull("Org/Tiny-GGUF:Q4_0");
     assert!(output.status.success() && output.stdout.ends_with(b"Hello.\n"), "{output:?}");

@@ -81,7 +81,7 @@ impl Scene {
 }
 
 #[track_caller]
-fn succeed(command: &mut Command) -> PathBuf {
+pub fn succeed(command: &mut Command) -> PathBuf {
     let output = command.output().expect("promptd runs");
     assert!(output.status.success(), "{output:?}");
     String::from_utf8_lossy(&output.stdout).trim_end().into()

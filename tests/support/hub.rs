@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
 use percent_encoding::percent_decode_str;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use serde_json::{Value, json};
+
+use super::daemon::Setup;
 
 const FILES_PER_PAGE: usize = 2;
 
@@ -64,6 +67,13 @@ impl Hub {
             thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(hub.serve(stream))));
         }
         hub
+    }
+
+    /// `promptd pull` with these arguments, from this hub alone.
+    pub fn pull(&self, setup: &Setup, arguments: &[&str]) -> Command {
+        let mut command = setup.command(&["pull"]);
+        command.args(arguments).env_clear().env("HF_ENDPOINT", &self.endpoint);
+        command
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use super::*;
 use crate::support::hub::Hub;
+use crate::updates::{PULLS, REPOSITORY, Scene};
+use crate::verify::damage;
 
 fn on_card(script: &str, tiny: &Tiny) -> (Setup, Double) {
     let double = Double::new("axcl", script);
@@ -69,8 +71,12 @@ fn doctor_shows_the_cmm_budget_and_tests_the_card() {
 
 /// A repository with a folder in it, and some files that no model needs.
 fn repository(change: impl FnOnce(&Path)) -> Hub {
+    repository_of(&Tiny::TALKER, change)
+}
+
+fn repository_of(tiny: &Tiny, change: impl FnOnce(&Path)) -> Hub {
     let folder = tempfile::tempdir().unwrap();
-    Tiny::TALKER.write(folder.path());
+    tiny.write(folder.path());
     change(folder.path());
     let names = ["", "tiny_tokenizer"].into_iter().flat_map(|below| fs::read_dir(folder.path().join(below)).unwrap());
     let files = names.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
@@ -80,7 +86,7 @@ fn repository(change: impl FnOnce(&Path)) -> Hub {
 }
 
 fn pull(setup: &Setup, hub: &Hub) -> std::process::Output {
-    setup.command(&["pull", "Org/Tiny"]).env_clear().env("HF_ENDPOINT", &hub.endpoint).output().unwrap()
+    hub.pull(setup, &[REPOSITORY]).output().unwrap()
 }
 
 #[test]
@@ -127,4 +133,32 @@ fn pull_refuses_a_bad_folder_by_name_and_leaves_nothing() {
         );
         assert_eq!(fs::read_dir(setup.path("state/models")).unwrap().count(), 0);
     }
+}
+
+#[test]
+fn a_kill_at_any_step_leaves_the_old_folder_or_the_new() {
+    let files =
+        |layers| repository_of(&Tiny { layers, shared: 0, per_layer: 0, ..Tiny::TALKER }, |_| ()).state().files.clone();
+    for pull in PULLS {
+        let double = Double::new("axcl", "");
+        let setup = with_buses(with_card(Setup::default(), &double), &[3]);
+        Scene::new(setup, files("ff"), files("fff")).assert_update_is_atomic(pull);
+    }
+}
+
+#[test]
+fn the_fallback_answers_for_a_damaged_folder_until_pull_repairs_it() {
+    let (double, hub) = (Double::new("axcl", ""), repository(|_| ()));
+    let setup = with_card(Setup::default(), &double);
+    assert!(pull(&setup, &hub).status.success());
+    let folder = setup.path("state/models/tiny-axera.axera");
+    damage(&folder.join("embed.bin"));
+    let setup = setup.toml(&format!("[[model]]\nname = \"chat\"\npath = {folder:?}\ndevice = \"axcl:0\""));
+    let mut served = Served::start(with_fallback(setup));
+    assert!(served.wait_until(0, "degraded", "cpu").contains("embed.bin does not match its hash"));
+    assert_eq!(served.outcome(json!({})), from_fallback());
+
+    assert!(pull(&served.setup, &hub).status.success());
+    served.wait_until(0, "ready", "axcl:0");
+    assert_eq!(served.outcome(json!({})), from_npu("axcl:0"));
 }

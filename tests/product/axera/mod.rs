@@ -4,10 +4,12 @@ mod commands;
 
 use std::fs;
 
+use nix::sched::sched_getaffinity;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
+use crate::loading::touch;
 use crate::support::axera::{ANSWER, Tiny, plug_in, soc_double};
 use crate::support::broker::{Broker, Caller};
 use crate::support::daemon::Setup;
@@ -208,6 +210,36 @@ fn a_fallback_that_cannot_load_is_reported_while_the_card_serves() {
     let mut served = Served::start(setup.toml("fallback = \"absent.gguf\""));
     assert!(served.wait_until(0, "degraded", "axcl:0").contains("absent.gguf"));
     assert_eq!(served.outcome(json!({})), from_npu("axcl:0"));
+}
+
+#[test]
+fn a_fallback_that_fails_in_service_is_shown_as_failed_until_its_file_is_whole() {
+    let (mut served, _double) = Served::on_card("buses=", true);
+    assert_eq!(served.outcome(json!({})), from_fallback());
+    fs::write(served.setup.path("spare.gguf"), "GGUF").unwrap();
+    assert_eq!(served.ask(json!({}))["error"], "unavailable");
+    assert!(served.wait_until(0, "failed", "axcl:0").contains("its fallback failed"));
+    assert_eq!(served.setup.status()["ready"], false);
+
+    Scripted::says([SPARE]).write(served.setup.path("spare.gguf"));
+    served.wait_until(0, "degraded", "cpu");
+    assert_eq!(served.outcome(json!({})), from_fallback());
+}
+
+#[test]
+fn a_folder_that_is_touched_loads_again_on_its_own_card_with_an_unpinned_helper() {
+    let cards = Double::new("axcl", "buses=3,129");
+    let setup = with_buses(with_card(Setup::default(), &cards), &[3, 129]);
+    let setup = with_model(setup, "first", &Tiny::TALKER, "auto");
+    let mut served = Served::start(with_fallback(with_model(setup, "second", &Tiny::TALKER, "auto")));
+    assert_eq!(served.outcome(json!({"model": "second"})), from_npu("axcl:1"));
+    let (first, second) = (helper(&cards, 3), helper(&cards, 129));
+    touch(&served.setup.path("second/embed.bin"));
+    assert_eq!(served.outcome(json!({"model": "second"})), from_npu("axcl:1"));
+    assert_released(&cards, second);
+    assert_eq!(helper(&cards, 3), first);
+    // Its thread had leased the cores before it started this helper.
+    assert_eq!(sched_getaffinity(helper(&cards, 129)), sched_getaffinity(served.daemon.pid()));
 }
 
 #[test]
