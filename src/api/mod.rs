@@ -22,7 +22,7 @@ pub use json::JsonObject;
 pub use parse::{
     MAX_REQUEST_BYTES, MAX_TEXT_BYTES, Refusal, check_json_size, check_size, check_text_size, is_json, unpadded,
 };
-pub use reply::{Completion, Event, FinishReason, Reply};
+pub use reply::{Completion, Event, FinishReason, Reply, Timing};
 pub use request::{Message, Options, Prompt, Request, Role};
 pub use status::{ModelState, ModelStatus, Status, Thermal};
 pub use tool::{Schema, SchemaError, Tool, ToolCall, ToolChoice};

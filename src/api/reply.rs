@@ -1,5 +1,7 @@
 //! What a caller gets back.
 
+use std::time::Instant;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Error, ToolCall};
@@ -51,6 +53,16 @@ pub struct Completion {
     /// Old turns left out to fit the context.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dropped_turns: Option<usize>,
+    #[serde(skip)]
+    pub timing: Timing,
+}
+
+/// When the tokens of a completion came. Those of an attempt that was thrown away do not count.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Timing {
+    pub first_token: Option<Instant>,
+    /// After the prompt's own pass, or 0 if there was no other.
+    pub tokens_per_second: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

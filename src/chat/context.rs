@@ -13,6 +13,7 @@ pub struct Context {
     /// Whose that is.
     scope: Scope,
     cache: Option<Cache>,
+    passes: usize,
 }
 
 /// A place to come back to.
@@ -24,7 +25,7 @@ pub struct Checkpoint {
 
 impl Context {
     pub fn new(decoder: Box<dyn Decoder>) -> Self {
-        Self { decoder, fed: Vec::new(), scope: Scope::default(), cache: None }
+        Self { decoder, fed: Vec::new(), scope: Scope::default(), cache: None, passes: 0 }
     }
 
     pub fn use_cache(&mut self, cache: Cache) {
@@ -54,6 +55,7 @@ impl Context {
             return Err(DecodeError::Cancelled);
         }
         self.fed.extend_from_slice(tokens);
+        self.passes += 1;
         self.decoder.feed(Batch::Tokens(tokens), wanted, control)
     }
 
@@ -65,6 +67,11 @@ impl Context {
 
     pub fn encode(&mut self, image: &Image, control: &Control) -> Result<Vec<Arc<Embedded>>, DecodeError> {
         self.decoder.encode(image, control)
+    }
+
+    /// How often it has been fed.
+    pub fn passes(&self) -> usize {
+        self.passes
     }
 
     pub fn fed(&self) -> &[u32] {

@@ -1,9 +1,12 @@
 //! The generation loop: from a prompt's ids to the reason that its reply ended.
 
+use std::time::Instant;
+
 use super::answer::{Answer, Chosen};
 use super::context::Context;
 use super::sampler::Sampler;
 use super::speculation::Speculation;
+use super::stopwatch::Stopwatch;
 use super::values::{Intent, Lookahead, Mentions, Progress};
 use crate::api::{Control, Error, ErrorKind, FinishReason};
 use crate::decoder::{DecodeError, Wanted};
@@ -18,6 +21,7 @@ pub struct Generation<'a, 'r> {
     pub sampler: &'a mut Sampler,
     pub answer: &'a mut Answer<'r>,
     pub control: &'a Control,
+    pub stopwatch: &'a mut Stopwatch,
 }
 
 /// Why no token could be chosen.
@@ -58,8 +62,12 @@ impl Generation<'_, '_> {
             }
             // Forced tokens need no logits, so they pile up and go to the decoder as one batch.
             let forced = self.answer.forced();
+            let passes = self.context.passes();
             match forced.map_or_else(|| self.sample(&mut unfed, most - count - 1), Ok) {
                 Ok(token) => {
+                    if self.context.passes() > passes {
+                        self.stopwatch.lap(reported, Instant::now());
+                    }
                     unfed.push(token);
                     count += 1;
                     end = self.answer.push(token)?.or((count == most).then_some(FinishReason::Length));

@@ -18,6 +18,7 @@ mod repetition;
 mod reply;
 mod sampler;
 mod speculation;
+mod stopwatch;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ mod values;
 pub mod wishful;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use self::answer::{Answer, Parts, Plan};
 pub use self::cache::{Cache, Vault};
@@ -43,6 +45,7 @@ use self::repetition::LoopGuard;
 use self::reply::Reply;
 use self::sampler::{Sampler, Sampling};
 use self::speculation::Speculation;
+use self::stopwatch::Stopwatch;
 pub use self::template::sandbox as template_sandbox;
 use self::template::{Template, TemplateError};
 use crate::api::{Completion, Control, Error, ErrorKind, FinishReason, Prompt, ToolChoice};
@@ -207,8 +210,11 @@ impl Chat {
         }
         let unfed = [&ids[self.context.fed().len()..], &said].concat();
         let Self { context, speculation, sampler, .. } = self;
-        let generation = Generation { context, speculation, sampler, answer: &mut answer, control };
+        let mut stopwatch = Stopwatch::default();
+        let generation =
+            Generation { context, speculation, sampler, answer: &mut answer, control, stopwatch: &mut stopwatch };
         let outcome = generation.run(unfed, reply.saturating_sub(said.len()), on_token);
+        let end = Instant::now();
         self.context.remember(ids.len(), cached_tokens);
         let (reason, added) = outcome?;
 
@@ -224,6 +230,7 @@ impl Chat {
             cached_tokens,
             completion_tokens: said.len() + added,
             dropped_turns: (dropped_turns > 0).then_some(dropped_turns),
+            timing: stopwatch.stop(added, end),
         };
         match unfinished.filter(|_| reason != FinishReason::Cancelled) {
             Some(part) => Err(incomplete(part, completion)),

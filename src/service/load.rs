@@ -14,7 +14,7 @@ use crate::cpu::{MAX_BATCH, Pool};
 use crate::decoder::Decoder;
 use crate::decoder::native::{self, KvType};
 use crate::format::gguf::Gguf;
-use crate::format::picture::projector_beside;
+use crate::format::picture::{LEAST_DECODING_BYTES, MOST_DECODING_BYTES, projector_beside};
 use crate::format::store;
 use crate::linear::{Catalogue, Target};
 use crate::npu::Monitor;
@@ -24,6 +24,8 @@ const DEFAULT_CONTEXT: usize = 8192;
 const CACHED_CONTEXTS: u64 = 2;
 /// But all models' together get only one byte in this many of what the contexts leave. An NPU has the rest.
 const SPARE_PER_CACHE: u64 = 8;
+/// Likewise for decoding large pictures.
+const SPARE_PER_DECODING: u64 = 4;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
@@ -113,6 +115,9 @@ fn plan_beside<'a>(
     // Contexts come first, since an NPU's copy of a weight only makes things faster.
     let mut spare = board.spare(&demands, &grants);
     let share = spare / SPARE_PER_CACHE / (running.len() + models.len()).max(1) as u64;
+    let sighted = opened.iter().flatten().filter(|opened| opened.projector.is_some()).count();
+    let decoding_share =
+        (spare / SPARE_PER_DECODING / sighted.max(1) as u64).min(MOST_DECODING_BYTES - LEAST_DECODING_BYTES);
     drop(demands);
 
     let mut grants = grants.into_iter().skip(running.len());
@@ -121,8 +126,9 @@ fn plan_beside<'a>(
         let Grant { context, shortfall } =
             grants.next().expect("each demand gets an answer").map_err(|it| opened.lacking(it))?;
         let cache_bytes = share.min(opened.model.state_bytes(context, opened.kv_type).saturating_mul(CACHED_CONTEXTS));
-        spare -= cache_bytes;
-        Ok(Planned { opened, context, cache_bytes, shortfall, rknpu: None, displaced: None })
+        let extra_decoding_bytes = if opened.projector.is_some() { decoding_share } else { 0 };
+        spare -= cache_bytes + extra_decoding_bytes;
+        Ok(Planned { opened, context, cache_bytes, extra_decoding_bytes, shortfall, rknpu: None, displaced: None })
     };
     let name_file = |model: &config::Model, cause| LoadError { path: model.path.clone(), cause };
     let mut planned: Vec<_> = opened
@@ -189,6 +195,8 @@ pub struct Planned<'a> {
     pub context: usize,
     /// For earlier prompts, beyond the context.
     pub cache_bytes: u64,
+    /// For decoding a picture, beyond the least.
+    extra_decoding_bytes: u64,
     /// Why the context is less than was asked for.
     shortfall: Option<Shortfall>,
     pub rknpu: Option<Target>,
@@ -214,7 +222,7 @@ impl Planned<'_> {
     }
 
     pub fn picture_bytes(&self) -> u64 {
-        self.opened.picture_bytes()
+        self.opened.picture_bytes() + self.extra_decoding_bytes
     }
 
     /// The ways in which it will not run as configured. A default context that shrinks to fit is still the default.
@@ -230,7 +238,7 @@ impl Planned<'_> {
         let copies = || self.catalogue().groups(true).flatten().map(|weight| weight.shape().bytes()).sum::<u64>();
         let pinned = self.rknpu.as_ref().map_or(0, |npu| npu.ram.min(copies()));
         let Demand { file, weights, working, .. } = self.opened.demand();
-        let working = working(self.context).saturating_add(self.cache_bytes).saturating_add(pinned);
+        let working = working(self.context).saturating_add(self.cache_bytes + self.extra_decoding_bytes + pinned);
         Footprint { name: self.config().name.clone(), file, weights, working, has_rknpu: self.rknpu.is_some() }
     }
 
@@ -254,6 +262,7 @@ impl Planned<'_> {
         let sight = projector.map(|projector| (projector.fingerprint(), config.image_tokens));
         let settings = format!("{kv_type:?} on {device} with {sight:?}");
         let mut decoder = model.start(self.context, kv_type, pool.clone());
+        decoder.limit_picture_decoding(LEAST_DECODING_BYTES + self.extra_decoding_bytes);
         let monitor = self.rknpu.map(|target| decoder.offload(&config.name, target));
         let (decoder, is_displaced, speculate) = (Box::new(decoder), self.displaced.is_some(), config.speculate);
         Placed { gguf, decoder, degraded, is_displaced, monitor, speculate, prompt_memory, settings, files, footprint }
@@ -286,9 +295,9 @@ impl<'a> Opened<'a> {
         Ok(Self { config, gguf, projector, model, kv_type })
     }
 
-    /// The projector, its buffers and the embeddings of recent pictures.
+    /// The projector, its buffers, the embeddings of recent pictures and the least room to decode one.
     fn picture_bytes(&self) -> u64 {
-        self.model.projector_bytes().map_or(0, |bytes| bytes + ALBUM_BYTES as u64)
+        self.model.projector_bytes().map_or(0, |bytes| bytes + ALBUM_BYTES as u64 + LEAST_DECODING_BYTES)
     }
 
     fn lacking(&self, shortfall: Shortfall) -> Cause {

@@ -4,7 +4,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use tokio::time::Instant;
 use tracing::{error, warn};
 
 use super::integrity::Suspects;
@@ -12,7 +11,7 @@ use super::job::{Job, with_defaults};
 use super::lane::{Lane, Wake};
 use super::refusal;
 use super::replay::Transcript;
-use super::reply::{self, Stopwatch};
+use super::reply;
 use super::sessions::Sessions;
 use super::stamps::{POLL, Stamps};
 use crate::api::{Completion, Control, Error, ErrorKind, ModelState, ModelStatus, Prompt, Reply};
@@ -223,10 +222,8 @@ fn answer(
     if let Some(outcome) = job.outcome_if_moot(model) {
         return outcome;
     }
-    let mut times = Stopwatch::new(job.received);
     let generate = if job.stream { Engine::generate } else { Engine::generate_unseen };
     let completion = generate(engine, prompt, &job.control, &mut |text| {
-        times.token(Instant::now());
         if job.stream {
             match transcript.advance(text) {
                 Some(new) => job.outbox.send_text(new),
@@ -240,5 +237,5 @@ fn answer(
     if !transcript.has_caught_up() && !job.control.is_cancelled() {
         return Err(refusal::changed(model));
     }
-    Ok(reply::new(model, completion, usage, times))
+    Ok(reply::new(model, completion, usage, job.received))
 }

@@ -1,5 +1,8 @@
 //! A model file's template and tokens, followed through the whole engine.
 
+use serde_json::json;
+
+use crate::support::broker::Broker;
 use crate::support::daemon::Setup;
 use crate::support::scripted::{CHATML, FIRST_PIECE, Scripted};
 
@@ -50,4 +53,15 @@ fn a_template_that_overflows_the_stack_costs_only_its_request_or_its_model() {
         assert_eq!(setup.succeed(&["ask", "Shallow"]), "Yes.\n");
     }
     assert!(setup.fail(&["ask", "--model", "always", "Hi"]).contains("its chat template does not work"));
+}
+
+#[test]
+fn a_reply_of_forced_tokens_has_no_rate_and_a_forbidden_value_is_an_error() {
+    let broker = Broker::running();
+    let setup = Setup::default().model("chat", &Scripted::says(["150"])).mqtt(&broker);
+    let (_daemon, mut caller) = (setup.start(), broker.caller());
+    let forced = caller.ask(json!({ "prompt": "Go", "schema": { "const": { "say": "the same words each time" } } }));
+    assert!(forced["tokens_per_second"] == 0.0 && forced["confidence"] == 1.0, "{forced}");
+    let refusal = caller.ask(json!({ "prompt": "Go", "schema": { "type": "integer", "maximum": 100 } }));
+    assert_eq!(refusal["error"], "out_of_range");
 }

@@ -144,3 +144,21 @@ fn memory_stays_flat_over_200_pictures() {
         assert!(200 * picture.len() as u64 > 3 * allowed && after < before + allowed, "from {before} to {after} bytes");
     }
 }
+
+#[test]
+fn a_picture_that_the_memory_budget_cannot_decode_is_too_large_and_a_small_one_is_not() {
+    let (broker, setup) = (Broker::running(), eye().toml("image_tokens = 12"));
+    fs::create_dir_all(setup.path("sysroot/proc")).unwrap();
+    fs::write(setup.path("sysroot/proc/meminfo"), "MemTotal: 614400 kB\nMemAvailable: 614400 kB\n").unwrap();
+    let sysroot = format!("[board]\nsysroot = {:?}", setup.path("sysroot"));
+    let setup = setup.toml(&sysroot).mqtt(&broker);
+    let (_daemon, mut caller) = (setup.start(), broker.caller());
+
+    let mut large = jpeg(pattern(16, 16, 0));
+    let frame = large.windows(2).position(|mark| mark == [0xff, 0xc0]).unwrap();
+    large[frame + 1] = 0xc2;
+    large[frame + 5..frame + 9].copy_from_slice(&[0x10, 0, 0x20, 0]);
+    let refusal = caller.ask(json!({ "images": [base64(&large)] }));
+    assert!(refusal["error"] == "too_large" && refusal["message"].to_string().contains("289 MiB"), "{refusal}");
+    assert!(caller.ask(json!({ "images": [base64(&jpeg(pattern(320, 240, 0)))] }))["text"].is_string());
+}

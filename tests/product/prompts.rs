@@ -46,3 +46,27 @@ fn two_rooms_stay_warm_through_turns_a_restart_and_a_new_day_but_not_a_new_model
     setup.drop_in("prompt_cache_mb = 0");
     assert_eq!([warm("EAST-14", &["porch"]), warm("EAST-14", &["porch"])], [[false]; 2]);
 }
+
+#[test]
+fn one_caller_learns_nothing_of_anothers_words_and_a_prompt_sent_once_is_not_saved() {
+    let broker = Broker::running();
+    let setup = Setup::default().model("chat", &Scripted::says(["Done."])).mqtt(&broker);
+    let (system, words) = ("There is a lamp. ".repeat(20), "Listen. ".repeat(40) + "The door code is ");
+    for has_restarted in [false, true] {
+        let (mut daemon, mut caller) = (setup.start(), broker.caller());
+        let mut cached = |sender: &str, code: &str| {
+            let topic = format!("promptd/{sender}/answers");
+            caller.subscribe(&topic);
+            caller.request(json!({ "system": system, "prompt": format!("{words}{code}"), "reply_to": topic }));
+            caller.final_message(&topic)["cached_tokens"].as_u64().unwrap()
+        };
+        // After the restart, the owner finds only the system text again.
+        assert_eq!(cached("owner", "4711") / 64, if has_restarted { 5 } else { 0 });
+        assert_eq!([cached("right", "4711"), cached("wrong", "9000")], [320; 2]);
+        if has_restarted {
+            assert!(cached("owner", "4712") > (system.len() + words.len()) as u64);
+        }
+        daemon.signal(Signal::SIGTERM);
+        assert!(daemon.wait().success());
+    }
+}

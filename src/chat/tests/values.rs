@@ -102,10 +102,19 @@ fn the_mask_may_mend_how_a_value_is_written() {
         (percent(), json!(100), json!(100)),
         (percent(), json!(50.0), json!(50)),
         (rooms(), json!("Living Room"), json!("living_room")),
+        (json!({ "enum": ["hall", "porch"] }), json!("the_porch"), json!("porch")),
         (rooms(), json!("Turn left"), json!("left")),
         (json!({ "const": "v1" }), json!("v2"), json!("v1")),
     ] {
-        for (place, outcome) in outcomes(&schema, &wished, "Pick a way. Turn left.", None).into_iter().enumerate() {
+        for (place, outcome) in outcomes(
+            &schema,
+            &wished,
+            if wished == "Turn left" { "Pick a way. Turn left." } else { "Do as I said." },
+            None,
+        )
+        .into_iter()
+        .enumerate()
+        {
             let (value, _) = outcome.unwrap_or_else(|error| panic!("{wished} in place {place}: {error}"));
             assert_eq!(value.as_f64().map_or(value, |number| json!(number as i64)), expected, "place {place}");
         }

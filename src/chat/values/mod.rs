@@ -21,7 +21,7 @@ use self::odds::{Choice, likelihood};
 pub use self::spans::Syntax;
 use self::spans::{Kind, Span};
 pub use self::words::Mentions;
-use self::words::{contains_value, is_same_value};
+use self::words::{contains_value, is_same_value, is_value_with_article};
 use super::grammar::Bound;
 use crate::api::Error;
 use crate::format::tokenizer::Tokenizer;
@@ -140,5 +140,7 @@ fn member_for<'f>(meant: &str, field: &'f Field, mentions: &Mentions<'_>) -> Opt
         let mut found = field.members().into_iter().filter(|member| matches(meant, member));
         found.next().filter(|_| found.next().is_none())
     };
-    only(is_same_value).or_else(|| only(contains_value).filter(|_| mentions.is_sentence(meant)))
+    only(is_same_value)
+        .or_else(|| only(is_value_with_article))
+        .or_else(|| only(contains_value).filter(|_| mentions.is_sentence(meant)))
 }

@@ -18,6 +18,9 @@ const LANGUAGES: [fn() -> Language; 7] = [
     Language::dutch,
     Language::portugese,
 ];
+/// The definite articles of those languages, which a model copies along with a name.
+const ARTICLES: [&str; 17] =
+    ["the", "der", "die", "das", "den", "dem", "le", "la", "les", "el", "los", "las", "il", "lo", "de", "het", "o"];
 /// Scripts from here on leave no space between words, so each character counts as one.
 const FIRST_IDEOGRAPH: char = '\u{2e80}';
 
@@ -29,6 +32,12 @@ pub fn is_same_value(a: &str, b: &str) -> bool {
     }
     let canonical = |words: &[String]| Vec::from_iter(words.iter().map(|word| canonical(word)));
     a_words.concat() == b_words.concat() || canonical(&a_words) == canonical(&b_words)
+}
+
+/// Whether `phrase` is `value` after an article.
+pub fn is_value_with_article(phrase: &str, value: &str) -> bool {
+    let split = phrase.trim().split_once([' ', '_']);
+    split.is_some_and(|(first, rest)| ARTICLES.contains(&&*first.to_lowercase()) && is_same_value(rest, value))
 }
 
 /// Whether `phrase` has all the words of `value`, in a row.

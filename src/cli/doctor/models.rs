@@ -175,7 +175,7 @@ impl Report {
         row("RAM", &mib(layout.working_bytes), "KV cache and buffers")?;
         row("RAM", &mib(layout.prompt_cache_bytes), "earlier prompts, at most")?;
         if layout.picture_bytes > 0 {
-            row("RAM", &mib(layout.picture_bytes), "the projector, its buffers and recent pictures")?;
+            row("RAM", &mib(layout.picture_bytes), "the projector, its buffers, and decoding and keeping pictures")?;
         }
         let Some(plan) = &layout.rknpu else { return Ok(()) };
         row("RAM", &mib(plan.host_bytes), "the NPU's helper, shared memory, scales and checksums")?;

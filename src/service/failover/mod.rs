@@ -11,6 +11,7 @@ mod stage;
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Instant;
 
 pub use assign::{Assignment, assign};
 pub use proven::Recipe;
@@ -80,9 +81,11 @@ impl Failover {
         on_token: &mut dyn FnMut(&str),
     ) -> Result<Completion, Error> {
         let mut sent = String::new();
+        let mut first_token = None;
         let (attempt, reason) = match &self.keeper {
             Ok(keeper) => keeper.with(|proven| {
                 let attempt = attempt(proven, prompt, control, &mut |text| {
+                    first_token.get_or_insert_with(Instant::now);
                     sent.push_str(if is_streamed { text } else { "" });
                     on_token(text);
                 });
@@ -99,7 +102,11 @@ impl Failover {
         match (policy::decide(setback, !sent.is_empty(), self.fallback.is_some()), &mut self.fallback) {
             (next @ (Next::Restart | Next::Continue), Some(fallback)) => {
                 self.usage = Usage { npu: self.usage.npu.take().filter(|_| next == Next::Continue), fallback: true };
-                fallback.continue_answer(prompt, &sent, control, on_token)
+                let mut completion = fallback.continue_answer(prompt, &sent, control, on_token)?;
+                if next == Next::Continue {
+                    completion.timing.first_token = first_token;
+                }
+                Ok(completion)
             }
             (Next::Incomplete, _) => Err(refusal::corrupt()),
             _ => Err(error),
@@ -111,10 +118,11 @@ fn attempt(proven: &mut Proven, prompt: &Prompt, control: &Control, on_token: &m
     proven.chat.take_usage();
     let result = proven.chat.generate(prompt, control, on_token);
     // A model can loop by itself. It is the device that does if it now fails the test that it passed at load.
-    let verdict = match result.as_ref().map(|completion| policy::doubt(prompt, completion)) {
-        Ok(Doubt::Looped) => proven.test(control),
-        Ok(Doubt::Masked) => proven.test_if_suspect(control),
-        Ok(Doubt::None) | Err(_) => Ok(()),
+    let verdict = match policy::doubt(prompt, &result) {
+        _ if proven.witness.get().is_some() => Ok(()),
+        Doubt::Looped => proven.test(control),
+        Doubt::Masked => proven.test_if_suspect(control),
+        Doubt::None => Ok(()),
     };
     if let Some(failure) = verdict.err().filter(|failure| !failure.is_cancelled()) {
         proven.witness.get_or_init(|| Fault { cause: format!("after a reply, {failure}"), is_corrupt: true });

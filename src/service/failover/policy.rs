@@ -1,6 +1,6 @@
 //! Which of an Axera NPU's replies are doubted, and what becomes of a request that it did not answer.
 
-use crate::api::{Completion, FinishReason, Prompt};
+use crate::api::{Completion, Error, ErrorKind, FinishReason, Prompt};
 
 /// A stuck NPU reports nothing, and cycles through a few tokens until something stops it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,7 +11,13 @@ pub enum Doubt {
     Looped,
 }
 
-pub fn doubt(prompt: &Prompt, reply: &Completion) -> Doubt {
+pub fn doubt(prompt: &Prompt, outcome: &Result<Completion, Error>) -> Doubt {
+    let reply = match outcome {
+        Ok(reply) => reply,
+        // A stuck NPU is very sure of its tokens, and never finishes its JSON.
+        Err(error) if matches!(error.kind, ErrorKind::OutOfRange | ErrorKind::Incomplete) => return Doubt::Masked,
+        Err(_) => return Doubt::None,
+    };
     match reply.finish_reason {
         FinishReason::Repetition => Doubt::Looped,
         FinishReason::Cancelled => Doubt::None,

@@ -6,7 +6,7 @@ use std::{fs, thread};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::api::{
-    Completion, Control, Error, ErrorKind, Event, FinishReason, Id, Message, Prompt, Reply, Request, Role,
+    Completion, Control, Error, ErrorKind, Event, FinishReason, Id, Message, Prompt, Reply, Request, Role, Timing,
 };
 use crate::board::Board;
 use crate::config::{self, Config};
@@ -197,6 +197,7 @@ impl Engine for Fake {
             finish_reason: if control.is_cancelled() { FinishReason::Cancelled } else { FinishReason::Stop },
             prompt_tokens: 1,
             completion_tokens: 1,
+            timing: Timing { first_token: Some(tokio::time::Instant::now().into_std()), tokens_per_second: 0.0 },
             ..Completion::default()
         })
     }
