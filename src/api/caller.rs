@@ -10,6 +10,8 @@ pub enum Caller {
     InProcess,
     /// A Unix user, on the control socket or the bus.
     User(u32),
+    /// A connection to a bus that does not know its user.
+    Connection(String),
     /// Whoever knows a session's name shares its history already.
     Session(String),
     /// Whoever may read an MQTT reply topic sees its answers already.

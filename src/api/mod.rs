@@ -2,6 +2,7 @@
 
 mod caller;
 mod control;
+mod deadline;
 mod error;
 mod id;
 mod image;
@@ -16,11 +17,13 @@ mod wire;
 pub use self::image::{Image, MAX_IMAGE_BYTES};
 pub use caller::Caller;
 pub use control::Control;
+pub use deadline::Deadline;
 pub use error::{Error, ErrorKind};
 pub use id::Id;
 pub use json::JsonObject;
 pub use parse::{
-    MAX_REQUEST_BYTES, MAX_TEXT_BYTES, Refusal, check_json_size, check_size, check_text_size, is_json, unpadded,
+    MAX_REQUEST_BYTES, MAX_TEXT_BYTES, Refusal, STRING_COPIES, check_json_size, check_size, check_text_size, is_json,
+    unpadded,
 };
 pub use reply::{Completion, Event, FinishReason, Reply};
 pub use request::{Message, Options, Prompt, Request, Role};

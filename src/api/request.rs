@@ -1,5 +1,6 @@
 //! A request, whichever transport brought it.
 
+use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -31,10 +32,26 @@ impl Request {
         self.prompt.caller = self.session.clone().map_or(sender, Caller::Session);
         self
     }
+
+    /// About the memory that its prompt takes.
+    pub fn bytes(&self) -> usize {
+        let Prompt { messages, options, tools, schema, .. } = &self.prompt;
+        let tool_bytes =
+            |tool: &Tool| size_of::<Tool>() + tool.name.len() + length(&tool.description) + tool.parameters.bytes();
+        size_of::<Self>()
+            + messages.iter().map(Message::bytes).sum::<usize>()
+            + tools.iter().map(tool_bytes).sum::<usize>()
+            + schema.as_ref().map_or(0, Schema::bytes)
+            + options.stop.iter().map(String::len).sum::<usize>()
+    }
+}
+
+fn length(text: &Option<String>) -> usize {
+    text.as_ref().map_or(0, String::len)
 }
 
 /// All that decides what a model answers.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Prompt {
     /// Oldest first. The request's `system` field arrives as a leading system message.
     pub messages: Vec<Message>,
@@ -47,7 +64,7 @@ pub struct Prompt {
     pub caller: Caller,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Message {
     pub role: Role,
     pub content: String,
@@ -86,12 +103,14 @@ impl Message {
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + self.content.len()
+            + length(&self.tool_call_id)
+            + length(&self.name)
             + self.image_bytes()
             + self.tool_calls.iter().map(ToolCall::bytes).sum::<usize>()
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     System,
@@ -112,4 +131,13 @@ pub struct Options {
     pub seed: Option<u64>,
     pub stop: Vec<String>,
     pub think: Option<bool>,
+}
+
+impl Hash for Options {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self { max_tokens, temperature, top_p, top_k, min_p, seed, stop, think } = self;
+        // Adding zero turns -0.0 into 0.0, to which it is equal.
+        let floats = [temperature, top_p, min_p].map(|float| float.map(|float| (float + 0.0).to_bits()));
+        (max_tokens, floats, top_k, seed, stop, think).hash(state);
+    }
 }

@@ -3,16 +3,18 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Error, Event, Id, Reply};
+use super::{Deadline, Error, Event, Id, Reply};
 
 impl Event {
-    /// The object that stands for this event of the request `id` on the board `node`.
-    pub fn to_fields(&self, id: &Id, node: &str) -> Map<String, Value> {
+    /// The object that stands for this event of the request `id` on the board `node`. A final message echoes the
+    /// deadline, so that a caller can judge one that was held up on its way.
+    pub fn to_fields(&self, id: &Id, node: &str, deadline: Option<Deadline>) -> Map<String, Value> {
         let parts = match self {
             Self::Chunk { seq, text } => vec![json!({ "id": id, "seq": seq, "text": text, "done": false })],
             Self::Done(outcome) => {
                 let outcome = outcome.as_ref().map_or_else(|error| json!(error), |reply| json!(reply));
-                vec![json!({ "id": id, "done": true }), outcome, json!({ "node": node })]
+                let echo = json!(deadline.map(|deadline| json!({ "deadline_unix_ms": deadline.unix_ms })));
+                vec![json!({ "id": id, "done": true }), outcome, echo, json!({ "node": node })]
             }
         };
         let mut fields = Map::new();
@@ -25,8 +27,8 @@ impl Event {
     }
 
     /// The same object on one line.
-    pub fn to_json(&self, id: &Id, node: &str) -> String {
-        Value::Object(self.to_fields(id, node)).to_string()
+    pub fn to_json(&self, id: &Id, node: &str, deadline: Option<Deadline>) -> String {
+        Value::Object(self.to_fields(id, node, deadline)).to_string()
     }
 
     pub fn from_json(json: &str) -> serde_json::Result<Self> {
@@ -47,7 +49,7 @@ mod tests {
     use crate::api::{Completion, ErrorKind};
 
     fn assert_wire(event: Event, id: Id, expected: &str) {
-        assert_eq!(event.to_json(&id, "hall"), expected);
+        assert_eq!(event.to_json(&id, "hall", None), expected);
         assert_eq!(Event::from_json(expected).unwrap(), event);
     }
 

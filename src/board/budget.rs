@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::memory::{Ceiling, MIB};
 
-/// For all that is not weights, cache or scratch: the program, tokenizers, queues and buffers.
+/// For the program, tokenizers, sessions and the buffers of connections. The ceiling has left room for requests.
 const OWN_BYTES: u64 = 64 * MIB;
 /// With less, a system prompt and an answer do not fit together.
 const LEAST_CONTEXT: usize = 512;

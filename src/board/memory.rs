@@ -3,22 +3,19 @@
 use std::fmt;
 
 use super::cgroup::{self, MemoryLimit};
+use super::request_memory::SHARE_BYTES;
 use super::sysroot::{Sysroot, field};
 
 pub const MIB: u64 = 1 << 20;
+const REQUEST_BYTES: u64 = SHARE_BYTES as u64;
 
-/// The tightest of the limits on memory, in bytes.
+/// The tightest of the limits on memory, in bytes, once the share for requests is set aside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ceiling {
-    Ram {
-        total: u64,
-        reserve: u64,
-    },
-    /// Other programs hold more than the reserve already. Cached files count as available, mapped weights included.
-    Available {
-        available: u64,
-        total: u64,
-    },
+    /// Requests can use what other programs leave of the reserve. If that is too little, `Available` is tighter.
+    Ram { total: u64, reserve: u64 },
+    /// Other programs hold most of the reserve, or more. Cached files count as available, mapped weights included.
+    Available { available: u64, total: u64 },
     /// The reserve does not apply: whoever set the limit has left the rest to other programs.
     Cgroup(MemoryLimit),
 }
@@ -40,23 +37,24 @@ impl Ceiling {
     pub fn bytes(self) -> u64 {
         match self {
             Self::Ram { total, reserve } => total.saturating_sub(reserve),
-            Self::Available { available, .. } => available,
-            Self::Cgroup(limit) => limit.room(),
+            Self::Available { available, .. } => available.saturating_sub(REQUEST_BYTES),
+            Self::Cgroup(limit) => limit.room().saturating_sub(REQUEST_BYTES),
         }
     }
 }
 
 impl fmt::Display for Ceiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let requests = format_args!("less {} MiB for requests", REQUEST_BYTES / MIB);
         match *self {
             Self::Ram { total, reserve } => {
                 write!(f, "{} MiB of RAM, less {} MiB of reserve_mb", total / MIB, reserve / MIB)
             }
             Self::Available { available, total } => {
-                write!(f, "{} MiB available of {} MiB of RAM", available / MIB, total / MIB)
+                write!(f, "{} MiB available of {} MiB of RAM, {requests}", available / MIB, total / MIB)
             }
             Self::Cgroup(MemoryLimit { limit, used }) => {
-                write!(f, "a cgroup limit of {} MiB, less {} MiB in use", limit / MIB, used / MIB)
+                write!(f, "a cgroup limit of {} MiB, less {} MiB in use, {requests}", limit / MIB, used / MIB)
             }
         }
     }

@@ -9,6 +9,7 @@ mod clocks;
 mod identity;
 mod memory;
 mod profile;
+mod request_memory;
 mod rknpu;
 mod sysroot;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use axera::Axera;
 pub use budget::{Demand, Grant, Shortfall};
 pub use clocks::Governor;
 pub use profile::Profile;
+pub use request_memory::{RequestMemory, Reservation};
 pub use rknpu::{Driver, Rknpu};
 pub use thermal::{Thermometer, Zone};
 

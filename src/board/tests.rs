@@ -175,7 +175,7 @@ fn the_tightest_limit_on_memory_counts() {
     let mib = |tree: Tree| tree.probe().memory.unwrap().bytes() / MIB;
     assert_eq!(mib(Tree::new()), 8000 - 512);
     assert_eq!(mib(Tree::new().board("reserve_mb = 9000")), 0);
-    assert_eq!(mib(Tree::new().ram(8000, 3000)), 3000);
+    assert_eq!(mib(Tree::new().ram(8000, 3000)), 3000 - 128);
 
     let bytes = |mib: u64| format!("{}\n", mib * MIB);
     let v2 = || {
@@ -184,8 +184,8 @@ fn the_tightest_limit_on_memory_counts() {
             .with("sys/fs/cgroup/a/b/memory.max", "max\n")
             .with("sys/fs/cgroup/a/memory.max", &bytes(2000))
     };
-    assert_eq!(mib(v2()), 2000);
-    assert_eq!(mib(v2().with("sys/fs/cgroup/a/b/memory.high", &bytes(1500))), 1500);
+    assert_eq!(mib(v2()), 2000 - 128);
+    assert_eq!(mib(v2().with("sys/fs/cgroup/a/b/memory.high", &bytes(1500))), 1500 - 128);
     let stat = format!("anon_thp 7\nanon {}file {}", bytes(300), bytes(900));
     let ceiling = v2().with("sys/fs/cgroup/a/memory.stat", &stat).probe().memory;
     assert_eq!(ceiling, Some(Ceiling::Cgroup(MemoryLimit { limit: 2000 * MIB, used: 300 * MIB })));
@@ -195,7 +195,7 @@ fn the_tightest_limit_on_memory_counts() {
             .with("proc/self/cgroup", "4:memory:/docker/not-mounted-here\n0::/\n")
             .with("sys/fs/cgroup/memory/memory.limit_in_bytes", limit)
     };
-    assert_eq!(mib(v1(&bytes(700))), 700);
+    assert_eq!(mib(v1(&bytes(700))), 700 - 128);
     assert_eq!(mib(v1("9223372036854771712\n")), 8000 - 512);
 }
 

@@ -1,19 +1,23 @@
 //! A request that was accepted, from its receipt to its end.
 
-use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::sync::{Arc, Mutex, Weak, mpsc};
+use std::time::Duration;
 
-use tokio::sync::OwnedSemaphorePermit;
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use super::lane::Lane;
 use super::outbox::Outbox;
 use super::sessions::SessionHold;
 use super::{lock, refusal, reply};
-use crate::api::{Control, Error, Message, Prompt, Reply, Request, Role};
+use crate::api::{Control, Deadline, Error, Message, Prompt, Reply, Request, Role};
+use crate::board::Reservation;
 use crate::config::Defaults;
 
 const DEFAULT_IMAGE_PROMPT: &str = "Describe this picture.";
+/// How long a worker waits to hear whether a caller is still there.
+const CALLER_CHECK_LIMIT: Duration = Duration::from_secs(2);
 
 pub struct Job {
     /// As the request names it.
@@ -22,41 +26,56 @@ pub struct Job {
     pub session: Option<SessionHold>,
     pub stream: bool,
     pub received: Instant,
-    pub deadline: Option<Instant>,
     pub control: Arc<Control>,
     pub outbox: Arc<Outbox>,
     /// Where it waits or runs, and that model's defaults. A reload that is undone moves it.
     post: Mutex<(Weak<Lane>, Defaults)>,
+    caller_check: Mutex<Option<CallerCheck>>,
     /// Its share of the memory for requests.
-    _room: OwnedSemaphorePermit,
+    _room: Reservation,
+}
+
+/// Asks a transport whether a request's caller is still there.
+pub struct CallerCheck {
+    runtime: Handle,
+    is_present: BoxFuture<'static, bool>,
+}
+
+impl CallerCheck {
+    pub fn new(runtime: Handle, is_present: impl Future<Output = bool> + Send + 'static) -> Self {
+        Self { runtime, is_present: Box::pin(is_present) }
+    }
+
+    /// Blocks. With no answer in time, the caller counts as present.
+    fn has_left(self) -> bool {
+        let (sender, answer) = mpsc::channel();
+        let task = self.runtime.spawn(async move { sender.send(self.is_present.await) });
+        let has_left = answer.recv_timeout(CALLER_CHECK_LIMIT) == Ok(false);
+        task.abort();
+        has_left
+    }
 }
 
 impl Job {
-    /// The wall clock is read only here. A board often sets its own after boot, which must not move a deadline.
-    pub fn receive(
+    pub fn new(
         request: Request,
         outbox: Arc<Outbox>,
         session: Option<SessionHold>,
-        room: OwnedSemaphorePermit,
-    ) -> Result<Self, Error> {
-        let received = Instant::now();
-        let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let until_stale = request.deadline_unix_ms.map(|ms| Duration::from_millis(ms).saturating_sub(since_epoch));
-        if until_stale == Some(Duration::ZERO) {
-            return Err(refusal::stale());
-        }
-        Ok(Self {
-            _room: room,
+        room: Reservation,
+        caller_check: Option<CallerCheck>,
+    ) -> Self {
+        Self {
             model: request.model,
             prompt: request.prompt,
             session,
             stream: request.stream,
-            received,
-            deadline: request.timeout.into_iter().chain(until_stale).min().and_then(|left| received.checked_add(left)),
+            received: Instant::now(),
             control: Arc::new(Control::new(request.priority)),
             outbox,
             post: Mutex::default(),
-        })
+            caller_check: Mutex::new(caller_check),
+            _room: room,
+        }
     }
 
     pub fn post(&self, lane: &Arc<Lane>, defaults: &Defaults) {
@@ -88,7 +107,11 @@ impl Job {
 
     /// Called by the worker just before it starts on the job. Returns its outcome, if it is no longer worth running.
     pub fn outcome_if_moot(&self, model: &str) -> Option<Result<Reply, Error>> {
-        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+        let caller_check = lock(&self.caller_check).take();
+        if !self.control.is_cancelled() && caller_check.is_some_and(CallerCheck::has_left) {
+            self.control.cancel();
+        }
+        if self.outbox.deadline.is_some_and(Deadline::has_passed) {
             return Some(Err(refusal::timeout()));
         }
         self.control.is_cancelled().then(|| Ok(reply::cancelled_unstarted(model)))

@@ -1,7 +1,7 @@
 //! The events of one request, on their way to its caller.
 //!
 //! A worker, a deadline, a cancellation and a shutdown may all try to end the same request. The first one wins here,
-//! which is why there is never a second `Done`.
+//! which is why there is never a second `Done`. Nor does an answer get in or out once its deadline has passed.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -10,14 +10,15 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
-use super::lock;
 use super::metrics::Metrics;
-use crate::api::{Error, Event, Reply};
+use super::{lock, refusal};
+use crate::api::{Deadline, Error, Event, Reply};
 
 /// Past this many unread chunks, text joins the last one. A slow reader then holds no more than the answer itself.
 pub const MAX_UNREAD_CHUNKS: usize = 256;
 
 pub struct Outbox {
+    pub deadline: Option<Deadline>,
     state: Mutex<State>,
     changed: Notify,
     metrics: Arc<Metrics>,
@@ -43,9 +44,15 @@ enum End {
 
 impl Outbox {
     /// The request counts towards `model` in the metrics.
-    pub fn new(metrics: &Arc<Metrics>, model: &str) -> Self {
+    pub fn new(metrics: &Arc<Metrics>, model: &str, deadline: Option<Deadline>) -> Self {
         metrics.begin(model);
-        Self { state: Mutex::default(), changed: Notify::new(), metrics: metrics.clone(), model: model.to_owned() }
+        Self {
+            deadline,
+            state: Mutex::default(),
+            changed: Notify::new(),
+            metrics: metrics.clone(),
+            model: model.to_owned(),
+        }
     }
 
     /// Never waits for the reader.
@@ -62,8 +69,10 @@ impl Outbox {
         self.changed.notify_one();
     }
 
-    /// Does nothing, and returns false, if the request has ended already.
+    /// Returns whether `outcome` is how the request ends. It is not if that has ended already, or an answer is late.
     pub fn finish(&self, outcome: Result<Reply, Error>) -> bool {
+        let is_late = outcome.is_ok() && self.is_past_deadline();
+        let outcome = if is_late { Err(refusal::timeout()) } else { outcome };
         let mut state = lock(&self.state);
         let is_open = matches!(state.end, End::Open);
         if is_open {
@@ -72,7 +81,11 @@ impl Outbox {
             state.timer.take().inspect(|timer| timer.abort());
             self.changed.notify_one();
         }
-        is_open
+        is_open && !is_late
+    }
+
+    fn is_past_deadline(&self) -> bool {
+        self.deadline.is_some_and(Deadline::has_passed)
     }
 
     pub fn is_finished(&self) -> bool {
@@ -89,11 +102,16 @@ impl Outbox {
         loop {
             {
                 let mut state = lock(&self.state);
+                let is_late = self.is_past_deadline();
+                if is_late {
+                    state.chunks.clear();
+                }
                 if let Some(text) = state.chunks.pop_front() {
                     state.next_seq += 1;
                     return Some(Event::Chunk { seq: state.next_seq - 1, text });
                 }
                 match mem::replace(&mut state.end, End::Read) {
+                    End::Unread(Ok(_)) if is_late => return Some(Event::Done(Err(Deadline::undelivered()))),
                     End::Unread(outcome) => return Some(Event::Done(outcome)),
                     End::Read => return None,
                     End::Open => state.end = End::Open,

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::job::Job;
 use super::outbox::Outbox;
-use crate::api::{Error, Event};
+use crate::api::{Deadline, Error, Event};
 
 /// Dropping a ticket cancels its request.
 pub struct Ticket {
@@ -29,6 +29,10 @@ impl Ticket {
     /// Chunks if the request asked for them, one `Done`, and then `None`. It is safe to use in `select!`.
     pub async fn next(&mut self) -> Option<Event> {
         self.outbox.next().await
+    }
+
+    pub fn deadline(&self) -> Option<Deadline> {
+        self.outbox.deadline
     }
 
     pub fn canceller(&self) -> Canceller {

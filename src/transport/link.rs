@@ -19,7 +19,7 @@ const STABLE_AFTER: Duration = Duration::from_secs(10);
 pub struct LinkStatus {
     pub name: String,
     pub state: LinkState,
-    /// Why it is disconnected; else empty.
+    /// Why it is disconnected, or what is wrong although it is connected; else empty.
     pub reason: String,
 }
 
@@ -36,7 +36,8 @@ impl fmt::Display for LinkStatus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.state {
             LinkState::Connecting => write!(f, "{}: connecting", self.name),
-            LinkState::Connected => write!(f, "{}: connected", self.name),
+            LinkState::Connected if self.reason.is_empty() => write!(f, "{}: connected", self.name),
+            LinkState::Connected => write!(f, "{}: connected, but {}", self.name, self.reason),
             LinkState::Disconnected => write!(f, "{}: not connected ({})", self.name, self.reason),
         }
     }
@@ -48,17 +49,27 @@ pub struct Link {
     all: watch::Sender<Vec<LinkStatus>>,
     delay: Duration,
     up_since: Option<Instant>,
+    /// Outlasts connections, since it can be why they end.
+    problem: Option<String>,
 }
 
 impl Link {
     pub fn new(name: &'static str, all: &watch::Sender<Vec<LinkStatus>>) -> Self {
-        let link = Self { name, all: all.clone(), delay: FIRST_DELAY, up_since: None };
+        let link = Self { name, all: all.clone(), delay: FIRST_DELAY, up_since: None, problem: None };
         link.set(LinkState::Connecting, String::new());
         link
     }
 
     pub fn remove(name: &str, all: &watch::Sender<Vec<LinkStatus>>) {
         all.send_modify(|all| all.retain(|link| link.name != name));
+    }
+
+    /// Waits for the first attempt of the link `name`, if there is such a link, and returns why it failed.
+    pub async fn first_failure(name: &str, all: &watch::Sender<Vec<LinkStatus>>) -> Option<String> {
+        let is_in = |link: &LinkStatus, state| link.name == name && link.state == state;
+        let mut all = all.subscribe();
+        let all = all.wait_for(|all| !all.iter().any(|link| is_in(link, LinkState::Connecting))).await.ok()?;
+        all.iter().find(|link| is_in(link, LinkState::Disconnected)).map(|link| link.reason.clone())
     }
 
     /// Takes this one off the list.
@@ -73,12 +84,26 @@ impl Link {
 
     pub fn up(&mut self) {
         self.up_since = Some(Instant::now());
-        self.set(LinkState::Connected, String::new());
+        self.set(LinkState::Connected, self.problem.clone().unwrap_or_default());
         info!("{}: connected", self.name);
     }
 
+    /// Logs a problem, and shows it in the status until it is cleared.
+    pub fn set_problem(&mut self, problem: Option<String>) {
+        if let Some(problem) = &problem {
+            warn!("{}: {problem}", self.name);
+        }
+        if self.up_since.is_some() {
+            self.set(LinkState::Connected, problem.clone().unwrap_or_default());
+        }
+        self.problem = problem;
+    }
+
     /// Records a failure, logs it unless it repeats the last one, and says when to try again.
-    pub fn down(&mut self, reason: String) -> Instant {
+    pub fn down(&mut self, mut reason: String) -> Instant {
+        if let Some(problem) = &self.problem {
+            reason = format!("{reason}; {problem}");
+        }
         if self.set(LinkState::Disconnected, reason.clone()) {
             warn!("{}: not connected, and will keep trying: {reason}", self.name);
         }

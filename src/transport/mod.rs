@@ -10,6 +10,7 @@ mod mqtt;
 mod reloader;
 mod throttle;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -57,6 +58,8 @@ pub struct Transports {
     links: watch::Sender<Vec<LinkStatus>>,
     /// The task changes its own connection, since it holds replies that must outlive one.
     mqtt: watch::Sender<Option<mqtt::Plan>>,
+    /// Where that task records its open requests. `None` if the daemon has no folder of its own.
+    runtime_dir: Option<PathBuf>,
     /// Of that task, and of the control socket's.
     lifeline: Lifeline,
     dbus: Option<(Bus, Lifeline)>,
@@ -67,12 +70,13 @@ impl Transports {
     pub fn new(service: &Service, reloader: Reloader, socket: Option<control::Socket>) -> Self {
         let (links, mut tasks) = (watch::Sender::new(Vec::new()), JoinSet::new());
         let lifeline = Lifeline::new(());
+        let runtime_dir = socket.as_ref().and_then(control::Socket::folder).map(PathBuf::from);
         if let Some(socket) = socket {
             let stop = Stop(lifeline.subscribe());
             tasks.spawn(control::run(socket, service.clone(), reloader.clone(), links.subscribe(), stop));
         }
         let (service, mqtt) = (service.clone(), watch::Sender::new(None));
-        Self { service, reloader, tasks, links, mqtt, lifeline, dbus: None, http: None }
+        Self { service, reloader, tasks, links, mqtt, runtime_dir, lifeline, dbus: None, http: None }
     }
 
     /// Starts, stops or replaces the transports whose settings differ. One that goes first answers what it has accepted.
@@ -82,7 +86,9 @@ impl Transports {
         self.mqtt.send_replace(mqtt.clone());
         if let Some(plan) = mqtt.filter(|_| self.mqtt.is_closed()) {
             let (link, stop) = (Link::new("mqtt", &self.links), Stop(self.lifeline.subscribe()));
-            self.tasks.spawn(mqtt::Mqtt::new(plan, self.mqtt.subscribe(), self.service.clone(), link).run(stop));
+            let runtime_dir = self.runtime_dir.as_deref();
+            let mqtt = mqtt::Mqtt::new(plan, self.mqtt.subscribe(), self.service.clone(), link, runtime_dir);
+            self.tasks.spawn(mqtt.run(stop));
         }
         if self.dbus.as_ref().map(|(bus, _)| bus) != dbus.as_ref() {
             self.dbus.take().inspect(|_| Link::remove("dbus", &self.links));
@@ -93,7 +99,36 @@ impl Transports {
                 (bus, lifeline)
             });
         }
-        if self.http.as_ref().map(|(settings, _)| settings) != http.as_ref() {
+        self.apply_http(http);
+    }
+
+    /// Fails with the reason if `settings` move HTTP to a port that cannot be had. It changes nothing.
+    pub async fn check(&self, settings: &Settings) -> Result<(), String> {
+        match &settings.http {
+            Some(http) => http.check_address(self.http_settings()).await,
+            None => Ok(()),
+        }
+    }
+
+    /// As [`Self::apply`], but if HTTP cannot listen on a new address, it goes back to its old one and this fails.
+    pub async fn reload(&mut self, settings: Settings) -> Result<(), String> {
+        let old = self.http_settings().cloned();
+        self.apply(settings);
+        if self.http_settings().map(http::Settings::address) == old.as_ref().map(http::Settings::address) {
+            return Ok(());
+        }
+        let Some(reason) = Link::first_failure("http", &self.links).await else { return Ok(()) };
+        self.apply_http(old);
+        Link::first_failure("http", &self.links).await;
+        Err(reason)
+    }
+
+    fn http_settings(&self) -> Option<&http::Settings> {
+        self.http.as_ref().map(|(settings, _)| settings)
+    }
+
+    fn apply_http(&mut self, http: Option<http::Settings>) {
+        if self.http_settings() != http.as_ref() {
             // The old task is woken before the new one starts, so the port is free by then.
             self.http.take().inspect(|_| Link::remove("http", &self.links));
             self.http = http.map(|settings| {
@@ -139,5 +174,9 @@ struct Stop(watch::Receiver<()>);
 impl Stop {
     async fn requested(&mut self) {
         while self.0.changed().await.is_ok() {}
+    }
+
+    fn is_requested(&self) -> bool {
+        self.0.has_changed().is_err()
     }
 }

@@ -75,18 +75,18 @@ fn a_board_whose_big_cores_this_machine_lacks_still_serves() {
 fn a_cgroup_limit_shrinks_a_context_that_was_asked_for_and_status_says_so() {
     let setup = board(8000).model("chat", &long_model()).toml("context = 8388608");
     write(&setup, "proc/self/cgroup", "0::/system.slice/promptd.service\n");
-    write(&setup, "sys/fs/cgroup/system.slice/memory.max", 576 << 20);
+    write(&setup, "sys/fs/cgroup/system.slice/memory.max", 704 << 20);
     let _daemon = setup.start();
     let model = &setup.status()["models"][0];
     assert_eq!(model["state"], "degraded");
-    assert!(model["reason"].as_str().unwrap().contains("the budget has 512 MiB (a cgroup limit of 576 MiB"), "{model}");
+    assert!(model["reason"].as_str().unwrap().contains("the budget has 512 MiB (a cgroup limit of 704 MiB"), "{model}");
     assert!((3 << 20..4 << 20).contains(&model["context"].as_u64().unwrap()), "{model}");
     assert_eq!(setup.succeed(&["ask", "?"]), "Hi.\n");
 }
 
 #[test]
 fn a_model_too_large_for_the_board_is_refused_with_the_numbers() {
-    let setup = board(200).model("large", &Scripted::spells("No.").slow(32)).model("small", &Scripted::spells("Hi."));
+    let setup = board(228).model("large", &Scripted::spells("No.").slow(32)).model("small", &Scripted::spells("Hi."));
     let weights = fs::metadata(setup.path("large.gguf")).unwrap().len().div_ceil(1 << 20);
     let _daemon = setup.start();
     let models = &setup.status()["models"];
@@ -94,6 +94,9 @@ fn a_model_too_large_for_the_board_is_refused_with_the_numbers() {
     for error in [setup.fail(&["ask", "?"]), setup.fail(&["run", "large", "?"])] {
         assert!(error.contains("large.gguf: it does not fit in memory"), "{error}");
         assert!(error.contains(&format!("{weights} MiB of weights")), "{error}");
-        assert!(error.contains("the budget has 36 MiB (200 MiB of RAM, less 100 MiB of reserve_mb"), "{error}");
+        assert!(
+            error.contains("the budget has 36 MiB (228 MiB available of 228 MiB of RAM, less 128 MiB for requests"),
+            "{error}"
+        );
     }
 }

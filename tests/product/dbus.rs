@@ -1,6 +1,9 @@
 //! The daemon on a real dbus-daemon.
 
+mod faults;
+
 use std::collections::{BTreeSet, HashMap};
+use std::process::Command;
 
 use nix::sys::signal::Signal;
 use nix::unistd::{getegid, geteuid};
@@ -11,7 +14,7 @@ use zbus::{DBusError, MatchRule, Message, OwnedVariant, Variant};
 
 use crate::support::bus::{Bus, BusClient, NAME, Options, PATH, REQUEST_INTERFACE};
 use crate::support::daemon::{EVERYTHING, Setup, long_winded};
-use crate::support::process::{Process, wait_for};
+use crate::support::process::{Process, unix_ms, wait_for};
 use crate::support::scripted::Scripted;
 
 struct Rig {
@@ -23,8 +26,11 @@ struct Rig {
 
 impl Rig {
     async fn new(model: &Scripted) -> Self {
-        let bus = Bus::running();
-        let setup = Setup::default().model("chat", model).dbus(&bus);
+        Self::on(Bus::running(), Setup::default().model("chat", model)).await
+    }
+
+    async fn on(bus: Bus, setup: Setup) -> Self {
+        let setup = setup.dbus(&bus);
         let daemon = setup.start();
         daemon.wait_for_log("dbus: connected");
         Self { client: bus.client().await, daemon, setup, bus }
@@ -59,6 +65,9 @@ async fn ask_takes_the_request_fields_and_returns_the_reply_fields() {
 
     let options = [("messages", r#"[{"role": "user", "content": "Hi"}]"#.into()), ("max_tokens", 1i64.into())];
     assert_eq!(client.ask("", &options).await.unwrap()["finish_reason"], "length");
+
+    let deadline = unix_ms() + 600_000;
+    assert_eq!(client.ask("Hi", &[("deadline_unix_ms", deadline.into())]).await.unwrap()["deadline_unix_ms"], deadline);
 }
 
 #[tokio::test]
@@ -227,6 +236,33 @@ async fn the_shipped_xml_describes_the_live_objects() {
         let live: String = reply.body().deserialize().unwrap();
         assert_eq!(members(&live, interface), members(shipped, interface));
     }
+}
+
+#[tokio::test]
+async fn busctl_finds_the_objects_and_reads_their_properties() {
+    let Rig { client, bus, .. } = &Rig::new(&long_winded()).await;
+    let request = client.start("Go on.", &endless()).await.unwrap();
+    let busctl = |line: &str| {
+        let mut command = Command::new("busctl");
+        let output = command.arg(format!("--address={}", bus.address())).args(line.split(' ')).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let cases = [
+        (format!("tree --list {NAME}"), request.as_str()),
+        (format!("introspect {NAME} {PATH}"), "sa{sv}"),
+        (format!("introspect {NAME} {request}"), ".Finished"),
+        (format!("introspect {NAME} /org/other"), "There is no object"),
+        (format!("get-property {NAME} {PATH} {NAME} Ready"), "b true"),
+        (format!("get-property {NAME} {PATH} {NAME} Steady"), "There is no property"),
+        (format!("set-property {NAME} {PATH} {NAME} Ready b false"), "No property can be set"),
+        (format!("call {NAME} {PATH} {NAME} Ask s Hi"), "The arguments must be sa{sv}"),
+        (format!("call {NAME} {PATH} {NAME} Tell"), "There is no method"),
+    ];
+    for (line, expected) in cases {
+        let output = busctl(&line);
+        assert!(output.contains(expected), "{line}: {output}");
+    }
+    assert_eq!(busctl(&format!("call {NAME} /any org.freedesktop.DBus.Peer Ping")), "");
 }
 
 /// The test's own user is cast in turn as nobody, as the daemon's user, and as that user in the group too.

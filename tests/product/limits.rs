@@ -1,5 +1,7 @@
 //! Inputs at and far past the limits of `docs/limits.md`, given to a process whose memory and CPU time are capped.
 
+mod requests;
+
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::process::Command;
@@ -15,10 +17,14 @@ use crate::support::scripted::{CHATML, Scripted};
 
 const MIB: usize = 1 << 20;
 
-/// Past either cap the kernel ends the process, so it cannot give the error that a test expects.
 fn capped(setup: &Setup, arguments: &[&str]) -> Command {
+    capped_at(384, setup, arguments)
+}
+
+/// Past either cap the kernel ends the process, so it cannot give the error that a test expects.
+fn capped_at(mib: usize, setup: &Setup, arguments: &[&str]) -> Command {
     let (inner, mut command) = (setup.command(arguments), Command::new("prlimit"));
-    command.args([format!("--data={}", 384 * MIB), "--cpu=60".into()]).arg(inner.get_program()).args(inner.get_args());
+    command.args([format!("--data={}", mib * MIB), "--cpu=60".into()]).arg(inner.get_program()).args(inner.get_args());
     command
 }
 

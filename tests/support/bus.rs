@@ -18,7 +18,7 @@ pub const NAME: &str = "org.promptd.Daemon1";
 pub const PATH: &str = "/org/promptd/Daemon1";
 pub const REQUEST_INTERFACE: &str = "org.promptd.Request1";
 
-const OPEN_POLICY: &str = r#"<policy context="default">
+pub const OPEN_POLICY: &str = r#"<policy context="default">
   <allow own="*"/> <allow send_destination="*"/> <allow receive_sender="*"/>
 </policy>"#;
 

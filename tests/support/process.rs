@@ -4,13 +4,18 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 /// How long anything may take before a test fails. It is this wide because tests run on loaded machines.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The time as `deadline_unix_ms` counts it.
+pub fn unix_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).expect("the clock is before 1970").as_millis() as u64
+}
 
 /// Polls until `probe` finds something.
 #[track_caller]

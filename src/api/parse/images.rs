@@ -1,4 +1,6 @@
-//! Pictures in base64.
+//! Pictures, in base64 or as files.
+
+use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
@@ -28,11 +30,7 @@ impl Images {
 
     /// Takes base64 as any tool writes it, also in a data URL.
     pub fn read(&mut self, value: &Value) -> Result<Image, Error> {
-        self.count += 1;
-        if self.count > MAX_IMAGES {
-            return Err(too_large(format!("The request has more than {MAX_IMAGES} pictures.")));
-        }
-        let subject = format!("Picture {}", self.count);
+        let subject = self.next_subject()?;
         let text = value.as_str().ok_or_else(|| bad(format!("{subject} must be a string in base64.")))?;
         self.bytes += text.len();
         if ["http:", "https:", "file:"].iter().any(|scheme| text.starts_with(scheme)) {
@@ -40,9 +38,29 @@ impl Images {
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let text = text.strip_prefix("data:").and_then(|url| url.split_once(";base64,")).map_or(text, |(_, data)| data);
-        let digits = text.split_ascii_whitespace().collect::<String>();
-        let digits = digits.trim_end_matches('=');
-        let bytes = STANDARD_NO_PAD.decode(digits).or_else(|_| URL_SAFE_NO_PAD.decode(digits));
-        Image::new(&subject, &bytes.map_err(|_| bad(format!("{subject} is not valid base64, or is truncated.")))?)
+        let file = decode(text).ok_or_else(|| bad(format!("{subject} is not valid base64, or is truncated.")))?;
+        Image::new(&subject, &file)
     }
+
+    /// Takes a file that a transport carried as bytes.
+    pub fn read_file(&mut self, file: &[u8]) -> Result<Image, Error> {
+        Image::new(&self.next_subject()?, file)
+    }
+
+    fn next_subject(&mut self) -> Result<String, Error> {
+        self.count += 1;
+        if self.count > MAX_IMAGES {
+            return Err(too_large(format!("The request has more than {MAX_IMAGES} pictures.")));
+        }
+        Ok(format!("Picture {}", self.count))
+    }
+}
+
+fn decode(base64: &str) -> Option<Vec<u8>> {
+    let mut digits = Cow::Borrowed(base64);
+    if base64.bytes().any(|byte| byte.is_ascii_whitespace()) {
+        digits.to_mut().retain(|digit| !digit.is_ascii_whitespace());
+    }
+    let digits = digits.trim_end_matches('=');
+    STANDARD_NO_PAD.decode(digits).or_else(|_| URL_SAFE_NO_PAD.decode(digits)).ok()
 }

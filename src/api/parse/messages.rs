@@ -73,5 +73,6 @@ fn read_parts(subject: &str, parts: &[Value], images: &mut Images, message: &mut
         }
         gap = if kind == "text" { "\n" } else { "" };
     }
+    message.content.shrink_to_fit();
     Ok(())
 }

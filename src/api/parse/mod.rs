@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 use self::fields::Fields;
 use self::images::Images;
-pub use self::size::{MAX_REQUEST_BYTES, MAX_TEXT_BYTES, check_json_size, check_size, check_text_size};
+pub use self::size::{MAX_REQUEST_BYTES, MAX_TEXT_BYTES, STRING_COPIES, check_json_size, check_size, check_text_size};
 use super::{Caller, Error, ErrorKind, Id, Image, Message, Options, Prompt, Request, Role};
 
 /// For the id, and the names of the model and the session, which are repeated or kept.
@@ -80,26 +80,45 @@ pub fn unpadded(payload: &[u8]) -> &[u8] {
 }
 
 impl Request {
-    /// Reads a JSON object, a plain-text prompt or a bare picture.
-    pub fn parse(payload: &[u8]) -> Result<Self, Refusal> {
+    /// Reads a JSON object, a plain-text prompt or a bare picture. First `make_room` is told how many bytes of memory
+    /// that will take, and can refuse.
+    pub fn parse_within(payload: &[u8], make_room: impl FnOnce(usize) -> Result<(), Error>) -> Result<Self, Refusal> {
         if Image::is_announced_by(payload) {
-            let request = Image::new("The picture", payload).and_then(|image| read_request(&Map::new(), Some(image)));
+            let request = make_room(2 * payload.len().min(MAX_REQUEST_BYTES))
+                .and_then(|()| Image::new("The picture", payload))
+                .and_then(|image| read_request(&Map::new(), Images::default(), vec![image]));
             return request.map_err(|error| Refusal::new(&Map::new(), error));
         }
-        match decode(payload) {
-            Ok(fields) => Self::from_fields(&fields),
+        match check_payload_size(payload).and_then(make_room).and_then(|()| decode(payload)) {
+            Ok(fields) => Self::from_fields(&fields, &[]).map_err(|error| Refusal::new(&fields, error)),
             Err(error) => Err(Refusal::new(&salvage::address(unpadded(payload)), error)),
         }
     }
 
-    /// Reads fields that a transport has decoded itself, and whose size it has checked.
-    pub fn from_fields(fields: &Map<String, Value>) -> Result<Self, Refusal> {
-        read_request(fields, None).map_err(|error| Refusal::new(fields, error))
+    #[cfg(any(test, fuzzing))]
+    pub fn parse(payload: &[u8]) -> Result<Self, Refusal> {
+        Self::parse_within(payload, |_| Ok(()))
+    }
+
+    /// Reads fields that a transport has decoded itself, and whose size it has checked. `image_files` follow the
+    /// pictures of the field `images`.
+    pub fn from_fields(fields: &Map<String, Value>, image_files: &[&[u8]]) -> Result<Self, Error> {
+        let mut images = Images::default();
+        let attached = image_files.iter().map(|file| images.read_file(file)).collect::<Result<_, _>>()?;
+        read_request(fields, images, attached)
     }
 }
 
+/// Returns about the most memory that reading the payload takes.
+fn check_payload_size(payload: &[u8]) -> Result<usize, Error> {
+    if is_json(payload) {
+        return check_json_size(payload);
+    }
+    check_text_size(payload.len())?;
+    Ok(STRING_COPIES * payload.len())
+}
+
 fn decode(payload: &[u8]) -> Result<Map<String, Value>, Error> {
-    if is_json(payload) { check_json_size(payload) } else { check_text_size(payload.len()) }?;
     let text = str::from_utf8(unpadded(payload)).map_err(|_| bad("The request is not UTF-8 text, a JPEG or a PNG."))?;
     if is_json(payload) {
         serde_json::from_str(text).map_err(|error| bad(format!("The request is not valid JSON: {error}.")))
@@ -108,9 +127,9 @@ fn decode(payload: &[u8]) -> Result<Map<String, Value>, Error> {
     }
 }
 
-fn read_request(map: &Map<String, Value>, bare: Option<Image>) -> Result<Request, Error> {
-    let (fields, mut images) = (Fields::new("The request", map, FIELDS)?, Images::default());
-    let messages = read_conversation(&fields, &mut images, bare)?;
+fn read_request(map: &Map<String, Value>, mut images: Images, attached: Vec<Image>) -> Result<Request, Error> {
+    let fields = Fields::new("The request", map, FIELDS)?;
+    let messages = read_conversation(&fields, &mut images, attached)?;
     // Text that only begins as a picture does has come this far.
     check_text_size(map.values().map(size::string_bytes).sum::<usize>() - images.bytes)?;
     let session = read_name(&fields, "session")?;
@@ -171,8 +190,8 @@ fn read_prompt(fields: &Fields, messages: Vec<Message>) -> Result<Prompt, Error>
 }
 
 /// The field `images` goes with the user's last message. Pictures need no text, since a model has one for them.
-fn read_conversation(fields: &Fields, images: &mut Images, bare: Option<Image>) -> Result<Vec<Message>, Error> {
-    let shown = Vec::from_iter(images.read_list(fields.get("images"))?.into_iter().chain(bare));
+fn read_conversation(fields: &Fields, images: &mut Images, attached: Vec<Image>) -> Result<Vec<Message>, Error> {
+    let shown = Vec::from_iter(images.read_list(fields.get("images"))?.into_iter().chain(attached));
     let mut messages = match (fields.text("prompt")?, fields.get("messages")) {
         (prompt, None) if !shown.is_empty() => vec![Message::new(Role::User, prompt.unwrap_or_default())],
         (Some(prompt), None) if prompt.trim().is_empty() => return Err(bad("The prompt is empty.")),

@@ -10,6 +10,9 @@ pub const MAX_TEXT_BYTES: usize = 1 << 20;
 /// With its pictures.
 pub const MAX_REQUEST_BYTES: usize = MAX_IMAGE_BYTES;
 
+/// Of a string while it is read. A picture is at once a payload, a parsed string, bare digits and a file.
+pub const STRING_COPIES: usize = 4;
+
 /// How a JPEG and a PNG begin in base64, and how a data URL does. Some writers of JSON escape a slash.
 const PICTURE_STARTS: [&[u8]; 4] = [b"/9j/", br"\/9j\/", b"iVBOR", b"data:"];
 
@@ -30,21 +33,54 @@ pub fn check_text_size(bytes: usize) -> Result<(), Error> {
     Ok(())
 }
 
-/// Judges JSON before it is parsed, since that can make it forty times as large.
-pub fn check_json_size(json: &[u8]) -> Result<(), Error> {
+/// Judges JSON before it is parsed, since that can make it 150 times as large. Returns about the most memory that
+/// reading it as a request takes.
+pub fn check_json_size(json: &[u8]) -> Result<usize, Error> {
     check_size(json.len())?;
-    let (mut rest, mut pictures) = (json, 0);
-    while let Some(quote) = rest.iter().position(|byte| *byte == b'"').filter(|_| json.len() > MAX_TEXT_BYTES) {
-        let (string, mut len) = (&rest[quote + 1..], 0);
-        while let Some(byte) = string.get(len).filter(|byte| **byte != b'"') {
-            len += if *byte == b'\\' { 2 } else { 1 };
-        }
+    let mut rest = json;
+    let mut picture_bytes = 0;
+    let mut cost = STRING_COPIES * json.len();
+    while let Some(quote) = rest.iter().position(|byte| *byte == b'"') {
+        let (before, after) = rest.split_at(quote + 1);
+        let (string, after) = after.split_at(string_length(after));
+        cost += tree_cost(before);
         if PICTURE_STARTS.iter().any(|start| string.starts_with(start)) {
-            pictures += len.min(string.len());
+            picture_bytes += string.len();
+        } else {
+            // A call's arguments can be JSON inside a string.
+            cost += tree_cost(string);
         }
-        rest = string.get(len + 1..).unwrap_or_default();
+        rest = after.get(1..).unwrap_or_default();
     }
-    check_text_size(json.len() - pictures)
+    check_text_size(json.len() - picture_bytes)?;
+    Ok(cost + tree_cost(rest))
+}
+
+/// The bytes before the quote that closes a string.
+fn string_length(json: &[u8]) -> usize {
+    let mut length = 0;
+    while let Some(byte) = json.get(length).filter(|byte| **byte != b'"') {
+        length += if *byte == b'\\' { 2 } else { 1 };
+    }
+    length.min(json.len())
+}
+
+/// What the nodes of a parsed [`Value`] take, judged by its punctuation. The parser limits what is never closed.
+fn tree_cost(json: &[u8]) -> usize {
+    /// The least that glibc allocates, as for a number's digits or a short key.
+    const ALLOCATION: usize = 32;
+    const ITEM: usize = size_of::<Value>() + ALLOCATION;
+    /// With its hash and its place in the index.
+    const KEY: usize = size_of::<String>() + ALLOCATION + 3 * size_of::<usize>();
+    /// Neither starts with room for more than four items.
+    const LIST_OR_OBJECT: usize = 4 * ITEM;
+    let cost = |byte: &u8| match byte {
+        b',' => ITEM,
+        b':' => KEY,
+        b']' | b'}' => LIST_OR_OBJECT,
+        _ => 0,
+    };
+    json.iter().map(cost).sum()
 }
 
 /// The length of all the strings in `value`, its keys included.

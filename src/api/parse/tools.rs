@@ -54,17 +54,17 @@ pub fn read_calls(subject: &str, list: &Value) -> Result<Vec<ToolCall>, Error> {
     let read = |call: &Value| {
         let (name, function) = read_function(&subject, call, &["arguments"])?;
         let arguments = match function.get("arguments") {
-            None => Some(Map::new()),
-            Some(Value::String(json)) if json.trim().is_empty() => Some(Map::new()),
+            None => Some(JsonObject::new(&Map::new())),
+            Some(Value::String(json)) if json.trim().is_empty() => Some(JsonObject::new(&Map::new())),
             Some(Value::String(json)) => serde_json::from_str(json).ok(),
-            Some(other) => other.as_object().cloned(),
+            Some(other) => other.as_object().map(JsonObject::new),
         };
         let arguments = arguments.ok_or_else(|| bad(format!("{subject} must have a JSON object as its arguments.")))?;
         let id = match &call["id"] {
             Value::Null => "",
             id => id.as_str().ok_or_else(|| bad(format!("{subject} must have a string as its id.")))?,
         };
-        Ok(ToolCall { id: id.into(), name: name.into(), arguments: JsonObject::new(&arguments) })
+        Ok(ToolCall { id: id.into(), name: name.into(), arguments })
     };
     read_list("tool_calls", list)?.iter().map(read).collect()
 }

@@ -115,12 +115,15 @@ async fn reload(
         return Err(refused(&"a new runtime_dir needs a restart"));
     }
     let settings = transport::Settings::read(&config).map_err(|problem| refused(&problem))?;
-    let outcome = service.reload(&config).await;
-    if matches!(outcome, Ok(()) | Err(ReloadError::Failed(_))) {
-        transports.apply(settings);
-    }
-    outcome.map_err(|error| match error {
+    transports.check(&settings).await.map_err(|reason| refused(&reason))?;
+    let models = service.reload(&config).await;
+    let is_in_service = matches!(models, Ok(()) | Err(ReloadError::Failed(_)));
+    let http = if is_in_service { transports.reload(settings).await } else { Ok(()) };
+    models.map_err(|error| match error {
         ReloadError::Board(error) => refused(&error),
         error => Error::new(ErrorKind::Unavailable, format!("The model {error}.")),
+    })?;
+    http.map_err(|reason| {
+        Error::new(ErrorKind::Unavailable, format!("All was reloaded but [http], which stays as it was: {reason}."))
     })
 }

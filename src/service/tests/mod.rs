@@ -10,7 +10,7 @@ use super::outbox::MAX_UNREAD_CHUNKS;
 use super::pulse::STALL_LIMIT;
 use super::*;
 use crate::api::FinishReason::{Cancelled, Stop};
-use crate::api::{ErrorKind, Message, ModelState, Options, Prompt, Reply, Request, Role};
+use crate::api::{Deadline, ErrorKind, Message, ModelState, Options, Prompt, Reply, Request, Role};
 use fake::{Cue, Rig, Seen, answer, error, read, request};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -136,6 +136,19 @@ async fn a_timeout_comes_on_time_although_the_worker_is_stuck() {
     rig.cue(0, Cue::Go);
     assert_eq!(answer(next).await.0, "next");
     assert_eq!(rig.computed(), ["next"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_is_read_after_its_deadline_is_a_timeout() {
+    let rig = Rig::ready("", &[""]).await;
+    let unread = rig.service.submit(Request { timeout: Some(SECOND), stream: true, ..request("go left") });
+    let mut next = rig.ask("next");
+    // With no waiting, the paused clock stands still.
+    while next.next().now_or_never().is_none() {
+        std::thread::yield_now();
+    }
+    advance(SECOND).await;
+    assert_eq!(read(unread).await, (Vec::new(), Err(Deadline::undelivered())));
 }
 
 #[tokio::test(start_paused = true)]

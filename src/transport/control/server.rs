@@ -3,14 +3,15 @@
 use std::io;
 use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::warn;
 
 use super::{ASK, RELOAD, Report, STATUS, Socket};
-use crate::api::{Error, ErrorKind, Event, Id, MAX_REQUEST_BYTES, Refusal, Request};
+use crate::api::{Caller, Error, ErrorKind, Event, Id, MAX_REQUEST_BYTES, Refusal, Request};
+use crate::board::RequestMemory;
 use crate::service::Service;
 use crate::transport::throttle::Throttle;
 use crate::transport::{LinkStatus, Reloader, Stop};
@@ -45,7 +46,8 @@ pub(in crate::transport) async fn run(
             }
             Ok((mut stream, _)) => {
                 // One short line fits a new socket's buffer, so this does not wait for the client.
-                let _ = session.refuse(&mut stream, ErrorKind::Busy, "The daemon has too many local clients.").await;
+                let error = Error::new(ErrorKind::Busy, "The daemon has too many local clients.");
+                let _ = session.refuse(&mut stream, &Id::random(), error).await;
             }
             Err(error) => {
                 if failures.allows() {
@@ -68,26 +70,22 @@ struct Session {
 impl Session {
     /// An error means that the client has gone, which concerns nobody else.
     async fn serve(mut self, mut stream: UnixStream) -> io::Result<()> {
+        let caller = Caller::User(stream.peer_cred()?.uid());
         let (reader, mut writer) = stream.split();
         let mut reader = BufReader::new(reader);
-        let mut line = Vec::new();
-        // One byte more than a request may have, which is its newline or else earns it `too_large`.
-        let mut bounded = (&mut reader).take((ASK.len() + MAX_REQUEST_BYTES + 1) as u64);
-        tokio::select! {
-            read = tokio::time::timeout(COMMAND_LIMIT, bounded.read_until(b'\n', &mut line)) => read??,
+        let line = tokio::select! {
+            read = tokio::time::timeout(COMMAND_LIMIT, read_line(&mut reader, self.service.memory())) => read??,
             () = self.stop.requested() => return Ok(()),
         };
-        let line = line.strip_suffix(b"\n").unwrap_or(&line);
 
         let answer = async {
-            if let Some(payload) = line.strip_prefix(ASK.as_bytes()) {
-                self.ask(payload, &mut writer).await
-            } else if line == STATUS.as_bytes() {
-                self.report(&mut writer).await
-            } else if line == RELOAD.as_bytes() {
-                write_line(&mut writer, serde_json::to_string(&self.reloader.reload().await.err())?).await
-            } else {
-                self.refuse(&mut writer, ErrorKind::BadRequest, "The daemon does not know that command.").await
+            match line.map_or_else(Command::refused, |line| Command::parse(&line, self.service.memory())) {
+                Command::Ask(request) => self.ask(request.sent_by(caller), &mut writer).await,
+                Command::Status => self.report(&mut writer).await,
+                Command::Reload => {
+                    write_line(&mut writer, serde_json::to_string(&self.reloader.reload().await.err())?).await
+                }
+                Command::Refused(id, error) => self.refuse(&mut writer, &id, error).await,
             }
         };
         let mut sink = tokio::io::sink();
@@ -99,14 +97,11 @@ impl Session {
         }
     }
 
-    async fn ask(&self, payload: &[u8], writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-        let request = match Request::parse(payload) {
-            Ok(request) => request,
-            Err(Refusal { id, error, .. }) => return self.send(writer, &id, &Event::Done(Err(error))).await,
-        };
-        let (id, mut ticket) = (request.id.clone(), self.service.submit(request));
+    async fn ask(&self, request: Request, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        let id = request.id.clone();
+        let mut ticket = self.service.submit(request);
         while let Some(event) = ticket.next().await {
-            self.send(writer, &id, &event).await?;
+            write_line(writer, event.to_json(&id, &self.node(), ticket.deadline())).await?;
         }
         Ok(())
     }
@@ -127,13 +122,60 @@ impl Session {
         }
     }
 
-    async fn refuse(&self, writer: &mut (impl AsyncWrite + Unpin), kind: ErrorKind, message: &str) -> io::Result<()> {
-        self.send(writer, &Id::random(), &Event::Done(Err(Error::new(kind, message)))).await
+    async fn refuse(&self, writer: &mut (impl AsyncWrite + Unpin), id: &Id, error: Error) -> io::Result<()> {
+        write_line(writer, Event::Done(Err(error)).to_json(id, &self.node(), None)).await
     }
 
-    async fn send(&self, writer: &mut (impl AsyncWrite + Unpin), id: &Id, event: &Event) -> io::Result<()> {
-        let json = event.to_json(id, &self.service.status().borrow().node);
-        write_line(writer, json).await
+    fn node(&self) -> String {
+        self.service.status().borrow().node.clone()
+    }
+}
+
+/// What a client's line asks for. It keeps none of the line, which can be large.
+enum Command {
+    Ask(Box<Request>),
+    Status,
+    Reload,
+    Refused(Id, Error),
+}
+
+impl Command {
+    fn parse(line: &[u8], memory: &RequestMemory) -> Self {
+        if let Some(payload) = line.strip_prefix(ASK.as_bytes()) {
+            match Request::parse_within(payload, |bytes| memory.make_room_to_parse(bytes)) {
+                Ok(request) => Self::Ask(Box::new(request)),
+                Err(Refusal { id, error, .. }) => Self::Refused(id, error),
+            }
+        } else if line == STATUS.as_bytes() {
+            Self::Status
+        } else if line == RELOAD.as_bytes() {
+            Self::Reload
+        } else {
+            Self::refused(Error::new(ErrorKind::BadRequest, "The daemon does not know that command."))
+        }
+    }
+
+    fn refused(error: Error) -> Self {
+        Self::Refused(Id::random(), error)
+    }
+}
+
+/// A line without its newline, or else the refusal for want of memory.
+async fn read_line(reader: impl AsyncBufRead + Unpin, memory: &RequestMemory) -> io::Result<Result<Vec<u8>, Error>> {
+    // One byte more than a request may have, which is its newline or else earns it `too_large`.
+    let mut reader = reader.take((ASK.len() + MAX_REQUEST_BYTES + 1) as u64);
+    let mut upload = memory.begin_upload();
+    loop {
+        let buffered = reader.fill_buf().await?;
+        let newline = buffered.iter().position(|byte| *byte == b'\n');
+        let length = newline.unwrap_or(buffered.len());
+        if let Err(error) = upload.append(&buffered[..length]) {
+            return Ok(Err(error));
+        }
+        if newline.is_some() || length == 0 {
+            return Ok(upload.finish());
+        }
+        reader.consume(length);
     }
 }
 

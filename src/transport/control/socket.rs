@@ -44,6 +44,11 @@ impl Socket {
         })?;
         Ok(Self { listener: listen(&path).map_err(unusable)?, path, _lock: lock })
     }
+
+    /// The runtime folder, which no other daemon uses for as long as this socket lives.
+    pub fn folder(&self) -> Option<&Path> {
+        self.path.parent()
+    }
 }
 
 fn listen(path: &Path) -> io::Result<UnixListener> {

@@ -4,7 +4,7 @@ use zbus::DBusError;
 use zbus::message::{Header, Message};
 use zbus::names::ErrorName;
 
-use super::variants::without_nul;
+use super::details::without_nul;
 use crate::api::{Error, ErrorKind};
 
 #[derive(Debug)]

@@ -1,20 +1,25 @@
 //! D-Bus: owns the daemon's name on a bus, and takes it again when the bus comes back.
 
+mod arguments;
+mod bus;
 mod calls;
+mod details;
 mod error;
-mod objects;
-mod variants;
+mod exchange;
+mod options;
+mod reply;
+mod server;
+mod standard;
 
-use std::convert::Infallible;
+use std::time::Duration;
 
-use futures_util::StreamExt;
+use tokio::sync::oneshot;
 use tokio::time::{sleep_until, timeout};
-use zbus::Connection;
 use zbus::connection::Builder;
-use zbus::fdo::{self, DBusProxy, NameOwnerChangedStream, RequestNameFlags};
+use zbus::fdo::{self, DBusProxy, RequestNameFlags};
+use zbus::{Connection, MatchRule};
 
-use self::calls::Calls;
-use self::objects::Daemon;
+use self::server::Server;
 use super::link::{CONNECT_LIMIT, Link};
 use super::{Reloader, Stop};
 use crate::config::Bus;
@@ -22,35 +27,38 @@ use crate::service::Service;
 
 const NAME: &str = "org.promptd.Daemon1";
 const PATH: &str = "/org/promptd/Daemon1";
+const REQUEST_INTERFACE: &str = "org.promptd.Request1";
+/// The bus's own name.
+const BUS: &str = "org.freedesktop.DBus";
+/// The third argument is the new owner, which is empty when a name is gone.
+const DEPARTURES: &str = "type='signal',sender='org.freedesktop.DBus',member='NameOwnerChanged',arg2=''";
+/// For the bus to confirm that the name is released. A flooded one drops that answer.
+const RELEASE_LIMIT: Duration = Duration::from_secs(2);
+
+const CLOSED: &str = "the bus closed the connection";
 
 pub(super) async fn run(bus: Bus, service: Service, reloader: Reloader, mut link: Link, mut stop: Stop) {
     loop {
-        let calls = Calls::default();
-        let daemon = Daemon::new(service.clone(), reloader.clone(), calls.clone());
         let attempt = tokio::select! {
-            attempt = timeout(CONNECT_LIMIT, connect(&bus, daemon)) => attempt,
+            attempt = in_time(connect(&bus)) => attempt,
             () = stop.requested() => return,
         };
         let reason = match attempt {
-            Ok(Ok((connection, departures))) => {
-                link.up();
-                let is_stopping = tokio::select! {
-                    () = stop.requested() => true,
-                    () = connection.closed() => false,
-                    () = cancel_for_departures(departures, &calls) => false,
-                    Err(_) = announce_status(&connection, &service) => false,
-                };
-                if is_stopping {
-                    // Each call holds the connection until it has sent its reply or its last signal.
-                    return connection.graceful_shutdown().await;
+            Ok(connection) => {
+                // The name comes after the server, so that no call finds nobody there. Dropping the server cancels its
+                // requests, whose callers' names have died with the bus.
+                let server = Server::new(&connection, &service, &reloader, &stop);
+                let (release, released) = oneshot::channel();
+                tokio::select! {
+                    () = server.run(released) => CLOSED.to_owned(),
+                    Err(reason) = own_name(&connection, &service, &mut link, &mut stop, release) => reason,
                 }
-                // The callers' names died with the bus, so no reply could reach them.
-                calls.cancel_where(|_| true);
-                "the bus closed the connection".to_owned()
             }
-            Ok(Err(error)) => explain(&error),
-            Err(_) => "the bus does not answer".to_owned(),
+            Err(reason) => reason,
         };
+        if stop.is_requested() {
+            return;
+        }
         tokio::select! {
             () = sleep_until(link.down(reason)) => {}
             () = stop.requested() => return,
@@ -58,18 +66,45 @@ pub(super) async fn run(bus: Bus, service: Service, reloader: Reloader, mut link
     }
 }
 
-/// The name comes last, so that no call finds the object missing or its caller unwatched.
-async fn connect(bus: &Bus, daemon: Daemon) -> zbus::Result<(Connection, NameOwnerChangedStream)> {
+async fn connect(bus: &Bus) -> zbus::Result<Connection> {
     let builder = match bus {
         Bus::System => Builder::system(),
         Bus::Session => Builder::session(),
         Bus::Address(address) => Builder::address(address.as_str()),
     };
-    let connection = builder.serve_at(PATH, daemon).build().await?;
-    // The third argument is the new owner, which is empty when a name is gone.
-    let departures = DBusProxy::new(&connection).await?.receive_name_owner_changed_with_args(&[(2, "")]).await?;
-    connection.request_name_with_flags(NAME, RequestNameFlags::DO_NOT_QUEUE).await?;
-    Ok((connection, departures))
+    let connection = builder.build().await?;
+    DBusProxy::new(&connection).await?.add_match_rule(MatchRule::try_from(DEPARTURES)?).await?;
+    Ok(connection)
+}
+
+/// Holds the name until it is time to stop, and then gives it up while the server finishes. The bus confirms that
+/// after the last call that it sends under the name, so none is left unanswered.
+async fn own_name(
+    connection: &Connection,
+    service: &Service,
+    link: &mut Link,
+    stop: &mut Stop,
+    release: oneshot::Sender<()>,
+) -> Result<(), String> {
+    let hold = async {
+        in_time(connection.request_name_with_flags(NAME, RequestNameFlags::DO_NOT_QUEUE)).await?;
+        link.up();
+        standard::announce_status(connection, service).await;
+        Err(CLOSED.to_owned())
+    };
+    tokio::select! {
+        biased;
+        () = stop.requested() => {}
+        failure = hold => return failure,
+    }
+    let _ = timeout(RELEASE_LIMIT, connection.release_name(NAME)).await;
+    let _ = release.send(());
+    Ok(())
+}
+
+async fn in_time<T>(step: impl Future<Output = zbus::Result<T>>) -> Result<T, String> {
+    let outcome = timeout(CONNECT_LIMIT, step).await.map_err(|_| "the bus does not answer")?;
+    outcome.map_err(|error| explain(&error))
 }
 
 fn explain(error: &zbus::Error) -> String {
@@ -79,32 +114,5 @@ fn explain(error: &zbus::Error) -> String {
             format!("the bus does not let this user own {NAME}; install {NAME}.conf in /usr/share/dbus-1/system.d")
         }
         _ => error.to_string(),
-    }
-}
-
-async fn cancel_for_departures(mut departures: NameOwnerChangedStream, calls: &Calls) {
-    while let Some(departure) = departures.next().await {
-        if let Ok(departure) = departure.args() {
-            calls.cancel_where(|caller| caller == departure.name().as_str());
-        }
-    }
-}
-
-async fn announce_status(connection: &Connection, service: &Service) -> zbus::Result<Infallible> {
-    let object = connection.object_server().interface::<_, Daemon>(PATH).await?;
-    let mut status = service.status();
-    // The status may have changed since the name was taken, so each connection starts by announcing it.
-    let mut was_ready = None;
-    loop {
-        let is_ready = status.borrow_and_update().ready;
-        let daemon = object.get().await;
-        daemon.status_json_changed(object.signal_emitter()).await?;
-        if was_ready.replace(is_ready) != Some(is_ready) {
-            daemon.ready_changed(object.signal_emitter()).await?;
-        }
-        drop(daemon);
-        if status.changed().await.is_err() {
-            return std::future::pending().await;
-        }
     }
 }

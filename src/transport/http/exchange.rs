@@ -33,6 +33,17 @@ impl Answer {
     }
 }
 
+/// Adds to a response's final object what neither API has a field for.
+pub fn with_extras(mut object: Value, completion: &Completion) -> Value {
+    if let Some(turns) = completion.dropped_turns {
+        object["dropped_turns"] = turns.into();
+    }
+    if let Some(confidence) = completion.confidence {
+        object["confidence"] = confidence.into();
+    }
+    object
+}
+
 /// How one API words a response.
 pub trait Dialect: Send + 'static {
     const STREAM_TYPE: &str;
@@ -71,4 +82,32 @@ pub async fn run<D: Dialect>(service: &Service, request: Request, dialect: D) ->
     });
     let headers = [(header::CONTENT_TYPE, D::STREAM_TYPE), (header::CACHE_CONTROL, "no-cache")];
     Ok((headers, Body::from_stream(start.chain(rest).map(Ok::<_, Infallible>))).into_response())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::ollama::{Ollama, Route};
+    use super::super::openai::OpenAi;
+    use super::*;
+
+    /// Of the whole response, and of the stream.
+    fn final_objects(dialect: impl Dialect, completion: &Completion) -> [Value; 2] {
+        let answer = || Answer { completion: completion.clone(), ttft: None };
+        let closing = dialect.closing(answer());
+        let last = closing.lines().rev().find_map(|line| serde_json::from_str(line.trim_start_matches("data: ")).ok());
+        [dialect.whole(answer()), last.unwrap()]
+    }
+
+    #[test]
+    fn every_final_object_has_the_dropped_turns_and_the_confidence_if_there_are_any() {
+        for (dropped_turns, confidence) in [(Some(2), Some(0.25)), (None, None)] {
+            let completion = &Completion { dropped_turns, confidence, ..Completion::default() };
+            let ollama = [Route::Chat, Route::Generate].map(|route| final_objects(Ollama::new(route, "m"), completion));
+            let openai = [false, true].map(|with_usage| final_objects(OpenAi::new("m", with_usage), completion));
+            for object in ollama.iter().chain(&openai).flatten() {
+                assert_eq!(object.get("dropped_turns"), dropped_turns.map(Value::from).as_ref(), "{object}");
+                assert_eq!(object.get("confidence"), confidence.map(Value::from).as_ref(), "{object}");
+            }
+        }
+    }
 }

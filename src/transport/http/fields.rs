@@ -1,52 +1,13 @@
 //! Turns a body into the fields of a request. What promptd has no use for is dropped, and the rest is left for
 //! [`Request::from_fields`] to judge.
+//!
+//! Values are moved and never copied, since the memory for parsing has room for one tree. `json!` would copy.
 
-use std::time::Duration;
-
-use axum::body::{Body, HttpBody};
-use axum::http::StatusCode;
-use futures_util::StreamExt;
 use serde_json::{Map, Value, json};
-use tokio::sync::Semaphore;
 
 use super::{App, Failure};
-use crate::api::{MAX_TEXT_BYTES, Request, check_json_size, check_size, unpadded};
+use crate::api::Request;
 use crate::config::Model;
-
-/// For a client to send a whole body.
-const BODY_LIMIT: Duration = Duration::from_secs(30);
-
-/// The bodies that may be read beyond the limit for text at one time. Others wait.
-static LARGE_BODIES: Semaphore = Semaphore::const_new(4);
-
-/// A JSON object. `Content-Type` is not looked at, since `curl -d` sends the wrong one.
-pub async fn read_body(body: Body) -> Result<Value, Failure> {
-    let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "The request took too long to arrive.");
-    parse(&tokio::time::timeout(BODY_LIMIT, collect(body)).await.map_err(late)??)
-}
-
-pub fn parse(bytes: &[u8]) -> Result<Value, Failure> {
-    check_json_size(bytes)?;
-    match serde_json::from_slice(unpadded(bytes)) {
-        Ok(object @ Value::Object(_)) => Ok(object),
-        Ok(_) => Err(Failure::bad("The request must be a JSON object.")),
-        Err(error) => Err(Failure::bad(format!("The request is not valid JSON: {error}."))),
-    }
-}
-
-async fn collect(body: Body) -> Result<Vec<u8>, Failure> {
-    check_size(body.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
-    let (mut pieces, mut bytes, mut turn) = (body.into_data_stream(), Vec::new(), None);
-    while let Some(piece) = pieces.next().await {
-        let piece = piece.map_err(|_| Failure::bad("The request broke off before its end."))?;
-        check_size(bytes.len() + piece.len())?;
-        if bytes.len() > MAX_TEXT_BYTES && turn.is_none() {
-            turn = LARGE_BODIES.acquire().await.ok();
-        }
-        bytes.extend_from_slice(&piece);
-    }
-    Ok(bytes)
-}
 
 /// The model that `name`, a field of a body, asks for.
 pub fn model(app: &App, name: &Value) -> Result<Model, Failure> {
@@ -58,7 +19,12 @@ pub fn model(app: &App, name: &Value) -> Result<Model, Failure> {
 
 /// Checks `fields`, an object in which `null` means absent.
 pub fn request(fields: &Value) -> Result<Request, Failure> {
-    Request::from_fields(fields.as_object().unwrap_or(&Map::new())).map_err(|refusal| refusal.error.into())
+    Ok(Request::from_fields(fields.as_object().unwrap_or(&Map::new()), &[])?)
+}
+
+/// Moves a member out of `object`. One that is not there is `null`.
+pub fn take(object: &mut Value, name: &str) -> Value {
+    object.get_mut(name).map(Value::take).unwrap_or_default()
 }
 
 /// Clients send these for a field that they do not use.
@@ -66,13 +32,13 @@ pub fn is_unset(value: &Value) -> bool {
     value.is_null() || value == "" || value == false || value.as_array().is_some_and(Vec::is_empty)
 }
 
-pub fn if_set(value: &Value) -> &Value {
-    if is_unset(value) { &Value::Null } else { value }
+pub fn if_set(value: Value) -> Value {
+    if is_unset(&value) { Value::Null } else { value }
 }
 
 /// A negative count or seed asks for the default.
-pub fn unless_negative(value: &Value) -> &Value {
-    if value.as_f64().is_some_and(|number| number < 0.0) { &Value::Null } else { value }
+pub fn unless_negative(value: Value) -> Value {
+    if value.as_f64().is_some_and(|number| number < 0.0) { Value::Null } else { value }
 }
 
 pub fn refuse_if_set(object: &Value, names: &[&str]) -> Result<(), Failure> {
@@ -88,72 +54,72 @@ pub fn any_object() -> Value {
 }
 
 /// Messages in the style of either API.
-pub fn messages(list: &Value) -> Result<Value, Failure> {
+pub fn messages(list: Value) -> Result<Value, Failure> {
     for message in list.as_array().into_iter().flatten() {
         refuse_if_set(message, &["function_call"])?;
     }
     Ok(each(list, message))
 }
 
-fn message(given: &Value) -> Value {
+fn message(mut given: Value) -> Value {
     let role = given["role"].as_str().map(str::to_ascii_lowercase);
-    let content = match &given["content"] {
+    let mut message = json!({ "role": role });
+    message["content"] = match take(&mut given, "content") {
         // Ollama's clients leave out content that is empty.
         Value::Null => "".into(),
-        content => {
-            each(content, |part| pick(part, &["type", if part["type"] == "image_url" { "image_url" } else { "text" }]))
-        }
+        content => each(content, part),
     };
-    let calls = each(if_set(&given["tool_calls"]), |call| function(call, &["name", "arguments"]));
-    let mut message = json!({ "role": role, "content": content, "tool_calls": calls });
+    let calls = if_set(take(&mut given, "tool_calls"));
+    message["tool_calls"] = each(calls, |call| function(call, &["name", "arguments"]));
     if !is_unset(&given["images"]) {
-        message["images"] = given["images"].clone();
+        message["images"] = take(&mut given, "images");
     }
     if role.as_deref() == Some("tool") {
-        message["tool_call_id"] = given["tool_call_id"].clone();
-        message["name"] = given[if is_unset(&given["tool_name"]) { "name" } else { "tool_name" }].clone();
+        let name = if is_unset(&given["tool_name"]) { "name" } else { "tool_name" };
+        message["tool_call_id"] = take(&mut given, "tool_call_id");
+        message["name"] = take(&mut given, name);
     }
     message
 }
 
-pub fn tools(list: &Value) -> Value {
+fn part(given: Value) -> Value {
+    let content = if given["type"] == "image_url" { "image_url" } else { "text" };
+    keep(given, &["type", content])
+}
+
+pub fn tools(list: Value) -> Value {
     each(if_set(list), |tool| function(tool, &["name", "description", "parameters"]))
 }
 
 /// A tool or a call, with only these members of its function.
-fn function(wrapper: &Value, members: &[&str]) -> Value {
-    json!({ "type": if_set(&wrapper["type"]), "id": wrapper["id"], "function": pick(&wrapper["function"], members) })
+fn function(mut wrapper: Value, members: &[&str]) -> Value {
+    let function = match take(&mut wrapper, "function") {
+        function @ Value::Object(_) => keep(function, members),
+        _ => json!({}),
+    };
+    wrapper["type"] = if_set(take(&mut wrapper, "type"));
+    wrapper["function"] = function;
+    keep(wrapper, &["type", "id", "function"])
 }
 
-fn pick(object: &Value, names: &[&str]) -> Value {
-    names.iter().map(|&name| (name, object[name].clone())).collect()
+fn keep(mut object: Value, names: &[&str]) -> Value {
+    if let Value::Object(members) = &mut object {
+        members.retain(|name, _| names.contains(&name.as_str()));
+    }
+    object
 }
 
 /// Converts the objects in a list. Anything else stays as it is.
-fn each(list: &Value, convert: impl Fn(&Value) -> Value) -> Value {
-    match list {
-        Value::Array(items) => {
-            items.iter().map(|item| if item.is_object() { convert(item) } else { item.clone() }).collect()
-        }
-        other => other.clone(),
+fn each(mut list: Value, convert: impl Fn(Value) -> Value) -> Value {
+    for item in list.as_array_mut().into_iter().flatten().filter(|item| item.is_object()) {
+        *item = convert(item.take());
     }
+    list
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io;
-
-    use futures_util::stream;
-
     use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn a_body_that_stalls_or_never_ends_is_refused() {
-        let stalled = Body::from_stream(stream::pending::<io::Result<&str>>());
-        assert_eq!(read_body(stalled).await.unwrap_err().status, StatusCode::REQUEST_TIMEOUT);
-        let endless = Body::from_stream(stream::repeat_with(|| io::Result::Ok(" ".repeat(1000))));
-        assert_eq!(read_body(endless).await.unwrap_err().status, StatusCode::PAYLOAD_TOO_LARGE);
-    }
 
     #[test]
     fn messages_keep_only_what_a_request_knows() {
@@ -167,6 +133,6 @@ mod tests {
             { "role": "assistant", "content": "", "tool_calls": null },
             { "role": "tool", "content": "noon", "tool_calls": null, "tool_call_id": null, "name": "clock" },
         ]);
-        assert_eq!(messages(&given), Ok(expected));
+        assert_eq!(messages(given), Ok(expected));
     }
 }

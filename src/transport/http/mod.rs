@@ -1,6 +1,7 @@
 //! HTTP: the routes of Ollama and OpenAI, a health check and metrics.
 
 mod access;
+mod body;
 mod catalog;
 mod exchange;
 mod failure;
@@ -12,7 +13,7 @@ mod server;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{Request, State};
+use axum::extract::{Extension, Request, State};
 use axum::http::{StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -22,7 +23,7 @@ use serde_json::{Value, json};
 use self::access::Access;
 use self::failure::Failure;
 pub use self::server::{Http, Settings};
-use crate::api::ModelState;
+use crate::api::{Caller, ModelState};
 use crate::service::Service;
 
 const HEALTH: &str = "/health";
@@ -35,6 +36,8 @@ struct App {
 }
 
 type Shared = State<Arc<App>>;
+/// The server puts it on each request.
+type Sender = Extension<Caller>;
 type Outcome = Result<Response, Failure>;
 
 fn router(service: Service, access: Access) -> Router {
@@ -115,7 +118,8 @@ fn json_response(body: &Value) -> Response {
 
 #[cfg(any(test, fuzzing))]
 pub fn requests_in(payload: &[u8]) -> Vec<crate::api::Request> {
-    let Ok(body) = fields::parse(payload) else { return Vec::new() };
-    let by_ollama = [ollama::Route::Chat, ollama::Route::Generate].map(|route| ollama::translate("chat", route, &body));
-    by_ollama.into_iter().flatten().flatten().chain(openai::translate("chat", &body)).collect()
+    let Ok(body) = body::parse(payload, &crate::board::RequestMemory::new()) else { return Vec::new() };
+    let by_ollama =
+        [ollama::Route::Chat, ollama::Route::Generate].map(|route| ollama::translate("chat", route, body.clone()));
+    by_ollama.into_iter().flatten().flatten().chain(openai::translate("chat", body)).collect()
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use axum::Router;
 use hyper::server::conn::http1;
+use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use nix::sys::socket::{setsockopt, sockopt};
@@ -17,6 +18,7 @@ use tokio::time::{sleep, sleep_until, timeout};
 use tracing::warn;
 
 use super::{Access, router};
+use crate::api::Caller;
 use crate::config::{self, Problem};
 use crate::service::Service;
 use crate::transport::throttle::Throttle;
@@ -25,6 +27,8 @@ use crate::transport::{Link, Stop};
 const MAX_CONNECTIONS: usize = 128;
 /// For the request line and the headers together.
 const MAX_HEAD_BYTES: usize = 32 << 10;
+/// Of each connection. hyper would let it grow to 400 KiB.
+const MAX_BUFFER_BYTES: usize = 64 << 10;
 /// For a client to send its headers, which also ends a connection that is idle.
 const HEAD_LIMIT: Duration = Duration::from_secs(30);
 /// For a client that takes no data, or whose machine has gone.
@@ -48,6 +52,18 @@ pub struct Settings {
 impl Settings {
     pub fn read(config: &config::Http) -> Result<Self, Problem> {
         Ok(Self { address: config.listen, key: config.api_key()? })
+    }
+
+    /// Tries the address, unless it has the port of the `running` server, which could itself be in the way.
+    pub async fn check_address(&self, running: Option<&Self>) -> Result<(), String> {
+        if running.is_some_and(|running| running.address.port() == self.address.port()) {
+            return Ok(());
+        }
+        bind(self.address).await.map(drop)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 }
 
@@ -78,8 +94,13 @@ impl Http {
                 accepted = listener.accept() => accepted,
             };
             match accepted {
-                Ok((stream, _)) if served.len() < MAX_CONNECTIONS => {
-                    served.spawn(serve(stream, self.router.clone(), stop.clone()));
+                Ok((stream, peer)) if served.len() < MAX_CONNECTIONS => {
+                    served.spawn(serve(
+                        stream,
+                        Caller::Peer(peer.ip().to_canonical()),
+                        self.router.clone(),
+                        stop.clone(),
+                    ));
                 }
                 Ok((stream, _)) if turned_away.len() < MAX_CONNECTIONS => {
                     turned_away.spawn(turn_away(stream));
@@ -100,25 +121,34 @@ impl Http {
     /// The port may be another program's for now, or the address not yet this machine's.
     async fn listen(&mut self) -> TcpListener {
         loop {
-            match TcpListener::bind(self.address).await {
+            match bind(self.address).await {
                 Ok(listener) => {
                     self.link.up();
                     return listener;
                 }
-                Err(error) => sleep_until(self.link.down(format!("cannot listen on {}: {error}", self.address))).await,
+                Err(reason) => sleep_until(self.link.down(reason)).await,
             }
         }
     }
 }
 
+async fn bind(address: SocketAddr) -> Result<TcpListener, String> {
+    TcpListener::bind(address).await.map_err(|error| format!("cannot listen on {address}: {error}"))
+}
+
 /// An error means that the client has gone, which concerns nobody else.
-async fn serve(mut stream: TcpStream, router: Router, mut stop: Stop) -> io::Result<()> {
+async fn serve(mut stream: TcpStream, caller: Caller, router: Router, mut stop: Stop) -> io::Result<()> {
     tune(&stream)?;
     {
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_LIMIT).max_header_size(MAX_HEAD_BYTES);
-        let mut connection =
-            pin!(builder.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router)));
+        builder.max_buf_size(MAX_BUFFER_BYTES);
+        let router = TowerToHyperService::new(router);
+        let service = service_fn(|mut request| {
+            request.extensions_mut().insert(caller.clone());
+            router.call(request)
+        });
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
         tokio::select! {
             _ = &mut connection => {}
             () = stop.requested() => {

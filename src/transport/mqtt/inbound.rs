@@ -4,10 +4,12 @@ use bytes::Bytes;
 use serde::Deserialize;
 use tokio::time::Instant;
 
+use super::journal::RecordId;
 use super::ledger::Key;
 use super::message::{Delivery, Message, Received};
 use super::topics::{Channel, Topic, Topics};
-use crate::api::{self, Error, ErrorKind, Event, Id, Refusal, Request};
+use crate::api::{self, Caller, Deadline, Error, ErrorKind, Event, Id, Refusal, Request};
+use crate::board::RequestMemory;
 
 /// Room for the longest id and the longest reply topic, with every byte escaped.
 const MAX_CANCEL_BYTES: usize = 8 << 10;
@@ -25,13 +27,30 @@ pub struct Route {
     /// It was sent before, and gets the result of that time.
     pub is_replay: bool,
     pub received_at: Instant,
+    /// This copy's own, also if it gets the result of another.
+    pub deadline: Option<Deadline>,
+    /// In the journal, from its acceptance until the broker has its final message.
+    pub record: Option<RecordId>,
 }
 
 impl Route {
     pub fn new(message: &Received, id: Id, topic: Topic) -> Self {
-        let is_plain = !api::is_json(&message.payload);
-        let correlation = message.correlation.clone();
-        Self { id, topic, correlation, is_plain, is_fleet: false, is_replay: false, received_at: Instant::now() }
+        Self {
+            id,
+            topic,
+            correlation: message.correlation.clone(),
+            is_plain: !api::is_json(&message.payload),
+            is_fleet: false,
+            is_replay: false,
+            received_at: Instant::now(),
+            deadline: None,
+            record: None,
+        }
+    }
+
+    /// About the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.topic.as_str().len() + self.correlation.as_ref().map_or(0, Bytes::len)
     }
 
     pub fn key(&self) -> Key {
@@ -40,7 +59,7 @@ impl Route {
 
     pub fn message(&self, event: &Event, node: &str) -> Message {
         let delivery = if matches!(event, Event::Done(_)) { Delivery::Acknowledged } else { Delivery::BestEffort };
-        let mut fields = event.to_fields(&self.id, node);
+        let mut fields = event.to_fields(&self.id, node, self.deadline);
         if self.is_replay {
             fields.insert("replayed".into(), true.into());
         }
@@ -50,11 +69,12 @@ impl Route {
 }
 
 /// A request, or the error that it has earned, and where either is answered.
-pub fn request(message: &Received, topics: &Topics) -> (Route, Result<Request, Error>) {
-    let (id, reply_to, request) = match Request::parse(&message.payload) {
-        Ok(request) => (request.id.clone(), request.reply_to.clone(), Ok(request)),
-        Err(Refusal { id, reply_to, error }) => (id, reply_to, Err(error)),
-    };
+pub fn request(message: &Received, topics: &Topics, memory: &RequestMemory) -> (Route, Result<Request, Error>) {
+    let (id, reply_to, request) =
+        match Request::parse_within(&message.payload, |bytes| memory.make_room_to_parse(bytes)) {
+            Ok(request) => (request.id.clone(), request.reply_to.clone(), Ok(request)),
+            Err(Refusal { id, reply_to, error }) => (id, reply_to, Err(error)),
+        };
     let (topic, request) = match topics.for_replies(message.response_topic.as_deref(), reply_to.as_deref()) {
         Ok(topic) => (topic, request),
         Err(error) => (topics.own(Channel::Reply), request.and(Err(error))),
@@ -66,9 +86,11 @@ pub fn request(message: &Received, topics: &Topics) -> (Route, Result<Request, E
             return Err(Error::new(ErrorKind::BadRequest, message));
         }
         let timeout = request.timeout.into_iter().chain(message.expiry).min();
-        Ok(Request { timeout, ..request })
+        Ok(Request { timeout, ..request }.sent_by(Caller::ReplyTopic(topic.as_str().to_owned())))
     };
-    (Route { is_fleet, ..Route::new(message, id, topic) }, request.and_then(expiring))
+    let request = request.and_then(expiring);
+    let deadline = request.as_ref().ok().and_then(Deadline::of);
+    (Route { is_fleet, deadline, ..Route::new(message, id, topic) }, request)
 }
 
 /// Picks the requests to cancel.
@@ -118,7 +140,7 @@ mod tests {
 
     fn receive(payload: &'static str, expiry: Option<Duration>) -> (Route, Result<Request, Error>) {
         let message = Received { payload: payload.into(), expiry, ..Received::default() };
-        request(&message, &Topics::new("hall".into(), vec!["robot/".into()]))
+        request(&message, &Topics::new("hall".into(), vec!["robot/".into()]), &RequestMemory::new())
     }
 
     #[test]
@@ -128,6 +150,13 @@ mod tests {
         assert_eq!(timeout("Hi", 3), Some(Duration::from_secs(3)));
         assert_eq!(timeout(two_seconds, 3), Some(Duration::from_secs(2)));
         assert_eq!(timeout(two_seconds, 1), Some(Duration::from_secs(1)));
+    }
+
+    #[test]
+    fn the_caller_is_the_reply_topic() {
+        let caller = |payload| receive(payload, None).1.unwrap().prompt.caller;
+        assert_eq!(caller("Hi"), Caller::ReplyTopic("promptd/hall/reply".into()));
+        assert_eq!(caller(r#"{"prompt": "Hi", "reply_to": "robot/a"}"#), Caller::ReplyTopic("robot/a".into()));
     }
 
     #[test]

@@ -1,13 +1,14 @@
 //! Remembers requests by reply topic and id, so that one which is sent again does not run again.
 
 use std::collections::{HashMap, VecDeque};
+use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
-use ring::digest::{SHA256, digest};
+use ring::digest::{Context, Digest, SHA256};
 use tokio::time::Instant;
 
 use super::topics::Topic;
-use crate::api::{Error, ErrorKind, Id, Reply, Request, ToolCall};
+use crate::api::{Error, ErrorKind, FinishReason, Id, Reply, Request, ToolCall};
 
 /// Past this, the oldest results are forgotten early. It holds some 20,000 spoken answers.
 const MAX_BYTES: usize = 16 << 20;
@@ -21,14 +22,14 @@ pub enum Seen {
     Never,
     /// Under this serial.
     Running(u64),
-    Answered(Outcome),
+    Answered(Box<Outcome>),
     WithAnotherBody,
 }
 
 struct Entry {
-    body: Vec<u8>,
+    body: Digest,
     serial: u64,
-    outcome: Option<Outcome>,
+    outcome: Option<Box<Outcome>>,
 }
 
 #[derive(Default)]
@@ -48,14 +49,12 @@ impl Ledger {
         if !request.has_own_id || self.keep.is_zero() {
             return Seen::Never;
         }
-        // A retry may well have less time left, and may name the same reply topic in another way.
-        let Request { model, prompt, session, stream, priority, .. } = request;
-        let body = digest(&SHA256, format!("{:?}", (model, prompt, session, stream, priority)).as_bytes());
+        let body = fingerprint(request);
         match self.entries.get(&key) {
-            Some(entry) if entry.body != body.as_ref() => Seen::WithAnotherBody,
+            Some(entry) if entry.body.as_ref() != body.as_ref() => Seen::WithAnotherBody,
             Some(entry) => entry.outcome.clone().map_or(Seen::Running(entry.serial), Seen::Answered),
             None => {
-                self.entries.insert(key, Entry { body: body.as_ref().to_vec(), serial, outcome: None });
+                self.entries.insert(key, Entry { body, serial, outcome: None });
                 Seen::Never
             }
         }
@@ -63,22 +62,27 @@ impl Ledger {
 
     pub fn settle(&mut self, key: Key, serial: u64, outcome: &Outcome, now: Instant) {
         let Some(entry) = self.entries.get_mut(&key).filter(|entry| entry.serial == serial) else { return };
+        if invites_retry(outcome) {
+            self.entries.remove(&key);
+            return;
+        }
         let size = match outcome {
-            // These say nothing about the request, and trying again is the right thing to do.
-            Err(Error { kind: ErrorKind::Busy | ErrorKind::Timeout | ErrorKind::Unavailable, .. }) => {
-                return drop(self.entries.remove(&key));
-            }
             Err(error) => error.message.len(),
             Ok(Reply { completion: made, .. }) => {
                 let calls: usize = made.tool_calls.iter().map(ToolCall::bytes).sum();
                 made.text.len() + made.thinking.as_ref().map_or(0, String::len) + calls
             }
         };
-        entry.outcome = Some(outcome.clone().map_err(|error| Error::new(error.kind, error.message)));
-        let size = size + 2 * (size_of::<(Key, Entry)>() + key.0.as_str().len());
+        entry.outcome = Some(Box::new(outcome.clone()));
+        let size = size + size_of::<Outcome>() + 2 * (size_of::<(Key, Entry)>() + key.0.as_str().len());
         self.results.push_back((now, size, key));
         self.bytes += size;
         self.forget(now);
+    }
+
+    /// Of the stored results.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     fn forget(&mut self, now: Instant) {
@@ -88,6 +92,38 @@ impl Ledger {
             self.entries.remove(&key);
             self.bytes -= size;
         }
+    }
+}
+
+/// Whether another run could end differently, so that a copy of the request should get one.
+fn invites_retry(outcome: &Outcome) -> bool {
+    use ErrorKind::*;
+    match outcome {
+        Ok(reply) => reply.completion.finish_reason == FinishReason::Cancelled,
+        Err(error) => match error.kind {
+            Busy | Timeout | Unavailable | Incomplete | Internal => true,
+            BadRequest | TooLarge | ContextOverflow | ModelNotFound | Unsupported | IdConflict | OutOfRange => false,
+        },
+    }
+}
+
+/// A retry may well have less time left, and may name the same reply topic in another way, so those are left out.
+fn fingerprint(request: &Request) -> Digest {
+    let Request { model, prompt, session, stream, priority, .. } = request;
+    let mut hasher = Sha256(Context::new(&SHA256));
+    (model, prompt, session, stream, priority).hash(&mut hasher);
+    hasher.0.finish()
+}
+
+struct Sha256(Context);
+
+impl Hasher for Sha256 {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.clone().finish().as_ref().first_chunk().map_or(0, |first| u64::from_le_bytes(*first))
     }
 }
 
@@ -113,6 +149,8 @@ mod tests {
             (r#"{"prompt":"Go","id":1,"timeout_ms":5,"deadline_unix_ms":9,"seed":null}"#, Seen::Running(0)),
             (r#"{"id": 1, "prompt": "Stop"}"#, Seen::WithAnotherBody),
             (r#"{"id": 1, "prompt": "Go", "seed": 2}"#, Seen::WithAnotherBody),
+            (r#"{"id": 1, "prompt": "Go", "top_p": 0.5}"#, Seen::WithAnotherBody),
+            (r#"{"id": 1, "prompt": "Go", "schema": {}}"#, Seen::WithAnotherBody),
             (r#"{"id": "1", "prompt": "Stop"}"#, Seen::Never),
             (r#"{"id": 1, "prompt": "Stop", "reply_to": "arm"}"#, Seen::Never),
         ];
@@ -124,13 +162,14 @@ mod tests {
     #[test]
     fn a_result_is_kept_for_its_time_unless_it_asks_for_a_retry() {
         use ErrorKind::*;
-        for (kind, is_kept) in [(Incomplete, true), (Busy, false), (Timeout, false), (Unavailable, false)] {
+        for kind in [BadRequest, OutOfRange, Busy, Timeout, Unavailable, Incomplete, Internal] {
+            let is_kept = matches!(kind, BadRequest | OutOfRange);
             let (mut ledger, now) = (Ledger { keep: KEEP, ..Ledger::default() }, Instant::now());
             let (payload, outcome) = (r#"{"id": 1, "prompt": "Go"}"#, Err(Error::new(kind, "No.")));
             let key = admit(&mut ledger, payload, 0, now).0;
             ledger.settle(key, 0, &outcome, now);
             let again = admit(&mut ledger, payload, 1, now + KEEP / 2).1;
-            assert_eq!(again, if is_kept { Seen::Answered(outcome) } else { Seen::Never });
+            assert_eq!(again, if is_kept { Seen::Answered(outcome.into()) } else { Seen::Never });
             assert_eq!(admit(&mut ledger, payload, 2, now + KEEP).1 == Seen::Never, is_kept);
         }
     }
@@ -141,7 +180,7 @@ mod tests {
         let payload = |id: u64| format!(r#"{{"id": {id}, "prompt": "Go"}}"#);
         for id in 0..40 {
             let key = admit(&mut ledger, &payload(id), id, now).0;
-            ledger.settle(key, id, &Err(Error::new(ErrorKind::Internal, "a".repeat(1 << 20))), now);
+            ledger.settle(key, id, &Err(Error::new(ErrorKind::BadRequest, "a".repeat(1 << 20))), now);
         }
         assert_eq!(ledger.entries.len(), 15);
         assert_eq!([0, 39].map(|id| admit(&mut ledger, &payload(id), 99, now).1 == Seen::Never), [true, false]);

@@ -27,6 +27,8 @@ pub struct Message {
     pub payload: Bytes,
     pub correlation: Option<Bytes>,
     pub delivery: Delivery,
+    /// Its Message Expiry Interval, in seconds.
+    pub expiry_s: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +49,7 @@ impl Delivery {
 
 impl Message {
     pub fn new(topic: Topic, payload: impl Into<Bytes>, delivery: Delivery) -> Self {
-        Self { topic, payload: payload.into(), correlation: None, delivery }
+        Self { topic, payload: payload.into(), correlation: None, delivery, expiry_s: None }
     }
 
     /// At least the size of its packet.

@@ -5,14 +5,18 @@
 mod client;
 mod discovery;
 mod inbound;
+mod journal;
 mod ledger;
 mod message;
+mod namesake;
 mod outbox;
+mod overlap;
 mod plan;
 mod requests;
+mod switch;
 mod topics;
 
-use std::time::Duration;
+use std::path::Path;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -20,22 +24,24 @@ use tracing::warn;
 
 use self::client::{ClientError, Connection, Notice, Settings};
 use self::inbound::{Cancel, Route};
+use self::journal::Journal;
 use self::message::{Received, Verdict};
+use self::namesake::Namesake;
 use self::outbox::Outbox;
+use self::overlap::{Overlap, Side};
 pub use self::plan::Plan;
 use self::requests::Requests;
+use self::switch::Switch;
 use self::topics::{Channel, Topic, Topics};
 use super::link::Link;
 use super::throttle::Throttle;
 use super::{FLUSH_LIMIT, Stop};
 use crate::api::{Error, ErrorKind, Event, Id, Status};
+use crate::board::Reservation;
 use crate::service::{Service, Speed};
 
 const ONLINE: &str = "online";
 const OFFLINE: &str = "offline";
-
-/// How long a change of connection waits for a moment with no request. After that, replies take the new one.
-const SWITCH_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Mqtt {
     service: Service,
@@ -45,36 +51,59 @@ pub struct Mqtt {
     /// The latest configuration, which may have no `[mqtt]` any more.
     plans: watch::Receiver<Option<Plan>>,
     plan: Plan,
+    /// Those of `connection`.
     settings: Settings,
-    /// When to leave the connection at the latest, if the latest plan needs another or none.
-    switch_by: Option<Instant>,
+    switch: Switch,
     link: Link,
     connection: Option<Connection>,
     /// When to make the next attempt, while there is no connection.
     retry_at: Instant,
+    /// The second connection of a handover.
+    spare: Option<Connection>,
+    overlap: Overlap,
+    /// The outbox waits, since the connections are about to change places.
+    is_paused: bool,
     outbox: Outbox,
     requests: Requests,
-    overloads: Throttle,
+    /// Charges the outbox and the stored results to the memory for requests.
+    held: Reservation,
+    /// The callers whom an earlier daemon left waiting. They are told on the first connection.
+    orphans: Vec<Route>,
+    namesake: Namesake,
+    retained_messages: Throttle,
 }
 
 impl Mqtt {
-    pub fn new(plan: Plan, plans: watch::Receiver<Option<Plan>>, service: Service, link: Link) -> Self {
+    pub fn new(
+        plan: Plan,
+        plans: watch::Receiver<Option<Plan>>,
+        service: Service,
+        link: Link,
+        runtime_dir: Option<&Path>,
+    ) -> Self {
         let node = service.status().borrow().node.clone();
+        let journal = Journal::new(runtime_dir);
         let mut mqtt = Self {
             status: service.status(),
             speed: service.speed(),
             queues: service.queues(),
-            service,
             plans,
-            settings: plan.settings(&node),
-            outbox: Outbox::new(plan.topics(&node)),
             plan: plan.clone(),
-            switch_by: None,
+            settings: plan.settings(&node),
+            switch: Switch::Stay,
             link,
             connection: None,
             retry_at: Instant::now(),
-            requests: Requests::default(),
-            overloads: Throttle::default(),
+            spare: None,
+            overlap: Overlap::default(),
+            is_paused: false,
+            outbox: Outbox::new(plan.topics(&node)),
+            orphans: journal.recover(&plan.topics(&node)),
+            requests: Requests::new(service.clone(), journal),
+            held: service.memory().empty_reservation(),
+            namesake: Namesake::new(),
+            retained_messages: Throttle::default(),
+            service,
         };
         mqtt.adopt(plan);
         mqtt
@@ -84,16 +113,17 @@ impl Mqtt {
         loop {
             tokio::select! {
                 () = stop.requested() => break,
-                () = async { while !self.is_time_to_switch() { self.turn().await } } => {}
+                () = self.serve_until_break() => {}
             }
             let _ = timeout(FLUSH_LIMIT, self.sign_off()).await;
-            self.connection = None;
-            self.outbox.disconnected();
+            self.forget_connection();
             let Some(plan) = self.plans.borrow_and_update().clone() else { return self.link.leave() };
             self.adopt(plan);
             self.link.restart();
+            self.namesake = Namesake::new();
             self.retry_at = Instant::now();
         }
+        self.is_paused = false;
         self.outbox.hurry();
         self.retry_at = Instant::now();
         while !self.is_idle() {
@@ -111,58 +141,12 @@ impl Mqtt {
         self.connection.as_ref().is_some_and(Connection::is_ready)
     }
 
-    fn is_time_to_switch(&self) -> bool {
-        let has_next = self.plans.borrow().is_some();
-        self.switch_by.is_some_and(|limit| self.is_idle() || !self.is_online() || (has_next && Instant::now() >= limit))
-    }
-
-    /// Says goodbye, so that the broker discards the will, and waits for it to hang up.
-    async fn sign_off(&mut self) {
-        self.switch_by = Some(Instant::now());
-        self.outbox.push_state(Channel::Availability, OFFLINE.into());
-        while self.is_online() && !self.outbox.is_empty() {
-            self.turn().await;
-        }
-        let Some(mut connection) = self.connection.take().filter(Connection::is_ready) else { return };
-        if connection.disconnect().is_ok() {
-            while let Ok(notice) = connection.next().await {
-                self.on_notice(notice);
-            }
-        }
-    }
-
-    fn on_plan(&mut self) {
-        let (plan, node) = (self.plans.borrow_and_update().clone(), self.service.status().borrow().node.clone());
-        let announced = plan.as_ref().and_then(|plan| self.announcement(plan, &plan.topics(&node)));
-        if let Some((topic, _)) = self.announcement(&self.plan, &self.outbox.topics)
-            && announced.is_none_or(|(new, _)| new != topic)
-        {
-            // This removes the device from Home Assistant.
-            self.outbox.push_retained(topic, String::new());
-        }
-        match plan {
-            Some(plan) if plan.settings(&node) == self.settings => {
-                self.adopt(plan);
-                self.push_discovery();
-            }
-            _ => self.switch_by = self.switch_by.or(Some(Instant::now() + SWITCH_LIMIT)),
-        }
-    }
-
-    fn adopt(&mut self, plan: Plan) {
-        let node = self.service.status().borrow().node.clone();
-        self.requests.keep_results_for(Duration::from_secs(plan.config.dedup_s.into()));
-        (self.settings, self.outbox.topics) = (plan.settings(&node), plan.topics(&node));
-        (self.plan, self.switch_by) = (plan, None);
-    }
-
     /// Publishes what it can, then waits for one thing to happen. Safe to cancel.
     async fn turn(&mut self) {
         if let Err(error) = self.publish() {
             self.lose_connection(&error);
         }
-        let wake_at = if self.connection.is_some() { self.outbox.release_at() } else { Some(self.retry_at) };
-        let wake_at = wake_at.into_iter().chain(self.switch_by.filter(|limit| *limit > Instant::now())).min();
+        let wake_at = self.wake_at();
         let config = &self.plan.config;
         // Events go first: a flood on the connection must not pile up refusals where the outbox cannot count them.
         tokio::select! {
@@ -172,12 +156,29 @@ impl Mqtt {
             Ok(()) = self.status.changed() => self.push_status(),
             Ok(()) = self.speed.changed(), if config.discovery_prefix.is_some() => self.push_speed(),
             Ok(()) = self.queues.changed(), if config.fleet => {}
+            Some(notice) = async { Some(self.spare.as_mut()?.next().await) } => match notice {
+                Ok(notice) => self.on_notice(Side::Spare, notice),
+                Err(_) => self.drop_spare(),
+            },
             Some(notice) = async { Some(self.connection.as_mut()?.next().await) } => match notice {
-                Ok(notice) => self.on_notice(notice),
+                Ok(notice) => self.on_notice(Side::Main, notice),
                 Err(error) => self.lose_connection(&error),
             },
-            Some(()) = async { sleep_until(wake_at?).await; Some(()) } => {}
+            Some(()) = async { sleep_until(wake_at?).await; Some(()) } => self.check_on_namesake(),
         }
+        for record in self.outbox.take_closed_records() {
+            self.requests.journal.remove(record);
+        }
+        self.held.resize(self.outbox.bytes() + self.requests.stored_bytes());
+    }
+
+    fn wake_at(&self) -> Option<Instant> {
+        let connection = if self.connection.is_some() { self.outbox.release_at() } else { Some(self.retry_at) };
+        let leave = match self.switch {
+            Switch::Leave(limit) if limit > Instant::now() => Some(limit),
+            _ => None,
+        };
+        [connection, leave, self.namesake.repeat_at()].into_iter().flatten().min()
     }
 
     fn publish(&mut self) -> Result<(), ClientError> {
@@ -185,13 +186,15 @@ impl Mqtt {
         if self.connection.is_none() && now >= self.retry_at {
             self.connection = Some(Connection::new(&self.settings)?);
         }
-        let Some(connection) = &mut self.connection else { return Ok(()) };
         // The broker ignores load, so a board without room must not be among those that it chooses from.
-        let may_take = self.plan.config.fleet && self.switch_by.is_none() && !self.outbox.is_full();
-        connection.share(may_take && self.service.has_room(connection.is_sharing()))?;
+        let may_take = self.plan.config.fleet && !self.is_leaving() && !self.outbox.is_full();
+        let is_taking = self.connection.iter().chain(&self.spare).any(Connection::is_sharing);
+        let Some(connection) = &mut self.connection else { return Ok(()) };
+        connection.share(may_take && self.service.has_room(is_taking))?;
         self.outbox.release(now);
-        while connection.has_room()
-            && let Some((serial, message)) = self.outbox.pop()
+        while !self.is_paused
+            && connection.has_room()
+            && let Some((serial, message)) = self.outbox.pop(connection.is_window_open(), now)
         {
             if connection.fits(&message) {
                 connection.publish(serial, message)?;
@@ -203,67 +206,112 @@ impl Mqtt {
     }
 
     fn lose_connection(&mut self, error: &ClientError) {
-        self.connection = None;
-        self.outbox.disconnected();
+        self.forget_connection();
         self.retry_at = self.link.down(format!("{}:{}: {error}", self.settings.host, self.settings.port));
     }
 
-    fn on_notice(&mut self, notice: Notice) {
+    fn forget_connection(&mut self) {
+        self.connection = None;
+        self.spare = None;
+        self.overlap = Overlap::default();
+        self.outbox.disconnected();
+    }
+
+    fn on_notice(&mut self, side: Side, notice: Notice) {
         match notice {
-            Notice::Ready => {
-                self.link.up();
-                self.outbox.connected(Instant::now());
-                // In this order, whoever sees `online` never reads the status that an earlier run left.
-                self.push_status();
-                self.push_discovery();
-                self.outbox.push_state(Channel::Availability, ONLINE.into());
-            }
-            Notice::Received(message) if message.retained => {
-                if self.overloads.allows() {
-                    warn!("mqtt: ignored the retained message on {}, which could be of any age", message.topic);
-                }
-            }
-            Notice::Received(message) => match self.outbox.topics.channel(&message.topic) {
-                Some((Channel::Request, _)) => self.on_request(&message),
-                Some((Channel::Cancel, is_fleet)) => self.on_cancel(&message, is_fleet),
-                _ => {}
-            },
-            Notice::Sent => {}
+            Notice::Ready if side == Side::Main => self.on_ready(),
+            Notice::Ready | Notice::Sent => {}
+            Notice::Received(message) => self.on_message(side, &message),
             Notice::Verdict { serial, verdict } => self.outbox.settle(serial, verdict, Instant::now()),
         }
     }
 
-    fn on_request(&mut self, message: &Received) {
-        if self.outbox.is_full() {
-            if self.overloads.allows() {
-                warn!("mqtt: dropping requests unanswered, since they come faster than the broker takes replies");
+    fn on_ready(&mut self) {
+        let now = Instant::now();
+        self.link.up();
+        self.outbox.connected(now);
+        // All of this precedes `online`. Whoever sees that reads no earlier run's status, and can send a request again
+        // without taking the old one's error for its answer.
+        for route in self.orphans.drain(..) {
+            let error = Error::new(ErrorKind::Unavailable, "The service stopped before it could answer; try again.");
+            self.outbox.push_event(&Route { received_at: now, ..route }, &Event::Done(Err(error)));
+        }
+        self.push_status();
+        self.push_discovery();
+        self.outbox.push_state(Channel::Availability, ONLINE.into());
+    }
+
+    fn on_message(&mut self, side: Side, message: &Received) {
+        match self.outbox.topics.channel(&message.topic) {
+            Some((Channel::Status, _)) => self.on_status(message),
+            _ if message.retained => self.on_retained(message),
+            // The broker gives each of the fleet's requests to one connection.
+            Some((Channel::Request, is_fleet)) if is_fleet || self.overlap.admits(side, &message.payload) => {
+                self.on_request(message);
             }
-            return;
+            Some((Channel::Cancel, is_fleet)) if !self.overlap.note_marker(side, &message.payload) => {
+                self.on_cancel(message, is_fleet);
+            }
+            _ => {}
         }
-        let (route, mut request) = inbound::request(message, &self.outbox.topics);
-        if self.plans.borrow().is_none() {
-            request = request.and(Err(Error::new(ErrorKind::Unavailable, "This board is leaving the broker.")));
+    }
+
+    fn on_retained(&mut self, message: &Received) {
+        if self.retained_messages.allows() {
+            warn!("mqtt: ignored the retained message on {}, which could be of any age", message.topic);
         }
-        match request {
-            Ok(request) => self.requests.submit(route, request, &self.service, &mut self.outbox),
-            Err(error) => self.outbox.push_event(&route, &Event::Done(Err(error))),
+    }
+
+    fn on_request(&mut self, message: &Received) {
+        let admission = if self.plans.borrow().is_none() {
+            Err(Error::new(ErrorKind::Unavailable, "This board is leaving the broker."))
+        } else if self.outbox.is_full() {
+            Err(Error::new(ErrorKind::Busy, "The broker is not taking replies fast enough; try again shortly."))
+        } else {
+            Ok(())
+        };
+        match inbound::request(message, &self.outbox.topics, self.service.memory()) {
+            (route, Ok(request)) => self.requests.submit(route, request, admission, &mut self.outbox),
+            (route, Err(error)) => self.outbox.push_refusal(&route, error),
         }
     }
 
     fn on_cancel(&mut self, message: &Received, is_fleet: bool) {
         match Cancel::parse(&message.payload) {
             Ok(cancel) => self.requests.cancel(&cancel, is_fleet),
-            Err(_) if self.outbox.is_full() => {}
             Err(error) => {
                 // With the id that it meant, this would pass for that request's final message.
                 let route = Route::new(message, Id::random(), self.outbox.topics.own(Channel::Reply));
-                self.outbox.push_event(&route, &Event::Done(Err(error)));
+                self.outbox.push_refusal(&route, error);
+            }
+        }
+    }
+
+    fn on_status(&mut self, message: &Received) {
+        if self.namesake.observe(message, Instant::now()) {
+            let node = self.outbox.topics.node();
+            let problem = format!("another daemon has the same node name {node:?}; give each its own node in [mqtt]");
+            self.link.set_problem(Some(problem));
+        }
+    }
+
+    fn check_on_namesake(&mut self) {
+        let now = Instant::now();
+        if self.namesake.repeat_at().is_none_or(|at| now < at) {
+            return;
+        }
+        self.push_status();
+        if !self.namesake.is_still_there(now) {
+            self.link.set_problem(None);
+            // Its `offline` is on this daemon's topic too.
+            if !self.is_leaving() {
+                self.outbox.push_state(Channel::Availability, ONLINE.into());
             }
         }
     }
 
     fn push_status(&mut self) {
-        let json = self.status.borrow_and_update().to_json();
+        let json = self.namesake.stamp(&self.status.borrow_and_update());
         self.outbox.push_state(Channel::Status, json);
     }
 
@@ -287,7 +335,8 @@ impl Mqtt {
 #[cfg(any(test, fuzzing))]
 pub fn request_in(payload: &[u8]) -> Option<crate::api::Request> {
     let message = Received { payload: payload.to_vec().into(), ..Received::default() };
-    let (route, request) = inbound::request(&message, &Topics::new("node".into(), vec!["promptd/".into()]));
+    let topics = Topics::new("node".into(), vec!["promptd/".into()]);
+    let (route, request) = inbound::request(&message, &topics, &crate::board::RequestMemory::new());
     let is_cancelled = Cancel::parse(payload).is_ok_and(|cancel| cancel.matches(&route));
     request.ok().filter(|_| !is_cancelled)
 }

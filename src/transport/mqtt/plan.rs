@@ -36,8 +36,9 @@ impl Plan {
             client_id: config.client_id.clone().unwrap_or_else(|| format!("promptd-{node}")),
             login: config.username.clone().map(|username| (username, self.password.clone().unwrap_or_default())),
             keepalive: Duration::from_secs(config.keepalive_s.into()),
-            will: Message::new(topics.own(Channel::Availability), OFFLINE, Delivery::Retained),
+            will: Some(Message::new(topics.own(Channel::Availability), OFFLINE, Delivery::Retained)),
             subscriptions: own.into_iter().chain(config.fleet.then(Topics::fleet_cancellations)).collect(),
+            optional_subscription: topics.own(Channel::Status),
         }
     }
 }

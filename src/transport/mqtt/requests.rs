@@ -8,23 +8,32 @@ use futures_util::stream::{self, BoxStream, SelectAll};
 use tokio::time::Instant;
 
 use super::inbound::{Cancel, Route};
+use super::journal::Journal;
 use super::ledger::{Ledger, Seen};
 use super::outbox::Outbox;
 use crate::api::{Error, ErrorKind, Event, Request};
+use crate::board::Reservation;
 use crate::service::{Canceller, Service};
 
 /// Retries of one running request, each with Correlation Data of its own.
 const MAX_JOINERS: usize = 32;
 
 struct Running {
-    route: Route,
+    first: Waiter,
     /// They get only the final message.
-    joiners: Vec<Route>,
+    joiners: Vec<Waiter>,
     canceller: Canceller,
 }
 
-#[derive(Default)]
+/// A caller that is owed a final message.
+struct Waiter {
+    route: Route,
+    _room: Reservation,
+}
+
 pub struct Requests {
+    pub journal: Journal,
+    service: Service,
     running: HashMap<u64, Running>,
     /// The events of the running requests, each with its serial.
     events: SelectAll<BoxStream<'static, (u64, Event)>>,
@@ -32,54 +41,83 @@ pub struct Requests {
     ledger: Ledger,
 }
 
+impl Waiter {
+    fn new(route: &Route, service: &Service, journal: &mut Journal) -> Result<Self, Error> {
+        let room = service.memory().reserve(route.bytes())?;
+        Ok(Self { route: Route { record: journal.add(route), ..route.clone() }, _room: room })
+    }
+}
+
 impl Requests {
+    pub fn new(service: Service, journal: Journal) -> Self {
+        let events = SelectAll::new();
+        Self { journal, service, running: HashMap::new(), events, next_serial: 0, ledger: Ledger::default() }
+    }
+
     pub fn keep_results_for(&mut self, time: Duration) {
         self.ledger.keep = time;
+    }
+
+    pub fn stored_bytes(&self) -> usize {
+        self.ledger.bytes()
     }
 
     pub fn is_empty(&self) -> bool {
         self.running.is_empty()
     }
 
-    pub fn submit(&mut self, route: Route, request: Request, service: &Service, outbox: &mut Outbox) {
+    /// If `admission` is an error, that is the answer to all but a copy of a request that is running.
+    pub fn submit(&mut self, route: Route, request: Request, admission: Result<(), Error>, outbox: &mut Outbox) {
         let serial = self.next_serial;
         self.next_serial += 1;
         let replay = Route { is_replay: true, ..route.clone() };
-        let refusal = match self.ledger.admit(route.key(), &request, serial, Instant::now()) {
-            Seen::Never => return self.start(serial, route, request, service),
-            Seen::Answered(outcome) => return outbox.push_event(&replay, &Event::Done(outcome)),
-            Seen::Running(serial) if self.join(serial, replay) => return,
-            Seen::Running(_) => Error::new(ErrorKind::Busy, "The request is running, and was sent again too often."),
+        let taken = match self.ledger.admit(route.key(), &request, serial, Instant::now()) {
+            Seen::Never => admission
+                .and_then(|()| self.start(serial, &route, request))
+                .inspect_err(|error| self.ledger.settle(route.key(), serial, &Err(error.clone()), Instant::now())),
+            Seen::Answered(outcome) => admission.map(|()| outbox.push_event(&replay, &Event::Done(*outcome))),
+            Seen::Running(serial) => self.join(serial, &replay),
             Seen::WithAnotherBody => {
-                Error::new(ErrorKind::IdConflict, "Another request with this id and reply topic came before.")
+                Err(Error::new(ErrorKind::IdConflict, "Another request with this id and reply topic came before."))
             }
         };
-        outbox.push_event(&route, &Event::Done(Err(refusal)));
+        if let Err(error) = taken {
+            outbox.push_refusal(&route, error);
+        }
     }
 
-    fn start(&mut self, serial: u64, route: Route, request: Request, service: &Service) {
-        let ticket = service.submit(request);
-        self.running.insert(serial, Running { route, joiners: Vec::new(), canceller: ticket.canceller() });
+    fn start(&mut self, serial: u64, route: &Route, request: Request) -> Result<(), Error> {
+        let first = Waiter::new(route, &self.service, &mut self.journal)?;
+        let ticket = self.service.submit(request);
+        self.running.insert(serial, Running { first, joiners: Vec::new(), canceller: ticket.canceller() });
         let events = stream::unfold(ticket, move |mut ticket| async move {
             ticket.next().await.map(|event| ((serial, event), ticket))
         });
         self.events.push(events.boxed());
+        Ok(())
     }
 
-    /// Returns whether a final message will reach `route`.
-    fn join(&mut self, serial: u64, route: Route) -> bool {
-        let Some(running) = self.running.get_mut(&serial) else { return false };
-        let is_known =
-            running.joiners.iter().chain([&running.route]).any(|known| known.correlation == route.correlation);
-        let is_added = !is_known && running.joiners.len() < MAX_JOINERS;
-        running.joiners.extend(is_added.then_some(route));
-        is_known || is_added
+    /// Sees to it that a final message will reach `route`.
+    fn join(&mut self, serial: u64, route: &Route) -> Result<(), Error> {
+        let too_often = || Error::new(ErrorKind::Busy, "The request is running, and was sent again too often.");
+        let running = self.running.get_mut(&serial).ok_or_else(too_often)?;
+        if running.joiners.iter().chain([&running.first]).any(|known| known.route.correlation == route.correlation) {
+            return Ok(());
+        }
+        if running.joiners.len() == MAX_JOINERS {
+            return Err(too_often());
+        }
+        running.joiners.push(Waiter::new(route, &self.service, &mut self.journal)?);
+        Ok(())
     }
 
     /// A cancellation to the fleet spares the requests that were sent to this board by name.
     pub fn cancel(&self, cancel: &Cancel, is_fleet: bool) {
-        let meant = |running: &&Running| cancel.matches(&running.route) && (running.route.is_fleet || !is_fleet);
-        self.running.values().filter(meant).for_each(|running| running.canceller.cancel());
+        let is_meant = |route: &Route| cancel.matches(route) && (route.is_fleet || !is_fleet);
+        self.running
+            .values()
+            .filter(|running| is_meant(&running.first.route))
+            .for_each(|running| running.canceller.cancel());
     }
 
     /// `None` at once if nothing is running. Safe to cancel.
@@ -89,13 +127,13 @@ impl Requests {
 
     pub fn relay(&mut self, serial: u64, event: &Event, outbox: &mut Outbox) {
         if let Some(running) = self.running.get(&serial) {
-            outbox.push_event(&running.route, event);
+            outbox.push_event(&running.first.route, event);
         }
         if let Event::Done(outcome) = event
-            && let Some(Running { route, joiners, .. }) = self.running.remove(&serial)
+            && let Some(Running { first, joiners, .. }) = self.running.remove(&serial)
         {
-            joiners.iter().for_each(|joiner| outbox.push_event(joiner, event));
-            self.ledger.settle(route.key(), serial, outcome, Instant::now());
+            joiners.iter().for_each(|joiner| outbox.push_event(&joiner.route, event));
+            self.ledger.settle(first.route.key(), serial, outcome, Instant::now());
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Connections from their start to their end, their limits, and the metrics.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -55,6 +56,66 @@ fn a_port_that_is_taken_is_reported_and_tried_again() {
     drop(squatter);
     daemon.wait_for_log("http: connected");
     assert_eq!(port.get("/health").status, 200);
+}
+
+#[test]
+fn a_reload_to_a_port_that_is_taken_fails_with_the_cause_and_the_old_one_serves_on() {
+    let (port, _daemon, setup) = serve(&greeter());
+    let other = Port::reserve();
+    let beside = SocketAddr::from(([127, 0, 0, 2], port.address().port()));
+    // In the second case the daemon's own socket could be the one in the way, so it has to try.
+    for (taken, outcome) in [(other.address(), "was not reloaded"), (beside, "stays as it was")] {
+        let squatter = TcpListener::bind(taken).unwrap();
+        setup.drop_in(&format!("[http]\nlisten = \"{taken}\""));
+        let message = setup.fail(&["reload"]);
+        assert!(
+            message.contains(outcome) && message.contains(&format!("{taken}: Address already in use")),
+            "{message}"
+        );
+        assert_eq!(port.get("/health").status, 200);
+        drop(squatter);
+    }
+    setup.succeed(&["reload"]);
+    TcpStream::connect(beside).unwrap();
+}
+
+#[test]
+fn stalled_uploads_make_way_for_another_request() {
+    let (port, _daemon, _setup) = serve(&greeter());
+    // Only a string that starts as a picture does may be this long.
+    let large = |bytes: usize| hello(json!({ "stream": false, "ignored": format!("data:{}", "x".repeat(bytes)) }));
+    let body = large(15 << 20).to_string();
+    let (head, last) = body.split_at(body.len() - 1);
+    let stall = |_| {
+        let mut socket = port.connect();
+        write!(socket, "POST /api/chat HTTP/1.0\r\ncontent-length: {}\r\n\r\n{head}", body.len()).unwrap();
+        socket
+    };
+    let stalled: Vec<_> = (0..6).map(stall).collect();
+    assert_eq!(port.post("/api/chat", large(15 << 20)).json(200)["message"]["content"], "Good day.");
+
+    // Had that request waited for them to time out, they would have 408.
+    let resume = |mut socket: TcpStream| {
+        socket.write_all(last.as_bytes()).unwrap();
+        read_to_end(socket).split(' ').nth(1).unwrap().to_owned()
+    };
+    let statuses: BTreeSet<_> = stalled.into_iter().map(resume).collect();
+    assert_eq!(Vec::from_iter(statuses), ["200", "503"]);
+}
+
+#[test]
+fn both_apis_say_when_turns_were_dropped() {
+    let (port, _daemon, _setup) = serve(&greeter().context(256));
+    let turns = [("user", "a".repeat(300)), ("assistant", "Yes.".into()), ("user", "Hi".into())];
+    let messages = turns.map(|(role, content)| json!({ "role": role, "content": content }));
+    let post = |path, stream: bool| port.post(path, hello(json!({ "messages": messages, "stream": stream })));
+    let finals = [
+        post("/api/chat", false).json(200),
+        post("/api/chat", true).lines().pop().unwrap(),
+        post("/v1/chat/completions", false).json(200),
+        post("/v1/chat/completions", true).events().pop().unwrap(),
+    ];
+    finals.iter().for_each(|object| assert_eq!(object["dropped_turns"], 1, "{object}"));
 }
 
 #[test]

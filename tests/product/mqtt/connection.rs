@@ -176,3 +176,25 @@ fn home_assistant_is_told_where_to_find_the_status_and_the_speed() {
     setup.succeed(&["reload"]);
     while !caller.text(CONFIG).is_empty() {}
 }
+
+#[test]
+fn two_daemons_with_one_node_name_both_say_so_and_a_successor_does_not() {
+    const CAUSE: &str = "another daemon has the same node name \"test\"";
+    for (protocol, client_id) in [("5", "promptd-test"), ("3.1.1", "promptd-test"), ("5", "other")] {
+        let mut rig = Rig::new(&greeter(), protocol);
+        rig.daemon.signal(Signal::SIGKILL);
+        rig.daemon.wait();
+        assert_eq!(rig.caller.text(AVAILABILITY), "offline");
+        rig.daemon = rig.setup.start();
+        assert_eq!(rig.caller.text(AVAILABILITY), "online");
+        rig.sync();
+        assert!(!rig.daemon.log().contains(CAUSE));
+
+        let setup = Setup::default().mqtt(&rig.broker).toml(&format!("client_id = {client_id:?}"));
+        let second = setup.spawn();
+        for (setup, daemon) in [(&rig.setup, &rig.daemon), (&setup, &second)] {
+            daemon.wait_for_log(CAUSE);
+            wait_for_failure(setup, CAUSE);
+        }
+    }
+}

@@ -1,8 +1,10 @@
 //! The daemon behind a real Mosquitto.
 
 mod connection;
+mod deadlines;
 mod fleet;
 mod load;
+mod losses;
 mod repeats;
 mod requests;
 mod tls;

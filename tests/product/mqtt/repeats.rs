@@ -7,7 +7,7 @@ use crate::support::broker::{CANCEL, REPLY};
 use crate::support::daemon::long_winded;
 
 #[test]
-fn a_repeated_request_runs_once_and_is_replayed() {
+fn a_repeated_request_runs_once_unless_it_was_cancelled() {
     for protocol in PROTOCOLS {
         let mut rig = Rig::new(&long_winded(), protocol);
         rig.caller.request(endless_request(1));
@@ -15,14 +15,27 @@ fn a_repeated_request_runs_once_and_is_replayed() {
         rig.caller.request(endless_request(1));
         assert_eq!(rig.caller.ask(json!({ "id": 1, "prompt": "Stop." }))["error"], "id_conflict");
         rig.caller.publish(CANCEL, "1");
-        let mut result = rig.caller.final_message(REPLY);
+        let result = rig.caller.final_message(REPLY);
         assert_eq!((&result["finish_reason"], result.get("replayed")), (&json!("cancelled"), None));
         rig.sync();
 
         rig.caller.request(endless_request(1));
-        result["replayed"] = true.into();
-        assert_eq!(rig.caller.json(REPLY), result);
+        assert_eq!(rig.caller.json(REPLY)["seq"], 0);
     }
+}
+
+#[test]
+fn the_retry_after_incomplete_runs_and_its_answer_is_replayed() {
+    let Rig { caller, .. } = &mut Rig::new(&greeter(), "5");
+    let schema = json!({ "const": "a long way round" });
+    let mut ask = |limit: u32| caller.ask(json!({ "id": 1, "prompt": "Hi", "schema": schema, "max_tokens": limit }));
+    for reply in [ask(1), ask(1)] {
+        assert!(reply["error"] == "incomplete" && reply.get("replayed").is_none(), "{reply}");
+    }
+    let mut answer = ask(99);
+    assert_eq!(answer["text"], "\"a long way round\"");
+    answer["replayed"] = true.into();
+    assert_eq!(ask(99), answer);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::api::{ErrorKind, ModelState};
 use crate::service::load;
 use crate::transport::http::catalog::Entry;
 use crate::transport::http::fields::{self, is_unset};
-use crate::transport::http::{App, Outcome, Shared, json_response};
+use crate::transport::http::{App, Outcome, Shared, body, json_response};
 
 /// When a model will be unloaded.
 const NEVER: &str = "9999-01-01T00:00:00Z";
@@ -34,7 +34,7 @@ pub async fn ps(State(app): Shared) -> Response {
 }
 
 pub async fn show(State(app): Shared, body: Body) -> Outcome {
-    let model = fields::model(&app, named(&fields::read_body(body).await?))?;
+    let model = fields::model(&app, named(&body::read(body, app.service.memory()).await?))?;
     let (entry, vision) = (Entry::new(&model), load::projector(&model).map(|_| "vision"));
     let context = context(&app, &entry);
     Ok(json_response(&json!({
@@ -50,7 +50,7 @@ pub async fn show(State(app): Shared, body: Body) -> Outcome {
 
 /// Never downloads, but succeeds for a model that is here. The one object also serves as a stream's only line.
 pub async fn pull(State(app): Shared, body: Body) -> Outcome {
-    let body = fields::read_body(body).await?;
+    let body = body::read(body, app.service.memory()).await?;
     let name = named(&body).as_str();
     app.model(name).map_err(|mut error| {
         if error.kind == ErrorKind::ModelNotFound {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::api::{Completion, FinishReason, ToolCall};
 use crate::transport::http::Failure;
-use crate::transport::http::exchange::{Answer, Dialect};
+use crate::transport::http::exchange::{Answer, Dialect, with_extras};
 
 #[derive(Clone, Copy)]
 pub enum Route {
@@ -68,7 +68,7 @@ impl Ollama {
             part["prompt_eval_duration"] = nanoseconds(ttft);
             part["eval_duration"] = nanoseconds(total.saturating_sub(ttft));
         }
-        part
+        with_extras(part, completion)
     }
 }
 

@@ -4,23 +4,21 @@ mod reply;
 
 use axum::body::Body;
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::{Extension, Path, State};
 use axum::response::Response;
 use serde_json::{Value, json};
 
-use self::reply::OpenAi;
+pub use self::reply::OpenAi;
 use super::catalog::Entry;
-use super::fields::{self, if_set, unless_negative};
-use super::{Failure, Outcome, Shared, exchange, json_response};
+use super::fields::{self, if_set, take, unless_negative};
+use super::{Failure, Outcome, Sender, Shared, body, exchange, json_response};
 use crate::api::Request;
 
-pub async fn chat(State(app): Shared, body: Body) -> Outcome {
-    let body = fields::read_body(body).await?;
+pub async fn chat(State(app): Shared, Extension(caller): Sender, body: Body) -> Outcome {
+    let body = body::read(body, app.service.memory()).await?;
     let model = &fields::model(&app, &body["model"])?.name;
-    let (request, dialect) =
-        (translate(model, &body)?, OpenAi::new(model, body["stream_options"]["include_usage"] == true));
-    drop(body);
-    exchange::run(&app.service, request, dialect).await
+    let dialect = OpenAi::new(model, body["stream_options"]["include_usage"] == true);
+    exchange::run(&app.service, translate(model, body)?.sent_by(caller), dialect).await
 }
 
 pub async fn models(State(app): Shared) -> Response {
@@ -36,8 +34,8 @@ fn listed(entry: &Entry) -> Value {
     json!({ "id": entry.name, "object": "model", "created": entry.modified.as_second(), "owned_by": "promptd" })
 }
 
-pub fn translate(model: &str, body: &Value) -> Result<Request, Failure> {
-    fields::refuse_if_set(body, &["functions", "audio"])?;
+pub fn translate(model: &str, mut body: Value) -> Result<Request, Failure> {
+    fields::refuse_if_set(&body, &["functions", "audio"])?;
     if body["n"].as_f64().is_some_and(|choices| choices != 1.0) {
         return Err(Failure::unsupported("any number of choices but one"));
     }
@@ -45,32 +43,34 @@ pub fn translate(model: &str, body: &Value) -> Result<Request, Failure> {
         return Err(Failure::bad("The request has no messages."));
     }
     let limit = if body["max_completion_tokens"].is_null() { "max_tokens" } else { "max_completion_tokens" };
-    fields::request(&json!({
-        "model": model,
-        "messages": fields::messages(&body["messages"])?,
-        "tools": fields::tools(&body["tools"]),
-        "tool_choice": body["tool_choice"],
-        "schema": schema(&body["response_format"])?,
-        "stream": body["stream"],
-        "think": body["reasoning_effort"].as_str().map(|effort| effort != "none"),
-        "max_tokens": unless_negative(&body[limit]),
-        "temperature": body["temperature"],
-        "top_p": body["top_p"],
-        "top_k": unless_negative(&body["top_k"]),
-        "min_p": body["min_p"],
+    let body = &mut body;
+    fields::request(&Value::from_iter([
+        ("model", model.into()),
+        ("messages", fields::messages(take(body, "messages"))?),
+        ("tools", fields::tools(take(body, "tools"))),
+        ("tool_choice", take(body, "tool_choice")),
+        ("schema", schema(take(body, "response_format"))?),
+        ("stream", take(body, "stream")),
+        ("think", body["reasoning_effort"].as_str().map(|effort| effort != "none").into()),
+        ("max_tokens", unless_negative(take(body, limit))),
+        ("temperature", take(body, "temperature")),
+        ("top_p", take(body, "top_p")),
+        ("top_k", unless_negative(take(body, "top_k"))),
+        ("min_p", take(body, "min_p")),
         // Any whole number is a seed here, so a negative one keeps its bits.
-        "seed": body["seed"].as_i64().map_or_else(|| body["seed"].clone(), |seed| seed.cast_unsigned().into()),
-        "stop": if_set(&body["stop"]),
-    }))
+        ("seed", body["seed"].as_i64().map_or_else(|| take(body, "seed"), |seed| seed.cast_unsigned().into())),
+        ("stop", if_set(take(body, "stop"))),
+    ]))
 }
 
-fn schema(format: &Value) -> Result<Value, Failure> {
-    match (format["type"].as_str(), &format["json_schema"]["schema"]) {
+fn schema(mut format: Value) -> Result<Value, Failure> {
+    let schema = take(&mut take(&mut format, "json_schema"), "schema");
+    match (format["type"].as_str(), schema) {
         _ if format.is_null() => Ok(Value::Null),
         (Some("text"), _) => Ok(Value::Null),
         (Some("json_object"), _) => Ok(fields::any_object()),
         (Some("json_schema"), Value::Null) => Err(Failure::bad("The field \"json_schema\" must hold a \"schema\".")),
-        (Some("json_schema"), schema) => Ok(schema.clone()),
+        (Some("json_schema"), schema) => Ok(schema),
         _ => Err(Failure::bad("The field \"response_format\" must have the type text, json_object or json_schema.")),
     }
 }

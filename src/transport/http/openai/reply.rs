@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Completion, FinishReason, ToolCall};
 use crate::transport::http::Failure;
-use crate::transport::http::exchange::{Answer, Dialect};
+use crate::transport::http::exchange::{Answer, Dialect, with_extras};
 
 const CHUNK: &str = "chat.completion.chunk";
 
@@ -29,9 +29,13 @@ impl OpenAi {
         json!({ "id": id, "object": kind, "created": created, "model": model, "choices": choices, "usage": usage })
     }
 
-    fn delta(&self, delta: Value, finish_reason: Option<&str>) -> String {
+    fn chunk(&self, delta: Value, finish_reason: Option<&str>) -> Value {
         let choice = json!({ "index": 0, "delta": delta, "logprobs": null, "finish_reason": finish_reason });
-        event(self.object(CHUNK, &[choice], None))
+        self.object(CHUNK, &[choice], None)
+    }
+
+    fn delta(&self, delta: Value) -> String {
+        event(self.chunk(delta, None))
     }
 }
 
@@ -49,30 +53,30 @@ impl Dialect for OpenAi {
             message["tool_calls"] = tool_calls.iter().map(call).collect();
         }
         let choice = json!({ "index": 0, "message": message, "logprobs": null, "finish_reason": reason(&completion) });
-        self.object("chat.completion", &[choice], Some(usage(&completion)))
+        with_extras(self.object("chat.completion", &[choice], Some(usage(&completion))), &completion)
     }
 
     fn opening(&self) -> String {
-        self.delta(json!({ "role": "assistant", "content": "" }), None)
+        self.delta(json!({ "role": "assistant", "content": "" }))
     }
 
     fn text(&self, text: &str) -> String {
-        self.delta(json!({ "content": text }), None)
+        self.delta(json!({ "content": text }))
     }
 
     /// Home Assistant takes one call from a delta, and drops the last unless a later one gives the reason.
     fn closing(&self, Answer { completion, .. }: Answer) -> String {
         let mut events = String::new();
         if let Some(thinking) = &completion.thinking {
-            events += &self.delta(json!({ "reasoning_content": thinking }), None);
+            events += &self.delta(json!({ "reasoning_content": thinking }));
         }
         for (index, mut call) in completion.tool_calls.iter().map(call).enumerate() {
             call["index"] = index.into();
-            events += &self.delta(json!({ "tool_calls": [call] }), None);
+            events += &self.delta(json!({ "tool_calls": [call] }));
         }
-        events += &self.delta(json!({}), Some(reason(&completion)));
+        events += &event(with_extras(self.chunk(json!({}), Some(reason(&completion))), &completion));
         if self.streams_usage {
-            events += &event(self.object(CHUNK, &[], Some(usage(&completion))));
+            events += &event(with_extras(self.object(CHUNK, &[], Some(usage(&completion))), &completion));
         }
         events + &event("[DONE]")
     }

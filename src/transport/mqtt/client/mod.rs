@@ -19,10 +19,12 @@ use super::topics::{Topic, Topics};
 use crate::config::{Protocol, Tls};
 use crate::transport::link::CONNECT_LIMIT;
 
-/// Messages waiting in the client, and likewise in flight. Mosquitto allows 20 in flight by default.
+/// Messages that may await their acknowledgement. Mosquitto allows 20 by default.
 const WINDOW: u16 = 16;
-/// The window, and room for a SUBSCRIBE and a DISCONNECT, so that handing over a packet never has to wait.
-const CHANNEL_CAPACITY: usize = WINDOW as usize + 2;
+/// At its own limit rumqttc sends nothing at all, so that lies above the window.
+const LIBRARY_WINDOW: u16 = WINDOW + 2;
+/// Room for a message, a handover's markers, a SUBSCRIBE and a DISCONNECT, so that passing on a packet never waits.
+const CHANNEL_CAPACITY: usize = 8;
 
 #[derive(PartialEq)]
 pub struct Settings {
@@ -35,11 +37,17 @@ pub struct Settings {
     pub login: Option<(String, String)>,
     pub keepalive: Duration,
     /// Sent retained.
-    pub will: Message,
+    pub will: Option<Message>,
     pub subscriptions: Vec<Topic>,
+    /// The broker may refuse this one.
+    pub optional_subscription: Topic,
 }
 
 impl Settings {
+    fn filters(&self) -> impl Iterator<Item = &str> {
+        self.subscriptions.iter().chain([&self.optional_subscription]).map(Topic::as_str)
+    }
+
     /// The library checks the certificate against this, so an IPv6 address must go without its brackets.
     fn bare_host(&self) -> &str {
         self.host.trim_matches(['[', ']'])
@@ -84,10 +92,15 @@ pub enum ClientError {
 
 /// What either version's event loop reports.
 enum Step {
-    /// With the largest packet that the broker takes, if it says.
-    Connected(Option<u32>),
-    /// A subscription has been made or ended.
-    Subscribed,
+    /// With the broker's limits, if it gives them.
+    Connected {
+        max_packet_bytes: Option<u32>,
+        receive_maximum: Option<u16>,
+    },
+    /// Subscriptions have been made or ended, but for any from this place in their list on.
+    Subscribed {
+        first_refused: Option<usize>,
+    },
     Received(Received),
     /// With its packet id, which is 0 at QoS 0.
     Published(u16),
@@ -112,12 +125,14 @@ pub struct Connection {
     keepalive: Duration,
     /// rumqttc cannot notice a missed ping while a write is blocked.
     silent_at: Instant,
+    required_subscriptions: usize,
     is_ready: bool,
     /// Whether it has the fleet's subscription, or has asked for it.
     is_sharing: bool,
     /// The broker has yet to confirm the last change to that.
     is_changing: bool,
     max_packet_bytes: usize,
+    window: u16,
     /// The serials of messages that have no packet id yet, in order.
     unsent: VecDeque<u64>,
     in_flight: HashMap<u16, u64>,
@@ -138,10 +153,12 @@ impl Connection {
             steps,
             keepalive: settings.keepalive,
             silent_at: Instant::now() + CONNECT_LIMIT,
+            required_subscriptions: settings.subscriptions.len(),
             is_ready: false,
             is_sharing: false,
             is_changing: false,
             max_packet_bytes: usize::MAX,
+            window: WINDOW,
             unsent: VecDeque::new(),
             in_flight: HashMap::new(),
         })
@@ -151,7 +168,11 @@ impl Connection {
     pub async fn next(&mut self) -> Result<Notice, ClientError> {
         loop {
             let step = timeout_at(self.silent_at, self.steps.next()).await.map_err(|_| ClientError::Silent)?;
-            let notice = self.apply(step.ok_or(ClientError::Closed)??);
+            let step = step.ok_or(ClientError::Closed)??;
+            if matches!(step, Step::Subscribed { first_refused: Some(index) } if index < self.required_subscriptions) {
+                return Err(ClientError::Subscription);
+            }
+            let notice = self.apply(step);
             if self.is_ready {
                 self.silent_at = Instant::now() + self.keepalive * 2;
             }
@@ -163,15 +184,16 @@ impl Connection {
 
     fn apply(&mut self, step: Step) -> Option<Notice> {
         match step {
-            Step::Connected(max_packet_bytes) => {
-                self.max_packet_bytes = max_packet_bytes? as usize;
+            Step::Connected { max_packet_bytes, receive_maximum } => {
+                self.max_packet_bytes = max_packet_bytes.map_or(usize::MAX, |bytes| bytes as usize);
+                self.window = receive_maximum.map_or(WINDOW, |maximum| maximum.saturating_sub(1).clamp(1, WINDOW));
                 None
             }
-            Step::Subscribed if self.is_ready => {
+            Step::Subscribed { .. } if self.is_ready => {
                 self.is_changing = false;
                 Some(Notice::Sent)
             }
-            Step::Subscribed => {
+            Step::Subscribed { .. } => {
                 self.is_ready = true;
                 Some(Notice::Ready)
             }
@@ -208,8 +230,23 @@ impl Connection {
         if is_wanted { self.sender.subscribe(filter.as_str()) } else { self.sender.unsubscribe(filter.as_str()) }
     }
 
+    pub fn is_share_confirmed(&self) -> bool {
+        !self.is_changing
+    }
+
+    /// Whether the broker has dealt with all that was sent.
+    pub fn is_settled(&self) -> bool {
+        self.unsent.is_empty() && self.in_flight.is_empty() && self.is_share_confirmed()
+    }
+
+    /// Messages go one at a time, so that they wait in the outbox, which watches their deadlines, and not in here.
     pub fn has_room(&self) -> bool {
-        self.is_ready && self.unsent.len() < usize::from(WINDOW)
+        self.is_ready && self.unsent.is_empty()
+    }
+
+    /// Whether the next message may be one that needs an acknowledgement.
+    pub fn is_window_open(&self) -> bool {
+        self.in_flight.len() < usize::from(self.window)
     }
 
     /// Whether the broker takes a packet of this size. Sending a larger one would end the connection.
@@ -217,7 +254,7 @@ impl Connection {
         message.packet_bytes() <= self.max_packet_bytes
     }
 
-    /// Needs room. The message's verdict will carry `serial`.
+    /// The message's verdict will carry `serial`.
     pub fn publish(&mut self, serial: u64, message: Message) -> Result<(), ClientError> {
         self.sender.publish(message)?;
         self.unsent.push_back(serial);

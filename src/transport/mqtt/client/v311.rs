@@ -7,30 +7,31 @@ use rumqttc::{
     Packet, Publish, QoS, StateError, SubscribeFilter, SubscribeReasonCode,
 };
 
-use super::{CHANNEL_CAPACITY, ClientError, Sender, Settings, Step, Steps, WINDOW, other};
+use super::{CHANNEL_CAPACITY, ClientError, LIBRARY_WINDOW, Sender, Settings, Step, Steps, other};
 use crate::transport::mqtt::message::{Delivery, Message, Received, Verdict};
 
 /// The protocol's own maximum. A lower one cannot be announced, and a packet above it would end the connection.
 const MAX_PACKET_BYTES: usize = 256 << 20;
 
 pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sender>, Steps), ClientError> {
-    let will = &settings.will;
     let mut options = MqttOptions::new(&settings.client_id, settings.bare_host(), settings.port);
     options
         .set_transport(settings.transport())
         .set_keep_alive(settings.keepalive)
         .set_max_packet_size(MAX_PACKET_BYTES, MAX_PACKET_BYTES)
-        .set_inflight(WINDOW)
-        .set_last_will(LastWill::new(will.topic.as_str(), will.payload.to_vec(), QoS::AtLeastOnce, true));
+        .set_inflight(LIBRARY_WINDOW);
+    if let Some(will) = &settings.will {
+        options.set_last_will(LastWill::new(will.topic.as_str(), will.payload.to_vec(), QoS::AtLeastOnce, true));
+    }
     if let Some((username, password)) = &settings.login {
         options.set_credentials(username, password);
     }
     let (client, mut event_loop) = AsyncClient::new(options, CHANNEL_CAPACITY);
     event_loop.set_network_options(network);
     let filter = |topic: &str| SubscribeFilter::new(topic.to_owned(), QoS::AtLeastOnce);
-    client.try_subscribe_many(settings.subscriptions.iter().map(|topic| filter(topic.as_str()))).map_err(other)?;
+    client.try_subscribe_many(settings.filters().map(filter)).map_err(other)?;
     let steps = stream::unfold(event_loop, async |mut event_loop| {
-        Some((event_loop.poll().await.map_err(explain).and_then(step), event_loop))
+        Some((event_loop.poll().await.map_err(explain).map(step), event_loop))
     });
     Ok((Box::new(client), steps.boxed()))
 }
@@ -54,19 +55,20 @@ impl Sender for AsyncClient {
     }
 }
 
-fn step(event: Event) -> Result<Step, ClientError> {
-    Ok(match event {
-        Event::Incoming(Packet::SubAck(ack)) if ack.return_codes.contains(&SubscribeReasonCode::Failure) => {
-            return Err(ClientError::Subscription);
+fn step(event: Event) -> Step {
+    match event {
+        Event::Incoming(Packet::SubAck(ack)) => {
+            let first_refused = ack.return_codes.iter().position(|code| *code == SubscribeReasonCode::Failure);
+            Step::Subscribed { first_refused }
         }
-        Event::Incoming(Packet::SubAck(_) | Packet::UnsubAck(_)) => Step::Subscribed,
+        Event::Incoming(Packet::UnsubAck(_)) => Step::Subscribed { first_refused: None },
         Event::Incoming(Packet::Publish(Publish { topic, payload, retain, .. })) => {
             Step::Received(Received { topic, payload, retained: retain, ..Received::default() })
         }
         Event::Incoming(Packet::PubAck(ack)) => Step::Acknowledged(ack.pkid, Verdict::Accepted),
         Event::Outgoing(Outgoing::Publish(packet_id)) => Step::Published(packet_id),
         _ => Step::Other,
-    })
+    }
 }
 
 fn explain(error: ConnectionError) -> ClientError {

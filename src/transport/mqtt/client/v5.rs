@@ -10,14 +10,13 @@ use rumqttc::v5::mqttbytes::{Error as CodecError, QoS};
 use rumqttc::v5::{AsyncClient, ConnectionError, Event, MqttOptions, StateError};
 use rumqttc::{NetworkOptions, Outgoing};
 
-use super::{CHANNEL_CAPACITY, ClientError, Sender, Settings, Step, Steps, WINDOW, other};
+use super::{CHANNEL_CAPACITY, ClientError, LIBRARY_WINDOW, Sender, Settings, Step, Steps, other};
 use crate::transport::mqtt::message::{Delivery, Message, Received, Verdict};
 
 /// The broker drops a larger packet without telling anyone, so this is far above the size that gets `too_large`.
 const MAX_PACKET_BYTES: u32 = 64 << 20;
 
 pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sender>, Steps), ClientError> {
-    let will = &settings.will;
     let mut options = MqttOptions::new(&settings.client_id, settings.bare_host(), settings.port);
     options
         .set_transport(settings.transport())
@@ -25,24 +24,30 @@ pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sen
         .set_connection_timeout(super::CONNECT_LIMIT.as_secs())
         .set_keep_alive(settings.keepalive)
         .set_max_packet_size(Some(MAX_PACKET_BYTES))
-        .set_outgoing_inflight_upper_limit(WINDOW)
-        .set_last_will(LastWill::new(will.topic.as_str(), will.payload.to_vec(), QoS::AtLeastOnce, true, None));
+        .set_outgoing_inflight_upper_limit(LIBRARY_WINDOW);
+    if let Some(will) = &settings.will {
+        options.set_last_will(LastWill::new(will.topic.as_str(), will.payload.to_vec(), QoS::AtLeastOnce, true, None));
+    }
     if let Some((username, password)) = &settings.login {
         options.set_credentials(username, password);
     }
     let (client, event_loop) = AsyncClient::new(options, CHANNEL_CAPACITY);
-    let filters = settings.subscriptions.iter().map(|topic| Filter::new(topic.as_str(), QoS::AtLeastOnce));
+    let filters = settings.filters().map(|topic| Filter::new(topic, QoS::AtLeastOnce));
     client.try_subscribe_many(filters).map_err(other)?;
     let steps = stream::unfold(event_loop, async |mut event_loop| {
-        Some((event_loop.poll().await.map_err(explain).and_then(step), event_loop))
+        Some((event_loop.poll().await.map_err(explain).map(step), event_loop))
     });
     Ok((Box::new(client), steps.boxed()))
 }
 
 impl Sender for AsyncClient {
-    fn publish(&self, Message { topic, payload, correlation, delivery }: Message) -> Result<(), ClientError> {
+    fn publish(&self, Message { topic, payload, correlation, delivery, expiry_s }: Message) -> Result<(), ClientError> {
         let qos = if delivery == Delivery::BestEffort { QoS::AtMostOnce } else { QoS::AtLeastOnce };
-        let properties = PublishProperties { correlation_data: correlation, ..PublishProperties::default() };
+        let properties = PublishProperties {
+            correlation_data: correlation,
+            message_expiry_interval: expiry_s,
+            ..PublishProperties::default()
+        };
         self.try_publish_with_properties(topic.as_str(), qos, delivery.is_retained(), payload, properties)
             .map_err(other)
     }
@@ -60,16 +65,17 @@ impl Sender for AsyncClient {
     }
 }
 
-fn step(event: Event) -> Result<Step, ClientError> {
-    Ok(match event {
-        Event::Incoming(Packet::ConnAck(ack)) => Step::Connected(ack.properties.and_then(|all| all.max_packet_size)),
+fn step(event: Event) -> Step {
+    match event {
+        Event::Incoming(Packet::ConnAck(ack)) => Step::Connected {
+            max_packet_bytes: ack.properties.as_ref().and_then(|all| all.max_packet_size),
+            receive_maximum: ack.properties.and_then(|all| all.receive_max),
+        },
         Event::Incoming(Packet::SubAck(ack)) => {
-            if !ack.return_codes.iter().all(|code| matches!(code, SubscribeReasonCode::Success(_))) {
-                return Err(ClientError::Subscription);
-            }
-            Step::Subscribed
+            let is_refusal = |code: &_| !matches!(code, SubscribeReasonCode::Success(_));
+            Step::Subscribed { first_refused: ack.return_codes.iter().position(is_refusal) }
         }
-        Event::Incoming(Packet::UnsubAck(_)) => Step::Subscribed,
+        Event::Incoming(Packet::UnsubAck(_)) => Step::Subscribed { first_refused: None },
         Event::Incoming(Packet::Publish(publish)) => Step::Received(received(publish)),
         Event::Incoming(Packet::PubAck(ack)) => {
             let verdict = match ack.reason {
@@ -81,7 +87,7 @@ fn step(event: Event) -> Result<Step, ClientError> {
         }
         Event::Outgoing(Outgoing::Publish(packet_id)) => Step::Published(packet_id),
         _ => Step::Other,
-    })
+    }
 }
 
 fn received(publish: Publish) -> Received {

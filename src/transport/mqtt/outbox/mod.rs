@@ -1,7 +1,7 @@
 //! What is still to be published, and what becomes of it when the broker goes away or refuses. There is no I/O here.
 //!
 //! A final message stays until the broker has acknowledged it. Chunks and state are of no use later, so they go with
-//! their connection.
+//! their connection. No part of an answer leaves after its deadline.
 
 #[cfg(test)]
 mod tests;
@@ -13,13 +13,21 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::inbound::Route;
+use super::journal::RecordId;
 use super::message::{Delivery, Message, Verdict};
 use super::topics::{Channel, Topic, Topics};
-use crate::api::{Error, ErrorKind, Event, FinishReason};
+use crate::api::{Deadline, Error, ErrorKind, Event, FinishReason};
 use crate::transport::throttle::Throttle;
 
-/// Past this no request is taken, so the backlog can grow only by the answers to those that are running.
+/// Past this new requests are refused, and chunks dropped.
 const MAX_BACKLOG_BYTES: usize = 16 << 20;
+/// Past this, refusals go first and at QoS 0. They then fill the socket of a broker that has stalled, and with a write
+/// blocked the client reads no more: back-pressure, with no need for the acknowledgements that are not coming.
+const BACK_PRESSURE_BYTES: usize = 24 << 20;
+/// Past this, even refusals are dropped. It takes a broker that goes on sending requests far faster than it reads.
+const LAST_RESORT_BYTES: usize = 48 << 20;
+/// For a message that does not come from the outbox.
+pub const NO_SERIAL: u64 = 0;
 /// A broker that restarts forgets its subscribers, so a reply from before waits this long for its caller to return.
 const REJOIN_WAIT: Duration = Duration::from_secs(3);
 /// If the broker says that still nobody heard it, the reply is offered again, for this long after reconnecting.
@@ -31,6 +39,8 @@ const MAX_STRIKES: u8 = 3;
 struct Entry {
     message: Message,
     kind: Kind,
+    /// The deadline of the answer that it holds. An error has none, since it is as true later.
+    expires_at: Option<Instant>,
     strikes: u8,
 }
 
@@ -54,6 +64,13 @@ impl Entry {
         }
     }
 
+    fn record(&self) -> Option<RecordId> {
+        match &self.kind {
+            Kind::Passing | Kind::Text(_) => None,
+            Kind::Final(route) | Kind::Apology(route, _) => route.record,
+        }
+    }
+
     fn bytes(&self) -> usize {
         size_of::<Self>() + self.message.packet_bytes()
     }
@@ -72,6 +89,8 @@ pub struct Outbox {
     connected_at: Option<Instant>,
     /// Whether there is still time to wait for callers.
     is_patient: bool,
+    /// The journal's records of requests that are owed nothing more.
+    closed_records: Vec<RecordId>,
     refusals: Throttle,
 }
 
@@ -87,12 +106,21 @@ impl Outbox {
             bytes: 0,
             connected_at: None,
             is_patient: true,
+            closed_records: Vec::new(),
             refusals: Throttle::default(),
         }
     }
 
     pub fn is_empty(&self) -> bool {
         self.bytes == 0
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn take_closed_records(&mut self) -> Vec<RecordId> {
+        std::mem::take(&mut self.closed_records)
     }
 
     pub fn is_full(&self) -> bool {
@@ -111,15 +139,17 @@ impl Outbox {
 
     /// The same on any topic.
     pub fn push_retained(&mut self, topic: Topic, value: String) {
-        self.push(Message::new(topic, value, Delivery::Retained), Kind::Passing);
+        self.push(Message::new(topic, value, Delivery::Retained), Kind::Passing, None);
     }
 
     pub fn push_event(&mut self, route: &Route, event: &Event) {
         let message = route.message(event, self.topics.node());
+        let expires_at = route.deadline.map(|deadline| deadline.at);
         match event {
             Event::Chunk { .. } if self.is_full() => {}
-            Event::Chunk { .. } => self.push(message, Kind::Passing),
-            Event::Done(_) => self.push(message, Kind::Final(route.clone())),
+            Event::Chunk { .. } => self.push(message, Kind::Passing, expires_at),
+            Event::Done(Ok(_)) => self.push(message, Kind::Final(route.clone()), expires_at),
+            Event::Done(Err(_)) => self.push(message, Kind::Final(route.clone()), None),
         }
         if let Event::Done(Ok(reply)) = event
             && route.is_plain
@@ -127,12 +157,31 @@ impl Outbox {
         {
             let text =
                 Message::new(self.topics.own(Channel::Text), reply.completion.text.clone(), Delivery::Acknowledged);
-            self.push(Message { correlation: route.correlation.clone(), ..text }, Kind::Text(route.received_at));
+            let text = Message { correlation: route.correlation.clone(), ..text };
+            self.push(text, Kind::Text(route.received_at), expires_at);
         }
     }
 
-    fn push(&mut self, message: Message, kind: Kind) {
-        self.enqueue(Entry { message, kind, strikes: 0 });
+    /// For a request that was not accepted. There is no limit to how many of those come.
+    pub fn push_refusal(&mut self, route: &Route, error: Error) {
+        if self.bytes < BACK_PRESSURE_BYTES {
+            self.push_event(route, &Event::Done(Err(error)));
+        } else if self.bytes < LAST_RESORT_BYTES {
+            self.push_error_first(route.clone(), error, Delivery::BestEffort);
+        } else if self.refusals.allows() {
+            warn!("mqtt: dropping requests unanswered, since they come far faster than the broker takes refusals");
+        }
+    }
+
+    fn push_error_first(&mut self, route: Route, error: Error, delivery: Delivery) {
+        let message = Message { delivery, ..route.message(&Event::Done(Err(error)), self.topics.node()) };
+        let entry = Entry { message, kind: Kind::Final(route), expires_at: None, strikes: 0 };
+        self.bytes += entry.bytes();
+        self.waiting.push_front(entry);
+    }
+
+    fn push(&mut self, message: Message, kind: Kind, expires_at: Option<Instant>) {
+        self.enqueue(Entry { message, kind, expires_at, strikes: 0 });
     }
 
     fn enqueue(&mut self, entry: Entry) {
@@ -155,15 +204,19 @@ impl Outbox {
         }
     }
 
-    /// The next message to publish, and the serial by which its verdict will be known.
-    pub fn pop(&mut self) -> Option<(u64, Message)> {
+    /// The next message to publish, and the serial by which its verdict will be known. Unless the window is open,
+    /// only one that needs no acknowledgement can go.
+    pub fn pop(&mut self, is_window_open: bool, now: Instant) -> Option<(u64, Message)> {
+        self.expire_front(now);
+        let next =
+            self.waiting.front().filter(|next| is_window_open || next.message.delivery == Delivery::BestEffort)?;
         // A message with a strike travels alone, so that no innocent one shares its blame again.
-        let next = self.waiting.front()?;
         if self.unacknowledged.values().next().is_some_and(|ahead| ahead.strikes > 0 || next.strikes > 0) {
             return None;
         }
         let entry = self.waiting.pop_front()?;
-        let message = entry.message.clone();
+        let expiry_s = entry.expires_at.map(|at| whole_seconds(at - now));
+        let message = Message { expiry_s, ..entry.message.clone() };
         self.next_serial += 1;
         if message.delivery == Delivery::BestEffort {
             self.bytes -= entry.bytes();
@@ -171,6 +224,17 @@ impl Outbox {
             self.unacknowledged.insert(self.next_serial, entry);
         }
         Some((self.next_serial, message))
+    }
+
+    /// Drops the late messages at the head of the queue. A final one gives its place to `timeout`.
+    fn expire_front(&mut self, now: Instant) {
+        while let Some(late) = self.waiting.pop_front_if(|entry| entry.expires_at.is_some_and(|at| at <= now)) {
+            self.bytes -= late.bytes();
+            if let Kind::Final(route) = late.kind {
+                let route = Route { is_replay: false, ..route };
+                self.push_error_first(route, Deadline::undelivered(), Delivery::Acknowledged);
+            }
+        }
     }
 
     pub fn settle(&mut self, serial: u64, verdict: Verdict, now: Instant) {
@@ -182,7 +246,7 @@ impl Outbox {
                 self.release_at = now + OFFER_INTERVAL;
                 self.enqueue(Entry { strikes: 0, ..entry });
             }
-            Verdict::Accepted | Verdict::Unheard => {}
+            Verdict::Accepted | Verdict::Unheard => self.closed_records.extend(entry.record()),
             Verdict::Refused => self.give_up(entry, ErrorKind::Unavailable, "The broker refused to carry the reply."),
             Verdict::TooLarge => self.give_up(entry, ErrorKind::TooLarge, "The reply is too large for the broker."),
         }
@@ -195,12 +259,14 @@ impl Outbox {
             warn!("mqtt: the broker did not take {bytes} bytes for {topic}; check its access rules and size limits");
         }
         let default = self.topics.own(Channel::Reply);
+        let record = entry.record();
         let (route, error) = match entry.kind {
             Kind::Final(route) => (route, Error::new(kind, why)),
             Kind::Apology(route, error) if route.topic != default => (Route { topic: default, ..route }, error),
-            _ => return,
+            _ => return self.closed_records.extend(record),
         };
-        self.push(route.message(&Event::Done(Err(error.clone())), self.topics.node()), Kind::Apology(route, error));
+        let message = route.message(&Event::Done(Err(error.clone())), self.topics.node());
+        self.push(message, Kind::Apology(route, error), None);
     }
 
     pub fn connected(&mut self, now: Instant) {
@@ -227,4 +293,9 @@ impl Outbox {
     pub fn hurry(&mut self) {
         self.is_patient = false;
     }
+}
+
+/// Rounded up, since Mosquitto takes an expiry of 0 for none.
+fn whole_seconds(time: Duration) -> u32 {
+    (time.as_secs() + u64::from(time.subsec_nanos() > 0)).try_into().unwrap_or(u32::MAX)
 }

@@ -1,7 +1,8 @@
 use serde_json::Value;
 
 use super::*;
-use crate::api::Id;
+use crate::api::{Completion, Id, Reply};
+use crate::transport::mqtt::message::Received;
 
 const TICK: Duration = Duration::from_millis(1);
 
@@ -22,13 +23,9 @@ impl Rig {
     fn route(&self, id: u64) -> Route {
         let topic = self.outbox.topics.for_replies(None, Some("robot/a")).unwrap();
         Route {
-            is_fleet: false,
-            is_replay: false,
-            id: Id::Number(id.into()),
-            topic,
-            correlation: None,
             is_plain: false,
             received_at: self.now,
+            ..Route::new(&Received::default(), Id::Number(id.into()), topic)
         }
     }
 
@@ -54,7 +51,7 @@ impl Rig {
             let json: Value = serde_json::from_slice(&message.payload).unwrap();
             (serial, format!("{} {} {}", message.topic.as_str(), json["id"], json["error"].as_str().unwrap_or("chunk")))
         };
-        std::iter::from_fn(|| self.outbox.pop()).map(describe).collect()
+        std::iter::from_fn(|| self.outbox.pop(true, self.now)).map(describe).collect()
     }
 
     /// The same, with each message given `verdict`.
@@ -154,4 +151,42 @@ fn a_full_outbox_sheds_chunks_and_keeps_final_messages() {
     let delivered = rig.deliver_after(TICK, Verdict::Accepted);
     assert_eq!((delivered.len(), delivered.last().unwrap().as_str()), (queued + 1, "robot/a 1 busy"));
     assert!(rig.outbox.is_empty());
+}
+
+#[test]
+fn an_answer_carries_the_time_left_and_is_a_timeout_once_there_is_none() {
+    let mut rig = Rig::new();
+    let deadline = Some(Deadline { at: rig.now + Duration::from_millis(2500), unix_ms: 7 });
+    let route = Route { deadline, is_plain: true, ..rig.route(1) };
+    let answer = Event::Done(Ok(Reply {
+        completion: Completion::default(),
+        model: "chat".into(),
+        device: "cpu".into(),
+        fallback: false,
+        ttft_ms: 0,
+        tokens_per_second: 0.0,
+        turn: None,
+    }));
+    rig.outbox.push_event(&route, &answer);
+    let expiries = std::iter::from_fn(|| rig.outbox.pop(true, rig.now)).map(|(_, message)| message.expiry_s);
+    assert_eq!(expiries.collect::<Vec<_>>(), [Some(3); 2]);
+
+    rig.reconnect();
+    assert_eq!(rig.deliver_after(REJOIN_WAIT, Verdict::Accepted), ["robot/a 1 timeout"]);
+    assert!(rig.outbox.is_empty());
+}
+
+#[test]
+fn past_its_second_limit_an_outbox_sends_refusals_through_a_closed_window() {
+    let mut rig = Rig::new();
+    let route = Route { correlation: Some(vec![0; 60_000].into()), ..rig.route(1) };
+    let refuse = |outbox: &mut Outbox| outbox.push_refusal(&route, Error::new(ErrorKind::Busy, "Busy."));
+    while rig.outbox.bytes() < BACK_PRESSURE_BYTES {
+        assert_eq!(rig.outbox.pop(false, rig.now), None);
+        refuse(&mut rig.outbox);
+    }
+    refuse(&mut rig.outbox);
+    assert_eq!(rig.outbox.pop(false, rig.now).unwrap().1.delivery, Delivery::BestEffort);
+    (0..1000).for_each(|_| refuse(&mut rig.outbox));
+    assert!(rig.outbox.bytes() < LAST_RESORT_BYTES + 2 * route.bytes());
 }

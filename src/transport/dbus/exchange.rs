@@ -1,0 +1,95 @@
+//! Runs one accepted request, and sends its events as a reply or as signals.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use tokio::time::Instant;
+use zbus::{Connection, DynamicType, OwnedObjectPath};
+
+use super::calls::Call;
+use super::details::{self, Details, without_nul};
+use super::error::BusError;
+use super::reply::Responder;
+use super::{REQUEST_INTERFACE, bus};
+use crate::api::{Deadline, Error, ErrorKind, Event, Id, Request};
+use crate::board::Reservation;
+use crate::service::Service;
+
+/// A request that waits for the bus to say who sent it.
+pub struct Accepted {
+    request: Request,
+    received: Instant,
+    room: Reservation,
+}
+
+impl Accepted {
+    pub fn new(request: Request, service: &Service) -> Result<Self, Error> {
+        Ok(Self { room: service.reserve_for(&request)?, request, received: Instant::now() })
+    }
+}
+
+pub struct Exchange {
+    connection: Connection,
+    service: Service,
+    id: Id,
+    deadline: Option<Deadline>,
+}
+
+impl Exchange {
+    pub fn new(connection: &Connection, service: &Service, request: &Request) -> Self {
+        let deadline = Deadline::of(request);
+        Self { connection: connection.clone(), service: service.clone(), id: request.id.clone(), deadline }
+    }
+
+    /// For `Ask`.
+    pub async fn reply(self, call: Arc<Call>, accepted: Accepted, responder: Responder) {
+        match self.run(&call, accepted).await {
+            Event::Done(Err(error)) => responder.fail(BusError::from(error)).await,
+            answer => responder.send(Ok::<_, BusError>(self.text_and_details(&answer))).await,
+        }
+    }
+
+    /// For `Start`, whose refusals are signals too.
+    pub async fn signal(self, call: Arc<Call>, path: OwnedObjectPath, accepted: Result<Accepted, Error>) {
+        let end = match accepted {
+            Ok(accepted) => self.run(&call, accepted).await,
+            Err(error) => Event::Done(Err(error)),
+        };
+        // The object goes first, so that a caller can use its token again as soon as it sees the signal.
+        let caller = call.caller.clone();
+        drop(call);
+        self.emit(&caller, &path, "Finished", &self.text_and_details(&end)).await;
+    }
+
+    /// Sends the chunks, if the call has an object to send them from, and returns the final event.
+    async fn run(&self, call: &Call, Accepted { mut request, received, room }: Accepted) -> Event {
+        let caller = match bus::identify(&self.connection, &call.caller).await {
+            Ok(caller) => caller,
+            Err(error) => return Event::Done(Err(error)),
+        };
+        request.timeout = request.timeout.map(|timeout| timeout.saturating_sub(received.elapsed()));
+        request.stream &= call.path.is_some();
+        // The service makes a reservation of its own.
+        drop(room);
+        let is_present = bus::is_present(self.connection.clone(), call.caller.clone());
+        let mut ticket = self.service.submit_checking(request.sent_by(caller), is_present);
+        let canceller = ticket.canceller();
+        let relay = async {
+            while let Some(event) = ticket.next().await {
+                let (Event::Chunk { seq, text }, Some(path)) = (&event, &call.path) else { return event };
+                self.emit(&call.caller, path, "Chunk", &(seq, without_nul(text))).await;
+            }
+            Event::Done(Err(Error::new(ErrorKind::Internal, "The request ended without an answer.")))
+        };
+        call.attend(canceller, relay).await
+    }
+
+    /// Errors are ignored: they mean that the bus is gone, and that cancels the request.
+    async fn emit(&self, caller: &str, path: &OwnedObjectPath, name: &str, body: &(impl Serialize + DynamicType)) {
+        let _ = self.connection.emit_signal(Some(caller), path, REQUEST_INTERFACE, name, body).await;
+    }
+
+    fn text_and_details(&self, end: &Event) -> (String, Details) {
+        details::split(end.to_fields(&self.id, &self.service.status().borrow().node, self.deadline))
+    }
+}
