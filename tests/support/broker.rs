@@ -17,7 +17,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
-use super::process::{PATIENCE, Process, wait_for};
+use super::process::{PATIENCE, Process, unix_ms, wait_for};
 
 pub const NODE: &str = "test";
 pub const REQUEST: &str = "promptd/test/request";
@@ -101,7 +101,7 @@ impl Broker {
         thread::spawn(move || {
             for event in connection.iter().map_while(Result::ok) {
                 if let Event::Incoming(packet) = event {
-                    let _ = sender.send(packet);
+                    let _ = sender.send((packet, unix_ms()));
                 }
             }
         });
@@ -114,8 +114,9 @@ impl Broker {
 /// An MQTT 5 client, which does not reconnect.
 pub struct Caller {
     client: Client,
-    packets: Receiver<Packet>,
-    unread: VecDeque<Publish>,
+    /// Each with the time of its arrival.
+    packets: Receiver<(Packet, u64)>,
+    unread: VecDeque<(Publish, u64)>,
 }
 
 impl Caller {
@@ -154,8 +155,8 @@ impl Caller {
     #[track_caller]
     pub fn next(&mut self, topic: &str) -> Publish {
         loop {
-            let position = self.unread.iter().position(|message| message.topic == topic);
-            if let Some(message) = position.and_then(|position| self.unread.remove(position)) {
+            let position = self.unread.iter().position(|(message, _)| message.topic == topic);
+            if let Some((message, _)) = position.and_then(|position| self.unread.remove(position)) {
                 return message;
             }
             self.receive(topic);
@@ -183,27 +184,28 @@ impl Caller {
         }
     }
 
-    /// The oldest unread message on any topic, unless nothing comes for `wait`.
-    pub fn poll(&mut self, wait: Duration) -> Option<Publish> {
+    /// The oldest unread message on any topic and the [`unix_ms`] of its arrival, unless nothing comes for `wait`.
+    pub fn poll(&mut self, wait: Duration) -> Option<(Publish, u64)> {
         self.unread.pop_front().or_else(|| {
             let mut packets = std::iter::from_fn(|| self.packets.recv_timeout(wait).ok());
-            packets.find_map(|packet| if let Packet::Publish(message) = packet { Some(message) } else { None })
+            packets
+                .find_map(|(packet, at)| if let Packet::Publish(message) = packet { Some((message, at)) } else { None })
         })
     }
 
     /// Whether a message on `topic` came before the last one that was read, and is still unread.
     pub fn has_unread(&self, topic: &str) -> bool {
-        self.unread.iter().any(|message| message.topic == topic)
+        self.unread.iter().any(|(message, _)| message.topic == topic)
     }
 
     #[track_caller]
     fn receive(&mut self, awaited: &str) -> Packet {
-        let packet = match self.packets.recv_timeout(PATIENCE) {
-            Ok(packet) => packet,
+        let (packet, arrived) = match self.packets.recv_timeout(PATIENCE) {
+            Ok(received) => received,
             Err(error) => panic!("waiting on {awaited}: {error}"),
         };
         if let Packet::Publish(message) = &packet {
-            self.unread.push_back(message.clone());
+            self.unread.push_back((message.clone(), arrived));
         }
         packet
     }

@@ -9,13 +9,14 @@ use serde_json::{Value, json};
 
 use super::fleet::{Board, LONG_WORDS, NODES};
 use super::ledger::Ledger;
-use super::order::{NO_BUS, Order, Route};
+use super::order::{NO_BUS, NO_NAME, Order, Route};
 use crate::support::broker::{Broker, Caller};
 use crate::support::bus::BusClient;
 use crate::support::port::{Answer, Port};
 use crate::support::process::PATIENCE;
 
 const ANSWERS: &str = "promptd/robot/answers";
+const SYNC: &str = "promptd/robot/sync";
 /// A silence that shows that nothing is on its way.
 const LULL: Duration = Duration::from_millis(300);
 
@@ -47,12 +48,20 @@ pub fn send(order: &Order, doors: &Doors) -> Value {
 }
 
 fn over_dbus(order: &Order, address: &str) -> Value {
-    let options = [("max_tokens", (order.max_tokens as u32).into())];
+    let numbers = [("max_tokens", order.max_tokens as u64)].into_iter().chain(order.deadline);
+    let options: Vec<_> = numbers.map(|(name, number)| (name, number.into())).collect();
     let call = async { BusClient::connect(address).await?.ask(&order.prompt, &options).await };
     let (start, runtime) = (Instant::now(), tokio::runtime::Builder::new_current_thread().enable_all().build());
     runtime.unwrap().block_on(call).unwrap_or_else(|error| {
-        let is_the_buses = start.elapsed() < PATIENCE && !error.to_string().starts_with("org.promptd.");
-        json!({ "error": if is_the_buses { NO_BUS } else { "other" }, "message": error.to_string() })
+        let message = error.to_string();
+        let error = match message.split(':').next().unwrap() {
+            "org.promptd.Error.Timeout" => "timeout",
+            "org.promptd.Error.Unavailable" => "unavailable",
+            "org.freedesktop.DBus.Error.ServiceUnknown" => NO_NAME,
+            name if name.starts_with("org.promptd.") || start.elapsed() >= PATIENCE => "other",
+            _ => NO_BUS,
+        };
+        json!({ "error": error, "message": message })
     })
 }
 
@@ -93,7 +102,7 @@ pub struct Robot(Caller);
 
 impl Robot {
     pub fn connect(broker: &Broker) -> Self {
-        Self(broker.client(&[ANSWERS]))
+        Self(broker.client(&[ANSWERS, SYNC]))
     }
 
     pub fn publish(&self, order: &Order) {
@@ -102,6 +111,12 @@ impl Robot {
         fields["reply_to"] = ANSWERS.into();
         (0..=u8::from(order.is_doubled))
             .for_each(|_| self.0.publish(&format!("promptd/{node}/request"), fields.to_string()));
+    }
+
+    /// Returns when `node` has received all that was sent to it.
+    pub fn sync(&mut self, node: &str) {
+        self.0.publish(&format!("promptd/{node}/request"), json!({ "reply_to": SYNC }).to_string());
+        self.0.next(SYNC);
     }
 
     /// Waits until all are answered. It sends one again only if the broker may have lost it.
@@ -123,10 +138,10 @@ impl Robot {
     }
 
     fn listen(&mut self, ledger: &mut Ledger, wait: Duration) -> bool {
-        let Some(message) = self.0.poll(wait) else { return false };
+        let Some((message, arrived_unix_ms)) = self.0.poll(wait) else { return false };
         let fields: Value = serde_json::from_slice(&message.payload).unwrap();
         if fields["done"] == true {
-            ledger.enter(fields["id"].as_u64().unwrap() as usize, fields);
+            ledger.enter(fields["id"].as_u64().unwrap() as usize, fields, arrived_unix_ms);
         }
         true
     }

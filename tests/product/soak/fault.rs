@@ -8,13 +8,16 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::fleet::{CARD, CPU, Fleet, NODES, RKNPU};
+use super::fleet::{Board, CARD, CPU, Fleet, RKNPU, VICTIM};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     BrokerRestart,
     BusRestart,
     Reload,
+    MqttReload,
+    DbusReload,
+    KilledDaemon,
     SlowReaders,
     FullDisk,
     KilledHelpers,
@@ -24,10 +27,13 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 19] = [
         Self::BrokerRestart,
         Self::BusRestart,
         Self::Reload,
+        Self::MqttReload,
+        Self::DbusReload,
+        Self::KilledDaemon,
         Self::SlowReaders,
         Self::FullDisk,
         Self::KilledHelpers,
@@ -68,13 +74,14 @@ impl Fault {
                 let full = io::copy(&mut io::repeat(1), &mut File::create(fleet.disk().join("filler")).unwrap());
                 assert_eq!(full.unwrap_err().kind(), io::ErrorKind::StorageFull);
             }
+            Self::KilledDaemon => fleet.boards[VICTIM].freeze(),
             _ => {}
         }
     }
 
     /// In the middle of it.
     pub fn strike(self, fleet: &mut Fleet, rng: &mut fastrand::Rng) {
-        let board = &mut fleet.boards[rng.usize(..NODES.len())];
+        let board = &mut fleet.boards[rng.usize(..VICTIM)];
         match self {
             Self::BrokerRestart => {
                 fleet.broker.kill();
@@ -85,6 +92,9 @@ impl Fault {
                 board.bus.start();
             }
             Self::Reload => board.load_again(),
+            Self::MqttReload => fleet.boards[..VICTIM].iter_mut().for_each(Board::connect_again),
+            Self::DbusReload => board.leave_and_rejoin_bus(),
+            Self::KilledDaemon => fleet.boards[VICTIM].kill_and_restart(),
             Self::SlowReaders => {
                 fleet.broker.process().signal(Signal::SIGSTOP);
                 sleep(Duration::from_millis(300));

@@ -1,4 +1,5 @@
-//! Three daemons around one broker: one on each NPU's double, and one on the CPU with a small disk.
+//! Three daemons around one broker: one on each NPU's double, and one on the CPU with a small disk. A fourth is there
+//! to be killed, so that the others run long enough to show a leak.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,21 +13,24 @@ use crate::support::broker::Broker;
 use crate::support::bus::Bus;
 use crate::support::daemon::Setup;
 use crate::support::double::Double;
+use crate::support::freeze::Frozen;
 use crate::support::namespace::Namespace;
 use crate::support::port::Port;
 use crate::support::process::{Process, wait_for};
 use crate::support::scripted::Scripted;
 
-pub const NODES: [&str; 3] = ["rknpu", "card", "cpu"];
-const DEVICES: [&str; 3] = ["rknpu", "axcl:0", "cpu"];
+pub const NODES: [&str; 4] = ["rknpu", "card", "cpu", "victim"];
+const DEVICES: [&str; 4] = ["rknpu", "axcl:0", "cpu", "cpu"];
 pub const RKNPU: usize = 0;
 pub const CARD: usize = 1;
 pub const CPU: usize = 2;
+/// It is the last, and is not in the fleet.
+pub const VICTIM: usize = 3;
 /// Of the CPU's second model. As chunks, they are more than a socket holds.
 pub const LONG_WORDS: usize = 4000;
 
 pub struct Fleet {
-    pub boards: [Board; 3],
+    pub boards: [Board; 4],
     pub broker: Broker,
     pub rknn: Double,
     pub card: Double,
@@ -38,7 +42,15 @@ pub struct Board {
     pub setup: Setup,
     pub bus: Bus,
     pub doors: Arc<Doors>,
+    drop_in: DropIn,
+    frozen: Option<Frozen>,
+}
+
+/// What reloads change.
+struct DropIn {
     loads: usize,
+    reconnections: usize,
+    bus: Option<String>,
 }
 
 #[derive(Debug)]
@@ -64,18 +76,29 @@ impl Fleet {
         let on_cpu = Setup::default().model("chat", &model).model("long", &Scripted::rambles(LONG_WORDS));
         mounts.shell(&on_cpu.path(""), "mkdir state; mount -t tmpfs -o size=96m none state");
 
-        let boards = [(RKNPU, on_rknpu), (CARD, on_card), (CPU, on_cpu)].map(|(index, setup)| {
+        let victim = Setup::default().model("chat", &model);
+
+        let boards = [(RKNPU, on_rknpu), (CARD, on_card), (CPU, on_cpu), (VICTIM, victim)].map(|(index, setup)| {
             let (bus, port, protocol) = (Bus::running(), Port::reserve(), if index == CPU { "3.1.1" } else { "5" });
-            let setup = port.add_to(setup.dbus(&bus)).toml(&format!(
-                "[mqtt]\nurl = \"mqtt://127.0.0.1:{}\"\nnode = {:?}\nprotocol = {protocol:?}\nfleet = true\ndedup_s = 60",
+            let setup = port.add_to(setup).toml(&format!(
+                "[mqtt]\nurl = \"mqtt://127.0.0.1:{}\"\nnode = {:?}\nprotocol = {protocol:?}\nfleet = {}\ndedup_s = 60",
                 broker.port(),
-                NODES[index]
+                NODES[index],
+                index != VICTIM
             ));
-            setup.drop_in(&drop_in(0));
+            let drop_in = DropIn { loads: 0, reconnections: 0, bus: Some(bus.address()) };
+            setup.drop_in(&drop_in.toml());
             let serve = setup.command(&["serve"]);
             let mut serve = if index == CPU { mounts.enter(&serve) } else { serve };
             let doors = Arc::new(Doors { port, bus: bus.address(), socket: setup.path("run/control.sock") });
-            Board { daemon: Process::spawn(&mut serve, &setup.path("promptd.log")), setup, bus, doors, loads: 0 }
+            Board {
+                daemon: Process::spawn(&mut serve, &setup.path("promptd.log")),
+                setup,
+                bus,
+                doors,
+                drop_in,
+                frozen: None,
+            }
         });
         let mut fleet = Self { boards, broker, rknn, card, mounts };
         fleet.start_broker();
@@ -102,13 +125,13 @@ impl Fleet {
                 (model["state"] == "ready"
                     && model["device"] == device
                     && links.iter().all(is_connected)
-                    && joined > left)
+                    && (joined > left || node == NODES[VICTIM]))
                     .then_some(())
             });
         }
     }
 
-    pub fn footprints(&self) -> [Footprint; 3] {
+    pub fn footprints(&self) -> [Footprint; 4] {
         self.boards.each_ref().map(|Board { daemon, .. }| Footprint {
             kib: daemon.kib("RssAnon"),
             descriptors: daemon.count("fd"),
@@ -138,9 +161,39 @@ impl Fleet {
 impl Board {
     /// Reloads with a change that makes it free its models and load them again.
     pub fn load_again(&mut self) {
-        self.loads += 1;
-        self.setup.drop_in(&drop_in(self.loads));
+        self.drop_in.loads += 1;
+        self.reload();
+    }
+
+    /// Reloads with a change that needs a new connection to the broker.
+    pub fn connect_again(&mut self) {
+        self.drop_in.reconnections += 1;
+        self.reload();
+    }
+
+    pub fn leave_and_rejoin_bus(&mut self) {
+        let bus = self.drop_in.bus.take();
+        self.reload();
+        self.drop_in.bus = bus;
+        self.reload();
+    }
+
+    fn reload(&self) {
+        self.setup.drop_in(&self.drop_in.toml());
         self.setup.succeed(&["reload"]);
+    }
+
+    /// From now on it answers nothing, and its requests pile up.
+    pub fn freeze(&mut self) {
+        self.frozen = Some(Frozen::workers_of(&self.daemon));
+    }
+
+    pub fn kill_and_restart(&mut self) {
+        self.daemon.signal(Signal::SIGKILL);
+        self.frozen = None;
+        self.daemon.wait();
+        self.daemon = self.setup.start();
+        self.daemon.wait_for_log("mqtt: connected");
     }
 
     pub fn wait_until_placed(&self) {
@@ -149,6 +202,13 @@ impl Board {
     }
 }
 
-fn drop_in(loads: usize) -> String {
-    format!("[[model]]\nname = \"chat\"\nmax_queue = 64\ncontext = {}", 1024 + loads % 2)
+impl DropIn {
+    fn toml(&self) -> String {
+        let context = 1024 + self.loads % 2;
+        let keepalive = 30 + self.reconnections % 2;
+        let dbus = self.bus.as_ref().map(|address| format!("[dbus]\nbus = {address:?}")).unwrap_or_default();
+        format!(
+            "[[model]]\nname = \"chat\"\nmax_queue = 64\ncontext = {context}\n[mqtt]\nkeepalive_s = {keepalive}\n{dbus}"
+        )
+    }
 }

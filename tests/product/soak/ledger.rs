@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::order::Order;
+use super::order::{DEADLINE, Order};
 
 #[derive(Default)]
 pub struct Ledger {
@@ -17,18 +17,29 @@ struct Entry {
     /// One for each board that answered.
     results: Vec<Value>,
     copies: usize,
+    /// A copy of the request, or of its answer, can time out beside one that does not.
+    has_timed_out: bool,
 }
 
 impl Ledger {
     pub fn open(&mut self, order: &Order) {
-        self.entries.insert(order.id, Entry { order: order.clone(), results: Vec::new(), copies: 0 });
+        self.entries
+            .insert(order.id, Entry { order: order.clone(), results: Vec::new(), copies: 0, has_timed_out: false });
     }
 
-    /// Fails on a result that is wrong, or that differs from one which the same board gave before, even in its timings.
-    pub fn enter(&mut self, id: usize, mut result: Value) {
-        let Entry { order, results, copies } = self.entries.get_mut(&id).expect("an answer that nobody asked for");
+    /// Fails on a result that is wrong or late, or that differs from one which the same board gave before, even in its
+    /// timings.
+    pub fn enter(&mut self, id: usize, mut result: Value, arrived_unix_ms: u64) {
+        let Entry { order, results, copies, has_timed_out } =
+            self.entries.get_mut(&id).expect("an answer that nobody asked for");
         assert!(order.admits(&result), "{order:?} got {result}");
-        result.as_object_mut().unwrap().remove("replayed");
+        assert!(order.is_timely(&result, arrived_unix_ms), "{order:?} got {result} at {arrived_unix_ms}");
+        if result["error"] == "timeout" {
+            *has_timed_out = true;
+            return;
+        }
+        // Each copy has its own.
+        result.as_object_mut().unwrap().retain(|name, _| name != "replayed" && name != DEADLINE);
         match results.iter().find(|earlier| earlier["node"] == result["node"]) {
             Some(earlier) => {
                 assert_eq!(earlier, &result, "{order:?} was answered in two ways");
@@ -42,7 +53,13 @@ impl Ledger {
     }
 
     pub fn is_answered(&self, id: usize) -> bool {
-        !self.entries[&id].results.is_empty()
+        !self.entries[&id].results.is_empty() || self.entries[&id].has_timed_out
+    }
+
+    pub fn assert_deadlines_and_the_kill_were_felt(&self) {
+        assert!(self.entries.values().any(|entry| entry.has_timed_out));
+        let results = || self.entries.values().flat_map(|entry| &entry.results);
+        assert!(results().any(|result| result["node"] == "victim" && result["error"] == "unavailable"));
     }
 
     pub fn assert_each_device_served_and_fell_back(&self) {
@@ -56,12 +73,12 @@ impl Ledger {
 
     pub fn summary(&self) -> String {
         let mut counts = BTreeMap::<String, usize>::new();
-        for Entry { order, results, copies } in self.entries.values() {
-            let first = results.first().unwrap_or_else(|| panic!("{order:?} was lost"));
-            let outcome = first["error"].as_str().unwrap_or("right");
+        for Entry { order, results, copies, .. } in self.entries.values() {
+            assert!(self.is_answered(order.id), "{order:?} was lost");
+            let outcome = results.first().map_or("timeout", |first| first["error"].as_str().unwrap_or("right"));
             *counts.entry(format!("{outcome} over {:?}", order.route)).or_default() += 1;
             *counts.entry("identical copies".into()).or_default() += copies;
-            *counts.entry("answered by two boards".into()).or_default() += results.len() - 1;
+            *counts.entry("answered by two boards".into()).or_default() += results.len().saturating_sub(1);
         }
         let lines: String = counts.iter().map(|(kind, count)| format!("{count:6} {kind}\n")).collect();
         format!(

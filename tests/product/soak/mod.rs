@@ -17,7 +17,7 @@ use self::fault::Fault;
 use self::fleet::{Fleet, Footprint};
 use self::ledger::Ledger;
 use self::order::{Order, SPREAD_MS};
-use crate::support::process::wait_for;
+use crate::support::process::{unix_ms, wait_for};
 
 const ROUND: usize = 50;
 /// A daemon keeps its recent results and prompts, and its allocator some of what was freed.
@@ -37,6 +37,7 @@ fn a_fleet_under_faults_loses_nothing() {
             rng.shuffle(&mut faults);
         }
         let fault = faults[round % faults.len()];
+        fault.prepare(&mut fleet, &mut rng);
         let orders: Vec<_> = (round * ROUND..).take(ROUND).map(|id| Order::draw(id, fault, &mut rng)).collect();
         run_round(&mut fleet, &mut robot, &mut ledger, &orders, &mut rng);
         if round + 1 == faults.len() {
@@ -57,13 +58,13 @@ fn a_fleet_under_faults_loses_nothing() {
     };
     wait_for("flat footprints", || fleet.footprints().iter().zip(&early).all(is_flat).then_some(()));
     ledger.assert_each_device_served_and_fell_back();
+    ledger.assert_deadlines_and_the_kill_were_felt();
     fleet.assert_faults_were_felt();
     fleet.stop();
 }
 
 fn run_round(fleet: &mut Fleet, robot: &mut Robot, ledger: &mut Ledger, orders: &[Order], rng: &mut fastrand::Rng) {
     let fault = orders[0].fault;
-    fault.prepare(fleet, rng);
     orders.iter().for_each(|order| ledger.open(order));
     let slow_readers = (fault == Fault::SlowReaders).then(|| SlowReader::both(&fleet.boards[fleet::CPU]));
     let (published, direct): (Vec<_>, Vec<_>) = orders.iter().partition(|order| order.route.is_mqtt());
@@ -71,13 +72,16 @@ fn run_round(fleet: &mut Fleet, robot: &mut Robot, ledger: &mut Ledger, orders: 
     thread::scope(|scope| {
         let send = |order: &Order| {
             let (order, doors) = (order.clone(), fleet.boards[order.board].doors.clone());
-            scope.spawn(move || (order.id, callers::send(&order, &doors)))
+            scope.spawn(move || (order.id, callers::send(&order, &doors), unix_ms()))
         };
         let calls: Vec<_> = direct.into_iter().map(send).collect();
         let (before, after) = published.split_at(published.len() / 2);
         thread::sleep(Duration::from_millis(rng.u64(..SPREAD_MS)));
         before.iter().for_each(|order| robot.publish(order));
         thread::sleep(Duration::from_millis(rng.u64(..5)));
+        if fault == Fault::KilledDaemon {
+            robot.sync(fleet::NODES[fleet::VICTIM]);
+        }
         fault.strike(fleet, rng);
         if fault == Fault::BrokerRestart {
             robot.drain(ledger);
@@ -85,8 +89,8 @@ fn run_round(fleet: &mut Fleet, robot: &mut Robot, ledger: &mut Ledger, orders: 
         }
         after.iter().for_each(|order| robot.publish(order));
         robot.collect(ledger, &published);
-        for (id, result) in calls.into_iter().map(|call| call.join().unwrap()) {
-            ledger.enter(id, result);
+        for (id, result, arrived_unix_ms) in calls.into_iter().map(|call| call.join().unwrap()) {
+            ledger.enter(id, result, arrived_unix_ms);
         }
     });
     slow_readers.into_iter().flatten().for_each(SlowReader::assert_whole);

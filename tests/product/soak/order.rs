@@ -5,13 +5,19 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::fault::Fault;
-use super::fleet::{CARD, NODES};
+use super::fleet::{CARD, NODES, VICTIM};
 use crate::support::axera::ANSWER;
+use crate::support::process::unix_ms;
 
 /// A round's requests are sent within this time.
 pub const SPREAD_MS: u64 = 40;
 /// ChatML's, around a user's text.
 const FRAME_TOKENS: usize = 19;
+/// The most time that a request with a deadline gets.
+const MAX_TIMEOUT_MS: u64 = 200;
+/// For an answer's way from its daemon to its caller on a loaded machine. One that a daemon held for a restarted broker
+/// is later than this.
+const TRANSIT_MS: u64 = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Route {
@@ -45,6 +51,8 @@ pub struct Order {
     /// An MQTT caller sends it twice.
     pub is_doubled: bool,
     pub delay: Duration,
+    /// The field that gives its deadline, and that field's value.
+    pub deadline: Option<(&'static str, u64)>,
 }
 
 impl Order {
@@ -52,21 +60,54 @@ impl Order {
         let route = rng.choice(Route::ALL).unwrap();
         // The card's faults strike at one position, which is in mid-answer for the shortest prompt.
         let length = if rng.bool() { 2 } else { rng.usize(3..100) };
+        let is_for_victim = fault == Fault::KilledDaemon && route == Route::Mqtt;
+        let may_expire = !is_for_victim && !matches!(route, Route::Ollama | Route::OpenAi);
+        let timeout_ms = rng.u64(1..=MAX_TIMEOUT_MS);
+        let deadline = match rng.u8(..8) {
+            0 if may_expire => Some(("timeout_ms", timeout_ms)),
+            1 if may_expire => Some((DEADLINE, unix_ms() + SPREAD_MS + timeout_ms)),
+            _ => None,
+        };
         Self {
             id,
             fault,
             route,
-            board: rng.usize(..NODES.len()),
+            board: if is_for_victim { VICTIM } else { rng.usize(..VICTIM) },
             prompt: (0..length).map(|_| rng.lowercase()).collect(),
             max_tokens: rng.usize(1..=2 * ANSWER.len()),
             stream: rng.bool() && route != Route::Dbus,
             is_doubled: rng.u8(..8) == 0 && route == Route::Mqtt,
             delay: Duration::from_millis(rng.u64(..SPREAD_MS)),
+            deadline,
         }
     }
 
     pub fn fields(&self) -> Value {
-        json!({ "id": self.id, "prompt": self.prompt, "max_tokens": self.max_tokens, "stream": self.stream })
+        let mut fields =
+            json!({ "id": self.id, "prompt": self.prompt, "max_tokens": self.max_tokens, "stream": self.stream });
+        if let Some((name, value)) = self.deadline {
+            fields[name] = value.into();
+        }
+        fields
+    }
+
+    /// Whether a result that arrived at this time has kept to the deadline, and a `timeout` had cause.
+    pub fn is_timely(&self, result: &Value, arrived_unix_ms: u64) -> bool {
+        let echo = result[DEADLINE].as_u64();
+        let is_echo_true = |echo| match self.deadline {
+            Some((DEADLINE, deadline)) => echo == deadline,
+            Some((_, timeout_ms)) => echo <= arrived_unix_ms + timeout_ms,
+            None => false,
+        };
+        match (result["error"].as_str(), echo) {
+            (_, Some(echo)) if !is_echo_true(echo) => false,
+            (None, Some(echo)) => arrived_unix_ms <= echo + TRANSIT_MS,
+            (None, None) => self.deadline.is_none(),
+            (Some("timeout"), Some(echo)) => echo <= arrived_unix_ms,
+            // An error of `Ask` has no details.
+            (Some("timeout"), None) => self.deadline.is_some() && self.route == Route::Dbus,
+            (Some(_), _) => true,
+        }
     }
 
     /// Judges a final message that has the fields of MQTT's.
@@ -76,8 +117,19 @@ impl Order {
         let is_from_its_board = self.route == Route::Fleet || node == NODES[self.board];
         is_from_its_board
             && match result["error"].as_str() {
+                // A reply that the limit cut is trusted only after a self-test, which a killed helper cannot pass.
+                Some("incomplete") if self.fault == Fault::KilledHelpers => {
+                    is_interrupted && (2..=ANSWER.len()).contains(&self.max_tokens)
+                }
                 Some("incomplete") => is_interrupted && matches!(self.fault, Fault::Card("nan_at=22" | "stuck_at=22")),
                 Some(NO_BUS) => self.route == Route::Dbus && self.fault == Fault::BusRestart,
+                Some(NO_NAME) => {
+                    self.route == Route::Dbus && matches!(self.fault, Fault::BusRestart | Fault::DbusReload)
+                }
+                Some("unavailable") => {
+                    self.board == VICTIM || (self.route, self.fault) == (Route::Dbus, Fault::DbusReload)
+                }
+                Some("timeout") => self.deadline.is_some(),
                 Some(_) => false,
                 None => {
                     // The fallback does not know the card's pieces, so after those that were sent it starts anew.
@@ -97,3 +149,6 @@ impl Order {
 
 /// The error of a D-Bus call that the bus itself failed.
 pub const NO_BUS: &str = "no_bus";
+/// The same, since nobody had the daemon's name.
+pub const NO_NAME: &str = "no_name";
+pub const DEADLINE: &str = "deadline_unix_ms";
