@@ -8,6 +8,7 @@ use super::{Error, ToolCall};
 
 /// A request yields any number of chunks, if it asked for them, and then exactly one `Done`.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "at most 256 chunks wait, and none for long")]
 pub enum Event {
     /// The next piece of the answer. `seq` counts from 0.
     Chunk {

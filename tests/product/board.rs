@@ -6,7 +6,8 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::support::daemon::Setup;
+use crate::support::daemon::{Setup, long_winded};
+use crate::support::process::wait_for;
 use crate::support::scripted::Scripted;
 
 fn write(setup: &Setup, file: &str, content: impl ToString) {
@@ -45,16 +46,21 @@ fn inference_is_pinned_to_the_big_cores_and_only_those() {
     let real = affinity(Pid::this());
     let (&big, little) = real.split_last().unwrap();
     let capacities: Vec<_> = little.iter().map(|&cpu| (cpu, 414)).chain([(big, 1002), (1000, 1024)]).collect();
-    let setup = board(8000).model("chat", &Scripted::spells("Hi."));
+    let setup = board(8000).model("chat", &long_winded());
     set_capacities(&setup, &capacities);
     let daemon = setup.start();
-    assert_eq!(setup.succeed(&["ask", "?"]), "Hi.\n");
     assert_eq!(setup.status()["cpus"], json!([big]));
 
-    let threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
-    let threads = threads.map(|task| Pid::from_raw(task.unwrap().file_name().to_str().unwrap().parse().unwrap()));
-    let pinned: Vec<_> = threads.map(affinity).filter(|cpus| cpus.len() == 1).collect();
-    assert!(!pinned.is_empty() && pinned.iter().all(|cpus| *cpus == [big]), "{pinned:?}");
+    let pinned = || -> Vec<_> {
+        let threads = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
+        let threads = threads.map(|task| Pid::from_raw(task.unwrap().file_name().to_str().unwrap().parse().unwrap()));
+        threads.map(affinity).filter(|cpus| cpus.len() == 1).collect()
+    };
+    let asker = setup.occupy();
+    let at_work = wait_for("a pinned thread", || Some(pinned()).filter(|pinned| !pinned.is_empty()));
+    assert!(at_work.iter().all(|cpus| *cpus == [big]), "{at_work:?}");
+    drop(asker);
+    wait_for("the model's thread to leave its core", || (little.is_empty() || pinned().is_empty()).then_some(()));
 }
 
 #[test]
@@ -88,7 +94,8 @@ fn a_cgroup_limit_shrinks_a_context_that_was_asked_for_and_status_says_so() {
 fn a_model_too_large_for_the_board_is_refused_with_the_numbers() {
     let setup = board(228).model("large", &Scripted::spells("No.").slow(32)).model("small", &Scripted::spells("Hi."));
     let weights = fs::metadata(setup.path("large.gguf")).unwrap().len().div_ceil(1 << 20);
-    let _daemon = setup.start();
+    let _daemon = setup.spawn();
+    assert!(setup.fail(&["status", "--wait-ready", "60"]).contains("not ready"));
     let models = &setup.status()["models"];
     assert_eq!([&models[0]["state"], &models[1]["state"]], ["failed", "ready"]);
     for error in [setup.fail(&["ask", "?"]), setup.fail(&["run", "large", "?"])] {

@@ -62,7 +62,8 @@ fn one_caller_learns_nothing_of_anothers_words_and_a_prompt_sent_once_is_not_sav
         };
         // After the restart, the owner finds only the system text again.
         assert_eq!(cached("owner", "4711") / 64, if has_restarted { 5 } else { 0 });
-        assert_eq!([cached("right", "4711"), cached("wrong", "9000")], [320; 2]);
+        let guesses = ["4711", "9000"].map(|code| cached(&format!("stranger-{}", fastrand::u32(..)), code));
+        assert_eq!(guesses, [320; 2]);
         if has_restarted {
             assert!(cached("owner", "4712") > (system.len() + words.len()) as u64);
         }

@@ -23,6 +23,7 @@ impl Scope {
         let name = match caller {
             Caller::InProcess => "process".to_owned(),
             Caller::User(uid) => format!("user {uid}"),
+            Caller::Connection(name) => format!("connection {name}"),
             Caller::Session(name) => format!("session {name}"),
             Caller::ReplyTopic(topic) => format!("topic {topic}"),
             Caller::Peer(address) => format!("peer {address}"),

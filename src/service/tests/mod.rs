@@ -231,7 +231,8 @@ async fn a_model_that_fails_to_load_is_never_ready_and_spoils_no_other() {
     assert!(!status.wait_for(|status| status.models[1].state == ModelState::Failed).await.unwrap().ready);
 
     rig.cue(2, Cue::Go);
-    let models = status.wait_for(|status| status.ready).await.unwrap().models.clone();
+    let models = status.wait_for(|status| !status.is_loading()).await.unwrap().models.clone();
+    assert!(!status.borrow().ready, "the default model cannot answer");
     assert_eq!((models[0].state, models[0].reason.as_str()), (ModelState::Failed, "/m.gguf: it is truncated"));
     assert!(models[1].reason.starts_with("/m1.gguf: "));
     assert_eq!((models[2].state, models[2].context), (ModelState::Ready, 100));

@@ -6,6 +6,7 @@ use ring::digest::{SHA256, digest};
 use super::App;
 use crate::api::Error;
 use crate::config::Model;
+use crate::format::store;
 pub struct Entry {
     pub name: String,
     /// In bytes; 0 if the file cannot be found.
@@ -17,7 +18,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(model: &Model) -> Self {
-        let file = model.path.metadata().ok();
+        let file = store::follow(&model.path).metadata().ok();
         let size = file.as_ref().map_or(0, |file| file.len());
         let modified = file.and_then(|file| Timestamp::try_from(file.modified().ok()?).ok()).unwrap_or_default();
         let sum = digest(&SHA256, format!("{} {size} {modified}", model.name).as_bytes());
