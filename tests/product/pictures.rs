@@ -149,7 +149,7 @@ fn memory_stays_flat_over_200_pictures() {
 fn a_picture_that_the_memory_budget_cannot_decode_is_too_large_and_a_small_one_is_not() {
     let (broker, setup) = (Broker::running(), eye().toml("image_tokens = 12"));
     fs::create_dir_all(setup.path("sysroot/proc")).unwrap();
-    fs::write(setup.path("sysroot/proc/meminfo"), "MemTotal: 614400 kB\nMemAvailable: 614400 kB\n").unwrap();
+    fs::write(setup.path("sysroot/proc/meminfo"), "MemTotal: 737280 kB\nMemAvailable: 737280 kB\n").unwrap();
     let sysroot = format!("[board]\nsysroot = {:?}", setup.path("sysroot"));
     let setup = setup.toml(&sysroot).mqtt(&broker);
     let (_daemon, mut caller) = (setup.start(), broker.caller());

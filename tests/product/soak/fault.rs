@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde_json::json;
 
 use super::fleet::{Board, CARD, CPU, Fleet, RKNPU, VICTIM};
 
@@ -101,8 +102,9 @@ impl Fault {
                 fleet.broker.process().signal(Signal::SIGCONT);
             }
             Self::FullDisk => {
-                // A prompt this long is saved before a reload.
-                fleet.boards[CPU].setup.succeed(&["ask", &format!("{} ", rng.u64(..)).repeat(30)]);
+                // A system text this long is saved before a reload.
+                let request = json!({ "system": format!("{} ", rng.u64(..)).repeat(30), "prompt": "Hi" });
+                assert!(fleet.boards[CPU].setup.exchange(format!("ask {request}\n").as_bytes())["text"].is_string());
                 fleet.boards[CPU].load_again();
             }
             Self::KilledHelpers => {
