@@ -65,6 +65,18 @@ need_rust() {
     install_missing cc:gcc /usr/include/stdio.h:libc6-dev
 }
 
+need_cargo_deny() {
+    local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/promptd/cargo-deny
+    PATH=$PATH:$prefix/bin
+    have cargo-deny && return
+    say "Installing cargo-deny in $prefix"
+    if have micromamba; then
+        micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge cargo-deny >&2
+    else
+        cargo install --quiet --locked --debug --root "$prefix" cargo-deny
+    fi
+}
+
 debian_name() {
     case $1 in
         aarch64) echo arm64 ;;
@@ -110,8 +122,8 @@ run_as() { if [[ $1 == "$HOSTTYPE" ]]; then "${@:2}"; else "qemu-$1" "${@:2}"; f
 
 need_servers() { install_missing mosquitto:mosquitto dbus-daemon:dbus openssl:openssl; }
 
-# Puts a Python environment with scripts/requirements.txt first on the PATH.
-need_python() { need_venv scripts/requirements.txt "$target/venv"; }
+# Puts a Python environment with tools/requirements.txt first on the PATH.
+need_python() { need_venv tools/requirements.txt "$target/venv"; }
 
 need_venv() {
     local requirements=$1 venv=$2

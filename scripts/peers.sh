@@ -9,7 +9,9 @@ readonly peer_cache=${XDG_CACHE_HOME:-$HOME/.cache}/promptd
 # shellcheck disable=SC2034 # for the script that sources this file
 readonly llama_cpp=llama-cpp-python==0.3.38
 # shellcheck disable=SC2034 # likewise
-readonly torch_vision=(torch torchvision pillow transformers==5.27.1) smolvlm=HuggingFaceTB/SmolVLM-256M-Instruct
+readonly torch=(torch transformers==5.27.1) smolvlm=HuggingFaceTB/SmolVLM-256M-Instruct
+# shellcheck disable=SC2034 # likewise
+readonly torch_vision=("${torch[@]}" torchvision pillow)
 
 # Puts a Python environment with these packages first on the PATH.
 need_peers() {

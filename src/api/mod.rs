@@ -1,31 +1,26 @@
 //! What every transport translates to and from: requests, events, errors and status.
 
-mod caller;
-mod control;
 mod deadline;
-mod error;
 mod id;
-mod image;
-mod json;
+mod memory;
 mod parse;
 mod reply;
 mod request;
 mod status;
-mod tool;
 mod wire;
 
-pub use self::image::{Image, MAX_IMAGE_BYTES};
-pub use caller::Caller;
-pub use control::Control;
-pub use deadline::Deadline;
-pub use error::{Error, ErrorKind};
-pub use id::Id;
-pub use json::JsonObject;
-pub use parse::{
+pub use promptd_engine::{
+    Caller, Completion, Error, ErrorKind, FinishReason, JsonObject, Message, Options, Output, Prompt, Role, Schema,
+    SchemaError, Task, Tool, ToolCall, ToolChoice,
+};
+
+pub use self::deadline::Deadline;
+pub use self::id::Id;
+pub use self::memory::{RequestMemory, Reservation};
+pub use self::parse::{
     MAX_REQUEST_BYTES, MAX_TEXT_BYTES, Refusal, STRING_COPIES, check_json_size, check_size, check_text_size, is_json,
     unpadded,
 };
-pub use reply::{Completion, Event, FinishReason, Reply, Timing};
-pub use request::{Message, Options, Prompt, Request, Role};
-pub use status::{ModelState, ModelStatus, Status, Thermal};
-pub use tool::{Schema, SchemaError, Tool, ToolCall, ToolChoice};
+pub use self::reply::{Event, Reply};
+pub use self::request::Request;
+pub use self::status::{ModelState, ModelStatus, Status, Thermal};

@@ -1,11 +1,8 @@
 //! A request, whichever transport brought it.
 
-use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Caller, Id, Image, Schema, Tool, ToolCall, ToolChoice};
+use super::{Caller, Id, Task};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
@@ -14,8 +11,8 @@ pub struct Request {
     pub has_own_id: bool,
     /// `None` asks the default model.
     pub model: Option<String>,
-    pub prompt: Prompt,
-    /// The conversation that the prompt goes on with.
+    pub task: Task,
+    /// The conversation that a chat goes on with.
     pub session: Option<String>,
     pub stream: bool,
     /// Higher runs first.
@@ -29,115 +26,19 @@ pub struct Request {
 impl Request {
     /// Records whom the transport got it from. A request in a session belongs to that session, whoever sends it.
     pub fn sent_by(mut self, sender: Caller) -> Self {
-        self.prompt.caller = self.session.clone().map_or(sender, Caller::Session);
+        let Task::Chat(prompt) = &mut self.task;
+        prompt.caller = self.session.clone().map_or(sender, Caller::Session);
         self
-    }
-
-    /// About the memory that its prompt takes.
-    pub fn bytes(&self) -> usize {
-        let Prompt { messages, options, tools, schema, .. } = &self.prompt;
-        let tool_bytes =
-            |tool: &Tool| size_of::<Tool>() + tool.name.len() + length(&tool.description) + tool.parameters.bytes();
-        size_of::<Self>()
-            + messages.iter().map(Message::bytes).sum::<usize>()
-            + tools.iter().map(tool_bytes).sum::<usize>()
-            + schema.as_ref().map_or(0, Schema::bytes)
-            + options.stop.iter().map(String::len).sum::<usize>()
-    }
-}
-
-fn length(text: &Option<String>) -> usize {
-    text.as_ref().map_or(0, String::len)
-}
-
-/// All that decides what a model answers.
-#[derive(Clone, Debug, Default, PartialEq, Hash)]
-pub struct Prompt {
-    /// Oldest first. The request's `system` field arrives as a leading system message.
-    pub messages: Vec<Message>,
-    pub options: Options,
-    pub tools: Vec<Tool>,
-    pub tool_choice: ToolChoice,
-    /// What the answer's text must fit.
-    pub schema: Option<Schema>,
-    /// Decides which cached prompts may be reused.
-    pub caller: Caller,
-}
-
-#[derive(Clone, Debug, PartialEq, Hash)]
-pub struct Message {
-    pub role: Role,
-    pub content: String,
-    /// A user's pictures in order, each with the place in `content` where it stands.
-    pub images: Vec<(usize, Image)>,
-    /// The calls that an assistant made.
-    pub tool_calls: Vec<ToolCall>,
-    /// The call that a tool's result answers. Results without one match the calls by name, and then by order.
-    pub tool_call_id: Option<String>,
-    /// The tool that gave a result.
-    pub name: Option<String>,
-}
-
-impl Message {
-    pub fn new(role: Role, content: impl Into<String>) -> Self {
-        Self {
-            role,
-            content: content.into(),
-            images: Vec::new(),
-            tool_calls: Vec::new(),
-            tool_call_id: None,
-            name: None,
-        }
-    }
-
-    /// Puts `images` before all that it has.
-    pub fn show(&mut self, images: Vec<Image>) {
-        self.images.splice(..0, images.into_iter().map(|image| (0, image)));
-    }
-
-    pub fn image_bytes(&self) -> usize {
-        self.images.iter().map(|(_, image)| image.bytes().len()).sum()
     }
 
     /// About the memory that it takes.
     pub fn bytes(&self) -> usize {
-        size_of::<Self>()
-            + self.content.len()
-            + length(&self.tool_call_id)
-            + length(&self.name)
-            + self.image_bytes()
-            + self.tool_calls.iter().map(ToolCall::bytes).sum::<usize>()
+        size_of::<Self>() + self.task.bytes()
     }
-}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    System,
-    User,
-    Assistant,
-    /// The result of a call.
-    Tool,
-}
-
-/// What is left unset takes the model's configured default, and then the built-in one.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Options {
-    pub max_tokens: Option<usize>,
-    pub temperature: Option<f32>,
-    pub top_p: Option<f32>,
-    pub top_k: Option<usize>,
-    pub min_p: Option<f32>,
-    pub seed: Option<u64>,
-    pub stop: Vec<String>,
-    pub think: Option<bool>,
-}
-
-impl Hash for Options {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        let Self { max_tokens, temperature, top_p, top_k, min_p, seed, stop, think } = self;
-        // Adding zero turns -0.0 into 0.0, to which it is equal.
-        let floats = [temperature, top_p, min_p].map(|float| float.map(|float| (float + 0.0).to_bits()));
-        (max_tokens, floats, top_k, seed, stop, think).hash(state);
+    #[cfg(any(test, feature = "fuzzing"))]
+    pub fn into_prompt(self) -> super::Prompt {
+        let Task::Chat(prompt) = self.task;
+        prompt
     }
 }

@@ -46,7 +46,7 @@ impl Event {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::{Completion, ErrorKind};
+    use crate::api::{Completion, ErrorKind, Output};
 
     fn assert_wire(event: Event, id: Id, expected: &str) {
         assert_eq!(event.to_json(&id, "hall", None), expected);
@@ -72,6 +72,7 @@ mod tests {
     fn a_reply_is_flat_and_its_rate_stays_a_float() {
         let completion = Completion {
             text: "Yes.".into(),
+            confidence: Some(0.125),
             prompt_tokens: 9,
             cached_tokens: 4,
             completion_tokens: 2,
@@ -80,7 +81,7 @@ mod tests {
         let (model, device) = ("chat".into(), "cpu".into());
         assert_wire(
             Event::Done(Ok(Reply {
-                completion,
+                output: Output::Chat(completion),
                 model,
                 device,
                 fallback: false,
@@ -90,7 +91,8 @@ mod tests {
             })),
             Id::Number(1.into()),
             concat!(
-                r#"{"id":1,"done":true,"text":"Yes.","finish_reason":"stop","prompt_tokens":9,"cached_tokens":4,"#,
+                r#"{"id":1,"done":true,"text":"Yes.","confidence":0.125,"finish_reason":"stop","#,
+                r#""prompt_tokens":9,"cached_tokens":4,"#,
                 r#""completion_tokens":2,"model":"chat","device":"cpu","fallback":false,"ttft_ms":12,"#,
                 r#""tokens_per_second":20.0,"node":"hall"}"#
             ),

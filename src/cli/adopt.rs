@@ -3,18 +3,21 @@
 //! Until then an update stays in its staging folder and the drop-ins are on trial, so a failure or a kill changes nothing.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
+use promptd_engine::Work;
+use promptd_store as store;
+use promptd_store::{Pulled, Update};
 use serde_json::json;
 use tracing::warn;
 
 use super::drop_in::DropIns;
 use super::progress::note;
 use super::{Global, ask, model};
-use crate::api::{Control, Message, Options, Prompt, Role};
+use crate::api::{Message, Options, Prompt, Role, Task};
 use crate::config::{Config, Projector};
-use crate::format::store::{self, Pulled, Update};
-use crate::service::with_defaults;
+use crate::scheduler::with_defaults;
 use crate::transport::control::{Client, ClientError};
 
 const TEST_PROMPT: &str = "Say hello in one short sentence.";
@@ -102,8 +105,10 @@ fn try_out(pulled: &Pulled, config: &Config, global: &Global) -> anyhow::Result<
         let (mut engine, defaults) = model::engine(global, name)?;
         let options = Options { max_tokens: Some(TEST_TOKENS), ..Options::default() };
         let prompt = Prompt { messages: vec![Message::new(Role::User, TEST_PROMPT)], options, ..Prompt::default() };
-        note(&engine.generate(&with_defaults(prompt, &defaults), &Control::default(), &mut |_| ())?.text);
-        engine.take_usage().fallback
+        let task = Arc::new(Task::Chat(with_defaults(prompt, &defaults)));
+        let finished = engine.run(Work { task, cancel: Arc::default(), is_streamed: true }, &mut |_| ())?;
+        note(finished.output.text());
+        finished.usage.fallback
     };
     // A GGUF that falls back to the CPU is still the same model, and an Axera folder is not.
     ensure!(!(fell_back && pulled.model().path().is_dir()), "its fallback answered in its place");

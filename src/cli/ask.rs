@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use tracing::warn;
 
-use super::{Global, picture};
+use super::{Global, image};
 use crate::api::{Event, FinishReason, Reply};
 use crate::config::Config;
 use crate::transport::control::Client;
@@ -39,7 +39,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     }
     let request = json!({
         "prompt": args.prompt,
-        "images": Vec::from_iter(picture::read_all(&args.image)?.iter().map(|image| STANDARD.encode(image.bytes()))),
+        "images": Vec::from_iter(image::read_all(&args.image)?.iter().map(|image| STANDARD.encode(image.bytes()))),
         "model": args.model,
         "temperature": args.temperature,
         "max_tokens": args.max_tokens,
@@ -69,7 +69,7 @@ pub fn print_answer(socket_dirs: &[PathBuf], request: &Value) -> anyhow::Result<
         writeln!(stdout)?;
     }
     let reply = outcome?;
-    match reply.completion.finish_reason {
+    match reply.output.finish_reason() {
         FinishReason::Stop | FinishReason::ToolCalls => {}
         FinishReason::Length => warn!("the answer was cut short by the token limit"),
         FinishReason::Repetition => warn!("the answer was cut short because it had begun to repeat itself"),

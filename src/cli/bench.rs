@@ -6,12 +6,13 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use clap::builder::RangedU64ValueParser;
+use promptd_image::Image;
+use promptd_kernels::simd::Isa;
+use promptd_model::{Batch, LogitsRequest, SingleSequence};
+use promptd_util::CancelToken;
 
 use super::model::{self, Overrides};
-use super::{Global, picture};
-use crate::api::{Control, Image};
-use crate::cpu::simd::Isa;
-use crate::decoder::{Batch, Decoder, Wanted};
+use super::{Global, image};
 
 /// Above any context that a board has memory for.
 const MAX_TOKENS: u64 = 1 << 20;
@@ -48,19 +49,19 @@ pub fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
-    let image = args.image.as_deref().map(picture::read).transpose()?;
+    let image = args.image.as_deref().map(image::read).transpose()?;
     let context = args.depth + args.prompt.max(args.new).max(1);
     let mut decoder =
         model::open(global, &args.model, Overrides { context: Some(context), threads: args.threads })?.decoder;
-    let limits = decoder.limits();
+    let limits = decoder.decoder.limits();
     ensure!(context <= limits.context, "the test needs a context of {context}, but the model has {}", limits.context);
     let mut rng = fastrand::Rng::with_seed(0);
     let tokens: Vec<u32> = (0..context).map(|_| rng.usize(..limits.vocabulary) as u32).collect();
 
-    let mut bench = Bench { decoder: &mut *decoder, tokens: &tokens, depth: args.depth, runs: args.runs };
+    let mut bench = Bench { decoder: &mut decoder, tokens: &tokens, depth: args.depth, runs: args.runs };
     let (prefill, decode) = (bench.speed(args.prompt, args.prompt)?, bench.speed(args.new, 1)?);
     let encoding = image.map(|image| bench.encoding(&image)).transpose()?;
-    let (device, isa) = (decoder.take_usage().npu.unwrap_or_else(|| "cpu".to_owned()), Isa::best().name());
+    let (device, isa) = (decoder.state.usage.npu.as_deref().unwrap_or("cpu").to_owned(), Isa::best().name());
     let mut out = std::io::stdout();
     if args.json {
         let mut report = serde_json::json!({
@@ -88,7 +89,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
 }
 
 struct Bench<'a> {
-    decoder: &'a mut dyn Decoder,
+    decoder: &'a mut SingleSequence,
     tokens: &'a [u32],
     depth: usize,
     runs: usize,
@@ -105,13 +106,13 @@ impl Bench<'_> {
         Ok(Some(count as f64 / self.median(|bench| bench.time(count, batch))?))
     }
 
-    /// A picture's tokens, and the median seconds from its file to their embeddings.
+    /// An image's tokens, and the median seconds from its file to their embeddings.
     fn encoding(&mut self, image: &Image) -> anyhow::Result<(usize, f64)> {
-        let control = Control::default();
-        let tokens = self.decoder.encode(image, &control)?.iter().map(|view| view.tokens()).sum();
+        let cancel = CancelToken::default();
+        let tokens = self.decoder.encode(image, &cancel)?.iter().map(|tile| tile.tokens()).sum();
         let seconds = self.median(|bench| {
             let start = Instant::now();
-            bench.decoder.encode(image, &control)?;
+            bench.decoder.encode(image, &cancel)?;
             Ok(start.elapsed().as_secs_f64())
         })?;
         Ok((tokens, seconds))
@@ -124,11 +125,11 @@ impl Bench<'_> {
     }
 
     fn time(&mut self, count: usize, batch: usize) -> anyhow::Result<f64> {
-        let (control, held) = (Control::default(), self.decoder.rollback(self.depth));
-        self.decoder.feed(Batch::Tokens(&self.tokens[held..self.depth]), Wanted::None, &control)?;
+        let (cancel, held) = (CancelToken::default(), self.decoder.rollback(self.depth));
+        self.decoder.forward(Batch::Tokens(&self.tokens[held..self.depth]), LogitsRequest::None, &cancel)?;
         let start = Instant::now();
         for tokens in self.tokens[self.depth..][..count].chunks(batch) {
-            self.decoder.feed(Batch::Tokens(tokens), Wanted::Last, &control)?;
+            self.decoder.forward(Batch::Tokens(tokens), LogitsRequest::Last, &cancel)?;
         }
         Ok(start.elapsed().as_secs_f64())
     }

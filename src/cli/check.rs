@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
+use promptd_board::Profile;
+use promptd_store as store;
 use tracing::warn;
 
 use super::Global;
-use crate::board::Profile;
 use crate::config::{Config, Http, Mqtt};
-use crate::format::store;
-use crate::service::load;
+use crate::loader;
 
 #[derive(clap::Args)]
 pub struct Args {}
@@ -27,7 +27,7 @@ fn warn_of_missing_files(config: &Config) {
         if let Err(error) = store::follow(&model.path).metadata() {
             warn!("model {} will not load as things are: {}: {error}", model.name, model.path.display());
         }
-        if let Some((Err(error), path)) = load::projector(model).map(|path| (path.metadata(), path)) {
+        if let Some((Err(error), path)) = loader::projector(model).map(|path| (path.metadata(), path)) {
             warn!("model {} will not load as things are: {}: {error}", model.name, path.display());
         }
         match model.fallback.as_ref().map(|path| (path, store::follow(path).metadata())) {

@@ -6,10 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use promptd_util::disk::Staged;
 
 use crate::config::{Config, trial};
-use crate::format::disk::Staged;
-use crate::service::is_writable;
+use crate::scheduler::is_writable;
 
 /// The folder of drop-ins. The daemon runs as another user, and must be able to read them whatever root's umask is.
 pub struct DropIns(PathBuf);

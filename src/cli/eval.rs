@@ -5,20 +5,21 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use promptd_image::Image;
+use promptd_model::{Batch, LogitsRequest, SingleSequence, Tile};
+use promptd_util::CancelToken;
 
 use super::bench::count;
 use super::model::{self, Overrides};
-use super::{Global, picture};
-use crate::api::{Control, Image};
-use crate::decoder::{Batch, Decoder, View, Wanted};
+use super::{Global, image};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// A larger batch is fed in pieces of this size, since a row of logits can take a megabyte.
 const MAX_ROWS: usize = 512;
 
-/// What `-1` among the ids is read as: a slot that a picture fills.
-const PICTURE: u32 = u32::MAX;
+/// What `-1` among the ids is read as: a slot that an image fills.
+const IMAGE: u32 = u32::MAX;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").required(true))]
@@ -34,7 +35,7 @@ pub struct Args {
     /// A JPEG or PNG whose tokens take the next of the ids that are -1; may be repeated
     #[arg(long, value_name = "FILE", conflicts_with = "text")]
     image: Vec<PathBuf>,
-    /// Write the pictures' embeddings there as little-endian f32, a row for each token
+    /// Write the images' embeddings there as little-endian f32, a row for each token
     #[arg(long, value_name = "OUT", requires = "image")]
     embeddings: Option<PathBuf>,
     /// Tokens to feed at a time
@@ -49,10 +50,10 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let path = args.ids.as_ref().or(args.text.as_ref()).context("give --text or --ids")?;
     let text = read(path).with_context(|| path.display().to_string())?;
     let given = args.ids.is_some().then(|| parse_ids(&text)).transpose().with_context(|| path.display().to_string())?;
-    let images = picture::read_all(&args.image)?;
+    let images = image::read_all(&args.image)?;
     let context = given.as_ref().map(|ids| ids.len().max(1));
     let mut model = model::open(global, &args.model, Overrides { context, threads: None })?;
-    let window = model.decoder.limits().context;
+    let window = model.decoder.decoder.limits().context;
     let ids = match given {
         Some(ids) => {
             ensure!(ids.len() <= window, "{} ids do not fit in the model's context of {window}", ids.len());
@@ -66,13 +67,13 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     ensure!(ids.len() >= 2, "{}: perplexity needs at least two tokens, and there are {}", path.display(), ids.len());
 
     let create = |path: &PathBuf| File::create(path).with_context(|| path.display().to_string());
-    let views = place(&mut *model.decoder, &images, &ids)?;
+    let tiles = place(&mut model.decoder, &images, &ids)?;
     if let Some(mut out) = args.embeddings.as_ref().map(create).transpose()? {
-        let write = |view: &View| out.write_all(bytemuck::cast_slice(view.embedded.embeddings()));
-        views.iter().try_for_each(write).context("cannot write the embeddings")?;
+        let write = |tile: &Tile| out.write_all(bytemuck::cast_slice(tile.embedded.embeddings()));
+        tiles.iter().try_for_each(write).context("cannot write the embeddings")?;
     }
     let mut out = args.logits.as_ref().map(create).transpose()?;
-    let perplexity = score(&mut *model.decoder, (&ids, &views), args.batch.min(MAX_ROWS), out.as_mut())?;
+    let perplexity = score(&mut model.decoder, (&ids, &tiles), args.batch.min(MAX_ROWS), out.as_mut())?;
     Ok(writeln!(std::io::stdout(), "perplexity {perplexity:.4}")?)
 }
 
@@ -89,46 +90,46 @@ fn parse_ids(text: &str) -> anyhow::Result<Vec<u32>> {
     let words = text.split(|c: char| c.is_whitespace() || matches!(c, ',' | '[' | ']')).filter(|word| !word.is_empty());
     let parse = |(index, word): (usize, &str)| {
         let shown = || word.chars().take(20).collect::<String>();
-        let id = if word == "-1" { Some(PICTURE) } else { word.parse().ok() };
+        let id = if word == "-1" { Some(IMAGE) } else { word.parse().ok() };
         id.with_context(|| format!("item {} is {:?}, not a token id", index + 1, shown()))
     };
     words.enumerate().map(parse).collect()
 }
 
-/// Encodes the pictures, and gives each of their views the next slots that are left for one.
-fn place(decoder: &mut dyn Decoder, images: &[Image], ids: &[u32]) -> anyhow::Result<Vec<View>> {
-    let mut views: Vec<View> = Vec::new();
+/// Encodes the images, and gives each of their views the next slots that are left for one.
+fn place(decoder: &mut SingleSequence, images: &[Image], ids: &[u32]) -> anyhow::Result<Vec<Tile>> {
+    let mut tiles: Vec<Tile> = Vec::new();
     for image in images {
-        for embedded in decoder.encode(image, &Control::default())? {
-            let end = views.last().map_or(0, |view| view.slots().end);
-            let view = View { slot: end + ids[end..].iter().take_while(|id| **id != PICTURE).count(), embedded };
-            let has_room = ids.get(view.slots()).is_some_and(|ids| ids.iter().all(|id| *id == PICTURE));
-            ensure!(has_room, "view {} needs {} ids of -1 in a row", views.len() + 1, view.slots().len());
-            views.push(view);
+        for embedded in decoder.encode(image, &CancelToken::default())? {
+            let end = tiles.last().map_or(0, |tile| tile.slots().end);
+            let tile = Tile { slot: end + ids[end..].iter().take_while(|id| **id != IMAGE).count(), embedded };
+            let has_room = ids.get(tile.slots()).is_some_and(|ids| ids.iter().all(|id| *id == IMAGE));
+            ensure!(has_room, "view {} needs {} ids of -1 in a row", tiles.len() + 1, tile.slots().len());
+            tiles.push(tile);
         }
     }
-    let (filled, left) = (views.iter().flat_map(View::slots).count(), ids.iter().filter(|id| **id == PICTURE).count());
+    let (filled, left) = (tiles.iter().flat_map(Tile::slots).count(), ids.iter().filter(|id| **id == IMAGE).count());
     ensure!(filled == left, "{left} ids are -1, but the pictures have {filled} tokens");
-    Ok(views)
+    Ok(tiles)
 }
 
 fn score(
-    decoder: &mut dyn Decoder,
-    (ids, views): (&[u32], &[View]),
+    decoder: &mut SingleSequence,
+    (ids, tiles): (&[u32], &[Tile]),
     batch: usize,
     mut out: Option<&mut File>,
 ) -> anyhow::Result<f64> {
-    let (limits, control) = (decoder.limits(), Control::default());
+    let (limits, cancel) = (decoder.decoder.limits(), CancelToken::default());
     let (mut next_ids, mut surprise) = (ids[1..].iter(), 0.0);
     for window in ids.chunks(limits.context) {
         decoder.rollback(0);
         let mut fed = 0;
         while fed < window.len() {
             let end = window.len().min(fed + batch);
-            let divided = views.iter().find(|view| view.slots().contains(&(end - 1)));
-            let tokens = &window[fed..divided.map_or(end, |view| view.slots().end)];
+            let divided = tiles.iter().find(|tile| tile.slots().contains(&(end - 1)));
+            let tokens = &window[fed..divided.map_or(end, |tile| tile.slots().end)];
             fed += tokens.len();
-            let logits = decoder.feed(Batch::Mixed(tokens, views), Wanted::All, &control)?;
+            let logits = decoder.forward(Batch::Mixed(tokens, tiles), LogitsRequest::All, &cancel)?;
             for (row, next) in logits.chunks_exact(limits.vocabulary).zip(&mut next_ids) {
                 // An id outside the vocabulary is refused when its turn comes to be fed.
                 surprise += row.get(*next as usize).map_or(0.0, |logit| log_sum_exp(row) - f64::from(*logit));
@@ -138,7 +139,7 @@ fn score(
             }
         }
     }
-    Ok((surprise / ids[1..].iter().filter(|id| **id != PICTURE).count().max(1) as f64).exp())
+    Ok((surprise / ids[1..].iter().filter(|id| **id != IMAGE).count().max(1) as f64).exp())
 }
 
 fn log_sum_exp(row: &[f32]) -> f64 {

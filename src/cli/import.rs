@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use promptd_convert::{Import, Quant};
 
 use super::progress::{Meter, note};
-use crate::format::import::{Import, Quant};
 
 #[derive(clap::Args)]
 pub struct Args {

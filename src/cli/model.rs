@@ -2,27 +2,26 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail, ensure};
+use promptd_axera::assign;
+use promptd_axera::folder::{Folder, is_folder};
+use promptd_board::Board;
+use promptd_engine::Engine;
+use promptd_gguf::Gguf;
+use promptd_kernels::Pool;
+use promptd_model::SingleSequence;
+use promptd_npu::Monitor;
+use promptd_store::{self as store, Store};
+use promptd_tokenizer::Tokenizer;
+use promptd_util::CancelToken;
+use promptd_util::suggest::{hint, quoted};
 use tracing::warn;
 
 use super::Global;
-use crate::api::Control;
-use crate::board::Board;
-use crate::chat::Chat;
-use crate::config::{self, Config, Defaults, Device, hint, quoted};
-use crate::cpu::Pool;
-use crate::decoder::Decoder;
-use crate::format::axera::{self, Folder};
-use crate::format::gguf::Gguf;
-use crate::format::store::{self, Store};
-use crate::format::tokenizer::Tokenizer;
-use crate::npu::axera::Settings;
-use crate::service::failover::{self, Assignment, Recipe, Staged};
-use crate::service::load::{self, Placed};
-use crate::service::{self, Engine, Suspects};
+use crate::config::{self, Config, Defaults, Device};
+use crate::loader::{self, ModelPlan, Suspects};
 
 /// What a command may set in place of the configuration.
 #[derive(Clone, Copy, Default)]
@@ -35,96 +34,57 @@ pub struct Overrides {
 pub struct Opened {
     /// The file or folder that the decoder runs.
     pub path: PathBuf,
-    pub decoder: Box<dyn Decoder>,
+    pub decoder: SingleSequence,
 }
 
-/// A bare decoder, to measure. An Axera model skips its load test here, so that one which fails it can be examined.
-pub fn open(global: &Global, model: &str, overrides: Overrides) -> anyhow::Result<Opened> {
-    let mut site = Site::new(global, model, overrides)?;
-    if let Some(npu) = site.axera.take() {
-        let loaded = npu.and_then(|device| {
-            let recipe = Recipe::new(&site.model, Settings::new(device, &site.config, &site.board), &site.pool);
-            recipe.folder().and_then(|folder| recipe.decoder(&folder, &Control::default())).map_err(|why| why.reason)
-        });
-        match (loaded, failover::on_cpu(&site.model)) {
-            (Ok(decoder), _) => return Ok(Opened { path: site.model.path, decoder: Box::new(decoder) }),
-            (Err(reason), None) => bail!(reason),
-            (Err(reason), Some(fallback)) => {
-                warn!("model {}: {reason}; going on with its fallback", site.model.name);
-                site.model = fallback;
-            }
-        }
-    }
-    let decoder = site.place()?.decoder;
-    Ok(Opened { path: site.model.path, decoder })
+/// A bare decoder, to measure.
+pub fn open(global: &Global, name: &str, overrides: Overrides) -> anyhow::Result<Opened> {
+    let (model, plan) = plan(global, name, overrides)?;
+    let (decoder, path, monitor) = plan.decoder().map_err(|reason| anyhow!(reason))?;
+    wait_for_npu(&model, monitor);
+    Ok(Opened { path, decoder: SingleSequence::new(decoder) })
 }
 
 /// A model that answers as the daemon's would, and the configured defaults for requests.
-pub fn engine(global: &Global, model: &str) -> anyhow::Result<(Box<dyn Engine>, Defaults)> {
-    let site = Site::new(global, model, Overrides::default())?;
-    let Site { model, config, board, pool, axera } = &site;
-    let engine = if axera.is_some()
-        && let Some(Staged::Axera(pair)) =
-            failover::stage(config, vec![(model, axera.clone())], &[], board, pool, Duration::ZERO).pop()
-    {
-        let loaded = pair.load(None, &Suspects::default(), &Control::default()).map_err(anyhow::Error::msg)?;
-        // The monitor has already warned of the cause.
-        anyhow::ensure!(loaded.context > 0, "{} cannot run, and has no fallback to answer for it", model.name);
-        loaded.engine
-    } else {
-        let Placed { gguf, decoder, speculate, .. } = site.place()?;
-        let mut chat = Chat::from_gguf(&gguf, decoder).with_context(|| gguf.path().display().to_string())?;
-        chat.speculate(speculate);
-        service::unsupervised(chat)
-    };
-    Ok((engine, site.model.defaults))
+pub fn engine(global: &Global, name: &str) -> anyhow::Result<(Box<dyn Engine>, Defaults)> {
+    let (model, plan) = plan(global, name, Overrides::default())?;
+    let loaded = plan.load(None, &Suspects::default(), &CancelToken::default()).map_err(|reason| anyhow!(reason))?;
+    wait_for_npu(&model, loaded.monitor);
+    ensure!(loaded.context > 0, "{} cannot run, and has no fallback to answer for it", model.name);
+    Ok((loaded.engine, model.defaults))
 }
 
-/// Of a GGUF file or an Axera folder.
+/// The monitor itself warns of whatever goes wrong, but not of an NPU that is simply too slow.
+fn wait_for_npu(model: &config::Model, monitor: Option<Monitor>) {
+    if let Some(npu) = monitor.map(|monitor| monitor.settled()).filter(|npu| npu.device.is_none() && !npu.degraded) {
+        warn!("model {}: {}", model.name, npu.reason);
+    }
+}
+
+/// Of a GGUF file or a folder of compiled graphs.
 pub fn tokenizer(path: &Path) -> anyhow::Result<Tokenizer> {
-    let read = || match axera::is_folder(path) {
+    let read = || match is_folder(path) {
         true => anyhow::Ok(Folder::open(path)?.tokenizer()?.0),
         false => Ok(Tokenizer::from_gguf(&Gguf::open(&store::follow(path))?)?),
     };
     read().with_context(|| path.display().to_string())
 }
 
-/// A model, and all that it is to run on.
-struct Site {
-    model: config::Model,
-    config: Config,
-    board: Board,
-    pool: Arc<Pool>,
-    /// For an Axera model, the NPU that the daemon would give it.
-    axera: Option<Assignment>,
-}
-
-impl Site {
-    fn new(global: &Global, model: &str, overrides: Overrides) -> anyhow::Result<Self> {
-        let (mut model, config) = find(global, model)?;
-        let board = Board::probe(&config.board)?;
-        let axera = match config.models.iter().position(|configured| *configured == model) {
-            Some(index) => failover::assign(&config.models, &board.axera()).swap_remove(index),
-            None => failover::assign(std::slice::from_ref(&model), &board.axera()).swap_remove(0),
-        };
-        yield_npu(&mut model, &config, &board);
-        model.context = overrides.context.or(model.context);
-        let threads = overrides.threads.unwrap_or(board.cpus().len());
-        let board = board.with_threads(threads)?;
-        let pool = Pool::new(board.cpus()).context("cannot start a thread for inference")?;
-        Ok(Self { model, config, board, pool, axera })
-    }
-
-    fn place(&self) -> anyhow::Result<Placed> {
-        let placed =
-            load::place(&self.config, std::slice::from_ref(&self.model), &[], &self.board, &self.pool).remove(0)?;
-        // The monitor has already warned of whatever went wrong.
-        let settled = placed.monitor.as_ref().map(|monitor| monitor.settled());
-        if let Some(npu) = settled.filter(|npu| npu.device.is_none() && !npu.degraded) {
-            warn!("model {}: {}", self.model.name, npu.reason);
-        }
-        Ok(placed)
-    }
+fn plan(global: &Global, name: &str, overrides: Overrides) -> anyhow::Result<(config::Model, ModelPlan)> {
+    let (mut model, config) = find(global, name)?;
+    let board = Board::probe(&config.board)?;
+    let site = config.axera_site(&board);
+    let npu = match config.models.iter().position(|configured| *configured == model) {
+        Some(index) => assign(&config.axera_models(), &site).swap_remove(index),
+        None => assign(&[model.for_axera()], &site).swap_remove(0),
+    };
+    yield_npu(&mut model, &config, &board);
+    model.context = overrides.context.or(model.context);
+    let threads = overrides.threads.unwrap_or(board.cpus().len());
+    let board = board.with_threads(threads)?;
+    let pool = Pool::new(board.cpus()).context("cannot start a thread for inference")?;
+    let plan = loader::plan(&config, vec![(&model, npu)], &[], &board, &pool, Duration::ZERO).remove(0);
+    Ok((model, plan))
 }
 
 /// Keeps a configured model off an NPU that the daemon would give to another.
@@ -132,9 +92,11 @@ fn yield_npu(model: &mut config::Model, config: &Config, board: &Board) {
     if config.models.len() < 2 || !matches!(model.device, Device::Auto | Device::Rknpu) {
         return;
     }
-    let plans = load::plan(config, &config.models, board);
-    if let Some(own) = plans.iter().flatten().find(|plan| plan.config() == model && plan.rknpu.is_none()) {
-        own.displaced.iter().for_each(|reason| warn!("model {}: {reason}", model.name));
+    let allotments = loader::allot(config, &config.models, &[], board);
+    if let Some(own) = allotments.iter().flatten().find(|it| it.config() == model && it.rknpu.is_none()) {
+        if let Some(reason) = &own.displaced {
+            warn!("model {}: {reason}", model.name);
+        }
         model.device = Device::Cpu;
     }
 }

@@ -3,8 +3,7 @@
 use std::io::{self, Write};
 
 use indicatif::{DecimalBytes, ProgressBar, ProgressFinish, ProgressStyle};
-
-use crate::format::progress::Progress;
+use promptd_util::progress::Progress;
 
 const TEMPLATE: &str = "{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
 

@@ -8,12 +8,15 @@ use std::{process, thread};
 
 use anyhow::{Context, ensure};
 use nix::sys::signal::{SigSet, Signal};
+use promptd_engine::{Engine, Work};
+use promptd_image::Image;
+use promptd_util::CancelToken;
 use tracing::{error, warn};
 
-use super::{Global, model, picture};
-use crate::api::{Control, FinishReason, Image, MAX_TEXT_BYTES, Message, Options, Prompt, Role};
+use super::{Global, image, model};
+use crate::api::{FinishReason, MAX_TEXT_BYTES, Message, Options, Output, Prompt, Role, Task};
 use crate::config::{Defaults, TEMPERATURES};
-use crate::service::{Engine, with_defaults};
+use crate::scheduler::with_defaults;
 
 /// Past this, a chat's oldest turns go.
 const MAX_HISTORY_BYTES: usize = 8 << 20;
@@ -51,7 +54,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     if is_interactive {
         interrupt.listen()?;
     }
-    let images = picture::read_all(&args.image)?;
+    let images = image::read_all(&args.image)?;
     let (chat, defaults) = model::engine(global, &args.model)?;
     let max_tokens = args.max_tokens.map(|tokens| tokens as usize);
     let options = Options { temperature: args.temperature, max_tokens, ..Options::default() };
@@ -110,13 +113,15 @@ impl Conversation {
         let prompt =
             with_defaults(Prompt { messages, options: self.options.clone(), ..Prompt::default() }, &self.defaults);
 
-        let (control, mut out, mut written) = (self.interrupt.control(), io::stdout().lock(), Ok(()));
-        let completion = self.chat.generate(&prompt, &control, &mut |piece| {
+        let (cancel, mut out, mut written) = (self.interrupt.token(), io::stdout().lock(), Ok(()));
+        let work = Work { task: Arc::new(Task::Chat(prompt)), cancel: cancel.clone(), is_streamed: true };
+        let finished = self.chat.run(work, &mut |piece| {
             if let Err(error) = out.write_all(piece.as_bytes()).and_then(|()| out.flush()) {
                 written = Err(error);
-                control.cancel();
+                cancel.cancel();
             }
         })?;
+        let Output::Chat(completion) = finished.output;
         written?;
         writeln!(out)?;
         match completion.finish_reason {
@@ -136,7 +141,7 @@ impl Conversation {
 
 /// Makes Ctrl-C stop the answer that is being written. When there is none, it ends the program as usual.
 #[derive(Default)]
-struct Interrupt(Arc<Mutex<Weak<Control>>>);
+struct Interrupt(Arc<Mutex<Weak<CancelToken>>>);
 
 impl Interrupt {
     /// Must come before any other thread starts, so that they all inherit the blocked signal.
@@ -146,7 +151,7 @@ impl Interrupt {
         let listen = move || {
             while signals.wait().is_ok() {
                 match current.lock().unwrap_or_else(PoisonError::into_inner).upgrade() {
-                    Some(control) if !control.is_cancelled() => control.cancel(),
+                    Some(cancel) if !cancel.is_cancelled() => cancel.cancel(),
                     _ => process::exit(128 + Signal::SIGINT as i32),
                 }
             }
@@ -154,9 +159,9 @@ impl Interrupt {
         thread::Builder::new().spawn(listen).map(drop)
     }
 
-    fn control(&self) -> Arc<Control> {
-        let control = Arc::default();
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(&control);
-        control
+    fn token(&self) -> Arc<CancelToken> {
+        let cancel = Arc::default();
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(&cancel);
+        cancel
     }
 }

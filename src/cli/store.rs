@@ -4,17 +4,17 @@ use std::io::{self, Write};
 
 use anyhow::{Context, bail, ensure};
 use indicatif::DecimalBytes;
+use promptd_board::Board;
+use promptd_kernels::Pool;
+use promptd_store::{Hub, Pulled, Reference, Store};
+use promptd_util::CancelToken;
 use tracing::warn;
 
 use super::Global;
 use super::drop_in::DropIns;
 use super::progress::{Meter, note};
-use crate::api::Control;
-use crate::board::Board;
 use crate::config::Config;
-use crate::cpu::Pool;
-use crate::format::store::{Hub, Pulled, Reference, Store};
-use crate::service::load::smoke_test;
+use crate::loader::smoke_test;
 
 #[derive(clap::Args)]
 pub struct PullArgs {
@@ -108,7 +108,7 @@ pub fn verify(VerifyArgs { name }: VerifyArgs, global: &Global) -> anyhow::Resul
     }
     let mut damaged_names = Vec::new();
     for model in &models {
-        let findings = model.verify(&Control::default(), &mut Meter::new());
+        let findings = model.verify(&CancelToken::default(), &mut Meter::new());
         let doubt = findings.doubt();
         let verdict = match (findings.damaged.or_else(|| model.fault()), doubt) {
             (Some(damage), _) => {

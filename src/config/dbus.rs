@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::document::Node;
-use super::table::Table;
-use super::value::{Parsed, not_one_of, word};
+use promptd_config_reader::Node;
+use promptd_config_reader::Table;
+use promptd_config_reader::value::{Parsed, not_one_of, word};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dbus {

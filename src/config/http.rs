@@ -2,12 +2,13 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use super::document::Node;
-use super::error::Problem;
+use promptd_config_reader::Node;
+use promptd_config_reader::Problem;
+use promptd_config_reader::Table;
+use promptd_config_reader::value::{Parsed, boolean, word};
+use promptd_util::suggest::quoted;
+
 use super::secret::SecretFile;
-use super::suggest::quoted;
-use super::table::Table;
-use super::value::{Parsed, boolean, word};
 
 /// Ollama's, where its clients look first.
 const DEFAULT_PORT: u16 = 11434;

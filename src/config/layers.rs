@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::document::{Document, Node, Value};
-use super::error::{Origin, Problem};
-use super::suggest::quoted;
+use promptd_config_reader::{Document, Node, Value};
+use promptd_config_reader::{Origin, Problem};
+use promptd_util::suggest::quoted;
+
 use super::trial;
 
 const DROP_IN_FOLDER: &str = "promptd.d";
@@ -43,30 +44,28 @@ pub(super) fn drop_ins(main: &Path) -> Result<Vec<PathBuf>, Problem> {
     Ok(files.into_values().collect())
 }
 
-impl Document {
-    /// A later value wins, a table is amended key by key, and a `[[model]]` amends the one of its name or is added.
-    pub(super) fn overlay(&mut self, later: Document) -> Result<(), Problem> {
-        for (key, node) in later.entries {
-            let is_models = key == "model";
-            let (earlier, node) = match (self.entries.entry(key), node) {
-                (Entry::Occupied(earlier), node) => (earlier.into_mut(), node),
-                (Entry::Vacant(slot), node @ Node { value: Value::List(_), .. }) if is_models => {
-                    (slot.insert(Node { origin: node.origin.clone(), value: Value::List(Vec::new()) }), node)
-                }
-                (Entry::Vacant(slot), node) => {
-                    slot.insert(node);
-                    continue;
-                }
-            };
-            match (&mut earlier.value, node.value) {
-                (Value::List(models), Value::List(more)) if is_models => add_models(models, more)?,
-                // A misshapen `model` stays to be reported: replacing it would lose a model without a word.
-                (Value::Table(_), _) if is_models => {}
-                (_, value) => amend(earlier, Node { origin: node.origin, value }),
+/// A later value wins, a table is amended key by key, and a `[[model]]` amends the one of its name or is added.
+pub(super) fn overlay(document: &mut Document, later: Document) -> Result<(), Problem> {
+    for (key, node) in later.entries {
+        let is_models = key == "model";
+        let (earlier, node) = match (document.entries.entry(key), node) {
+            (Entry::Occupied(earlier), node) => (earlier.into_mut(), node),
+            (Entry::Vacant(slot), node @ Node { value: Value::List(_), .. }) if is_models => {
+                (slot.insert(Node { origin: node.origin.clone(), value: Value::List(Vec::new()) }), node)
             }
+            (Entry::Vacant(slot), node) => {
+                slot.insert(node);
+                continue;
+            }
+        };
+        match (&mut earlier.value, node.value) {
+            (Value::List(models), Value::List(more)) if is_models => add_models(models, more)?,
+            // A misshapen `model` stays to be reported: replacing it would lose a model without a word.
+            (Value::Table(_), _) if is_models => {}
+            (_, value) => amend(earlier, Node { origin: node.origin, value }),
         }
-        Ok(())
     }
+    Ok(())
 }
 
 fn amend(earlier: &mut Node, later: Node) {

@@ -3,41 +3,32 @@
 //! To add a key, add a field and the one `table.get` line that fills it. The messages follow from that.
 
 mod axera;
-mod board;
 mod dbus;
 mod dirs;
-mod document;
-mod error;
 mod http;
 mod layers;
 mod model;
 mod mqtt;
 mod rknpu;
 mod secret;
-mod suggest;
-mod table;
 #[cfg(test)]
 mod tests;
 mod tls;
 pub mod trial;
-pub mod value;
 
 use std::path::{Path, PathBuf};
 
-pub use axera::Axera;
-pub use board::{Board, MAX_CPUS, ProfileSource, cpus, megabytes};
-pub use dbus::{Bus, Dbus};
-pub use document::Document;
-pub use error::{ConfigError, Located, Problem};
-pub use http::Http;
-pub use model::{Defaults, Device, KvCache, Model, Projector, TEMPERATURES};
-pub use mqtt::{Mqtt, Protocol};
-pub use rknpu::{MAX_NPU_CORES, OffloadMode, Rknpu};
-pub use suggest::{hint, nearest, quoted};
-pub use table::Table;
-pub use tls::Tls;
+use promptd_board::{Board, Settings as BoardSettings, megabytes};
+use promptd_config_reader::{ConfigError, Document, Problem, Table, value};
+use promptd_npu::{Host, Program};
+use promptd_util::suggest::{hint, quoted};
 
-use dirs::Dirs;
+pub use self::dbus::{Bus, Dbus};
+use self::dirs::Dirs;
+pub use self::http::Http;
+pub use self::model::{Defaults, Device, KvCache, Model, Projector, TEMPERATURES};
+pub use self::mqtt::{Mqtt, Protocol};
+pub use self::tls::Tls;
 
 pub const DEFAULT_PATH: &str = "/etc/promptd/promptd.toml";
 const DEFAULT_PROMPT_CACHE_MB: u64 = 1024;
@@ -60,9 +51,9 @@ pub struct Config {
     pub models: Vec<Model>,
     /// The program that drives NPUs, in place of the one that promptd brings.
     pub helper: Option<PathBuf>,
-    pub board: Board,
-    pub rknpu: Rknpu,
-    pub axera: Axera,
+    pub board: BoardSettings,
+    pub rknpu: promptd_rknn::Options,
+    pub axera: promptd_axera::Libraries,
     pub mqtt: Option<Mqtt>,
     pub dbus: Option<Dbus>,
     pub http: Option<Http>,
@@ -97,7 +88,7 @@ impl Config {
     fn from_files(main: &Path, files: Vec<PathBuf>) -> Result<Self, ConfigError> {
         let mut document = Document::empty(main);
         for file in &files {
-            document.overlay(Document::open(file)?)?;
+            layers::overlay(&mut document, Document::open(file)?)?;
         }
         let (config, warnings) = document.read(|table| Self::read(table, main, Dirs::of_this_process()))?;
         Ok(Self { files, warnings, ..config })
@@ -106,6 +97,27 @@ impl Config {
     /// Letter case does not matter in a model's name.
     pub fn model(&self, name: &str) -> Option<&Model> {
         self.models.iter().find(|model| model.is_named(name))
+    }
+
+    pub fn rknpu_target(&self, board: &Board) -> promptd_rknn::Target {
+        promptd_rknn::Target::new(&self.rknpu, &self.npu_host(), board)
+    }
+
+    /// Whether a model or a table of its own asks for that NPU.
+    pub fn wants_rknpu(&self) -> bool {
+        self.models.iter().any(|model| model.device == Device::Rknpu) || self.rknpu != promptd_rknn::Options::default()
+    }
+
+    pub fn axera_site(&self, board: &Board) -> promptd_axera::Site {
+        promptd_axera::Site::new(self.axera.clone(), self.npu_host(), board)
+    }
+
+    pub fn axera_models(&self) -> Vec<promptd_axera::ModelSettings> {
+        self.models.iter().map(Model::for_axera).collect()
+    }
+
+    fn npu_host(&self) -> Host {
+        Host { program: Program::new(self.helper.as_deref()), runtime_dir: self.runtime_dir.clone() }
     }
 
     pub fn drop_in_folder(&self) -> PathBuf {
@@ -142,9 +154,9 @@ impl Config {
             default_model,
             models,
             helper: table.get("helper", value::path),
-            board: table.table("board", Board::read).unwrap_or(Board::AUTO),
-            rknpu: table.table("rknpu", Rknpu::read).unwrap_or_default(),
-            axera: Axera::read(table),
+            board: table.table("board", BoardSettings::read).unwrap_or(BoardSettings::AUTO),
+            rknpu: table.table("rknpu", rknpu::read).unwrap_or_default(),
+            axera: axera::read(table),
             mqtt: table.table("mqtt", Mqtt::read),
             dbus: table.table("dbus", Dbus::read),
             http: table.table("http", Http::read),

@@ -4,10 +4,12 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use super::document::Node;
-use super::suggest::quoted;
-use super::table::Table;
-use super::value::{Parsed, boolean, choice, expected, integer, not_one_of, number, path, text, word};
+use promptd_axera::{ModelSettings, Npu, Wish};
+use promptd_config_reader::Node;
+use promptd_config_reader::Table;
+use promptd_config_reader::value::{Parsed, boolean, choice, expected, integer, not_one_of, number, path, text, word};
+use promptd_util::suggest::quoted;
+
 use crate::api::Schema;
 
 const MAX_NAME_BYTES: usize = 128;
@@ -29,7 +31,7 @@ pub struct Model {
     /// The GGUF that answers for an Axera model whose NPU cannot.
     pub fallback: Option<PathBuf>,
     pub projector: Projector,
-    /// The most that a picture may cost.
+    /// The most that an image may cost.
     pub image_tokens: Option<usize>,
     /// Whether to try, in one batch, the tokens that the prompt suggests will come next.
     pub speculate: bool,
@@ -46,7 +48,7 @@ pub struct Defaults {
     pub max_tokens: Option<usize>,
     pub think: Option<bool>,
     pub schema: Option<Schema>,
-    /// The text of a message that has only pictures.
+    /// The text of a message that has only images.
     pub image_prompt: Option<String>,
 }
 
@@ -73,11 +75,7 @@ pub enum Device {
     Auto,
     Cpu,
     Rknpu,
-    /// An AX8850 card, by its place in the vendor's list.
-    AxclIndex(u8),
-    /// An AX8850 card, by its PCI bus.
-    AxclBus(u8),
-    AxeraSoc,
+    Axera(Npu),
 }
 
 impl Model {
@@ -95,6 +93,21 @@ impl Model {
             speculate: true,
             max_queue: DEFAULT_QUEUE,
             defaults: Defaults::default(),
+        }
+    }
+
+    pub fn for_axera(&self) -> ModelSettings {
+        ModelSettings {
+            name: self.name.clone(),
+            path: self.path.clone(),
+            context: self.context,
+            wish: match self.device {
+                Device::Auto => Wish::Any,
+                Device::Axera(npu) => Wish::Npu(npu),
+                other => Wish::Other(other.to_string()),
+            },
+            projector: if let Projector::File(path) = &self.projector { Some(path.clone()) } else { None },
+            has_fallback: self.fallback.is_some(),
         }
     }
 
@@ -118,7 +131,7 @@ impl Model {
             kv_cache: table
                 .get("kv_cache", choice(&[("f16", KvCache::F16), ("q8_0", KvCache::Q8_0)]))
                 .unwrap_or_default(),
-            fallback: table.get("fallback", super::value::path),
+            fallback: table.get("fallback", promptd_config_reader::value::path),
             projector: table.get("projector", projector).unwrap_or_default(),
             image_tokens: table.get("image_tokens", integer(1..=MAX_IMAGE_TOKENS)),
             speculate: table.get("speculate", boolean).unwrap_or(true),
@@ -159,17 +172,18 @@ fn schema(node: &Node) -> Parsed<Schema> {
 
 fn device(node: &Node) -> Parsed<Device> {
     let given = word(node)?.to_lowercase();
-    let card = |number: Option<Device>, form| number.ok_or_else(|| format!("cannot be {}; {form}", quoted(&given)));
+    let card =
+        |npu: Option<Npu>, form| npu.map(Device::Axera).ok_or_else(|| format!("cannot be {}; {form}", quoted(&given)));
     match given.find([':', '@']).map(|at| (given[..at].trim(), &given[at..=at], given[at + 1..].trim())) {
         Some(("axcl", ":", index)) => {
-            card(index.parse().ok().map(Device::AxclIndex), "a card's index is a number, as in \"axcl:0\"")
+            card(index.parse().ok().map(Npu::CardIndex), "a card's index is a number, as in \"axcl:0\"")
         }
         Some(("axcl", "@", bus)) => card(
-            pci_bus(bus).map(Device::AxclBus),
+            pci_bus(bus).map(Npu::CardBus),
             "give the bus as a number, as in \"axcl@3\", or the address as lspci prints it, as in \"axcl@03:00.0\"",
         ),
         _ => {
-            let named = [Device::Auto, Device::Cpu, Device::Rknpu, Device::AxeraSoc];
+            let named = [Device::Auto, Device::Cpu, Device::Rknpu, Device::Axera(Npu::Soc)];
             let valid = ["auto", "cpu", "rknpu", "axcl:0", "axcl@PCI_BUS", "axera-soc"];
             named.into_iter().find(|device| device.to_string() == given).ok_or_else(|| not_one_of(&given, &valid))
         }
@@ -190,9 +204,7 @@ impl fmt::Display for Device {
             Self::Auto => f.write_str("auto"),
             Self::Cpu => f.write_str("cpu"),
             Self::Rknpu => f.write_str("rknpu"),
-            Self::AxclIndex(index) => write!(f, "axcl:{index}"),
-            Self::AxclBus(bus) => write!(f, "axcl@{bus}"),
-            Self::AxeraSoc => f.write_str("axera-soc"),
+            Self::Axera(npu) => npu.fmt(f),
         }
     }
 }

@@ -1,14 +1,14 @@
 //! The `[mqtt]` table.
 
-use ureq::http::Uri;
+use axum::http::Uri;
+use promptd_config_reader::Node;
+use promptd_config_reader::Table;
+use promptd_config_reader::value::{Parsed, boolean, choice, integer, list, located, text, word};
+use promptd_config_reader::{Located, Problem};
+use promptd_util::suggest::quoted;
 
-use super::document::Node;
-use super::error::{Located, Problem};
 use super::secret::SecretFile;
-use super::suggest::quoted;
-use super::table::Table;
 use super::tls::{Files, Tls};
-use super::value::{Parsed, boolean, choice, integer, list, located, text, word};
 
 const DEFAULT_PORT: u16 = 1883;
 const DEFAULT_TLS_PORT: u16 = 8883;

@@ -2,47 +2,19 @@
 
 use std::path::PathBuf;
 
-use super::document::Node;
-use super::table::Table;
-use super::value::{Parsed, choice, integer, list, path, word};
+use promptd_board::MAX_NPU_CORES;
+use promptd_config_reader::Node;
+use promptd_config_reader::Table;
+use promptd_config_reader::value::{Parsed, choice, integer, list, path, word};
+use promptd_rknn::{OffloadMode, Options};
 
-/// No chip has more.
-pub const MAX_NPU_CORES: u8 = 3;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rknpu {
-    /// A path, or a bare name for the system's loader to look for.
-    pub library: PathBuf,
-    /// `None` takes all that the board's profile has.
-    pub cores: Option<Vec<u8>>,
-    pub offload: OffloadMode,
-}
-
-/// Which batches go to the NPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OffloadMode {
-    /// Those that it was faster at when the model was loaded.
-    Auto,
-    /// Those of more than one token.
-    Prefill,
-    Always,
-}
-
-impl Default for Rknpu {
-    fn default() -> Self {
-        Self { library: "librknnrt.so".into(), cores: None, offload: OffloadMode::Auto }
-    }
-}
-
-impl Rknpu {
-    pub(super) fn read(table: &mut Table<'_>) -> Self {
-        let modes = [("auto", OffloadMode::Auto), ("prefill", OffloadMode::Prefill), ("always", OffloadMode::Always)];
-        let default = Self::default();
-        Self {
-            library: table.get("library", library).unwrap_or(default.library),
-            cores: table.get("cores", cores),
-            offload: table.get("offload", choice(&modes)).unwrap_or(default.offload),
-        }
+pub fn read(table: &mut Table<'_>) -> Options {
+    let modes = [("auto", OffloadMode::Auto), ("prefill", OffloadMode::Prefill), ("always", OffloadMode::Always)];
+    let default = Options::default();
+    Options {
+        library: table.get("library", library).unwrap_or(default.library),
+        cores: table.get("cores", cores),
+        offload: table.get("offload", choice(&modes)).unwrap_or(default.offload),
     }
 }
 

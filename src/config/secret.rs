@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::document::{Node, read_text};
-use super::error::{Located, Problem};
-use super::table::Table;
-use super::value::{Parsed, located, path, word};
+use promptd_config_reader::Table;
+use promptd_config_reader::value::{Parsed, located, path, word};
+use promptd_config_reader::{Located, Problem};
+use promptd_config_reader::{Node, read_text};
 
 const MAX_SECRET_BYTES: u64 = 16 << 10;
 

@@ -1,5 +1,8 @@
 use std::fs;
 
+use promptd_axera::Npu;
+use promptd_board::ProfileSource;
+use promptd_config_reader::MAX_FILE_BYTES;
 use tempfile::TempDir;
 
 use super::*;
@@ -100,7 +103,7 @@ fn every_key_is_read() {
     };
     let projector = Projector::File("/m/eye.gguf".into());
     let big = Model { projector, image_tokens: Some(64), ..Model::new("big", "/m/big.gguf") };
-    let big = Model { device: Device::AxclIndex(1), context: Some(2048), max_queue: 4, defaults, ..big };
+    let big = Model { device: Device::Axera(Npu::CardIndex(1)), context: Some(2048), max_queue: 4, defaults, ..big };
     assert_eq!(config.models, [Model::new("chat", "/m/chat.gguf"), big]);
     let mqtt = config.mqtt.unwrap();
     assert_eq!((mqtt.host.as_str(), mqtt.port, mqtt.keepalive_s, mqtt.protocol), ("broker", 1884, 10, Protocol::V311));
@@ -112,7 +115,7 @@ fn every_key_is_read() {
 #[test]
 fn a_transport_is_on_when_its_table_is_present() {
     let config = load("").unwrap();
-    assert_eq!((config.mqtt, config.dbus, config.board), (None, None, Board::AUTO));
+    assert_eq!((config.mqtt, config.dbus, config.board), (None, None, BoardSettings::AUTO));
     let config = load("[mqtt]\n[dbus]").unwrap();
     let mqtt = config.mqtt.unwrap();
     assert_eq!((mqtt.host.as_str(), mqtt.port, mqtt.protocol), ("127.0.0.1", 1883, Protocol::V5));
@@ -223,11 +226,11 @@ fn devices_and_brokers_are_read_in_each_of_their_forms() {
     for (name, device) in [
         ("cpu", Device::Cpu),
         ("rknpu", Device::Rknpu),
-        ("axera-soc", Device::AxeraSoc),
-        ("axcl@16", Device::AxclBus(16)),
-        ("axcl@0x81", Device::AxclBus(129)),
-        ("axcl@10:00.0", Device::AxclBus(16)),
-        ("axcl@0000:0A:00.0", Device::AxclBus(10)),
+        ("axera-soc", Device::Axera(Npu::Soc)),
+        ("axcl@16", Device::Axera(Npu::CardBus(16))),
+        ("axcl@0x81", Device::Axera(Npu::CardBus(129))),
+        ("axcl@10:00.0", Device::Axera(Npu::CardBus(16))),
+        ("axcl@0000:0A:00.0", Device::Axera(Npu::CardBus(10))),
     ] {
         assert_eq!(load(&format!("{CHAT}device = \"{name}\"")).unwrap().models[0].device, device);
     }
@@ -289,7 +292,7 @@ fn the_password_is_read_on_demand_as_an_editor_saves_it() {
 
 #[test]
 fn limits_are_enforced() {
-    let huge = "#".repeat(document::MAX_FILE_BYTES as usize + 1);
+    let huge = "#".repeat(MAX_FILE_BYTES as usize + 1);
     assert!(load(&huge).unwrap_err().contains("limit of 256 KiB"));
     let models: String = (0..=layers::MAX_MODELS).map(|n| CHAT.replace("chat", &format!("m{n}"))).collect();
     assert!(load(&models).unwrap_err().contains("limit of 32 models"));

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use promptd_config_reader::Table;
+use promptd_config_reader::{Located, Problem};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 
-use super::error::{Located, Problem};
 use super::secret::SecretFile;
-use super::table::Table;
 
 /// Room for a distribution's whole bundle of roots.
 const MAX_PEM_BYTES: u64 = 1 << 20;

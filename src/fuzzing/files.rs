@@ -4,19 +4,21 @@ use std::fs;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
+use promptd_axera::folder::Folder;
+use promptd_board::Board;
+use promptd_convert::{Import, Quant};
+use promptd_engine::{ChatModel, mock};
+use promptd_gguf::Gguf;
+use promptd_kernels::Pool;
+use promptd_model::native::KvType;
+use promptd_model::{Batch, LogitsRequest, SingleSequence, native};
+use promptd_store::Store;
+use promptd_util::CancelToken;
+use promptd_util::progress::Progress;
+
 use super::bundle::Unpacked;
-use crate::api::{Control, Message, Options, Prompt, Role};
-use crate::board::Board;
-use crate::chat::Chat;
+use crate::api::{Message, Options, Prompt, Role};
 use crate::config::Config;
-use crate::cpu::Pool;
-use crate::decoder::native::{self, KvType};
-use crate::decoder::{Batch, Decoder, Wanted};
-use crate::format::axera::Folder;
-use crate::format::gguf::Gguf;
-use crate::format::import::{Import, Quant};
-use crate::format::progress::Progress;
-use crate::format::store::Store;
 
 const CONTEXT: usize = 512;
 /// A model that needs more is for the memory budget to refuse.
@@ -28,7 +30,7 @@ static POOL: LazyLock<Arc<Pool>> = LazyLock::new(|| {
     Pool::new(&board.cpus()[..1]).expect("a thread can be started")
 });
 
-/// A bundle of `model.gguf` with its vocabulary and template, a projector, `picture`, and `damage` to saved state.
+/// A bundle of `model.gguf` with its vocabulary and template, a projector, `image`, and `damage` to saved state.
 pub fn model(data: &[u8]) -> bool {
     run_model(&Unpacked::new(data).0, if data.len().is_multiple_of(2) { KvType::F16 } else { KvType::Q8_0 }).is_some()
 }
@@ -40,29 +42,30 @@ fn run_model(folder: &Path, kv_type: KvType) -> Option<()> {
         model.add_projector(&gguf, &projector, Some(144)).ok()?;
     }
     let bytes = model.working_bytes(CONTEXT, kv_type).saturating_add(model.projector_bytes().unwrap_or(0));
-    let mut decoder = (bytes < MAX_BYTES).then(|| model.start(CONTEXT, kv_type, POOL.clone()))?;
+    let decoder = (bytes < MAX_BYTES).then(|| model.start(CONTEXT, kv_type, POOL.clone()))?;
+    let mut sequence: SingleSequence = SingleSequence::new(Box::new(decoder));
     if let Ok(damage) = fs::read(folder.join("damage")) {
-        restore_damaged(&mut decoder, &damage);
+        restore_damaged(&mut sequence, &damage);
     }
-    decoder.rollback(0);
 
     let mut message = Message::new(Role::User, "Hi é 12");
     message.show(Vec::from_iter(
-        fs::read(folder.join("picture")).ok().and_then(|it| crate::api::Image::new("", &it).ok()),
+        fs::read(folder.join("picture")).ok().and_then(|it| promptd_image::Image::new("", &it).ok()),
     ));
     let options = Options { max_tokens: Some(2), seed: Some(0), ..Options::default() };
     let prompt = Prompt { messages: vec![message], options, ..Prompt::default() };
-    Chat::from_gguf(&gguf, Box::new(decoder)).ok()?.generate(&prompt, &Control::default(), &mut |_| {}).ok().map(drop)
+    let mut chat = ChatModel::from_gguf(&gguf, sequence.decoder).ok()?;
+    mock::generate(&mut chat, &prompt, "", &Arc::default(), &mut |_| {}).ok().map(drop)
 }
 
-fn restore_damaged(decoder: &mut dyn Decoder, damage: &[u8]) -> Option<()> {
-    let (control, mut saved) = (Control::default(), Vec::new());
-    decoder.feed(Batch::Tokens(&[0; 9]), Wanted::None, &control).ok()?;
-    decoder.snapshot()?.write_to(&mut saved).ok()?;
+fn restore_damaged(sequence: &mut SingleSequence, damage: &[u8]) -> Option<()> {
+    let (cancel, mut saved) = (CancelToken::default(), Vec::new());
+    sequence.forward(Batch::Tokens(&[0; 9]), LogitsRequest::None, &cancel).ok()?;
+    sequence.state.kv.snapshot()?.write_to(&mut saved).ok()?;
     saved.iter_mut().zip(damage).for_each(|(byte, flips)| *byte ^= flips);
-    let snapshot = decoder.read_snapshot(&mut &saved[..]).ok()?;
-    assert!(decoder.restore(&snapshot));
-    decoder.feed(Batch::Tokens(&[0]), Wanted::Last, &control).ok().map(drop)
+    let snapshot = sequence.decoder.read_snapshot(&mut &saved[..]).ok()?;
+    assert!(sequence.state.kv.restore(&snapshot));
+    sequence.forward(Batch::Tokens(&[0]), LogitsRequest::Last, &cancel).ok().map(drop)
 }
 
 /// A bundle that is read as a configuration with a profile and a `sysroot`, a checkpoint, an Axera folder and a store.
@@ -73,7 +76,7 @@ pub fn folder(data: &[u8]) -> bool {
 
 fn probe(folder: &Path) -> Option<()> {
     let board = Board::probe(&Config::load(Some(&folder.join("promptd.toml"))).ok()?.board).ok()?;
-    let (rknpu, axera) = (board.rknpu(), board.axera());
+    let (rknpu, axera) = (promptd_rknn::Hardware::find(&board), promptd_axera::Hardware::find(&board));
     let npus = (rknpu.has_iommu(), rknpu.driver_version(), rknpu.cma().map(|cma| cma.usable()), axera.soc_memory());
     std::hint::black_box((npus, board.describe_memory(), board.governors(), board.thermometer().read()));
     Some(())

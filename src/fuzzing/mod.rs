@@ -8,26 +8,28 @@ mod files;
 #[cfg(test)]
 mod seeds;
 
+use promptd_engine::mock;
+use promptd_engine::mock::Model;
+use promptd_image as image;
+use promptd_image::Image;
+use promptd_store::Reference;
 use serde_json::{Value, json};
 
 pub use self::files::{folder, model};
-use crate::api::{Image, Request};
-use crate::chat::wishful::{self, Model};
-use crate::format::picture;
-use crate::format::store::Reference;
+use crate::api::Request;
 use crate::transport;
 
-const TEMPLATES: [fn() -> String; 6] =
-    [wishful::qwen, wishful::qwen35, wishful::llama, wishful::gemma, wishful::smollm3, wishful::plain];
+const TEMPLATES: [fn() -> String; 6] = [mock::qwen, mock::qwen35, mock::llama, mock::gemma, mock::smollm3, mock::plain];
 
-/// A payload on each transport, with its schemas, tools, history and pictures, or a reference to a model.
+/// A payload on each transport, with its schemas, tools, history and images, or a reference to a model.
 pub fn request(data: &[u8]) -> bool {
     if let Ok(reference) = String::from_utf8_lossy(data).parse::<Reference>() {
         assert_eq!(reference.to_string().parse::<Reference>().ok(), Some(reference));
     }
     let mut requests = transport::requests_in(data);
-    requests.dedup_by(|a, b| a.prompt == b.prompt);
-    let answer = |Request { mut prompt, .. }: Request| {
+    requests.dedup_by(|a, b| a.task == b.task);
+    let answer = |request: Request| {
+        let mut prompt = request.into_prompt();
         let images: Vec<_> = prompt.messages.iter_mut().flat_map(|message| message.images.split_off(0)).collect();
         prompt.options.max_tokens = Some(prompt.options.max_tokens.unwrap_or(usize::MAX).min(32));
         prompt.options.seed.get_or_insert(0);
@@ -38,15 +40,15 @@ pub fn request(data: &[u8]) -> bool {
 }
 
 fn decodes(image: &Image) -> bool {
-    // A large picture is no finding, and only slow.
-    picture::upright_size(image).is_ok_and(|size| size.area() < 1 << 16)
-        && picture::decode(image, picture::LEAST_DECODING_BYTES).is_ok()
+    // A large image is no finding, and only slow.
+    image::upright_size(image).is_ok_and(|size| size.area() < 1 << 16)
+        && image::decode(image, image::LEAST_DECODING_BYTES).is_ok()
 }
 
-/// What a model tries to say: reasoning, stop strings, JSON and calls. The first byte picks the dialect and the request.
+/// What a model tries to say: reasoning, stop strings, JSON and calls. The first byte picks the format of calls and the request.
 pub fn reply(data: &[u8]) -> bool {
     let Some((&choice, said)) = data.split_first() else { return false };
-    let (dialect, kind) = (usize::from(choice) % TEMPLATES.len(), usize::from(choice) / TEMPLATES.len());
+    let (call_format, kind) = (usize::from(choice) % TEMPLATES.len(), usize::from(choice) / TEMPLATES.len());
     let parameters = json!({ "type": "object", "required": ["name"], "properties": {
         "name": { "type": "string" },
         "level": { "type": "integer", "minimum": 0, "maximum": 100 },
@@ -63,7 +65,7 @@ pub fn reply(data: &[u8]) -> bool {
     request["think"] = json!(kind & 4 != 0);
     request["max_tokens"] = json!(said.len() + 8);
     let said = String::from_utf8_lossy(said);
-    let Ok(completion) = Model::new(&TEMPLATES[dialect]()).ask(&[&said], request) else { return false };
+    let Ok(completion) = Model::new(&TEMPLATES[call_format]()).ask(&[&said], request) else { return false };
 
     let fits = |value: &Value| {
         value["name"].is_string() && value.get("level").is_none_or(|level| level.as_f64().is_some_and(|n| n <= 100.0))

@@ -3,14 +3,14 @@
 use std::fs;
 use std::path::Path;
 
+use promptd_fixtures::axera::Tiny;
+use promptd_fixtures::checkpoint::Checkpoint;
+use promptd_fixtures::images::{base64, jpeg, pattern, png, with_segment};
+use promptd_fixtures::scripted::Scripted;
+use promptd_fixtures::seeded::{Seeded, VisionModel};
 use serde_json::json;
 
 use super::bundle::MARK;
-use crate::support::axera::Tiny;
-use crate::support::checkpoint::Checkpoint;
-use crate::support::picture::{base64, jpeg, pattern, png, with_segment};
-use crate::support::scripted::Scripted;
-use crate::support::seeded::{Seeded, Sighted};
 
 /// More than any header here.
 const KEPT_BYTES: usize = 20_000;
@@ -36,7 +36,7 @@ fn every_target_takes_its_seeds_and_refuses_nothing_at_all() {
 }
 
 fn requests() -> Seeds {
-    let picture = png(pattern(4, 3, 0));
+    let image = png(pattern(4, 3, 0));
     let call = json!([{ "id": "c", "type": "function", "function": { "name": "f", "arguments": "{\"a\": 1}" } }]);
     let parameters = json!({ "type": "object", "anyOf": [{ "required": ["a"] }, { "required": ["b"] }],
         "$defs": { "n": { "type": ["integer", "null"], "minimum": 1, "maximum": 9 } },
@@ -45,18 +45,18 @@ fn requests() -> Seeds {
     let requests = [
         json!({ "id": 7, "prompt": "Hi", "system": "Be brief.", "stop": ["a"], "top_k": 3, "top_p": 0.5, "min_p": 0.1,
             "think": true, "session": "s", "priority": -1, "timeout_ms": 9, "reply_to": "promptd/a" }),
-        json!({ "prompt": "Hi", "schema": { "enum": [1, "a"] }, "images": [base64(&picture)] }),
+        json!({ "prompt": "Hi", "schema": { "enum": [1, "a"] }, "images": [base64(&image)] }),
         json!({ "tools": [{ "type": "function", "function": { "name": "f", "parameters": parameters } }],
             "tool_choice": "auto", "max_tokens": 1, "messages": [{ "role": "user", "content": "Hi" },
             { "role": "assistant", "tool_calls": call }, { "role": "tool", "tool_call_id": "c", "content": "2" }] }),
         json!({ "prompt": "Hi", "format": { "type": "boolean" }, "options": { "num_predict": 9, "seed": -1 } }),
         json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": { "const": "a" } } },
             "messages": [{ "role": "user", "content": [{ "type": "text", "text": "Hi" },
-            { "type": "image_url", "image_url": { "url": format!("data:image/png;base64,{}", base64(&picture)) } }] }] }),
+            { "type": "image_url", "image_url": { "url": format!("data:image/png;base64,{}", base64(&image)) } }] }] }),
     ];
     let turned =
         with_segment(&jpeg(pattern(8, 8, 0)), 0xe1, b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0");
-    let bare = [picture.clone(), turned, "\u{feff}Org/Model:Q4_0\r\n".into()];
+    let bare = [image.clone(), turned, "\u{feff}Org/Model:Q4_0\r\n".into()];
     requests.iter().map(|request| request.to_string().into_bytes()).chain(bare).collect()
 }
 
@@ -85,13 +85,13 @@ fn models() -> Seeds {
             write(folder, "damage", [0; 64]);
         })
     });
-    let sighted = Sighted::all().map(|(_, model)| {
+    let vision = VisionModel::all().map(|(_, model)| {
         bundle(|folder| {
             model.write(folder, "model");
             write(folder, "picture", png(pattern(4, 3, 0)));
         })
     });
-    text.chain(sighted).collect()
+    text.chain(vision).collect()
 }
 
 fn folders() -> Seeds {

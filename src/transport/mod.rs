@@ -13,6 +13,7 @@ mod throttle;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use promptd_config_reader::Problem;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::warn;
@@ -20,14 +21,14 @@ use tracing::warn;
 use self::link::Link;
 pub use self::link::{LinkState, LinkStatus};
 pub use self::reloader::{Caller, Reloader};
-use crate::config::{Bus, Config, Problem};
-use crate::service::Service;
+use crate::config::{Bus, Config};
+use crate::scheduler::Scheduler;
 
 /// How long a peer that is dead or does not read can hold up the daemon's exit.
 const FLUSH_LIMIT: Duration = Duration::from_secs(3);
 
 /// What each transport and route makes of a payload, if it takes it.
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub fn requests_in(payload: &[u8]) -> Vec<crate::api::Request> {
     mqtt::request_in(payload).into_iter().chain(http::requests_in(payload)).collect()
 }
@@ -35,7 +36,7 @@ pub fn requests_in(payload: &[u8]) -> Vec<crate::api::Request> {
 /// The transports that a configuration asks for, with the secrets that it names.
 #[derive(Default)]
 pub struct Settings {
-    mqtt: Option<mqtt::Plan>,
+    mqtt: Option<mqtt::Setup>,
     dbus: Option<Bus>,
     http: Option<http::Settings>,
 }
@@ -43,7 +44,7 @@ pub struct Settings {
 impl Settings {
     pub fn read(config: &Config) -> Result<Self, Problem> {
         Ok(Self {
-            mqtt: config.mqtt.as_ref().map(mqtt::Plan::read).transpose()?,
+            mqtt: config.mqtt.as_ref().map(mqtt::Setup::read).transpose()?,
             dbus: config.dbus.as_ref().map(|dbus| dbus.bus.clone()),
             http: config.http.as_ref().map(http::Settings::read).transpose()?,
         })
@@ -52,12 +53,12 @@ impl Settings {
 
 /// The running transports.
 pub struct Transports {
-    service: Service,
+    scheduler: Scheduler,
     reloader: Reloader,
     tasks: JoinSet<()>,
     links: watch::Sender<Vec<LinkStatus>>,
     /// The task changes its own connection, since it holds replies that must outlive one.
-    mqtt: watch::Sender<Option<mqtt::Plan>>,
+    mqtt: watch::Sender<Option<mqtt::Setup>>,
     /// Where that task records its open requests. `None` if the daemon has no folder of its own.
     runtime_dir: Option<PathBuf>,
     /// Of that task, and of the control socket's.
@@ -67,16 +68,16 @@ pub struct Transports {
 }
 
 impl Transports {
-    pub fn new(service: &Service, reloader: Reloader, socket: Option<control::Socket>) -> Self {
+    pub fn new(scheduler: &Scheduler, reloader: Reloader, socket: Option<control::Socket>) -> Self {
         let (links, mut tasks) = (watch::Sender::new(Vec::new()), JoinSet::new());
         let lifeline = Lifeline::new(());
         let runtime_dir = socket.as_ref().and_then(control::Socket::folder).map(PathBuf::from);
         if let Some(socket) = socket {
             let stop = Stop(lifeline.subscribe());
-            tasks.spawn(control::run(socket, service.clone(), reloader.clone(), links.subscribe(), stop));
+            tasks.spawn(control::run(socket, scheduler.clone(), reloader.clone(), links.subscribe(), stop));
         }
-        let (service, mqtt) = (service.clone(), watch::Sender::new(None));
-        Self { service, reloader, tasks, links, mqtt, runtime_dir, lifeline, dbus: None, http: None }
+        let (scheduler, mqtt) = (scheduler.clone(), watch::Sender::new(None));
+        Self { scheduler, reloader, tasks, links, mqtt, runtime_dir, lifeline, dbus: None, http: None }
     }
 
     /// Starts, stops or replaces the transports whose settings differ. One that goes first answers what it has accepted.
@@ -87,15 +88,15 @@ impl Transports {
         if let Some(plan) = mqtt.filter(|_| self.mqtt.is_closed()) {
             let (link, stop) = (Link::new("mqtt", &self.links), Stop(self.lifeline.subscribe()));
             let runtime_dir = self.runtime_dir.as_deref();
-            let mqtt = mqtt::Mqtt::new(plan, self.mqtt.subscribe(), self.service.clone(), link, runtime_dir);
+            let mqtt = mqtt::Mqtt::new(plan, self.mqtt.subscribe(), self.scheduler.clone(), link, runtime_dir);
             self.tasks.spawn(mqtt.run(stop));
         }
         if self.dbus.as_ref().map(|(bus, _)| bus) != dbus.as_ref() {
             self.dbus.take().inspect(|_| Link::remove("dbus", &self.links));
             self.dbus = dbus.map(|bus| {
                 let (link, lifeline) = (Link::new("dbus", &self.links), Lifeline::new(()));
-                let (service, reloader) = (self.service.clone(), self.reloader.clone());
-                self.tasks.spawn(dbus::run(bus.clone(), service, reloader, link, Stop(lifeline.subscribe())));
+                let (scheduler, reloader) = (self.scheduler.clone(), self.reloader.clone());
+                self.tasks.spawn(dbus::run(bus.clone(), scheduler, reloader, link, Stop(lifeline.subscribe())));
                 (bus, lifeline)
             });
         }
@@ -134,7 +135,7 @@ impl Transports {
             self.http = http.map(|settings| {
                 let (link, lifeline) = (Link::new("http", &self.links), Lifeline::new(()));
                 self.tasks
-                    .spawn(http::Http::new(&settings, self.service.clone(), link).run(Stop(lifeline.subscribe())));
+                    .spawn(http::Http::new(&settings, self.scheduler.clone(), link).run(Stop(lifeline.subscribe())));
                 (settings, lifeline)
             });
         }

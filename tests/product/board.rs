@@ -4,11 +4,10 @@ use std::fs;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::process::wait_for;
 use serde_json::json;
-
-use crate::support::daemon::{Setup, long_winded};
-use crate::support::process::wait_for;
-use crate::support::scripted::Scripted;
 
 fn write(setup: &Setup, file: &str, content: impl ToString) {
     let path = setup.path("root").join(file);

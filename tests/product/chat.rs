@@ -1,10 +1,9 @@
 //! A model file's template and tokens, followed through the whole engine.
 
+use promptd_fixtures::scripted::{CHATML, FIRST_PIECE, Scripted};
+use promptd_test_support::broker::Broker;
+use promptd_test_support::daemon::Setup;
 use serde_json::json;
-
-use crate::support::broker::Broker;
-use crate::support::daemon::Setup;
-use crate::support::scripted::{CHATML, FIRST_PIECE, Scripted};
 
 const RUN: [&str; 3] = ["run", "chat", "Is the light on?"];
 

@@ -4,11 +4,11 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use promptd_fixtures::axera::Tiny;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::daemon::Setup;
 use serde_json::{Value, json};
 
-use crate::support::axera::Tiny;
-use crate::support::daemon::Setup;
-use crate::support::scripted::Scripted;
 use crate::verify::damage;
 
 const TYPED: [&str; 3] = ["promptd.toml", "promptd.d/50-local.toml", "board.toml"];

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use crate::support::daemon::Setup;
-use crate::support::scripted::Scripted;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::daemon::Setup;
 
 fn chat() -> Setup {
     Setup::default().model("chat", &Scripted::spells("Hi."))

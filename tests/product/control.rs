@@ -6,12 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::Broker;
+use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::process::wait_for;
 use serde_json::json;
-
-use crate::support::broker::Broker;
-use crate::support::daemon::{Setup, long_winded};
-use crate::support::process::wait_for;
-use crate::support::scripted::Scripted;
 
 const SOCKET: &str = "run/control.sock";
 

@@ -7,15 +7,14 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 use nix::unistd::{getegid, geteuid};
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::bus::{Bus, BusClient, NAME, Options, PATH, REQUEST_INTERFACE};
+use promptd_test_support::daemon::{EVERYTHING, Setup, long_winded};
+use promptd_test_support::process::{Process, unix_ms, wait_for};
 use serde_json::Value;
 use zbus::fdo::{DBusProxy, PropertiesProxy};
 use zbus::message::Flags;
 use zbus::{DBusError, MatchRule, Message, OwnedVariant, Variant};
-
-use crate::support::bus::{Bus, BusClient, NAME, Options, PATH, REQUEST_INTERFACE};
-use crate::support::daemon::{EVERYTHING, Setup, long_winded};
-use crate::support::process::{Process, unix_ms, wait_for};
-use crate::support::scripted::Scripted;
 
 struct Rig {
     client: BusClient,

@@ -1,11 +1,10 @@
 //! `promptd doctor`, on made-up boards.
 
+use promptd_fixtures::double::Double;
+use promptd_fixtures::rockchip::Rockchip;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::daemon::Setup;
 use serde_json::Value;
-
-use crate::support::daemon::Setup;
-use crate::support::double::Double;
-use crate::support::rockchip::Rockchip;
-use crate::support::scripted::Scripted;
 
 fn setup(board: &Rockchip, double: &Double, model: &Scripted) -> Setup {
     Setup::default()

@@ -2,12 +2,11 @@
 
 use std::fs;
 
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::Broker;
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::process::wait_for;
 use serde_json::json;
-
-use crate::support::broker::Broker;
-use crate::support::daemon::Setup;
-use crate::support::process::wait_for;
-use crate::support::scripted::Scripted;
 
 #[test]
 fn the_less_urgent_requests_are_refused_as_the_board_heats_up() {

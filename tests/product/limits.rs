@@ -1,4 +1,4 @@
-//! Inputs at and far past the limits of `docs/limits.md`, given to a process whose memory and CPU time are capped.
+//! Inputs at and far past the limits of `docs/reference/limits.md`, given to a process whose memory and CPU time are capped.
 
 mod requests;
 
@@ -6,14 +6,13 @@ use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
+use promptd_fixtures::axera::Tiny;
+use promptd_fixtures::checkpoint::Checkpoint;
+use promptd_fixtures::images::{base64, claiming, pattern, png};
+use promptd_fixtures::scripted::{CHATML, Scripted};
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::process::Process;
 use serde_json::{Map, Value, json};
-
-use crate::support::axera::Tiny;
-use crate::support::checkpoint::Checkpoint;
-use crate::support::daemon::Setup;
-use crate::support::picture::{base64, claiming, pattern, png};
-use crate::support::process::Process;
-use crate::support::scripted::{CHATML, Scripted};
 
 const MIB: usize = 1 << 20;
 

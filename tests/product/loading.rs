@@ -6,11 +6,10 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::process::{Process, wait_for};
 use serde_json::Value;
-
-use crate::support::daemon::{Setup, long_winded};
-use crate::support::process::{Process, wait_for};
-use crate::support::scripted::Scripted;
 
 fn model() -> Scripted {
     Scripted::spells("Hi.")

@@ -2,9 +2,6 @@
 
 #![allow(clippy::unwrap_used, reason = "all of this crate is test code")]
 
-#[path = "../support/mod.rs"]
-pub mod support;
-
 mod appliance;
 mod axera;
 mod board;
@@ -19,12 +16,11 @@ mod http;
 mod limits;
 mod loading;
 mod mqtt;
-mod pictures;
 mod prompts;
+mod real_model;
 mod reload;
 mod rknpu;
 mod run;
-mod scaling;
 mod serve;
 mod sessions;
 mod soak;
@@ -32,3 +28,4 @@ mod store;
 mod tokenize;
 mod updates;
 mod verify;
+mod vision;

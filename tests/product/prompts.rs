@@ -4,12 +4,11 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
+use promptd_fixtures::scripted::{CHATML, Scripted};
+use promptd_test_support::broker::Broker;
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::process::Process;
 use serde_json::json;
-
-use crate::support::broker::Broker;
-use crate::support::daemon::Setup;
-use crate::support::process::Process;
-use crate::support::scripted::{CHATML, Scripted};
 
 fn dated() -> Scripted {
     Scripted::says(["Done."]).template(&format!("Home\nToday: {{{{ strftime_now('%F') }}}}\n{CHATML}"))

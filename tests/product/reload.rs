@@ -3,14 +3,14 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::{AVAILABILITY, Broker, CANCEL, REPLY};
+use promptd_test_support::bus::{Bus, NAME, PATH};
+use promptd_test_support::daemon::{EVERYTHING, Setup, long_winded};
+use promptd_test_support::hub::Hub;
+use promptd_test_support::process::{Process, wait_for};
 use serde_json::json;
 
-use crate::support::broker::{AVAILABILITY, Broker, CANCEL, REPLY};
-use crate::support::bus::{Bus, NAME, PATH};
-use crate::support::daemon::{EVERYTHING, Setup, long_winded};
-use crate::support::hub::Hub;
-use crate::support::process::{Process, wait_for};
-use crate::support::scripted::Scripted;
 use crate::updates::{split, with_projector};
 
 /// Points the model `chat` at a new file that says `word`.
@@ -102,9 +102,9 @@ fn defaults_change_without_a_load_and_a_replaced_file_is_loaded() {
 #[test]
 fn a_reload_finds_a_default_projector_or_a_later_shard_that_was_added_or_replaced() {
     let mut shards = split("Yes.", 2).into_iter();
-    let mut sighted = with_projector("1").into_iter();
-    let projector = ("mmproj-Tiny-Q4_0.gguf".to_owned(), sighted.next_back().unwrap().1);
-    let cases = [(shards.next().unwrap(), shards.next().unwrap(), true), (sighted.next().unwrap(), projector, false)];
+    let mut vision = with_projector("1").into_iter();
+    let projector = ("mmproj-Tiny-Q4_0.gguf".to_owned(), vision.next_back().unwrap().1);
+    let cases = [(shards.next().unwrap(), shards.next().unwrap(), true), (vision.next().unwrap(), projector, false)];
     for ((first, model), (other, content), is_needed) in cases {
         let setup = Setup::default().toml(&format!("[[model]]\nname = \"chat\"\npath = {first:?}"));
         let put = || {

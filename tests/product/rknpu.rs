@@ -6,15 +6,14 @@ use std::thread;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use promptd_fixtures::double::Double;
+use promptd_fixtures::rockchip::Rockchip;
+use promptd_fixtures::scripted::Scripted;
+use promptd_fixtures::seeded::{Seeded, VOCABULARY, WIDTH, ids};
+use promptd_test_support::broker::{Broker, Caller};
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::process::{Process, wait_for};
 use serde_json::{Value, json};
-
-use crate::support::broker::{Broker, Caller};
-use crate::support::daemon::Setup;
-use crate::support::double::Double;
-use crate::support::process::{Process, wait_for};
-use crate::support::rockchip::Rockchip;
-use crate::support::scripted::Scripted;
-use crate::support::seeded::{Seeded, VOCABULARY, WIDTH, ids};
 
 /// Two chunks, the second of them padded.
 const TOKENS: usize = 140;

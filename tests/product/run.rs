@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::process::{Command, Output, Stdio};
 
-use crate::support::daemon::Setup;
-use crate::support::scripted::{CHATML, Scripted};
+use promptd_fixtures::scripted::{CHATML, Scripted};
+use promptd_test_support::daemon::Setup;
 
 fn chat(setup: &Setup, stdin: impl AsRef<[u8]>) -> Output {
     fs::write(setup.path("stdin"), stdin).unwrap();

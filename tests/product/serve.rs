@@ -6,14 +6,13 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::{AVAILABILITY, Broker, REPLY, REQUEST};
+use promptd_test_support::bus::Bus;
+use promptd_test_support::daemon::{EVERYTHING, Setup, long_winded};
+use promptd_test_support::freeze::Frozen;
+use promptd_test_support::process::{PATIENCE, Process, wait_for};
 use serde_json::json;
-
-use crate::support::broker::{AVAILABILITY, Broker, REPLY, REQUEST};
-use crate::support::bus::Bus;
-use crate::support::daemon::{EVERYTHING, Setup, long_winded};
-use crate::support::freeze::Frozen;
-use crate::support::process::{PATIENCE, Process, wait_for};
-use crate::support::scripted::Scripted;
 
 /// Plays systemd's part of the notification protocol.
 struct Manager(UnixDatagram);

@@ -1,10 +1,9 @@
 //! Conversations that the daemon keeps.
 
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::{Broker, REPLY};
+use promptd_test_support::daemon::Setup;
 use serde_json::json;
-
-use crate::support::broker::{Broker, REPLY};
-use crate::support::daemon::Setup;
-use crate::support::scripted::Scripted;
 
 #[test]
 fn a_session_is_the_conversation_of_its_successful_turns() {

@@ -6,15 +6,14 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use promptd_fixtures::checkpoint::Checkpoint;
+use promptd_fixtures::gguf::GgufBuilder;
+use promptd_fixtures::scripted::Scripted;
+use promptd_fixtures::seeded::VisionModel;
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::hub::{Fault, Hub};
+use promptd_test_support::process::{Process, wait_for};
 use serde_json::json;
-
-use crate::support::checkpoint::Checkpoint;
-use crate::support::daemon::Setup;
-use crate::support::gguf::GgufBuilder;
-use crate::support::hub::{Fault, Hub};
-use crate::support::process::{Process, wait_for};
-use crate::support::scripted::Scripted;
-use crate::support::seeded::Sighted;
 
 const REPOSITORY: &str = "Org/Tiny-GGUF";
 const FILE: &str = "Tiny-Q4_0.gguf";
@@ -321,7 +320,7 @@ fn a_model_that_sees_comes_and_goes_with_its_projector() {
     imported.pull("Org/Tiny");
     assert_eq!(imported.stored(), both);
 
-    let Sighted { model: own, projector } = Sighted::gemma3();
+    let VisionModel { model: own, projector } = VisionModel::gemma3();
     let projectors = [("mmproj-F32.gguf", Vec::new()), ("mmproj-F16.gguf", projector.builder.to_bytes())];
     let scene = Scene::new([("Tiny-Q8_0.gguf", own.builder.to_bytes())].into_iter().chain(projectors.clone()));
     let beside = scene.pull(REPOSITORY).with_file_name(both[0]);

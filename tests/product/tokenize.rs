@@ -2,9 +2,9 @@
 
 use std::fs::{self, File};
 
-use crate::support::daemon::Setup;
-use crate::support::gguf::GgufBuilder;
-use crate::support::scripted::Scripted;
+use promptd_fixtures::gguf::GgufBuilder;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::daemon::Setup;
 
 /// What the command prints: the ids, or else its complaint.
 fn tokenize(model: &GgufBuilder, input: impl AsRef<[u8]>) -> Result<String, String> {

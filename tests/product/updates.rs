@@ -10,13 +10,13 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
+use promptd_fixtures::gguf::GgufBuilder;
+use promptd_fixtures::scripted::Scripted;
+use promptd_fixtures::seeded::VisionModel;
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::hub::Hub;
 
 use crate::store::succeed;
-use crate::support::daemon::Setup;
-use crate::support::gguf::GgufBuilder;
-use crate::support::hub::Hub;
-use crate::support::scripted::Scripted;
-use crate::support::seeded::Sighted;
 
 pub const REPOSITORY: &str = "Org/Tiny";
 pub type Files = BTreeMap<String, Vec<u8>>;
@@ -40,7 +40,7 @@ pub fn split(word: &str, count: u16) -> Files {
 }
 
 pub fn with_projector(edition: &str) -> Files {
-    let Sighted { model, projector } = Sighted::gemma3();
+    let VisionModel { model, projector } = VisionModel::gemma3();
     let files = [("Tiny-Q4_0.gguf", model), ("mmproj-F16.gguf", projector)];
     files.map(|(name, file)| (name.into(), file.builder.set("general.version", edition).to_bytes())).into()
 }

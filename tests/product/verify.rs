@@ -5,14 +5,14 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use promptd_fixtures::checkpoint::Checkpoint;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::hub::Hub;
+use promptd_test_support::process::wait_for;
 use serde_json::Value;
 
 use crate::store::succeed;
-use crate::support::checkpoint::Checkpoint;
-use crate::support::daemon::Setup;
-use crate::support::hub::Hub;
-use crate::support::process::wait_for;
-use crate::support::scripted::Scripted;
 use crate::updates::{Files, REPOSITORY, split, whole, with_projector};
 
 /// Flips the sign of a last value, as a failing card would: the size and the date stay.

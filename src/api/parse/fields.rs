@@ -3,11 +3,11 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use promptd_util::suggest::{nearest, quoted};
 use serde_json::{Map, Value};
 
 use super::bad;
 use crate::api::Error;
-use crate::config::{nearest, quoted};
 
 /// An object in which every field is known. A `null` counts as absent.
 pub struct Fields<'a>(&'a Map<String, Value>);

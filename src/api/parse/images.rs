@@ -1,17 +1,18 @@
-//! Pictures, in base64 or as files.
+//! Images, in base64 or as files.
 
 use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use promptd_image::Image;
 use serde_json::Value;
 
 use super::{bad, too_large};
-use crate::api::{Error, ErrorKind, Image};
+use crate::api::{Error, ErrorKind};
 
 pub const MAX_IMAGES: usize = 64;
 
-/// Reads a request's pictures, and numbers them as they come.
+/// Reads a request's images, and numbers them as they come.
 #[derive(Default)]
 pub struct Images {
     count: usize,
@@ -39,12 +40,12 @@ impl Images {
         }
         let text = text.strip_prefix("data:").and_then(|url| url.split_once(";base64,")).map_or(text, |(_, data)| data);
         let file = decode(text).ok_or_else(|| bad(format!("{subject} is not valid base64, or is truncated.")))?;
-        Image::new(&subject, &file)
+        Ok(Image::new(&subject, &file)?)
     }
 
     /// Takes a file that a transport carried as bytes.
     pub fn read_file(&mut self, file: &[u8]) -> Result<Image, Error> {
-        Image::new(&self.next_subject()?, file)
+        Ok(Image::new(&self.next_subject()?, file)?)
     }
 
     fn next_subject(&mut self) -> Result<String, Error> {

@@ -11,12 +11,13 @@ mod tools;
 
 use std::time::Duration;
 
+use promptd_image::Image;
 use serde_json::{Map, Value};
 
 use self::fields::Fields;
 use self::images::Images;
 pub use self::size::{MAX_REQUEST_BYTES, MAX_TEXT_BYTES, STRING_COPIES, check_json_size, check_size, check_text_size};
-use super::{Caller, Error, ErrorKind, Id, Image, Message, Options, Prompt, Request, Role};
+use super::{Caller, Error, ErrorKind, Id, Message, Options, Prompt, Request, Role, Task};
 
 /// For the id, and the names of the model and the session, which are repeated or kept.
 const MAX_NAME_BYTES: usize = 256;
@@ -80,12 +81,12 @@ pub fn unpadded(payload: &[u8]) -> &[u8] {
 }
 
 impl Request {
-    /// Reads a JSON object, a plain-text prompt or a bare picture. First `make_room` is told how many bytes of memory
+    /// Reads a JSON object, a plain-text prompt or a bare image. First `make_room` is told how many bytes of memory
     /// that will take, and can refuse.
     pub fn parse_within(payload: &[u8], make_room: impl FnOnce(usize) -> Result<(), Error>) -> Result<Self, Refusal> {
         if Image::is_announced_by(payload) {
             let request = make_room(2 * payload.len().min(MAX_REQUEST_BYTES))
-                .and_then(|()| Image::new("The picture", payload))
+                .and_then(|()| Ok(Image::new("The picture", payload)?))
                 .and_then(|image| read_request(&Map::new(), Images::default(), vec![image]));
             return request.map_err(|error| Refusal::new(&Map::new(), error));
         }
@@ -95,13 +96,13 @@ impl Request {
         }
     }
 
-    #[cfg(any(test, fuzzing))]
+    #[cfg(any(test, feature = "fuzzing"))]
     pub fn parse(payload: &[u8]) -> Result<Self, Refusal> {
         Self::parse_within(payload, |_| Ok(()))
     }
 
     /// Reads fields that a transport has decoded itself, and whose size it has checked. `image_files` follow the
-    /// pictures of the field `images`.
+    /// images of the field `images`.
     pub fn from_fields(fields: &Map<String, Value>, image_files: &[&[u8]]) -> Result<Self, Error> {
         let mut images = Images::default();
         let attached = image_files.iter().map(|file| images.read_file(file)).collect::<Result<_, _>>()?;
@@ -130,7 +131,7 @@ fn decode(payload: &[u8]) -> Result<Map<String, Value>, Error> {
 fn read_request(map: &Map<String, Value>, mut images: Images, attached: Vec<Image>) -> Result<Request, Error> {
     let fields = Fields::new("The request", map, FIELDS)?;
     let messages = read_conversation(&fields, &mut images, attached)?;
-    // Text that only begins as a picture does has come this far.
+    // Text that only begins as an image does has come this far.
     check_text_size(map.values().map(size::string_bytes).sum::<usize>() - images.bytes)?;
     let session = read_name(&fields, "session")?;
     if session.as_deref().is_some_and(|name| name.trim().is_empty()) {
@@ -142,7 +143,7 @@ fn read_request(map: &Map<String, Value>, mut images: Images, attached: Vec<Imag
         id: fields.get("id").map(read_id).transpose()?.unwrap_or_else(Id::random),
         has_own_id: fields.get("id").is_some(),
         model: read_name(&fields, "model")?,
-        prompt: read_prompt(&fields, messages)?,
+        task: Task::Chat(read_prompt(&fields, messages)?),
         session,
         stream: fields.flag("stream")?.unwrap_or(false),
         priority: fields.integer("priority", i64::MIN..=i64::MAX)?.unwrap_or(0),
@@ -189,7 +190,7 @@ fn read_prompt(fields: &Fields, messages: Vec<Message>) -> Result<Prompt, Error>
     })
 }
 
-/// The field `images` goes with the user's last message. Pictures need no text, since a model has one for them.
+/// The field `images` goes with the user's last message. Images need no text, since a model has one for them.
 fn read_conversation(fields: &Fields, images: &mut Images, attached: Vec<Image>) -> Result<Vec<Message>, Error> {
     let shown = Vec::from_iter(images.read_list(fields.get("images"))?.into_iter().chain(attached));
     let mut messages = match (fields.text("prompt")?, fields.get("messages")) {

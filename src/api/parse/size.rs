@@ -1,20 +1,21 @@
-//! How large a request may be. Pictures have room of their own, beside that for everything else.
+//! How large a request may be. Images have room of their own, beside that for everything else.
 
+use promptd_image::MAX_IMAGE_BYTES;
 use serde_json::Value;
 
 use super::too_large;
-use crate::api::{Error, MAX_IMAGE_BYTES};
+use crate::api::Error;
 
 /// Room for a prompt that fills a context of 128,000 tokens.
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
-/// With its pictures.
+/// With its images.
 pub const MAX_REQUEST_BYTES: usize = MAX_IMAGE_BYTES;
 
-/// Of a string while it is read. A picture is at once a payload, a parsed string, bare digits and a file.
+/// Of a string while it is read. An image is at once a payload, a parsed string, bare digits and a file.
 pub const STRING_COPIES: usize = 4;
 
 /// How a JPEG and a PNG begin in base64, and how a data URL does. Some writers of JSON escape a slash.
-const PICTURE_STARTS: [&[u8]; 4] = [b"/9j/", br"\/9j\/", b"iVBOR", b"data:"];
+const IMAGE_STARTS: [&[u8]; 4] = [b"/9j/", br"\/9j\/", b"iVBOR", b"data:"];
 
 /// Refuses a request of more than [`MAX_REQUEST_BYTES`].
 pub fn check_size(bytes: usize) -> Result<(), Error> {
@@ -24,7 +25,7 @@ pub fn check_size(bytes: usize) -> Result<(), Error> {
     Ok(())
 }
 
-/// Refuses a request that has more than [`MAX_TEXT_BYTES`] beside its pictures.
+/// Refuses a request that has more than [`MAX_TEXT_BYTES`] beside its images.
 pub fn check_text_size(bytes: usize) -> Result<(), Error> {
     if bytes > MAX_TEXT_BYTES {
         let limit = format!("the limit of {MAX_TEXT_BYTES} bytes, which only a JPEG or a PNG does not count towards");
@@ -38,21 +39,21 @@ pub fn check_text_size(bytes: usize) -> Result<(), Error> {
 pub fn check_json_size(json: &[u8]) -> Result<usize, Error> {
     check_size(json.len())?;
     let mut rest = json;
-    let mut picture_bytes = 0;
+    let mut image_bytes = 0;
     let mut cost = STRING_COPIES * json.len();
     while let Some(quote) = rest.iter().position(|byte| *byte == b'"') {
         let (before, after) = rest.split_at(quote + 1);
         let (string, after) = after.split_at(string_length(after));
         cost += tree_cost(before);
-        if PICTURE_STARTS.iter().any(|start| string.starts_with(start)) {
-            picture_bytes += string.len();
+        if IMAGE_STARTS.iter().any(|start| string.starts_with(start)) {
+            image_bytes += string.len();
         } else {
             // A call's arguments can be JSON inside a string.
             cost += tree_cost(string);
         }
         rest = after.get(1..).unwrap_or_default();
     }
-    check_text_size(json.len() - picture_bytes)?;
+    check_text_size(json.len() - image_bytes)?;
     Ok(cost + tree_cost(rest))
 }
 

@@ -1,3 +1,4 @@
+use promptd_fixtures::images::{base64, jpeg, pattern, png};
 use serde_json::json;
 
 use super::images::MAX_IMAGES;
@@ -5,7 +6,6 @@ use super::messages::MAX_MESSAGES;
 use super::tools::{MAX_TOOL_NAME_BYTES, MAX_TOOLS};
 use super::*;
 use crate::api::{Schema, ToolChoice};
-use crate::support::picture::{base64, jpeg, pattern, png};
 
 fn parse(request: Value) -> Result<Request, Refusal> {
     Request::parse(request.to_string().as_bytes())
@@ -49,7 +49,7 @@ fn every_field_lands_in_its_place() {
         session: None,
         id: Id::Number(7.into()),
         model: Some("chat".into()),
-        prompt: Prompt { messages, options, ..Prompt::default() },
+        task: Task::Chat(Prompt { messages, options, ..Prompt::default() }),
         stream: true,
         priority: -3,
         timeout: Some(Duration::from_millis(100)),
@@ -63,14 +63,14 @@ fn every_field_lands_in_its_place() {
 fn padding_and_line_ends_do_not_change_a_request() {
     let expected = Prompt { messages: vec![Message::new(Role::User, "a\nb")], ..Prompt::default() };
     for payload in ["a\nb", "\u{feff}a\r\nb\r\n", "  a\nb\0", "\u{feff} \r\n{\"prompt\": \"a\\nb\"}\r\n\0"] {
-        assert_eq!(Request::parse(payload.as_bytes()).unwrap().prompt, expected, "{payload:?}");
+        assert_eq!(Request::parse(payload.as_bytes()).unwrap().into_prompt(), expected, "{payload:?}");
     }
 }
 
 #[test]
 fn only_an_opening_brace_makes_json() {
     for payload in ["42", "[1]", "\"Hi\"", "null", "say {\"a\": 1}"] {
-        assert_eq!(Request::parse(payload.as_bytes()).unwrap().prompt.messages[0].content, payload);
+        assert_eq!(Request::parse(payload.as_bytes()).unwrap().into_prompt().messages[0].content, payload);
     }
 }
 
@@ -100,7 +100,7 @@ fn messages_take_text_parts() {
         { "role": "assistant", "content": "", "tool_calls": null },
     ] }));
     let expected = [(Role::System, "Be brief."), (Role::User, "a\nb"), (Role::Assistant, "")];
-    assert_eq!(request.unwrap().prompt.messages, expected.map(|(role, text)| Message::new(role, text)));
+    assert_eq!(request.unwrap().into_prompt().messages, expected.map(|(role, text)| Message::new(role, text)));
 }
 
 #[test]
@@ -241,7 +241,7 @@ fn tools_and_calls_may_be_nested_or_flat() {
             { "role": "assistant", "tool_calls": [call] },
             { "role": "tool", "content": "ok", "tool_call_id": "1", "name": "fan" },
         ]);
-        parse(json!({ "tools": [tool], "tool_choice": choice, "messages": messages })).unwrap().prompt
+        parse(json!({ "tools": [tool], "tool_choice": choice, "messages": messages })).unwrap().into_prompt()
     };
     let flat = request(&tool, json!("fan"), json!({ "id": "1", "name": "fan", "arguments": { "on": true } }));
     let nested = request(
@@ -259,7 +259,7 @@ fn tools_and_calls_may_be_nested_or_flat() {
 }
 
 #[test]
-fn pictures_keep_their_places_however_they_are_written() {
+fn images_keep_their_places_however_they_are_written() {
     let files = [jpeg(pattern(9, 9, 0)), png(pattern(9, 9, 1)), png(pattern(9, 9, 2))];
     let [first, second, third] = files.each_ref().map(|file| base64(file));
     let wrapped = format!("{}\r\n{}\n", &first[..76], &first[76..]);
@@ -268,12 +268,12 @@ fn pictures_keep_their_places_however_they_are_written() {
     let text = |text: &str| json!({ "type": "text", "text": text });
     let message = json!({ "role": "user", "images": [url_safe], "content": [text("Is"), text("it"), part, text("?")] });
     let request = with(json!({ "prompt": null, "images": [wrapped], "messages": [message] })).unwrap();
-    let Message { content, images, .. } = &request.prompt.messages[0];
+    let Message { content, images, .. } = &request.into_prompt().messages[0];
     let images = Vec::from_iter(images.iter().map(|(at, image)| (*at, image.bytes().to_vec())));
     assert!(content == "Is\nit?" && images == Vec::from_iter([0, 0, 5].into_iter().zip(files.clone())));
 
-    let bare = Request::parse(&files[0]).unwrap().prompt;
-    assert_eq!(bare, with(json!({ "prompt": null, "images": [first] })).unwrap().prompt);
+    let bare = Request::parse(&files[0]).unwrap().into_prompt();
+    assert_eq!(bare, with(json!({ "prompt": null, "images": [first] })).unwrap().into_prompt());
     let kind = |fields| with(fields).unwrap_err().error.kind;
     assert_eq!(kind(json!({ "images": ["https://example.invalid/door.jpg"] })), ErrorKind::Unsupported);
     let messages = json!([{ "role": "system", "images": [first] }, { "role": "user", "content": "Hi" }]);
@@ -283,7 +283,7 @@ fn pictures_keep_their_places_however_they_are_written() {
 }
 
 #[test]
-fn only_pictures_may_make_a_request_larger_than_its_text_may_be() {
+fn only_images_may_make_a_request_larger_than_its_text_may_be() {
     let large = base64(&[jpeg(pattern(9, 9, 0)), vec![0; MAX_TEXT_BYTES]].concat());
     let kind = |json: String| Request::parse(json.as_bytes()).err().map(|refusal| refusal.error.kind);
     let showing = |count: usize| json!({ "prompt": "A \"quote\\", "images": vec![&large; count] }).to_string();

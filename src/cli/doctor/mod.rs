@@ -1,19 +1,20 @@
 //! `promptd doctor`: diagnoses the board, and shows where each byte of each model would go.
 //!
-//! Each kind of NPU has a file that fills its own part of the report and adds to the findings.
+//! Each vendor's crate fills its own part of the report and adds to the findings.
 
-mod axera;
 mod models;
-mod rknpu;
 
 use std::io::{self, Write};
 
 use anyhow::ensure;
+use promptd_axera::doctor as axera;
+use promptd_board::Board;
+use promptd_npu::doctor::{Finding, Findings, fact};
+use promptd_rknn::doctor as rknpu;
 use serde::Serialize;
 use tracing::warn;
 
 use super::Global;
-use crate::board::Board;
 use crate::config::Config;
 
 #[derive(clap::Args)]
@@ -46,23 +47,6 @@ struct Machine {
     memory: Option<String>,
 }
 
-#[derive(Default, Serialize)]
-struct Findings(Vec<Finding>);
-
-#[derive(Serialize)]
-struct Finding {
-    /// One word, for scripts.
-    subject: &'static str,
-    problem: String,
-    fix: String,
-}
-
-impl Findings {
-    fn add(&mut self, subject: &'static str, problem: impl Into<String>, fix: impl Into<String>) {
-        self.0.push(Finding { subject, problem: problem.into(), fix: fix.into() });
-    }
-}
-
 /// Findings are the command's result and no failure of it. A self-test that does not pass is one.
 pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let config = Config::load(global.config.as_deref())?;
@@ -70,8 +54,8 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let board = Board::probe(&config.board)?;
 
     let mut findings = Findings::default();
-    let rknpu = rknpu::examine(&config, &board, args.selftest, &mut findings);
-    let axera = axera::examine(&config, &board, args.selftest, &mut findings);
+    let rknpu = rknpu::examine(config.rknpu_target(&board), config.wants_rknpu(), args.selftest, &mut findings);
+    let axera = axera::examine(&config.axera_site(&board), &config.axera_models(), args.selftest, &mut findings);
     let models = models::examine(&config, &board, rknpu.as_ref(), &mut findings);
     for governor in board.governors().into_iter().filter(|governor| governor.name != "performance") {
         findings.add(
@@ -120,12 +104,4 @@ impl Report {
         }
         Ok(())
     }
-}
-
-fn fact(out: &mut impl Write, name: &str, value: impl std::fmt::Display) -> io::Result<()> {
-    writeln!(out, "  {name:<12} {value}")
-}
-
-fn mib(bytes: u64) -> String {
-    format!("{:.1}", bytes as f64 / f64::from(1 << 20))
 }

@@ -5,6 +5,7 @@ mod notify;
 use std::path::Path;
 
 use anyhow::{Context, bail};
+use promptd_board::Board;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
@@ -13,9 +14,8 @@ use tracing::{error, info, warn};
 use self::notify::Notifier;
 use super::{Global, logging};
 use crate::api::{Error, ErrorKind};
-use crate::board::Board;
 use crate::config::Config;
-use crate::service::{ReloadError, Service};
+use crate::scheduler::{ReloadError, Scheduler};
 use crate::transport::control::{Socket, SocketError};
 use crate::transport::{self, Caller, Reloader, Transports};
 
@@ -47,11 +47,11 @@ async fn serve(global: &Global) -> anyhow::Result<()> {
         }
     };
     let settings = transport::Settings::read(&config)?;
-    let service = Service::start(&config, Board::probe(&config.board)?)?;
+    let scheduler = Scheduler::start(&config, Board::probe(&config.board)?)?;
     let (reloader, callers) = Reloader::new();
-    let mut transports = Transports::new(&service, reloader, socket);
+    let mut transports = Transports::new(&scheduler, reloader, socket);
     transports.apply(settings);
-    info!("promptd {} is serving as node {}", env!("CARGO_PKG_VERSION"), service.status().borrow().node);
+    info!("promptd {} is serving as node {}", env!("CARGO_PKG_VERSION"), scheduler.status().borrow().node);
 
     let notifier = Notifier::from_environment();
     notifier.send(NotifyState::Ready);
@@ -59,15 +59,15 @@ async fn serve(global: &Global) -> anyhow::Result<()> {
     let has_crashed = tokio::select! {
         _ = terminate.recv() => false,
         _ = interrupt.recv() => false,
-        () = reload_when_asked(global, &config.runtime_dir, &service, &mut transports, (hangup, callers)) => true,
-        never = notifier.show_status(service.status(), links) => match never {},
-        never = notifier.feed_watchdog(|| service.is_making_progress()) => match never {},
+        () = reload_when_asked(global, &config.runtime_dir, &scheduler, &mut transports, (hangup, callers)) => true,
+        never = notifier.show_status(scheduler.status(), links) => match never {},
+        never = notifier.feed_watchdog(|| scheduler.is_making_progress()) => match never {},
     };
 
     info!("stopping");
     notifier.send(NotifyState::Stopping);
-    service.close();
-    tokio::join!(transports.stop(), service.finish());
+    scheduler.close();
+    tokio::join!(transports.stop(), scheduler.finish());
     if has_crashed {
         bail!("a transport crashed");
     }
@@ -78,7 +78,7 @@ async fn serve(global: &Global) -> anyhow::Result<()> {
 async fn reload_when_asked(
     global: &Global,
     runtime_dir: &Path,
-    service: &Service,
+    scheduler: &Scheduler,
     transports: &mut Transports,
     (mut hangup, mut callers): (Signal, Receiver<Caller>),
 ) {
@@ -90,7 +90,7 @@ async fn reload_when_asked(
             _ = callers.recv_many(&mut waiting, usize::MAX) => {}
         }
         info!("reloading");
-        let outcome = reload(global, runtime_dir, service, transports).await;
+        let outcome = reload(global, runtime_dir, scheduler, transports).await;
         match &outcome {
             Ok(()) => info!("reloaded"),
             Err(error) => error!("{error}"),
@@ -103,7 +103,7 @@ async fn reload_when_asked(
 async fn reload(
     global: &Global,
     runtime_dir: &Path,
-    service: &Service,
+    scheduler: &Scheduler,
     transports: &mut Transports,
 ) -> Result<(), Error> {
     let refused = |cause: &dyn ToString| {
@@ -116,7 +116,7 @@ async fn reload(
     }
     let settings = transport::Settings::read(&config).map_err(|problem| refused(&problem))?;
     transports.check(&settings).await.map_err(|reason| refused(&reason))?;
-    let models = service.reload(&config).await;
+    let models = scheduler.reload(&config).await;
     let is_in_service = matches!(models, Ok(()) | Err(ReloadError::Failed(_)));
     let http = if is_in_service { transports.reload(settings).await } else { Ok(()) };
     models.map_err(|error| match error {

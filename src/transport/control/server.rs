@@ -10,9 +10,9 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use super::{ASK, RELOAD, Report, STATUS, Socket};
+use crate::api::RequestMemory;
 use crate::api::{Caller, Error, ErrorKind, Event, Id, MAX_REQUEST_BYTES, Refusal, Request};
-use crate::board::RequestMemory;
-use crate::service::Service;
+use crate::scheduler::Scheduler;
 use crate::transport::throttle::Throttle;
 use crate::transport::{LinkStatus, Reloader, Stop};
 
@@ -24,7 +24,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(in crate::transport) async fn run(
     socket: Socket,
-    service: Service,
+    scheduler: Scheduler,
     reloader: Reloader,
     links: watch::Receiver<Vec<LinkStatus>>,
     mut stop: Stop,
@@ -38,8 +38,12 @@ pub(in crate::transport) async fn run(
             Some(_) = clients.join_next() => continue,
             accepted = socket.listener.accept() => accepted,
         };
-        let session =
-            Session { service: service.clone(), reloader: reloader.clone(), links: links.clone(), stop: stop.clone() };
+        let session = Session {
+            scheduler: scheduler.clone(),
+            reloader: reloader.clone(),
+            links: links.clone(),
+            stop: stop.clone(),
+        };
         match accepted {
             Ok((stream, _)) if clients.len() < MAX_CLIENTS => {
                 clients.spawn(session.serve(stream));
@@ -61,7 +65,7 @@ pub(in crate::transport) async fn run(
 }
 
 struct Session {
-    service: Service,
+    scheduler: Scheduler,
     reloader: Reloader,
     links: watch::Receiver<Vec<LinkStatus>>,
     stop: Stop,
@@ -74,12 +78,12 @@ impl Session {
         let (reader, mut writer) = stream.split();
         let mut reader = BufReader::new(reader);
         let line = tokio::select! {
-            read = tokio::time::timeout(COMMAND_LIMIT, read_line(&mut reader, self.service.memory())) => read??,
+            read = tokio::time::timeout(COMMAND_LIMIT, read_line(&mut reader, self.scheduler.memory())) => read??,
             () = self.stop.requested() => return Ok(()),
         };
 
         let answer = async {
-            match line.map_or_else(Command::refused, |line| Command::parse(&line, self.service.memory())) {
+            match line.map_or_else(Command::refused, |line| Command::parse(&line, self.scheduler.memory())) {
                 Command::Ask(request) => self.ask(request.sent_by(caller), &mut writer).await,
                 Command::Status => self.report(&mut writer).await,
                 Command::Reload => {
@@ -99,7 +103,7 @@ impl Session {
 
     async fn ask(&self, request: Request, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         let id = request.id.clone();
-        let mut ticket = self.service.submit(request);
+        let mut ticket = self.scheduler.submit(request);
         while let Some(event) = ticket.next().await {
             write_line(writer, event.to_json(&id, &self.node(), ticket.deadline())).await?;
         }
@@ -107,7 +111,7 @@ impl Session {
     }
 
     async fn report(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-        let mut status = self.service.status();
+        let mut status = self.scheduler.status();
         loop {
             let report = Report {
                 status: status.borrow_and_update().clone(),
@@ -127,7 +131,7 @@ impl Session {
     }
 
     fn node(&self) -> String {
-        self.service.status().borrow().node.clone()
+        self.scheduler.status().borrow().node.clone()
     }
 }
 

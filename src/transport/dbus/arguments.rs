@@ -1,11 +1,12 @@
 //! Turns the arguments of `Ask` or `Start` into a request.
 
+use promptd_util::suggest::quoted;
 use serde_json::{Map, Value};
 
 use super::options::{Argument, MAX_ITEMS, Options};
-use crate::api::{Error, ErrorKind, Request, STRING_COPIES, check_json_size, check_size, check_text_size};
-use crate::board::RequestMemory;
-use crate::config::quoted;
+use crate::api::{
+    Error, ErrorKind, Request, RequestMemory, STRING_COPIES, check_json_size, check_size, check_text_size,
+};
 
 /// Options that travel as a string of JSON.
 const JSON_OPTIONS: [&str; 3] = ["messages", "schema", "tools"];
@@ -42,8 +43,8 @@ fn check_sizes(options: &Options, body_bytes: usize) -> Result<usize, Error> {
         let message = format!("The call has more than {MAX_ITEMS} options, or as many items in one.");
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
-    let may_hold_pictures = ["images", "messages"].iter().filter_map(|name| options.entries.get(name));
-    check_text_size(body_bytes.saturating_sub(may_hold_pictures.map(length).sum()))?;
+    let may_hold_images = ["images", "messages"].iter().filter_map(|name| options.entries.get(name));
+    check_text_size(body_bytes.saturating_sub(may_hold_images.map(length).sum()))?;
     let mut other_bytes = body_bytes;
     let mut cost = 0;
     for name in JSON_OPTIONS {
@@ -106,7 +107,7 @@ mod tests {
         let entries = [("tools", r#"[{"name": "fan"}]"#), ("tool_choice", "fan"), ("schema", r#"{"type": "null"}"#)];
         let entries = entries.map(|(name, text)| (name, Argument::Text(text))).into();
         let prompt =
-            request("Hi", Options { entries, is_truncated: false }, 100, &RequestMemory::new()).unwrap().prompt;
+            request("Hi", Options { entries, is_truncated: false }, 100, &RequestMemory::new()).unwrap().into_prompt();
         assert_eq!((prompt.tools.len(), prompt.tool_choice), (1, ToolChoice::Named("fan".into())));
         assert_eq!(prompt.schema.unwrap().keywords()["type"], "null");
     }

@@ -6,7 +6,7 @@ use tokio::sync::Notify;
 use zbus::OwnedObjectPath;
 use zbus::names::OwnedUniqueName;
 
-use crate::service::Canceller;
+use crate::scheduler::Canceller;
 
 #[derive(Default)]
 pub struct Calls(Vec<Weak<Call>>);

@@ -11,9 +11,9 @@ use super::details::{self, Details, without_nul};
 use super::error::BusError;
 use super::reply::Responder;
 use super::{REQUEST_INTERFACE, bus};
+use crate::api::Reservation;
 use crate::api::{Deadline, Error, ErrorKind, Event, Id, Request};
-use crate::board::Reservation;
-use crate::service::Service;
+use crate::scheduler::Scheduler;
 
 /// A request that waits for the bus to say who sent it.
 pub struct Accepted {
@@ -23,22 +23,22 @@ pub struct Accepted {
 }
 
 impl Accepted {
-    pub fn new(request: Request, service: &Service) -> Result<Self, Error> {
-        Ok(Self { room: service.reserve_for(&request)?, request, received: Instant::now() })
+    pub fn new(request: Request, scheduler: &Scheduler) -> Result<Self, Error> {
+        Ok(Self { room: scheduler.reserve_for(&request)?, request, received: Instant::now() })
     }
 }
 
 pub struct Exchange {
     connection: Connection,
-    service: Service,
+    scheduler: Scheduler,
     id: Id,
     deadline: Option<Deadline>,
 }
 
 impl Exchange {
-    pub fn new(connection: &Connection, service: &Service, request: &Request) -> Self {
+    pub fn new(connection: &Connection, scheduler: &Scheduler, request: &Request) -> Self {
         let deadline = Deadline::of(request);
-        Self { connection: connection.clone(), service: service.clone(), id: request.id.clone(), deadline }
+        Self { connection: connection.clone(), scheduler: scheduler.clone(), id: request.id.clone(), deadline }
     }
 
     /// For `Ask`.
@@ -72,7 +72,7 @@ impl Exchange {
         // The service makes a reservation of its own.
         drop(room);
         let is_present = bus::is_present(self.connection.clone(), call.caller.clone());
-        let mut ticket = self.service.submit_checking(request.sent_by(caller), is_present);
+        let mut ticket = self.scheduler.submit_checking(request.sent_by(caller), is_present);
         let canceller = ticket.canceller();
         let relay = async {
             while let Some(event) = ticket.next().await {
@@ -90,6 +90,6 @@ impl Exchange {
     }
 
     fn text_and_details(&self, end: &Event) -> (String, Details) {
-        details::split(end.to_fields(&self.id, &self.service.status().borrow().node, self.deadline))
+        details::split(end.to_fields(&self.id, &self.scheduler.status().borrow().node, self.deadline))
     }
 }

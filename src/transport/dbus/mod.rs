@@ -23,7 +23,7 @@ use self::server::Server;
 use super::link::{CONNECT_LIMIT, Link};
 use super::{Reloader, Stop};
 use crate::config::Bus;
-use crate::service::Service;
+use crate::scheduler::Scheduler;
 
 const NAME: &str = "org.promptd.Daemon1";
 const PATH: &str = "/org/promptd/Daemon1";
@@ -37,7 +37,7 @@ const RELEASE_LIMIT: Duration = Duration::from_secs(2);
 
 const CLOSED: &str = "the bus closed the connection";
 
-pub(super) async fn run(bus: Bus, service: Service, reloader: Reloader, mut link: Link, mut stop: Stop) {
+pub(super) async fn run(bus: Bus, scheduler: Scheduler, reloader: Reloader, mut link: Link, mut stop: Stop) {
     loop {
         let attempt = tokio::select! {
             attempt = in_time(connect(&bus)) => attempt,
@@ -47,11 +47,11 @@ pub(super) async fn run(bus: Bus, service: Service, reloader: Reloader, mut link
             Ok(connection) => {
                 // The name comes after the server, so that no call finds nobody there. Dropping the server cancels its
                 // requests, whose callers' names have died with the bus.
-                let server = Server::new(&connection, &service, &reloader, &stop);
+                let server = Server::new(&connection, &scheduler, &reloader, &stop);
                 let (release, released) = oneshot::channel();
                 tokio::select! {
                     () = server.run(released) => CLOSED.to_owned(),
-                    Err(reason) = own_name(&connection, &service, &mut link, &mut stop, release) => reason,
+                    Err(reason) = own_name(&connection, &scheduler, &mut link, &mut stop, release) => reason,
                 }
             }
             Err(reason) => reason,
@@ -81,7 +81,7 @@ async fn connect(bus: &Bus) -> zbus::Result<Connection> {
 /// after the last call that it sends under the name, so none is left unanswered.
 async fn own_name(
     connection: &Connection,
-    service: &Service,
+    scheduler: &Scheduler,
     link: &mut Link,
     stop: &mut Stop,
     release: oneshot::Sender<()>,
@@ -89,7 +89,7 @@ async fn own_name(
     let hold = async {
         in_time(connection.request_name_with_flags(NAME, RequestNameFlags::DO_NOT_QUEUE)).await?;
         link.up();
-        standard::announce_status(connection, service).await;
+        standard::announce_status(connection, scheduler).await;
         Err(CLOSED.to_owned())
     };
     tokio::select! {

@@ -19,7 +19,7 @@ use super::options::{Argument, Options};
 use super::reply::Responder;
 use super::{BUS, NAME, PATH, REQUEST_INTERFACE, arguments, standard};
 use crate::api::{Error, ErrorKind, Request};
-use crate::service::Service;
+use crate::scheduler::Scheduler;
 use crate::transport::throttle::Throttle;
 use crate::transport::{Reloader, Stop};
 
@@ -29,7 +29,7 @@ const LIMITS_EXCEEDED: &str = "org.freedesktop.DBus.Error.LimitsExceeded";
 pub struct Server {
     connection: Connection,
     messages: MessageStream,
-    service: Service,
+    scheduler: Scheduler,
     reloader: Reloader,
     stop: Stop,
     calls: Calls,
@@ -40,14 +40,14 @@ pub struct Server {
 
 impl Server {
     /// From here on the connection gets no replies unless [`Self::run`] is being polled.
-    pub(super) fn new(connection: &Connection, service: &Service, reloader: &Reloader, stop: &Stop) -> Self {
+    pub(super) fn new(connection: &Connection, scheduler: &Scheduler, reloader: &Reloader, stop: &Stop) -> Self {
         let mut connection = connection.clone();
         // Further messages wait in the bus, and not in the daemon's memory.
         connection.set_max_queued(NonZeroUsize::MIN);
         Self {
             messages: MessageStream::from(&connection),
             connection,
-            service: service.clone(),
+            scheduler: scheduler.clone(),
             reloader: reloader.clone(),
             stop: stop.clone(),
             calls: Calls::default(),
@@ -119,7 +119,7 @@ impl Server {
             }
             (_, REQUEST_INTERFACE, "Cancel") => responder.send(self.cancel(&caller, path)).await,
             (_, _, member) => {
-                let status = self.service.status().borrow().clone();
+                let status = self.scheduler.status().borrow().clone();
                 let call = standard::Call { path, interface, member, body: message.body() };
                 call.answer(&status, &self.calls, responder).await;
             }
@@ -127,12 +127,12 @@ impl Server {
     }
 
     fn read(&self, header: &Header<'_>, prompt: &str, options: Options<'_>) -> Result<Request, Error> {
-        arguments::request(prompt, options, header.primary().body_len() as usize, self.service.memory())
+        arguments::request(prompt, options, header.primary().body_len() as usize, self.scheduler.memory())
     }
 
     async fn ask(&mut self, caller: OwnedUniqueName, request: Result<Request, Error>, responder: Responder) {
         let accepted = request.and_then(|request| {
-            Ok((Exchange::new(&self.connection, &self.service, &request), Accepted::new(request, &self.service)?))
+            Ok((Exchange::new(&self.connection, &self.scheduler, &request), Accepted::new(request, &self.scheduler)?))
         });
         match accepted {
             Ok((exchange, accepted)) => {
@@ -152,8 +152,8 @@ impl Server {
             Ok(started) => started,
             Err(error) => return responder.fail(BusError::from(error)).await,
         };
-        let exchange = Exchange::new(&self.connection, &self.service, &request);
-        let accepted = Accepted::new(request, &self.service);
+        let exchange = Exchange::new(&self.connection, &self.scheduler, &request);
+        let accepted = Accepted::new(request, &self.scheduler);
         // Signals follow the reply, so that a caller knows the path before it hears from it.
         responder.send(Ok::<_, BusError>(&path)).await;
         self.tasks.spawn(exchange.signal(self.calls.begin(caller, Some(path.clone())), path, accepted));

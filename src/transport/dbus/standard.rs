@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 
+use promptd_util::suggest::quoted;
 use zbus::message::Body;
 use zbus::{Connection, Variant, fdo};
 
@@ -10,8 +11,7 @@ use super::calls::Calls;
 use super::reply::Responder;
 use super::{NAME, PATH};
 use crate::api::Status;
-use crate::config::quoted;
-use crate::service::Service;
+use crate::scheduler::Scheduler;
 
 const PEER: &str = "org.freedesktop.DBus.Peer";
 const INTROSPECTABLE: &str = "org.freedesktop.DBus.Introspectable";
@@ -73,8 +73,8 @@ pub fn unknown_object(path: &str) -> fdo::Error {
 }
 
 /// Emits `PropertiesChanged` at each change. Returns if the bus is gone.
-pub async fn announce_status(connection: &Connection, service: &Service) {
-    let mut status = service.status();
+pub async fn announce_status(connection: &Connection, scheduler: &Scheduler) {
+    let mut status = scheduler.status();
     // The status may have changed since the name was taken, so each connection starts by announcing it.
     let mut was_ready = None;
     loop {

@@ -8,8 +8,8 @@ use futures_util::StreamExt;
 use serde_json::Value;
 
 use super::Failure;
+use crate::api::RequestMemory;
 use crate::api::{check_json_size, check_size, unpadded};
-use crate::board::RequestMemory;
 
 /// For a client to send a whole body.
 const BODY_LIMIT: Duration = Duration::from_secs(30);

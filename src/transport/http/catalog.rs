@@ -1,12 +1,12 @@
 //! The configured models as both APIs list them, known before any has loaded.
 
 use jiff::Timestamp;
+use promptd_store as store;
 use ring::digest::{SHA256, digest};
 
 use super::App;
 use crate::api::Error;
 use crate::config::Model;
-use crate::format::store;
 pub struct Entry {
     pub name: String,
     /// In bytes; 0 if the file cannot be found.
@@ -29,13 +29,13 @@ impl Entry {
 
 impl App {
     pub fn catalog(&self) -> Vec<Entry> {
-        self.service.models().iter().map(Entry::new).collect()
+        self.scheduler.models().iter().map(Entry::new).collect()
     }
 
     /// The model that a request means. No name, or an empty one, means the default.
     pub fn model(&self, name: Option<&str>) -> Result<Model, Error> {
         let name = name.filter(|name| !name.is_empty());
         let untagged = name.map(|name| name.strip_suffix(":latest").unwrap_or(name));
-        self.service.find_model(name).or_else(|_| self.service.find_model(untagged))
+        self.scheduler.find_model(name).or_else(|_| self.scheduler.find_model(untagged))
     }
 }

@@ -13,8 +13,8 @@ use futures_util::{StreamExt, stream};
 use serde_json::Value;
 
 use super::{Failure, Outcome, json_response};
-use crate::api::{Completion, Error, ErrorKind, Event, Reply, Request};
-use crate::service::Service;
+use crate::api::{Completion, Error, ErrorKind, Event, Output, Reply, Request};
+use crate::scheduler::Scheduler;
 
 /// What these APIs count as a success.
 pub struct Answer {
@@ -26,7 +26,9 @@ pub struct Answer {
 impl Answer {
     fn new(outcome: Result<Reply, Error>) -> Result<Self, Failure> {
         match outcome {
-            Ok(reply) => Ok(Self { completion: reply.completion, ttft: Some(Duration::from_millis(reply.ttft_ms)) }),
+            Ok(Reply { output: Output::Chat(completion), ttft_ms, .. }) => {
+                Ok(Self { completion, ttft: Some(Duration::from_millis(ttft_ms)) })
+            }
             Err(Error { at_limit: Some(completion), .. }) => Ok(Self { completion: *completion, ttft: None }),
             Err(error) => Err(error.into()),
         }
@@ -45,7 +47,7 @@ pub fn with_extras(mut object: Value, completion: &Completion) -> Value {
 }
 
 /// How one API words a response.
-pub trait Dialect: Send + 'static {
+pub trait ReplyFormat: Send + 'static {
     const STREAM_TYPE: &str;
 
     fn whole(&self, answer: Answer) -> Value;
@@ -62,22 +64,22 @@ pub trait Dialect: Send + 'static {
 }
 
 /// The status waits for the first event, so that whatever fails before any text gets a status of its own.
-pub async fn run<D: Dialect>(service: &Service, request: Request, dialect: D) -> Outcome {
+pub async fn run<D: ReplyFormat>(scheduler: &Scheduler, request: Request, format: D) -> Outcome {
     let is_streamed = request.stream;
-    let mut ticket = service.submit(request);
+    let mut ticket = scheduler.submit(request);
     let first = match ticket.next().await {
-        Some(Event::Chunk { text, .. }) => dialect.text(&text),
-        Some(Event::Done(outcome)) if is_streamed => dialect.closing(Answer::new(outcome)?),
-        Some(Event::Done(outcome)) => return Ok(json_response(&dialect.whole(Answer::new(outcome)?))),
+        Some(Event::Chunk { text, .. }) => format.text(&text),
+        Some(Event::Done(outcome)) if is_streamed => format.closing(Answer::new(outcome)?),
+        Some(Event::Done(outcome)) => return Ok(json_response(&format.whole(Answer::new(outcome)?))),
         None => return Err(Error::new(ErrorKind::Internal, "The request ended without an answer.").into()),
     };
-    let start = stream::once(ready(dialect.opening() + &first));
+    let start = stream::once(ready(format.opening() + &first));
     let events = stream::unfold(ticket, |mut ticket| async { Some((ticket.next().await?, ticket)) });
     let rest = events.map(move |event| match event {
-        Event::Chunk { text, .. } => dialect.text(&text),
+        Event::Chunk { text, .. } => format.text(&text),
         Event::Done(outcome) => match Answer::new(outcome) {
-            Ok(answer) => dialect.closing(answer),
-            Err(failure) => dialect.failure(&failure),
+            Ok(answer) => format.closing(answer),
+            Err(failure) => format.failure(&failure),
         },
     });
     let headers = [(header::CONTENT_TYPE, D::STREAM_TYPE), (header::CACHE_CONTROL, "no-cache")];
@@ -91,11 +93,11 @@ mod tests {
     use super::*;
 
     /// Of the whole response, and of the stream.
-    fn final_objects(dialect: impl Dialect, completion: &Completion) -> [Value; 2] {
+    fn final_objects(format: impl ReplyFormat, completion: &Completion) -> [Value; 2] {
         let answer = || Answer { completion: completion.clone(), ttft: None };
-        let closing = dialect.closing(answer());
+        let closing = format.closing(answer());
         let last = closing.lines().rev().find_map(|line| serde_json::from_str(line.trim_start_matches("data: ")).ok());
-        [dialect.whole(answer()), last.unwrap()]
+        [format.whole(answer()), last.unwrap()]
     }
 
     #[test]

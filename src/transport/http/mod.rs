@@ -24,14 +24,14 @@ use self::access::Access;
 use self::failure::Failure;
 pub use self::server::{Http, Settings};
 use crate::api::{Caller, ModelState};
-use crate::service::Service;
+use crate::scheduler::Scheduler;
 
 const HEALTH: &str = "/health";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// What every route works with.
 struct App {
-    service: Service,
+    scheduler: Scheduler,
     access: Access,
 }
 
@@ -40,8 +40,8 @@ type Shared = State<Arc<App>>;
 type Sender = Extension<Caller>;
 type Outcome = Result<Response, Failure>;
 
-fn router(service: Service, access: Access) -> Router {
-    let app = Arc::new(App { service, access });
+fn router(scheduler: Scheduler, access: Access) -> Router {
+    let app = Arc::new(App { scheduler, access });
     Router::new()
         // Ollama's command line asks for this before all else.
         .route("/", get("promptd is running\n"))
@@ -84,7 +84,7 @@ async fn guard(State(app): Shared, request: Request, next: Next) -> Response {
 
 /// Needs no key, and so tells nothing but the state.
 async fn health(State(app): Shared) -> Response {
-    let status = app.service.status().borrow().clone();
+    let status = app.scheduler.status().borrow().clone();
     let (code, state) = if status.ready {
         (StatusCode::OK, "ok")
     } else if status.models.iter().any(|model| model.state == ModelState::Loading) {
@@ -96,7 +96,7 @@ async fn health(State(app): Shared) -> Response {
 }
 
 async fn metrics(State(app): Shared) -> Response {
-    ([(header::CONTENT_TYPE, OPEN_METRICS)], app.service.metrics()).into_response()
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], app.scheduler.metrics()).into_response()
 }
 
 async fn embeddings() -> Failure {
@@ -104,7 +104,7 @@ async fn embeddings() -> Failure {
 }
 
 async fn unknown_route(uri: Uri) -> Failure {
-    let message = format!("There is no route {}.", crate::config::quoted(uri.path()));
+    let message = format!("There is no route {}.", promptd_util::suggest::quoted(uri.path()));
     Failure::new(StatusCode::NOT_FOUND, "not_found", message)
 }
 
@@ -116,9 +116,9 @@ fn json_response(body: &Value) -> Response {
     ([(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
 }
 
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub fn requests_in(payload: &[u8]) -> Vec<crate::api::Request> {
-    let Ok(body) = body::parse(payload, &crate::board::RequestMemory::new()) else { return Vec::new() };
+    let Ok(body) = body::parse(payload, &crate::api::RequestMemory::new()) else { return Vec::new() };
     let by_ollama =
         [ollama::Route::Chat, ollama::Route::Generate].map(|route| ollama::translate("chat", route, body.clone()));
     by_ollama.into_iter().flatten().flatten().chain(openai::translate("chat", body)).collect()

@@ -11,6 +11,7 @@ use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use nix::sys::socket::{setsockopt, sockopt};
+use promptd_config_reader::Problem;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -19,8 +20,8 @@ use tracing::warn;
 
 use super::{Access, router};
 use crate::api::Caller;
-use crate::config::{self, Problem};
-use crate::service::Service;
+use crate::config;
+use crate::scheduler::Scheduler;
 use crate::transport::throttle::Throttle;
 use crate::transport::{Link, Stop};
 
@@ -74,8 +75,8 @@ pub struct Http {
 }
 
 impl Http {
-    pub(in crate::transport) fn new(Settings { address, key }: &Settings, service: Service, link: Link) -> Self {
-        Self { address: *address, router: router(service, Access::new(key.as_deref(), address.ip())), link }
+    pub(in crate::transport) fn new(Settings { address, key }: &Settings, scheduler: Scheduler, link: Link) -> Self {
+        Self { address: *address, router: router(scheduler, Access::new(key.as_deref(), address.ip())), link }
     }
 
     pub(in crate::transport) async fn run(mut self, mut stop: Stop) {

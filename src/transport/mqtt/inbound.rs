@@ -4,12 +4,12 @@ use bytes::Bytes;
 use serde::Deserialize;
 use tokio::time::Instant;
 
+use super::dedup::Key;
 use super::journal::RecordId;
-use super::ledger::Key;
 use super::message::{Delivery, Message, Received};
 use super::topics::{Channel, Topic, Topics};
+use crate::api::RequestMemory;
 use crate::api::{self, Caller, Deadline, Error, ErrorKind, Event, Id, Refusal, Request};
-use crate::board::RequestMemory;
 
 /// Room for the longest id and the longest reply topic, with every byte escaped.
 const MAX_CANCEL_BYTES: usize = 8 << 10;
@@ -154,7 +154,7 @@ mod tests {
 
     #[test]
     fn the_caller_is_the_reply_topic() {
-        let caller = |payload| receive(payload, None).1.unwrap().prompt.caller;
+        let caller = |payload| receive(payload, None).1.unwrap().into_prompt().caller;
         assert_eq!(caller("Hi"), Caller::ReplyTopic("promptd/hall/reply".into()));
         assert_eq!(caller(r#"{"prompt": "Hi", "reply_to": "robot/a"}"#), Caller::ReplyTopic("robot/a".into()));
     }

@@ -3,16 +3,16 @@
 //! It waits only in its `select!`, so a slow broker never stalls a request, and a slow request never stalls a ping.
 
 mod client;
+mod dedup;
 mod discovery;
 mod inbound;
 mod journal;
-mod ledger;
 mod message;
 mod namesake;
 mod outbox;
 mod overlap;
-mod plan;
 mod requests;
+mod setup;
 mod switch;
 mod topics;
 
@@ -29,28 +29,28 @@ use self::message::{Received, Verdict};
 use self::namesake::Namesake;
 use self::outbox::Outbox;
 use self::overlap::{Overlap, Side};
-pub use self::plan::Plan;
 use self::requests::Requests;
+pub use self::setup::Setup;
 use self::switch::Switch;
 use self::topics::{Channel, Topic, Topics};
 use super::link::Link;
 use super::throttle::Throttle;
 use super::{FLUSH_LIMIT, Stop};
+use crate::api::Reservation;
 use crate::api::{Error, ErrorKind, Event, Id, Status};
-use crate::board::Reservation;
-use crate::service::{Service, Speed};
+use crate::scheduler::{Scheduler, Speed};
 
 const ONLINE: &str = "online";
 const OFFLINE: &str = "offline";
 
 pub struct Mqtt {
-    service: Service,
+    scheduler: Scheduler,
     status: watch::Receiver<Status>,
     speed: watch::Receiver<Option<Speed>>,
     queues: watch::Receiver<()>,
     /// The latest configuration, which may have no `[mqtt]` any more.
-    plans: watch::Receiver<Option<Plan>>,
-    plan: Plan,
+    plans: watch::Receiver<Option<Setup>>,
+    setup: Setup,
     /// Those of `connection`.
     settings: Settings,
     switch: Switch,
@@ -75,21 +75,21 @@ pub struct Mqtt {
 
 impl Mqtt {
     pub fn new(
-        plan: Plan,
-        plans: watch::Receiver<Option<Plan>>,
-        service: Service,
+        setup: Setup,
+        plans: watch::Receiver<Option<Setup>>,
+        scheduler: Scheduler,
         link: Link,
         runtime_dir: Option<&Path>,
     ) -> Self {
-        let node = service.status().borrow().node.clone();
+        let node = scheduler.status().borrow().node.clone();
         let journal = Journal::new(runtime_dir);
         let mut mqtt = Self {
-            status: service.status(),
-            speed: service.speed(),
-            queues: service.queues(),
+            status: scheduler.status(),
+            speed: scheduler.speed(),
+            queues: scheduler.queues(),
             plans,
-            plan: plan.clone(),
-            settings: plan.settings(&node),
+            setup: setup.clone(),
+            settings: setup.settings(&node),
             switch: Switch::Stay,
             link,
             connection: None,
@@ -97,15 +97,15 @@ impl Mqtt {
             spare: None,
             overlap: Overlap::default(),
             is_paused: false,
-            outbox: Outbox::new(plan.topics(&node)),
-            orphans: journal.recover(&plan.topics(&node)),
-            requests: Requests::new(service.clone(), journal),
-            held: service.memory().empty_reservation(),
+            outbox: Outbox::new(setup.topics(&node)),
+            orphans: journal.recover(&setup.topics(&node)),
+            requests: Requests::new(scheduler.clone(), journal),
+            held: scheduler.memory().empty_reservation(),
             namesake: Namesake::new(),
             retained_messages: Throttle::default(),
-            service,
+            scheduler,
         };
-        mqtt.adopt(plan);
+        mqtt.adopt(setup);
         mqtt
     }
 
@@ -117,8 +117,8 @@ impl Mqtt {
             }
             let _ = timeout(FLUSH_LIMIT, self.sign_off()).await;
             self.forget_connection();
-            let Some(plan) = self.plans.borrow_and_update().clone() else { return self.link.leave() };
-            self.adopt(plan);
+            let Some(setup) = self.plans.borrow_and_update().clone() else { return self.link.leave() };
+            self.adopt(setup);
             self.link.restart();
             self.namesake = Namesake::new();
             self.retry_at = Instant::now();
@@ -147,7 +147,7 @@ impl Mqtt {
             self.lose_connection(&error);
         }
         let wake_at = self.wake_at();
-        let config = &self.plan.config;
+        let config = &self.setup.config;
         // Events go first: a flood on the connection must not pile up refusals where the outbox cannot count them.
         tokio::select! {
             biased;
@@ -187,10 +187,10 @@ impl Mqtt {
             self.connection = Some(Connection::new(&self.settings)?);
         }
         // The broker ignores load, so a board without room must not be among those that it chooses from.
-        let may_take = self.plan.config.fleet && !self.is_leaving() && !self.outbox.is_full();
+        let may_take = self.setup.config.fleet && !self.is_leaving() && !self.outbox.is_full();
         let is_taking = self.connection.iter().chain(&self.spare).any(Connection::is_sharing);
         let Some(connection) = &mut self.connection else { return Ok(()) };
-        connection.share(may_take && self.service.has_room(is_taking))?;
+        connection.share(may_take && self.scheduler.has_room(is_taking))?;
         self.outbox.release(now);
         while !self.is_paused
             && connection.has_room()
@@ -270,7 +270,7 @@ impl Mqtt {
         } else {
             Ok(())
         };
-        match inbound::request(message, &self.outbox.topics, self.service.memory()) {
+        match inbound::request(message, &self.outbox.topics, self.scheduler.memory()) {
             (route, Ok(request)) => self.requests.submit(route, request, admission, &mut self.outbox),
             (route, Err(error)) => self.outbox.push_refusal(&route, error),
         }
@@ -322,21 +322,21 @@ impl Mqtt {
     }
 
     fn push_discovery(&mut self) {
-        if let Some((topic, payload)) = self.announcement(&self.plan, &self.outbox.topics) {
+        if let Some((topic, payload)) = self.announcement(&self.setup, &self.outbox.topics) {
             self.outbox.push_retained(topic, payload);
         }
     }
 
-    fn announcement(&self, plan: &Plan, topics: &Topics) -> Option<(Topic, String)> {
-        Some(discovery::announcement(plan.config.discovery_prefix.as_ref()?, topics, &self.status.borrow().board))
+    fn announcement(&self, setup: &Setup, topics: &Topics) -> Option<(Topic, String)> {
+        Some(discovery::announcement(setup.config.discovery_prefix.as_ref()?, topics, &self.status.borrow().board))
     }
 }
 
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub fn request_in(payload: &[u8]) -> Option<crate::api::Request> {
     let message = Received { payload: payload.to_vec().into(), ..Received::default() };
     let topics = Topics::new("node".into(), vec!["promptd/".into()]);
-    let (route, request) = inbound::request(&message, &topics, &crate::board::RequestMemory::new());
+    let (route, request) = inbound::request(&message, &topics, &crate::api::RequestMemory::new());
     let is_cancelled = Cancel::parse(payload).is_ok_and(|cancel| cancel.matches(&route));
     request.ok().filter(|_| !is_cancelled)
 }

@@ -7,13 +7,13 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream, SelectAll};
 use tokio::time::Instant;
 
+use super::dedup::{DedupCache, Seen};
 use super::inbound::{Cancel, Route};
 use super::journal::Journal;
-use super::ledger::{Ledger, Seen};
 use super::outbox::Outbox;
+use crate::api::Reservation;
 use crate::api::{Error, ErrorKind, Event, Request};
-use crate::board::Reservation;
-use crate::service::{Canceller, Service};
+use crate::scheduler::{Canceller, Scheduler};
 
 /// Retries of one running request, each with Correlation Data of its own.
 const MAX_JOINERS: usize = 32;
@@ -33,33 +33,33 @@ struct Waiter {
 
 pub struct Requests {
     pub journal: Journal,
-    service: Service,
+    scheduler: Scheduler,
     running: HashMap<u64, Running>,
     /// The events of the running requests, each with its serial.
     events: SelectAll<BoxStream<'static, (u64, Event)>>,
     next_serial: u64,
-    ledger: Ledger,
+    dedup: DedupCache,
 }
 
 impl Waiter {
-    fn new(route: &Route, service: &Service, journal: &mut Journal) -> Result<Self, Error> {
-        let room = service.memory().reserve(route.bytes())?;
+    fn new(route: &Route, scheduler: &Scheduler, journal: &mut Journal) -> Result<Self, Error> {
+        let room = scheduler.memory().reserve(route.bytes())?;
         Ok(Self { route: Route { record: journal.add(route), ..route.clone() }, _room: room })
     }
 }
 
 impl Requests {
-    pub fn new(service: Service, journal: Journal) -> Self {
+    pub fn new(scheduler: Scheduler, journal: Journal) -> Self {
         let events = SelectAll::new();
-        Self { journal, service, running: HashMap::new(), events, next_serial: 0, ledger: Ledger::default() }
+        Self { journal, scheduler, running: HashMap::new(), events, next_serial: 0, dedup: DedupCache::default() }
     }
 
     pub fn keep_results_for(&mut self, time: Duration) {
-        self.ledger.keep = time;
+        self.dedup.keep = time;
     }
 
     pub fn stored_bytes(&self) -> usize {
-        self.ledger.bytes()
+        self.dedup.bytes()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -71,10 +71,10 @@ impl Requests {
         let serial = self.next_serial;
         self.next_serial += 1;
         let replay = Route { is_replay: true, ..route.clone() };
-        let taken = match self.ledger.admit(route.key(), &request, serial, Instant::now()) {
+        let taken = match self.dedup.admit(route.key(), &request, serial, Instant::now()) {
             Seen::Never => admission
                 .and_then(|()| self.start(serial, &route, request))
-                .inspect_err(|error| self.ledger.settle(route.key(), serial, &Err(error.clone()), Instant::now())),
+                .inspect_err(|error| self.dedup.settle(route.key(), serial, &Err(error.clone()), Instant::now())),
             Seen::Answered(outcome) => admission.map(|()| outbox.push_event(&replay, &Event::Done(*outcome))),
             Seen::Running(serial) => self.join(serial, &replay),
             Seen::WithAnotherBody => {
@@ -87,8 +87,8 @@ impl Requests {
     }
 
     fn start(&mut self, serial: u64, route: &Route, request: Request) -> Result<(), Error> {
-        let first = Waiter::new(route, &self.service, &mut self.journal)?;
-        let ticket = self.service.submit(request);
+        let first = Waiter::new(route, &self.scheduler, &mut self.journal)?;
+        let ticket = self.scheduler.submit(request);
         self.running.insert(serial, Running { first, joiners: Vec::new(), canceller: ticket.canceller() });
         let events = stream::unfold(ticket, move |mut ticket| async move {
             ticket.next().await.map(|event| ((serial, event), ticket))
@@ -107,7 +107,7 @@ impl Requests {
         if running.joiners.len() == MAX_JOINERS {
             return Err(too_often());
         }
-        running.joiners.push(Waiter::new(route, &self.service, &mut self.journal)?);
+        running.joiners.push(Waiter::new(route, &self.scheduler, &mut self.journal)?);
         Ok(())
     }
 
@@ -133,7 +133,7 @@ impl Requests {
             && let Some(Running { first, joiners, .. }) = self.running.remove(&serial)
         {
             joiners.iter().for_each(|joiner| outbox.push_event(&joiner.route, event));
-            self.ledger.settle(first.route.key(), serial, outcome, Instant::now());
+            self.dedup.settle(first.route.key(), serial, outcome, Instant::now());
         }
     }
 }

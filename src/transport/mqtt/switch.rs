@@ -13,7 +13,7 @@ use super::client::{Connection, Settings};
 use super::message::{Delivery, Message};
 use super::outbox::NO_SERIAL;
 use super::overlap::Side;
-use super::plan::Plan;
+use super::setup::Setup;
 use super::topics::Channel;
 use super::{Mqtt, OFFLINE};
 use crate::transport::link::CONNECT_LIMIT;
@@ -23,7 +23,7 @@ const LEAVE_LIMIT: Duration = Duration::from_secs(30);
 /// How long another address has to show that it leads to the same broker.
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
 
-/// What the latest plan asks of the connection.
+/// What the latest setup asks of the connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Switch {
     Stay,
@@ -34,18 +34,18 @@ pub enum Switch {
 
 impl Mqtt {
     pub(super) fn on_plan(&mut self) {
-        let plan = self.plans.borrow_and_update().clone();
-        let node = self.service.status().borrow().node.clone();
-        let announced = plan.as_ref().and_then(|plan| self.announcement(plan, &plan.topics(&node)));
-        if let Some((topic, _)) = self.announcement(&self.plan, &self.outbox.topics)
+        let setup = self.plans.borrow_and_update().clone();
+        let node = self.scheduler.status().borrow().node.clone();
+        let announced = setup.as_ref().and_then(|setup| self.announcement(setup, &setup.topics(&node)));
+        if let Some((topic, _)) = self.announcement(&self.setup, &self.outbox.topics)
             && announced.is_none_or(|(new, _)| new != topic)
         {
             // This removes the device from Home Assistant.
             self.outbox.push_retained(topic, String::new());
         }
-        match plan {
-            Some(plan) if plan.settings(&node) == self.settings => {
-                self.adopt(plan);
+        match setup {
+            Some(setup) if setup.settings(&node) == self.settings => {
+                self.adopt(setup);
                 self.push_discovery();
             }
             Some(_) if node == self.outbox.topics.node() => self.switch = Switch::HandOver,
@@ -54,12 +54,12 @@ impl Mqtt {
         }
     }
 
-    pub(super) fn adopt(&mut self, plan: Plan) {
-        let node = self.service.status().borrow().node.clone();
-        self.requests.keep_results_for(Duration::from_secs(plan.config.dedup_s.into()));
-        self.settings = plan.settings(&node);
-        self.outbox.topics = plan.topics(&node);
-        self.plan = plan;
+    pub(super) fn adopt(&mut self, setup: Setup) {
+        let node = self.scheduler.status().borrow().node.clone();
+        self.requests.keep_results_for(Duration::from_secs(setup.config.dedup_s.into()));
+        self.settings = setup.settings(&node);
+        self.outbox.topics = setup.topics(&node);
+        self.setup = setup;
         self.switch = Switch::Stay;
     }
 

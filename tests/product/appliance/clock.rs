@@ -3,14 +3,14 @@
 use std::fs;
 use std::process::Command;
 
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::{Broker, REPLY};
+use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::freeze::Frozen;
+use promptd_test_support::process::{Process, wait_for};
 use serde_json::json;
 
 use super::{agreeable, assert_fails, pull};
-use crate::support::broker::{Broker, REPLY};
-use crate::support::daemon::{Setup, long_winded};
-use crate::support::freeze::Frozen;
-use crate::support::process::{Process, wait_for};
-use crate::support::scripted::Scripted;
 
 const DAWN: &str = "1970-01-02";
 const FUTURE: &str = "2200-01-01";

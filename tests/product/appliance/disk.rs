@@ -4,15 +4,15 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use nix::sys::signal::Signal;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::Broker;
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::hub::{Fault, Hub};
+use promptd_test_support::namespace::Namespace;
+use promptd_test_support::process::{Process, wait_for};
 use serde_json::json;
 
 use super::{agreeable, assert_fails, pull};
-use crate::support::broker::Broker;
-use crate::support::daemon::Setup;
-use crate::support::hub::{Fault, Hub};
-use crate::support::namespace::Namespace;
-use crate::support::process::{Process, wait_for};
-use crate::support::scripted::Scripted;
 
 /// The setup's folder and /tmp may be mounts of their own.
 const FREEZE_ROOT: &str = "mount -o remount,bind,ro /; mount --rbind /tmp /tmp; mount -o remount,bind,ro /tmp

@@ -7,8 +7,8 @@ mod no_model;
 
 use std::process::Command;
 
-use crate::support::daemon::Setup;
-use crate::support::scripted::Scripted;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::daemon::Setup;
 
 const REPOSITORY: &str = "Org/Tiny-GGUF";
 

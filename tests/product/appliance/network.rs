@@ -3,9 +3,10 @@
 use std::fs;
 use std::process::Command;
 
+use promptd_test_support::namespace::Namespace;
+use promptd_test_support::process::{Process, wait_for};
+
 use super::{agreeable, assert_fails, pull};
-use crate::support::namespace::Namespace;
-use crate::support::process::{Process, wait_for};
 
 /// Names come from the setup's `hosts`, or from a server that nothing inside can reach.
 const OWN_NAMES: &str = "touch hosts; mount --bind hosts /etc/hosts

@@ -2,12 +2,12 @@
 
 use std::fs;
 
+use promptd_test_support::broker::Broker;
+use promptd_test_support::bus::Bus;
+use promptd_test_support::daemon::Setup;
 use serde_json::json;
 
 use super::agreeable;
-use crate::support::broker::Broker;
-use crate::support::bus::Bus;
-use crate::support::daemon::Setup;
 
 #[tokio::test]
 async fn every_caller_is_told_how_to_get_a_model() {

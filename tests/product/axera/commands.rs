@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use promptd_test_support::hub::Hub;
+
 use super::*;
-use crate::support::hub::Hub;
 use crate::updates::{PULLS, REPOSITORY, Scene};
 use crate::verify::damage;
 

@@ -7,15 +7,15 @@ use std::fs;
 use nix::sched::sched_getaffinity;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use promptd_fixtures::axera::{ANSWER, Tiny, plug_in, soc_double};
+use promptd_fixtures::double::Double;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::{Broker, Caller};
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::process::{Process, wait_for};
 use serde_json::{Value, json};
 
 use crate::loading::touch;
-use crate::support::axera::{ANSWER, Tiny, plug_in, soc_double};
-use crate::support::broker::{Broker, Caller};
-use crate::support::daemon::Setup;
-use crate::support::double::Double;
-use crate::support::process::{Process, wait_for};
-use crate::support::scripted::Scripted;
 
 /// What the fallback says, whatever came before.
 const SPARE: &str = " may be on.";

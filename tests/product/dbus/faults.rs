@@ -5,18 +5,18 @@ use std::num::NonZeroUsize;
 
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
+use promptd_fixtures::images::{base64, jpeg, pattern};
+use promptd_fixtures::scripted::Scripted;
+use promptd_fixtures::seeded::VisionModel;
+use promptd_test_support::bus::{Bus, BusClient, NAME, OPEN_POLICY, PATH};
+use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::process::{PATIENCE, wait_for};
 use zbus::connection::Builder;
 use zbus::fdo::DBusProxy;
 use zbus::message::Flags;
 use zbus::{Connection, Message, MessageStream, OwnedObjectPath, Variant};
 
 use super::{Rig, endless, error_name};
-use crate::support::bus::{Bus, BusClient, NAME, OPEN_POLICY, PATH};
-use crate::support::daemon::{Setup, long_winded};
-use crate::support::picture::{base64, jpeg, pattern};
-use crate::support::process::{PATIENCE, wait_for};
-use crate::support::scripted::Scripted;
-use crate::support::seeded::Sighted;
 
 /// A bus that drops messages for a connection which has a mebibyte waiting.
 fn narrow_bus() -> Bus {
@@ -60,7 +60,7 @@ async fn show(client: &BusClient, images: impl serde::Serialize + zbus::Type) ->
 
 #[tokio::test]
 async fn pictures_may_be_bytes_and_no_array_is_unpacked() {
-    let setup = Setup::default().sighted("chat", &Sighted::gemma3()).toml("max_tokens = 1");
+    let setup = Setup::default().vision("chat", &VisionModel::gemma3()).toml("max_tokens = 1");
     let Rig { client, daemon, .. } = &Rig::on(Bus::running(), setup).await;
     let small = jpeg(pattern(64, 64, 0));
     let tokens = |reply: zbus::Result<Message>| {
@@ -83,7 +83,7 @@ async fn pictures_may_be_bytes_and_no_array_is_unpacked() {
 async fn a_waiting_ask_does_not_keep_its_message() {
     let Rig { client, daemon, setup, .. } = &Rig::new(&long_winded()).await;
     let _occupant = setup.occupy();
-    // White space in base64 makes a large message of a small picture.
+    // White space in base64 makes a large message of a small image.
     let picture = base64(&jpeg(pattern(8, 8, 0))) + &" ".repeat(8 << 20);
     let before_kib = daemon.kib("RssAnon");
     for _ in 0..8 {

@@ -2,10 +2,10 @@
 
 use std::fs;
 
+use promptd_test_support::daemon::Setup;
 use serde_json::json;
 
 use super::{Port, greeter, hello, serve};
-use crate::support::daemon::Setup;
 
 #[test]
 fn a_key_guards_every_route_but_health() {

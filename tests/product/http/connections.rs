@@ -5,23 +5,23 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use nix::sys::signal::Signal;
+use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::process::wait_for;
 use serde_json::json;
 
-use super::{Port, greeter, hello, read_to_end, serve};
-use crate::support::daemon::{Setup, long_winded};
-use crate::support::process::wait_for;
+use super::{Port, begin, greeter, hello, read_to_end, serve, wait_for_metric};
 
 #[test]
 fn a_client_that_hangs_up_cancels_its_request() {
     let (port, _daemon, _setup) = serve(&long_winded());
     for (stream, count) in [(false, 1), (true, 2)] {
-        let mut socket = port.begin("/api/chat", stream);
-        port.wait_for_metric(r#"requests_active{model="chat"} 1"#);
+        let mut socket = begin(&port, "/api/chat", stream);
+        wait_for_metric(&port, r#"requests_active{model="chat"} 1"#);
         if stream {
             socket.read_exact(&mut [0]).unwrap();
         }
         drop(socket);
-        port.wait_for_metric(&format!(r#"requests_total{{model="chat",outcome="cancelled"}} {count}"#));
+        wait_for_metric(&port, &format!(r#"requests_total{{model="chat",outcome="cancelled"}} {count}"#));
     }
 }
 
@@ -29,10 +29,10 @@ fn a_client_that_hangs_up_cancels_its_request() {
 fn a_shutdown_ends_a_stream_with_an_error_and_gives_waiting_requests_a_status() {
     for (path, error) in [("/api/chat", "\n{\"error\":\"The service"), ("/v1/chat/completions", "data: {\"error\":{")] {
         let (port, mut daemon, _setup) = serve(&long_winded());
-        let (_idle, mut running) = (port.connect(), port.begin(path, true));
+        let (_idle, mut running) = (port.connect(), begin(&port, path, true));
         running.read_exact(&mut [0]).unwrap();
-        let waiting = [true, false].map(|stream| port.begin(path, stream));
-        port.wait_for_metric(r#"requests_active{model="chat"} 3"#);
+        let waiting = [true, false].map(|stream| begin(&port, path, stream));
+        wait_for_metric(&port, r#"requests_active{model="chat"} 3"#);
 
         daemon.signal(Signal::SIGTERM);
         let stream = read_to_end(running);
@@ -82,7 +82,7 @@ fn a_reload_to_a_port_that_is_taken_fails_with_the_cause_and_the_old_one_serves_
 #[test]
 fn stalled_uploads_make_way_for_another_request() {
     let (port, _daemon, _setup) = serve(&greeter());
-    // Only a string that starts as a picture does may be this long.
+    // Only a string that starts as an image does may be this long.
     let large = |bytes: usize| hello(json!({ "stream": false, "ignored": format!("data:{}", "x".repeat(bytes)) }));
     let body = large(15 << 20).to_string();
     let (head, last) = body.split_at(body.len() - 1);

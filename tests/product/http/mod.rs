@@ -4,34 +4,29 @@ mod access;
 mod connections;
 mod ollama;
 mod openai;
-mod pictures;
+mod vision;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::daemon::{EVERYTHING, Setup};
+use promptd_test_support::port::Port;
+use promptd_test_support::process::{Process, wait_for};
 use serde_json::{Value, json};
 
-use crate::support::daemon::{EVERYTHING, Setup};
-use crate::support::port::Port;
-use crate::support::process::{Process, wait_for};
-use crate::support::scripted::Scripted;
+/// Asks a long-winded model for everything, and does not read the response.
+fn begin(port: &Port, path: &str, stream: bool) -> TcpStream {
+    let body = hello(json!({ "stream": stream, "max_tokens": EVERYTHING, "options": { "num_predict": EVERYTHING } }));
+    let (body, mut socket) = (body.to_string(), port.connect());
+    write!(socket, "POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
+    socket
+}
 
-impl Port {
-    /// Asks a long-winded model for everything, and does not read the response.
-    fn begin(&self, path: &str, stream: bool) -> TcpStream {
-        let body =
-            hello(json!({ "stream": stream, "max_tokens": EVERYTHING, "options": { "num_predict": EVERYTHING } }));
-        let (body, mut socket) = (body.to_string(), self.connect());
-        write!(socket, "POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n{body}", body.len())
-            .unwrap();
-        socket
-    }
-
-    /// `line` is given without the prefix that all metrics have.
-    #[track_caller]
-    fn wait_for_metric(&self, line: &str) {
-        wait_for(line, || self.get("/metrics").body.contains(&format!("\npromptd_{line}\n")).then_some(()));
-    }
+/// `line` is given without the prefix that all metrics have.
+#[track_caller]
+fn wait_for_metric(port: &Port, line: &str) {
+    wait_for(line, || port.get("/metrics").body.contains(&format!("\npromptd_{line}\n")).then_some(()));
 }
 
 /// A daemon whose one model is named `chat`.

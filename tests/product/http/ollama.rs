@@ -5,11 +5,11 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use nix::libc::{F_SETLEASE, F_SETOWN, F_WRLCK, fcntl};
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::process::wait_for;
 use serde_json::json;
 
 use super::{Port, greeter, hello, joined, serve};
-use crate::support::daemon::Setup;
-use crate::support::process::wait_for;
 
 #[test]
 fn chat_streams_by_default_and_takes_what_home_assistant_sends() {

@@ -3,18 +3,18 @@
 use std::sync::Mutex;
 use std::thread;
 
+use promptd_fixtures::images::{base64, jpeg, pattern};
+use promptd_fixtures::seeded::VisionModel;
+use promptd_test_support::broker::{Broker, REPLY, REQUEST};
+use promptd_test_support::bus::{Bus, BusClient};
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::freeze::Frozen;
+use promptd_test_support::port::Port;
+use promptd_test_support::process::{Process, wait_for};
 use serde_json::{Value, json};
 use zbus::Variant;
 
 use super::{MIB, capped_at};
-use crate::support::broker::{Broker, REPLY, REQUEST};
-use crate::support::bus::{Bus, BusClient};
-use crate::support::daemon::Setup;
-use crate::support::freeze::Frozen;
-use crate::support::picture::{base64, jpeg, pattern};
-use crate::support::port::Port;
-use crate::support::process::{Process, wait_for};
-use crate::support::seeded::Sighted;
 
 const TRANSPORTS: usize = 4;
 /// Of each kind of request, on each transport.
@@ -22,7 +22,7 @@ const COPIES: usize = 2;
 /// What the budget keeps from the models.
 const SET_ASIDE_KIB: u64 = 192 << 10;
 
-/// `messages` with nearly all the pictures or all the numbers that a request may have, or both. The numbers are in an
+/// `messages` with nearly all the images or all the numbers that a request may have, or both. The numbers are in an
 /// old tool call, which is left out to fit the context.
 fn largest_conversations() -> [String; 3] {
     let file = |base64_bytes: usize| [jpeg(pattern(64, 64, 0)), vec![0; base64_bytes / 4 * 3 - (16 << 10)]].concat();
@@ -59,7 +59,8 @@ fn ask_over_dbus(address: &str, messages: &str) -> String {
 #[test]
 fn under_a_cap_of_512_mib_the_largest_requests_on_all_transports_get_answers_or_busy() {
     let (broker, bus, port) = (Broker::running(), Bus::running(), Port::reserve());
-    let setup = Setup::default().toml("[board]\ncpus = [0]").sighted("eye", &Sighted::gemma3()).toml("max_queue = 99");
+    let setup =
+        Setup::default().toml("[board]\ncpus = [0]").vision("eye", &VisionModel::gemma3()).toml("max_queue = 99");
     let setup = port.add_to(setup.mqtt(&broker).dbus(&bus));
     let daemon = Process::spawn(&mut capped_at(512, &setup, &["serve"]), &setup.path("promptd.log"));
     setup.wait_until_ready();

@@ -6,13 +6,13 @@ use std::net::TcpListener;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::{AVAILABILITY, Broker, CANCEL, REPLY, STATUS};
+use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::process::wait_for;
 use serde_json::json;
 
 use super::{PROTOCOLS, Rig, endless_request, greeter};
-use crate::support::broker::{AVAILABILITY, Broker, CANCEL, REPLY, STATUS};
-use crate::support::daemon::{Setup, long_winded};
-use crate::support::process::wait_for;
-use crate::support::scripted::Scripted;
 
 fn wait_for_failure(setup: &Setup, reason: &str) {
     wait_for(reason, || setup.status()["transports"][0]["reason"].as_str()?.contains(reason).then_some(()));
@@ -140,8 +140,8 @@ fn a_reply_too_large_for_the_broker_becomes_an_error() {
 #[test]
 fn a_refused_subscription_is_reported() {
     let scripts: [(_, &[u8], &[u8]); 2] = [
-        ("5", &[0x20, 3, 0, 0, 0], &[0x90, 5, 0, 1, 0, 1, 0x87]),
-        ("3.1.1", &[0x20, 2, 0, 0], &[0x90, 4, 0, 1, 1, 0x80]),
+        ("5", &[0x20, 3, 0, 0, 0], &[0x90, 6, 0, 1, 0, 1, 0x87, 1]),
+        ("3.1.1", &[0x20, 2, 0, 0], &[0x90, 5, 0, 1, 1, 0x80, 1]),
     ];
     for (protocol, connack, suback) in scripts {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -1,12 +1,12 @@
 //! No answer is published after its deadline.
 
-use rumqttc::v5::mqttbytes::v5::{Publish, PublishProperties};
+use promptd_test_support::broker::{REPLY, REQUEST, TEXT};
+use promptd_test_support::daemon::long_winded;
+use promptd_test_support::process::unix_ms;
+use rumqttc_v5::{Publish, PublishProperties};
 use serde_json::{Value, json};
 
 use super::{Rig, greeter};
-use crate::support::broker::{REPLY, REQUEST, TEXT};
-use crate::support::daemon::long_winded;
-use crate::support::process::unix_ms;
 
 fn expiring_in(seconds: u32) -> PublishProperties {
     PublishProperties { message_expiry_interval: Some(seconds), ..PublishProperties::default() }

@@ -1,12 +1,12 @@
 //! Several boards behind one shared subscription.
 
 use nix::sys::signal::Signal;
+use promptd_test_support::broker::{Broker, Caller};
+use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::process::{Process, wait_for};
 use serde_json::{Value, json};
 
 use super::{PROTOCOLS, endless_request};
-use crate::support::broker::{Broker, Caller};
-use crate::support::daemon::{Setup, long_winded};
-use crate::support::process::{Process, wait_for};
 
 const REQUEST: &str = "promptd/fleet/request";
 const ANSWERS: &str = "promptd/robot/answers";

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::{Broker, CANCEL, REPLY, REQUEST};
+use promptd_test_support::daemon::{Setup, long_winded};
 use serde_json::json;
 
 use super::{PROTOCOLS, Rig, endless_request};
-use crate::support::broker::{Broker, CANCEL, REPLY, REQUEST};
-use crate::support::daemon::{Setup, long_winded};
-use crate::support::scripted::Scripted;
 
 #[test]
 fn a_flood_fills_the_queue_and_every_id_gets_one_final_message() {

@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
 use nix::sys::signal::Signal;
-use rumqttc::v5::mqttbytes::v5::PublishProperties;
+use promptd_test_support::broker::{AVAILABILITY, Broker, NODE, REPLY, REQUEST};
+use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::process::wait_for;
+use rumqttc_v5::PublishProperties;
 use serde_json::{Value, json};
 
 use super::{PROTOCOLS, Rig, greeter};
-use crate::support::broker::{AVAILABILITY, Broker, NODE, REPLY, REQUEST};
-use crate::support::daemon::{Setup, long_winded};
-use crate::support::process::wait_for;
 
 fn correlated(data: Vec<u8>) -> PublishProperties {
     PublishProperties { correlation_data: Some(data.into()), ..PublishProperties::default() }

@@ -9,12 +9,11 @@ mod repeats;
 mod requests;
 mod tls;
 
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::{Broker, Caller};
+use promptd_test_support::daemon::{EVERYTHING, Setup};
+use promptd_test_support::process::Process;
 use serde_json::{Value, json};
-
-use crate::support::broker::{Broker, Caller};
-use crate::support::daemon::{EVERYTHING, Setup};
-use crate::support::process::Process;
-use crate::support::scripted::Scripted;
 
 const PROTOCOLS: [&str; 2] = ["5", "3.1.1"];
 

@@ -1,10 +1,10 @@
 //! Requests that are sent twice.
 
+use promptd_test_support::broker::{CANCEL, REPLY};
+use promptd_test_support::daemon::long_winded;
 use serde_json::json;
 
 use super::{PROTOCOLS, Rig, endless_request, greeter};
-use crate::support::broker::{CANCEL, REPLY};
-use crate::support::daemon::long_winded;
 
 #[test]
 fn a_repeated_request_runs_once_unless_it_was_cancelled() {

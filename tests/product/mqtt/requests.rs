@@ -1,13 +1,13 @@
 //! Requests, replies and where they go.
 
-use rumqttc::v5::mqttbytes::QoS;
-use rumqttc::v5::mqttbytes::v5::PublishProperties;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::{Broker, CANCEL, REPLY, REQUEST, TEXT};
+use promptd_test_support::daemon::{Setup, long_winded};
+use rumqttc_v5::PublishProperties;
+use rumqttc_v5::QoS;
 use serde_json::{Value, json};
 
 use super::{PROTOCOLS, Rig, endless_request, greeter};
-use crate::support::broker::{Broker, CANCEL, REPLY, REQUEST, TEXT};
-use crate::support::daemon::{Setup, long_winded};
-use crate::support::scripted::Scripted;
 
 #[test]
 fn json_and_plain_text_are_answered_in_both_protocols() {

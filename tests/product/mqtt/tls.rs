@@ -3,12 +3,12 @@
 use std::fs;
 use std::process::Command;
 
+use promptd_test_support::broker::Broker;
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::process::wait_for;
 use serde_json::json;
 
 use super::{PROTOCOLS, greeter};
-use crate::support::broker::Broker;
-use crate::support::daemon::Setup;
-use crate::support::process::wait_for;
 
 /// Writes `NAME.crt` and `NAME.key`. With no `issuer`, it is a root.
 fn certify(setup: &Setup, name: &str, issuer: Option<&str>) {

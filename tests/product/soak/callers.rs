@@ -5,15 +5,15 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use promptd_test_support::broker::{Broker, Caller};
+use promptd_test_support::bus::BusClient;
+use promptd_test_support::port::{Answer, Port};
+use promptd_test_support::process::PATIENCE;
 use serde_json::{Value, json};
 
 use super::fleet::{Board, LONG_WORDS, NODES};
 use super::ledger::Ledger;
 use super::order::{NO_BUS, NO_NAME, Order, Route};
-use crate::support::broker::{Broker, Caller};
-use crate::support::bus::BusClient;
-use crate::support::port::{Answer, Port};
-use crate::support::process::PATIENCE;
 
 const ANSWERS: &str = "promptd/robot/answers";
 const SYNC: &str = "promptd/robot/sync";

@@ -5,19 +5,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nix::sys::signal::Signal;
+use promptd_fixtures::axera::{ANSWER, Tiny};
+use promptd_fixtures::double::Double;
+use promptd_fixtures::scripted::Scripted;
+use promptd_test_support::broker::Broker;
+use promptd_test_support::bus::Bus;
+use promptd_test_support::daemon::Setup;
+use promptd_test_support::freeze::Frozen;
+use promptd_test_support::namespace::Namespace;
+use promptd_test_support::port::Port;
+use promptd_test_support::process::{Process, wait_for};
 use serde_json::Value;
 
 use super::callers::Doors;
-use crate::support::axera::{ANSWER, Tiny};
-use crate::support::broker::Broker;
-use crate::support::bus::Bus;
-use crate::support::daemon::Setup;
-use crate::support::double::Double;
-use crate::support::freeze::Frozen;
-use crate::support::namespace::Namespace;
-use crate::support::port::Port;
-use crate::support::process::{Process, wait_for};
-use crate::support::scripted::Scripted;
 
 pub const NODES: [&str; 4] = ["rknpu", "card", "cpu", "victim"];
 const DEVICES: [&str; 4] = ["rknpu", "axcl:0", "cpu", "cpu"];

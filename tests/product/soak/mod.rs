@@ -12,12 +12,13 @@ mod order;
 use std::thread;
 use std::time::Duration;
 
+use promptd_test_support::process::{unix_ms, wait_for};
+
 use self::callers::{Robot, SlowReader};
 use self::fault::Fault;
 use self::fleet::{Fleet, Footprint};
 use self::ledger::Ledger;
 use self::order::{Order, SPREAD_MS};
-use crate::support::process::{unix_ms, wait_for};
 
 const ROUND: usize = 50;
 /// A daemon keeps its recent results and prompts, and its allocator some of what was freed.

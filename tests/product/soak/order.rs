@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use promptd_fixtures::axera::ANSWER;
+use promptd_test_support::process::unix_ms;
 use serde_json::{Value, json};
 
 use super::fault::Fault;
 use super::fleet::{CARD, NODES, VICTIM};
-use crate::support::axera::ANSWER;
-use crate::support::process::unix_ms;
 
 /// A round's requests are sent within this time.
 pub const SPREAD_MS: u64 = 40;

@@ -22,12 +22,12 @@ pub async fn generate(State(app): Shared, Extension(caller): Sender, body: Body)
 }
 
 async fn ask(app: &App, route: Route, caller: Caller, body: Body) -> Outcome {
-    let body = body::read(body, app.service.memory()).await?;
+    let body = body::read(body, app.scheduler.memory()).await?;
     let model = &fields::model(app, &body["model"])?.name;
-    let dialect = Ollama::new(route, model);
+    let format = Ollama::new(route, model);
     match translate(model, route, body)? {
-        Some(request) => exchange::run(&app.service, request.sent_by(caller), dialect).await,
-        None => Ok(json_response(&dialect.loaded())),
+        Some(request) => exchange::run(&app.scheduler, request.sent_by(caller), format).await,
+        None => Ok(json_response(&format.loaded())),
     }
 }
 

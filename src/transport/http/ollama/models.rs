@@ -6,7 +6,7 @@ use axum::response::Response;
 use serde_json::{Value, json};
 
 use crate::api::{ErrorKind, ModelState};
-use crate::service::load;
+use crate::loader;
 use crate::transport::http::catalog::Entry;
 use crate::transport::http::fields::{self, is_unset};
 use crate::transport::http::{App, Outcome, Shared, body, json_response};
@@ -34,8 +34,8 @@ pub async fn ps(State(app): Shared) -> Response {
 }
 
 pub async fn show(State(app): Shared, body: Body) -> Outcome {
-    let model = fields::model(&app, named(&body::read(body, app.service.memory()).await?))?;
-    let (entry, vision) = (Entry::new(&model), load::projector(&model).map(|_| "vision"));
+    let model = fields::model(&app, named(&body::read(body, app.scheduler.memory()).await?))?;
+    let (entry, vision) = (Entry::new(&model), loader::projector(&model).map(|_| "vision"));
     let context = context(&app, &entry);
     Ok(json_response(&json!({
         "modelfile": "",
@@ -50,7 +50,7 @@ pub async fn show(State(app): Shared, body: Body) -> Outcome {
 
 /// Never downloads, but succeeds for a model that is here. The one object also serves as a stream's only line.
 pub async fn pull(State(app): Shared, body: Body) -> Outcome {
-    let body = body::read(body, app.service.memory()).await?;
+    let body = body::read(body, app.scheduler.memory()).await?;
     let name = named(&body).as_str();
     app.model(name).map_err(|mut error| {
         if error.kind == ErrorKind::ModelNotFound {
@@ -68,7 +68,7 @@ fn named(body: &Value) -> &Value {
 
 /// Known once the model has loaded.
 fn context(app: &App, entry: &Entry) -> Option<usize> {
-    let status = app.service.status();
+    let status = app.scheduler.status();
     let model = status.borrow().models.iter().find(|model| model.name == entry.name)?.clone();
     matches!(model.state, ModelState::Ready | ModelState::Degraded).then_some(model.context)
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::api::{Completion, FinishReason, ToolCall};
 use crate::transport::http::Failure;
-use crate::transport::http::exchange::{Answer, Dialect, with_extras};
+use crate::transport::http::exchange::{Answer, ReplyFormat, with_extras};
 
 #[derive(Clone, Copy)]
 pub enum Route {
@@ -72,7 +72,7 @@ impl Ollama {
     }
 }
 
-impl Dialect for Ollama {
+impl ReplyFormat for Ollama {
     const STREAM_TYPE: &str = "application/x-ndjson";
 
     fn whole(&self, answer: Answer) -> Value {

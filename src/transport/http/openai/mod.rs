@@ -15,10 +15,10 @@ use super::{Failure, Outcome, Sender, Shared, body, exchange, json_response};
 use crate::api::Request;
 
 pub async fn chat(State(app): Shared, Extension(caller): Sender, body: Body) -> Outcome {
-    let body = body::read(body, app.service.memory()).await?;
+    let body = body::read(body, app.scheduler.memory()).await?;
     let model = &fields::model(&app, &body["model"])?.name;
-    let dialect = OpenAi::new(model, body["stream_options"]["include_usage"] == true);
-    exchange::run(&app.service, translate(model, body)?.sent_by(caller), dialect).await
+    let format = OpenAi::new(model, body["stream_options"]["include_usage"] == true);
+    exchange::run(&app.scheduler, translate(model, body)?.sent_by(caller), format).await
 }
 
 pub async fn models(State(app): Shared) -> Response {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Completion, FinishReason, ToolCall};
 use crate::transport::http::Failure;
-use crate::transport::http::exchange::{Answer, Dialect, with_extras};
+use crate::transport::http::exchange::{Answer, ReplyFormat, with_extras};
 
 const CHUNK: &str = "chat.completion.chunk";
 
@@ -39,7 +39,7 @@ impl OpenAi {
     }
 }
 
-impl Dialect for OpenAi {
+impl ReplyFormat for OpenAi {
     const STREAM_TYPE: &str = "text/event-stream";
 
     fn whole(&self, Answer { completion, .. }: Answer) -> Value {

@@ -1,4 +1,4 @@
-//! The adapter that hides rumqttc, whose two protocol versions share no types.
+//! The adapter that hides rumqttc, whose two protocol versions are crates of their own.
 //!
 //! A [`Connection`] lasts for one attempt and one clean session. rumqttc can reconnect by itself, but then it neither
 //! subscribes again nor keeps what was not acknowledged, so both are done above it.
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use rumqttc::{NetworkOptions, TlsConfiguration, TlsError, Transport};
+use rumqttc_v5::{NetworkOptions, TlsConfiguration, TlsError};
 use tokio::time::{Instant, timeout_at};
 
 use super::message::{Message, Received, Verdict};
@@ -53,8 +53,12 @@ impl Settings {
         self.host.trim_matches(['[', ']'])
     }
 
-    fn transport(&self) -> Transport {
-        self.tls.as_ref().map_or(Transport::Tcp, |tls| Transport::Tls(TlsConfiguration::Rustls(tls.client.clone())))
+    fn tls(&self) -> Option<TlsConfiguration> {
+        self.tls.as_ref().map(|tls| TlsConfiguration::Rustls(tls.client.clone()))
+    }
+
+    fn keepalive_s(&self) -> u16 {
+        self.keepalive.as_secs().try_into().unwrap_or(u16::MAX)
     }
 }
 

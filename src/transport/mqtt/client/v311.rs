@@ -1,10 +1,10 @@
 //! MQTT 3.1.1, which has no properties and no way to refuse a message.
 
 use futures_util::{StreamExt, stream};
-use rumqttc::mqttbytes::Error as CodecError;
-use rumqttc::{
+use rumqttc_v4::mqttbytes::Error as CodecError;
+use rumqttc_v4::{
     AsyncClient, ConnectReturnCode as Code, ConnectionError, Event, LastWill, MqttOptions, NetworkOptions, Outgoing,
-    Packet, Publish, QoS, StateError, SubscribeFilter, SubscribeReasonCode,
+    Packet, Publish, PublishOptions, QoS, StateError, SubscribeFilter, SubscribeReasonCode, Transport,
 };
 
 use super::{CHANNEL_CAPACITY, ClientError, LIBRARY_WINDOW, Sender, Settings, Step, Steps, other};
@@ -14,19 +14,20 @@ use crate::transport::mqtt::message::{Delivery, Message, Received, Verdict};
 const MAX_PACKET_BYTES: usize = 256 << 20;
 
 pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sender>, Steps), ClientError> {
-    let mut options = MqttOptions::new(&settings.client_id, settings.bare_host(), settings.port);
+    let mut options = MqttOptions::new(&settings.client_id, (settings.bare_host(), settings.port));
     options
-        .set_transport(settings.transport())
-        .set_keep_alive(settings.keepalive)
+        .set_transport(settings.tls().map_or(Transport::Tcp, Transport::Tls))
+        .set_keep_alive(settings.keepalive_s())
         .set_max_packet_size(MAX_PACKET_BYTES, MAX_PACKET_BYTES)
         .set_inflight(LIBRARY_WINDOW);
     if let Some(will) = &settings.will {
         options.set_last_will(LastWill::new(will.topic.as_str(), will.payload.to_vec(), QoS::AtLeastOnce, true));
     }
     if let Some((username, password)) = &settings.login {
-        options.set_credentials(username, password);
+        options.set_credentials(username, password.clone());
     }
-    let (client, mut event_loop) = AsyncClient::new(options, CHANNEL_CAPACITY);
+    let (client, mut event_loop) =
+        AsyncClient::builder(options).capacity(CHANNEL_CAPACITY).try_build().map_err(other)?;
     event_loop.set_network_options(network);
     let filter = |topic: &str| SubscribeFilter::new(topic.to_owned(), QoS::AtLeastOnce);
     client.try_subscribe_many(settings.filters().map(filter)).map_err(other)?;
@@ -39,7 +40,8 @@ pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sen
 impl Sender for AsyncClient {
     fn publish(&self, Message { topic, payload, delivery, .. }: Message) -> Result<(), ClientError> {
         let qos = if delivery == Delivery::BestEffort { QoS::AtMostOnce } else { QoS::AtLeastOnce };
-        self.try_publish(topic.as_str(), qos, delivery.is_retained(), payload).map_err(other)
+        self.try_publish(topic.as_str(), payload, PublishOptions::new(qos).retain(delivery.is_retained()))
+            .map_err(other)
     }
 
     fn subscribe(&self, filter: &str) -> Result<(), ClientError> {
@@ -51,7 +53,7 @@ impl Sender for AsyncClient {
     }
 
     fn disconnect(&self) -> Result<(), ClientError> {
-        self.try_disconnect().map_err(other)
+        self.try_disconnect_now().map_err(other)
     }
 }
 
@@ -63,6 +65,7 @@ fn step(event: Event) -> Step {
         }
         Event::Incoming(Packet::UnsubAck(_)) => Step::Subscribed { first_refused: None },
         Event::Incoming(Packet::Publish(Publish { topic, payload, retain, .. })) => {
+            let topic = String::from_utf8_lossy(&topic).into_owned();
             Step::Received(Received { topic, payload, retained: retain, ..Received::default() })
         }
         Event::Incoming(Packet::PubAck(ack)) => Step::Acknowledged(ack.pkid, Verdict::Accepted),

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use rumqttc::v5::mqttbytes::v5::{
-    ConnectReturnCode as Code, Filter, LastWill, Packet, PubAckReason, Publish, PublishProperties, SubscribeReasonCode,
+use rumqttc_v5::mqttbytes::Error as CodecError;
+use rumqttc_v5::{
+    AsyncClient, ConnectReturnCode as Code, ConnectionError, Event, LastWill, MqttOptions, NetworkOptions, Outgoing,
+    Packet, PubAckReason, Publish, PublishOptions, PublishProperties, QoS, StateError, SubscribeFilter,
+    SubscribeReasonCode, Transport,
 };
-use rumqttc::v5::mqttbytes::{Error as CodecError, QoS};
-use rumqttc::v5::{AsyncClient, ConnectionError, Event, MqttOptions, StateError};
-use rumqttc::{NetworkOptions, Outgoing};
 
 use super::{CHANNEL_CAPACITY, ClientError, LIBRARY_WINDOW, Sender, Settings, Step, Steps, other};
 use crate::transport::mqtt::message::{Delivery, Message, Received, Verdict};
@@ -17,22 +17,22 @@ use crate::transport::mqtt::message::{Delivery, Message, Received, Verdict};
 const MAX_PACKET_BYTES: u32 = 64 << 20;
 
 pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sender>, Steps), ClientError> {
-    let mut options = MqttOptions::new(&settings.client_id, settings.bare_host(), settings.port);
+    let mut options = MqttOptions::new(&settings.client_id, (settings.bare_host(), settings.port));
     options
-        .set_transport(settings.transport())
+        .set_transport(settings.tls().map_or(Transport::Tcp, Transport::Tls))
         .set_network_options(network)
-        .set_connection_timeout(super::CONNECT_LIMIT.as_secs())
-        .set_keep_alive(settings.keepalive)
+        .set_connect_timeout(super::CONNECT_LIMIT)
+        .set_keep_alive(settings.keepalive_s())
         .set_max_packet_size(Some(MAX_PACKET_BYTES))
         .set_outgoing_inflight_upper_limit(LIBRARY_WINDOW);
     if let Some(will) = &settings.will {
         options.set_last_will(LastWill::new(will.topic.as_str(), will.payload.to_vec(), QoS::AtLeastOnce, true, None));
     }
     if let Some((username, password)) = &settings.login {
-        options.set_credentials(username, password);
+        options.set_credentials(username, password.clone());
     }
-    let (client, event_loop) = AsyncClient::new(options, CHANNEL_CAPACITY);
-    let filters = settings.filters().map(|topic| Filter::new(topic, QoS::AtLeastOnce));
+    let (client, event_loop) = AsyncClient::builder(options).capacity(CHANNEL_CAPACITY).try_build().map_err(other)?;
+    let filters = settings.filters().map(|topic| SubscribeFilter::new(topic, QoS::AtLeastOnce));
     client.try_subscribe_many(filters).map_err(other)?;
     let steps = stream::unfold(event_loop, async |mut event_loop| {
         Some((event_loop.poll().await.map_err(explain).map(step), event_loop))
@@ -48,8 +48,8 @@ impl Sender for AsyncClient {
             message_expiry_interval: expiry_s,
             ..PublishProperties::default()
         };
-        self.try_publish_with_properties(topic.as_str(), qos, delivery.is_retained(), payload, properties)
-            .map_err(other)
+        let options = PublishOptions::new(qos).retain(delivery.is_retained()).properties(properties);
+        self.try_publish(topic.as_str(), payload, options).map_err(other)
     }
 
     fn subscribe(&self, filter: &str) -> Result<(), ClientError> {
@@ -61,7 +61,7 @@ impl Sender for AsyncClient {
     }
 
     fn disconnect(&self) -> Result<(), ClientError> {
-        self.try_disconnect().map_err(other)
+        self.try_disconnect_now().map_err(other)
     }
 }
 

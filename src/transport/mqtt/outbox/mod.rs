@@ -51,7 +51,7 @@ enum Kind {
     Text(Instant),
     Final(Route),
     /// Says that a final message could not be delivered.
-    Apology(Route, Error),
+    DeliveryError(Route, Error),
 }
 
 impl Entry {
@@ -60,14 +60,14 @@ impl Entry {
         match &self.kind {
             Kind::Passing => None,
             Kind::Text(received_at) => Some(*received_at),
-            Kind::Final(route) | Kind::Apology(route, _) => Some(route.received_at),
+            Kind::Final(route) | Kind::DeliveryError(route, _) => Some(route.received_at),
         }
     }
 
     fn record(&self) -> Option<RecordId> {
         match &self.kind {
             Kind::Passing | Kind::Text(_) => None,
-            Kind::Final(route) | Kind::Apology(route, _) => route.record,
+            Kind::Final(route) | Kind::DeliveryError(route, _) => route.record,
         }
     }
 
@@ -153,10 +153,10 @@ impl Outbox {
         }
         if let Event::Done(Ok(reply)) = event
             && route.is_plain
-            && reply.completion.finish_reason != FinishReason::Cancelled
+            && reply.output.finish_reason() != FinishReason::Cancelled
         {
             let text =
-                Message::new(self.topics.own(Channel::Text), reply.completion.text.clone(), Delivery::Acknowledged);
+                Message::new(self.topics.own(Channel::Text), reply.output.text().to_owned(), Delivery::Acknowledged);
             let text = Message { correlation: route.correlation.clone(), ..text };
             self.push(text, Kind::Text(route.received_at), expires_at);
         }
@@ -262,11 +262,11 @@ impl Outbox {
         let record = entry.record();
         let (route, error) = match entry.kind {
             Kind::Final(route) => (route, Error::new(kind, why)),
-            Kind::Apology(route, error) if route.topic != default => (Route { topic: default, ..route }, error),
+            Kind::DeliveryError(route, error) if route.topic != default => (Route { topic: default, ..route }, error),
             _ => return self.closed_records.extend(record),
         };
         let message = route.message(&Event::Done(Err(error.clone())), self.topics.node());
-        self.push(message, Kind::Apology(route, error), None);
+        self.push(message, Kind::DeliveryError(route, error), None);
     }
 
     pub fn connected(&mut self, now: Instant) {

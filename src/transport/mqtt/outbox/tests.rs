@@ -1,7 +1,7 @@
 use serde_json::Value;
 
 use super::*;
-use crate::api::{Completion, Id, Reply};
+use crate::api::{Completion, Id, Output, Reply};
 use crate::transport::mqtt::message::Received;
 
 const TICK: Duration = Duration::from_millis(1);
@@ -159,7 +159,7 @@ fn an_answer_carries_the_time_left_and_is_a_timeout_once_there_is_none() {
     let deadline = Some(Deadline { at: rig.now + Duration::from_millis(2500), unix_ms: 7 });
     let route = Route { deadline, is_plain: true, ..rig.route(1) };
     let answer = Event::Done(Ok(Reply {
-        completion: Completion::default(),
+        output: Output::Chat(Completion::default()),
         model: "chat".into(),
         device: "cpu".into(),
         fallback: false,

@@ -2,9 +2,9 @@ SUMMARY = "Language-model daemon for RK3588 and AX8850 boards, as a static binar
 DESCRIPTION = "promptd from the .deb that its scripts/dist builds, so that the image's build needs no Rust."
 SECTION = "misc"
 LICENSE = "(Apache-2.0 | MIT) & LGPL-2.1-or-later"
-LIC_FILES_CHKSUM = "file://usr/share/doc/promptd/copyright;md5=728de132ec4023d4de645066f83ebf31"
+LIC_FILES_CHKSUM = "file://usr/share/doc/promptd/copyright;md5=5bf489f3d09683ec5aa2e9d0ee88e0bd"
 
-# The image's builder says where the package is. See docs/images.md.
+# The image's builder says where the package is. See docs/guides/os-images.md.
 PROMPTD_DEB_URI ??= ""
 PROMPTD_DEB_SHA256 ??= ""
 

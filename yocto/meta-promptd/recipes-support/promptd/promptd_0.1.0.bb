@@ -7,7 +7,7 @@ LIC_FILES_CHKSUM = "\
     file://LICENSE-MIT;md5=cdeccb9ecf1a664375fc6fcf71b26653 \
 "
 
-# The image's builder says where the source is. See docs/images.md.
+# The image's builder says where the source is. See docs/guides/os-images.md.
 PROMPTD_GIT_URI ??= ""
 PROMPTD_SRCREV ??= ""
 

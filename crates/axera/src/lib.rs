@@ -1,0 +1,24 @@
+//! Axera's NPUs, which run whole models from a [`folder`] of compiled graphs.
+//!
+//! [`assign`] gives each model an NPU. A [`LoadSpec`] loads it there as a decoder and runs its self-test, and an
+//! [`NpuModel`] keeps it in service as the primary of a failover.
+
+mod assign;
+mod decoder;
+mod device;
+pub mod doctor;
+mod doubt;
+pub mod folder;
+mod hardware;
+mod primary;
+mod self_test;
+mod settings;
+mod supervisor;
+mod verified;
+
+pub use self::assign::{Assignment, assign};
+pub use self::hardware::Hardware;
+pub use self::primary::NpuModel;
+pub use self::settings::{Libraries, ModelSettings, Npu, Site, Wish};
+pub use self::supervisor::Listener;
+pub use self::verified::LoadSpec;

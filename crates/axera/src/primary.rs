@@ -1,0 +1,151 @@
+//! A model on its NPU as the primary of a failover: runs requests there, and tells whose fault it is when one goes wrong.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::{io, iter};
+
+use promptd_engine::failover::{Attempt, Primary, Setback};
+use promptd_engine::{ChatSequence, Engine, Error, ErrorKind, Finished, Output, Sequence, Task, Work};
+use promptd_model::DeviceUsage;
+use promptd_util::CancelToken;
+
+use crate::decoder::{Fault, FaultLatch};
+use crate::doubt::{Doubt, doubt};
+use crate::supervisor::Supervisor;
+use crate::verified::VerifiedModel;
+use crate::{Listener, LoadSpec};
+
+pub struct NpuModel {
+    name: String,
+    supervisor: Supervisor,
+}
+
+struct NpuSequence {
+    work: Work,
+    chat: Option<ChatSequence>,
+    /// Of the load that it started on.
+    fault_latch: FaultLatch,
+    chunks: VecDeque<String>,
+    usage: DeviceUsage,
+    attempt: Option<Attempt>,
+}
+
+enum Progress {
+    Running,
+    Ended(Attempt),
+    /// The model is out of service.
+    Lost(Setback),
+}
+
+impl NpuModel {
+    /// Returns once the first attempt at the NPU has ended. `listener` hears of that and of every later change.
+    pub fn start(name: &str, spec: LoadSpec, listener: Listener, cancel: &CancelToken) -> io::Result<Self> {
+        Ok(Self { name: name.to_owned(), supervisor: Supervisor::start(spec, listener, cancel)? })
+    }
+
+    fn advance(&self, sequence: &mut NpuSequence) {
+        let (progress, absence) = self.supervisor.with(|model| sequence.advance(model));
+        sequence.attempt = match progress.unwrap_or_else(|| sequence.lost()) {
+            Progress::Running => None,
+            Progress::Ended(attempt) => Some(attempt),
+            Progress::Lost(setback) => {
+                let own_cause = || sequence.fault_latch.get().map(|fault| fault.cause.clone());
+                let error = Error::out_of_service(&self.name, &absence.or_else(own_cause).unwrap_or_default());
+                Some(Attempt::Lost { setback, error, usage: sequence.usage.clone() })
+            }
+        };
+    }
+}
+
+impl NpuSequence {
+    /// Starts it, or takes it through one pass.
+    fn advance(&mut self, model: &mut VerifiedModel) -> Progress {
+        let chat = match &mut self.chat {
+            // This is a later load.
+            Some(_) if self.fault_latch.get().is_some() => return self.lost(),
+            Some(chat) => {
+                model.chat.step_chats(iter::once(&mut *chat));
+                chat
+            }
+            unstarted => {
+                self.fault_latch = model.fault_latch.clone();
+                unstarted.insert(model.chat.start_after(self.work.clone(), ""))
+            }
+        };
+        self.chunks.extend(iter::from_fn(|| chat.next_chunk()));
+        self.usage.clone_from(chat.usage());
+        match self.chat.take_if(|chat| chat.is_finished()) {
+            Some(chat) => {
+                let outcome = model.chat.finish_chat(chat);
+                self.judge(model, outcome)
+            }
+            None => Progress::Running,
+        }
+    }
+
+    fn lost(&self) -> Progress {
+        let is_corrupt = self.fault_latch.get().is_some_and(|fault| fault.is_corrupt);
+        Progress::Lost(if is_corrupt { Setback::Corrupt } else { Setback::Clean })
+    }
+
+    /// A model can loop by itself. It is the device that does if it now fails the test that it passed at load.
+    fn judge(&self, model: &mut VerifiedModel, outcome: Result<Finished, Error>) -> Progress {
+        let Task::Chat(prompt) = &*self.work.task;
+        let completion = outcome.as_ref().map(|Finished { output: Output::Chat(completion), .. }| completion);
+        let verdict = match doubt(prompt, completion) {
+            _ if self.fault_latch.get().is_some() => Ok(()),
+            Doubt::Looped => model.test(&self.work.cancel),
+            Doubt::Masked => model.test_if_suspect(&self.work.cancel),
+            Doubt::None => Ok(()),
+        };
+        if let Some(failure) = verdict.err().filter(|failure| !failure.is_cancelled()) {
+            self.fault_latch.get_or_init(|| Fault { cause: format!("after a reply, {failure}"), is_corrupt: true });
+            return Progress::Lost(Setback::Corrupt);
+        }
+        match outcome {
+            Err(_) if self.fault_latch.get().is_some() => self.lost(),
+            Err(error) if error.kind == ErrorKind::ContextOverflow => {
+                Progress::Ended(Attempt::Lost { setback: Setback::TooLong, error, usage: DeviceUsage::default() })
+            }
+            outcome => Progress::Ended(Attempt::Over(outcome)),
+        }
+    }
+}
+
+impl Sequence for NpuSequence {
+    fn is_finished(&self) -> bool {
+        self.attempt.is_some()
+    }
+
+    fn next_chunk(&mut self) -> Option<String> {
+        self.chunks.pop_front()
+    }
+}
+
+impl Primary for NpuModel {
+    fn start(&mut self, work: Work) -> Box<dyn Sequence> {
+        let (fault_latch, chunks, usage) = Default::default();
+        let mut sequence = NpuSequence { work, chat: None, fault_latch, chunks, usage, attempt: None };
+        self.advance(&mut sequence);
+        Box::new(sequence)
+    }
+
+    /// The NPU holds one KV cache, so sequences take turns.
+    fn step(&mut self, sequences: &mut [&mut dyn Sequence]) {
+        for sequence in sequences.iter_mut().filter(|sequence| !sequence.is_finished()) {
+            self.advance(sequence.downcast_mut());
+        }
+    }
+
+    fn finish(&mut self, sequence: Box<dyn Sequence>) -> Attempt {
+        sequence.downcast::<NpuSequence>().attempt.expect("a sequence is finished only after its end")
+    }
+
+    fn reset(&mut self) {
+        self.supervisor.with(|model| model.chat.reset());
+    }
+
+    fn refused_path(&self) -> Option<PathBuf> {
+        self.supervisor.refused_folder()
+    }
+}

@@ -1,0 +1,98 @@
+//! A stretch of a reply that is bound to a grammar: how its tokens are chosen, and its values checked.
+
+use std::sync::Arc;
+
+use promptd_tokenizer::Tokenizer;
+
+use super::StepError;
+use super::constraints::{Constraints, Part};
+use crate::Error;
+use crate::grammar::GrammarMatcher;
+use crate::sampler::{Manner, Sampler};
+use crate::tools::Opening;
+use crate::values::{Distribution, Intent, Lookahead, Rules, Syntax, ValueGuard};
+
+pub struct Constrained {
+    tokenizer: Arc<Tokenizer>,
+    pub part: Part,
+    pub matcher: GrammarMatcher,
+    pub values: ValueGuard,
+}
+
+/// A token to push next, after any lookahead has been run.
+pub struct Chosen {
+    pub token: u32,
+    pub lookahead: Option<Lookahead>,
+}
+
+impl From<u32> for Chosen {
+    fn from(token: u32) -> Self {
+        Self { token, lookahead: None }
+    }
+}
+
+impl Constrained {
+    pub fn new(tokenizer: Arc<Tokenizer>, constraints: &Constraints, part: Part, matcher: GrammarMatcher) -> Self {
+        let syntax = match (part, &constraints.tool_set) {
+            (Part::Call(Opening::Proper), Some(tool_set)) => Syntax::Call(tool_set.call_format),
+            _ => Syntax::Json,
+        };
+        Self { values: ValueGuard::new(tokenizer.clone(), syntax), tokenizer, part, matcher }
+    }
+
+    pub fn choose(
+        &mut self,
+        constraints: &Constraints,
+        logits: &[f32],
+        sampler: &mut Sampler,
+    ) -> Result<Chosen, StepError> {
+        let manner =
+            if self.part == Part::Json && !self.values.is_in_doubt() { Manner::AsAsked } else { Manner::Greedy };
+        let distribution =
+            Distribution::new(logits, sampler.temperature(manner), self.matcher.well_formed()?, &self.tokenizer)?;
+        let wished = Some(distribution.likeliest).filter(|&token| self.matcher.permits(token));
+        let mut token = match wished {
+            Some(token) if sampler.is_greedy(manner) => token,
+            _ => sampler.draw_among(logits, self.matcher.allowed()?.iter().chain(wished), manner)?,
+        };
+        if let (Part::Call(_), Some(tool_set)) = (self.part, &constraints.tool_set)
+            && tool_set.obscure.begins(self.matcher.written(), token, &self.tokenizer)
+        {
+            token =
+                tool_set.obscure.rival(token, logits, self.matcher.allowed()?.iter(), &self.tokenizer).unwrap_or(token);
+        }
+        let lookahead = if wished.is_none() { self.values.look_ahead(&mut self.matcher, &distribution) } else { None };
+        self.values.record(distribution.choice(token, self.matcher.written().len()));
+        Ok(Chosen { token, lookahead })
+    }
+
+    /// Takes the value that a lookahead has found. Returns a token in place of the chosen one, if one leads to it.
+    pub fn expect(&mut self, constraints: &Constraints, intent: Intent) -> Option<u32> {
+        let steering = self.values.expect(
+            intent,
+            self.matcher.written(),
+            self.rules(constraints),
+            &constraints.mentions,
+            constraints.rechecked.as_deref(),
+        )?;
+        self.matcher.steer(&steering);
+        self.matcher.forced()
+    }
+
+    pub fn suspect_field(&self, constraints: &Constraints) -> Option<String> {
+        self.values.suspect_field(self.matcher.written(), self.rules(constraints), &constraints.mentions)
+    }
+
+    fn rules<'c>(&self, constraints: &'c Constraints) -> Rules<'c> {
+        match (self.part, &constraints.tool_set) {
+            (Part::Call(Opening::Proper), Some(tool_set)) => Rules::Tools(&tool_set.tools),
+            (Part::Call(Opening::Bare(index)), Some(tool_set)) => Rules::Schema(&tool_set.tools[index].parameters),
+            _ => Rules::Schema(&constraints.schema),
+        }
+    }
+
+    /// Fails if the mask has turned the model's value into another.
+    pub fn check_values(&mut self, has_ended: bool) -> Result<(), Error> {
+        self.values.check(self.matcher.written(), has_ended)
+    }
+}

@@ -1,0 +1,347 @@
+//! A reply in the making: which tokens may come next, and what each one adds.
+//!
+//! A reply is free until a call starts, or until the [`constraints`]'s duty falls due, which is after the [`preface`]. Then
+//! it is bound to a grammar. After a call only another call may follow.
+
+mod constrained;
+mod constraints;
+mod preface;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use promptd_model::DecodeError;
+use promptd_tokenizer::{Kind, Tokenizer};
+
+pub use self::constrained::Chosen;
+use self::constrained::Constrained;
+pub use self::constraints::Constraints;
+use self::constraints::Part;
+use self::preface::Preface;
+
+use super::grammar::Compiler;
+use super::grammar::schema::fits_doubles;
+use super::recheck::Suspect;
+use super::repetition::LoopGuard;
+use super::reply::Reply;
+use super::sampler::{Manner, Sampler};
+use super::tools::ToolCallDetector;
+use super::values::{Intent, Mentions};
+use crate::{Error, ErrorKind, FinishReason, ToolCall};
+
+/// In one reply. A model that makes more is in a loop.
+pub const MAX_CALLS: usize = 32;
+
+/// Why no token could be chosen.
+#[derive(Debug, thiserror::Error)]
+pub enum StepError {
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+    #[error(transparent)]
+    Answer(#[from] Error),
+}
+
+impl From<StepError> for Error {
+    fn from(error: StepError) -> Self {
+        match error {
+            StepError::Decode(error) => error.into(),
+            StepError::Answer(error) => error,
+        }
+    }
+}
+
+/// The reason that the reply is over, if it is.
+type Step = Result<Option<FinishReason>, Error>;
+
+pub struct Answer {
+    tokenizer: Arc<Tokenizer>,
+    compiler: Arc<Compiler>,
+    constraints: Constraints,
+    reply: Reply,
+    /// Sees only free text, since JSON may rightly hold a thousand zeros.
+    guard: LoopGuard,
+    preface: Preface,
+    detector: ToolCallDetector,
+    constrained: Option<Constrained>,
+    /// The rest of a tag that closes the reasoning for the model.
+    closing: VecDeque<u32>,
+    calls: Vec<ToolCall>,
+    /// The least of the parts that are whole.
+    confidence: Option<f32>,
+    suspect: Option<Suspect>,
+}
+
+pub struct Parts {
+    pub text: String,
+    pub thinking: Option<String>,
+    pub calls: Vec<ToolCall>,
+    pub confidence: Option<f32>,
+    pub suspect: Option<Suspect>,
+    /// What the reply lacks, if it must not pass for whole. Then there are no calls.
+    pub unfinished: Option<&'static str>,
+}
+
+impl Answer {
+    pub fn new(
+        tokenizer: Arc<Tokenizer>,
+        compiler: Arc<Compiler>,
+        constraints: Constraints,
+        reply: Reply,
+        guard: LoopGuard,
+    ) -> Self {
+        let may_call =
+            constraints.tool_set.as_ref().filter(|_| matches!(constraints.required_grammar, Some((Part::Json, _))));
+        let mut this = Self {
+            preface: Preface::new(constraints.think, may_call.map(|tool_set| tool_set.call_format.open())),
+            tokenizer,
+            compiler,
+            constraints,
+            reply,
+            guard,
+            detector: ToolCallDetector::default(),
+            constrained: None,
+            closing: VecDeque::new(),
+            calls: Vec::new(),
+            confidence: None,
+            suspect: None,
+        };
+        if !this.preface.has_choice() && this.reply.closing_tag().is_none() {
+            this.begin_required("");
+        }
+        this
+    }
+
+    /// Starts from the text that another model has released, if it has any.
+    pub fn take_over(&mut self, begun: &str) -> Result<(), Error> {
+        if begun.is_empty() {
+            return Ok(());
+        }
+        self.reply.take_over(begun);
+        self.begin_required("");
+        let fits = self.constrained.as_mut().is_none_or(|Constrained { matcher, .. }| {
+            matcher.catch_up(begun);
+            matcher.take_text() == begun
+        });
+        fits.then_some(())
+            .ok_or_else(|| Error::new(ErrorKind::Incomplete, "The JSON that was sent cannot be continued."))
+    }
+
+    /// The next token, if the model has no say in it. It must be pushed next.
+    pub fn forced(&mut self) -> Option<u32> {
+        self.closing.pop_front().or_else(|| self.constrained.as_mut()?.matcher.forced())
+    }
+
+    /// The only tokens among which the next will be chosen, in rising order, if there are no more than `most`. Under
+    /// limits on values every logit is needed, to tell how sure the model is.
+    pub fn allowed_if_at_most(&mut self, most: usize) -> Result<Option<Vec<u32>>, Error> {
+        let allowed = self
+            .constrained
+            .as_mut()
+            .filter(|it| !it.matcher.has_limits())
+            .map(|it| it.matcher.well_formed())
+            .transpose()?;
+        Ok(allowed.filter(|allowed| allowed.num_set() <= most).map(|allowed| allowed.iter().collect()))
+    }
+
+    /// The tokens that will follow unless the reply fails, although the model must still be asked about them.
+    pub fn inevitable(&mut self) -> Vec<u32> {
+        self.constrained.as_mut().map(|it| it.matcher.inevitable()).unwrap_or_default()
+    }
+
+    /// The next token, when none is forced.
+    pub fn choose(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<Chosen, StepError> {
+        if let Some(constrained) = &mut self.constrained {
+            return constrained.choose(&self.constraints, logits, sampler);
+        }
+        let token = match self.constraints.banned {
+            Some(banned) => sampler.draw_except(logits, banned),
+            None if self.detector.suspects() || !self.calls.is_empty() => sampler.draw_in(logits, Manner::Greedy),
+            None => sampler.draw(logits),
+        }?;
+        if self.constraints.required_grammar.is_none() {
+            return Ok(token.into());
+        }
+        match self.reply.closing_tag() {
+            // The model would stop without having answered.
+            Some(tag) if self.tokenizer.ends_turn(token) => {
+                let markup = self.tokenizer.find_markup(tag).next().map(|(_, id)| vec![id]);
+                self.closing = markup.unwrap_or_else(|| self.tokenizer.encode(tag)).into();
+            }
+            Some(_) => return Ok(token.into()),
+            None if self.preface.admits(self.tokenizer.bytes(token)) => return Ok(token.into()),
+            None => self.begin_required(&self.preface.text()),
+        }
+        self.forced().map_or_else(|| self.choose(logits, sampler), |token| Ok(token.into()))
+    }
+
+    pub fn mentions(&self) -> &Mentions {
+        &self.constraints.mentions
+    }
+
+    /// Takes the value that a lookahead has found. The reply now fails unless it comes to hold that value. Returns a
+    /// token to push in place of the chosen one, if one leads there.
+    pub fn expect(&mut self, intent: Intent) -> Option<u32> {
+        self.constrained.as_mut()?.expect(&self.constraints, intent)
+    }
+
+    pub fn push(&mut self, token: u32) -> Step {
+        if self.tokenizer.ends_turn(token) {
+            // A grammar allows this only where its text is whole.
+            return Ok(self.end_part()?.or(Some(FinishReason::Stop)));
+        }
+        if let Some(constrained) = &mut self.constrained {
+            constrained.matcher.push(token)?;
+            return self.settle();
+        }
+        let (bytes, in_reasoning) = (self.tokenizer.bytes(token), self.reply.closing_tag().is_some());
+        if self.constraints.required_grammar.is_some() {
+            self.preface.push(bytes, in_reasoning);
+        }
+        // Control tokens never show, but some vocabularies have the tags of a call among them.
+        let is_call_tag = self.tokenizer.kind(token) == Kind::Control
+            && self.constraints.tool_set.as_ref().is_some_and(|tool_set| {
+                bytes == tool_set.call_format.open().as_bytes() || in_reasoning && tool_set.call_format.has_tag(bytes)
+            });
+        let text = if is_call_tag { self.reply.read_bytes(bytes) } else { self.reply.read(token) };
+        Ok(self.route(text)?.or_else(|| self.guard.trips_on(token).then_some(FinishReason::Repetition)))
+    }
+
+    /// Releases what was held back, now that no token will follow.
+    pub fn flush(&mut self, reason: FinishReason) {
+        let is_free =
+            self.constrained.is_none() && self.constraints.required_grammar.is_none() && self.calls.is_empty();
+        let mut rest = if is_free { self.reply.read_rest() } else { String::new() };
+        if let Some(tool_set) = self.constraints.tool_set.as_ref().filter(|_| is_free) {
+            // What could have begun reasoning could also have begun a call.
+            self.detector.push(tool_set, &std::mem::take(&mut rest), &mut rest);
+            if reason == FinishReason::Stop || !self.detector.suspects() {
+                rest += &self.detector.take_held();
+            }
+        }
+        self.reply.finish(&rest);
+    }
+
+    /// The text released since the last call.
+    pub fn take_released(&mut self) -> &str {
+        self.reply.take_released()
+    }
+
+    pub fn into_parts(self, reason: FinishReason) -> Result<Parts, Error> {
+        let Self { constraints, reply, constrained, detector, mut calls, mut confidence, suspect, compiler, .. } = self;
+        let left_open = reply.closing_tag().is_some();
+        let (text, thinking) = reply.into_parts();
+        let (stopped, cancelled) = (reason == FinishReason::Stop, reason == FinishReason::Cancelled);
+        if let (Some(tool_set), Some(thinking)) = (&constraints.tool_set, &thinking)
+            && left_open
+            && stopped
+            && calls.is_empty()
+        {
+            calls = tool_set.closing_calls(thinking, &compiler)?;
+        }
+        let only_reasoned =
+            constraints.tool_set.is_some() && thinking.is_some() && calls.is_empty() && text.trim().is_empty();
+        let unfinished = match constrained.map(|it| it.part).or(constraints.required_grammar.map(|(part, _)| part)) {
+            Some(Part::Json) => Some("JSON"),
+            Some(Part::Call(_)) => Some("tool call"),
+            None if (detector.suspects() && !stopped) || (cancelled && !calls.is_empty()) => Some("tool call"),
+            None => (only_reasoned && !cancelled).then_some("answer"),
+        };
+        if unfinished.is_some() {
+            calls.clear();
+            confidence = None;
+        }
+        Ok(Parts { text, thinking, calls, confidence, suspect, unfinished })
+    }
+
+    /// Sends text from outside the reasoning to the caller, or into a call.
+    fn route(&mut self, mut text: String) -> Step {
+        loop {
+            let mut plain = String::new();
+            let opened = match &self.constraints.tool_set {
+                Some(tool_set) => self.detector.push(tool_set, &text, &mut plain).map(|opened| (tool_set, opened)),
+                None => {
+                    plain = text;
+                    None
+                }
+            };
+            if !self.calls.is_empty() {
+                // What a model says after its calls is their results, made up.
+                if !self.constraints.tool_set.as_ref().is_some_and(|tool_set| tool_set.only_separates(&plain)) {
+                    return Ok(Some(FinishReason::Stop));
+                }
+            } else if self.constraints.required_grammar.is_none() {
+                if self.reply.release(&plain).is_break() {
+                    return Ok(Some(FinishReason::Stop));
+                }
+            } else if opened.is_none() && !plain.trim().is_empty() {
+                // One token held both the end of the reasoning and the start of the answer.
+                plain += &self.detector.take_held();
+                self.begin_required(&plain);
+                return self.settle();
+            }
+            let Some((tool_set, (opening, rest))) = opened else { return Ok(None) };
+            let (matcher, left) = tool_set.open(opening, &rest, &self.compiler)?;
+            self.constrained =
+                Some(Constrained::new(self.tokenizer.clone(), &self.constraints, Part::Call(opening), matcher));
+            self.constraints.required_grammar = None;
+            text = left;
+            let end = self.settle()?;
+            if end.is_some() || self.constrained.is_some() {
+                return Ok(end);
+            }
+        }
+    }
+
+    /// Of what the model has `written` so far, what does not fit is dropped.
+    fn begin_required(&mut self, written: &str) {
+        if let Some((part, grammar)) = self.constraints.required_grammar.take() {
+            let mut matcher = grammar.start();
+            matcher.catch_up(written.trim_start());
+            self.constrained = Some(Constrained::new(self.tokenizer.clone(), &self.constraints, part, matcher));
+            self.detector.take_held();
+            self.reply.read_rest();
+        }
+    }
+
+    /// Takes what the bound part has gained.
+    fn settle(&mut self) -> Step {
+        let Some(constrained) = &mut self.constrained else { return Ok(None) };
+        if constrained.matcher.is_complete() {
+            return self.end_part();
+        }
+        constrained.check_values(false)?;
+        if constrained.part == Part::Json && !constrained.values.is_in_doubt() {
+            self.reply.release_whole(constrained.matcher.take_text());
+        }
+        Ok(None)
+    }
+
+    fn end_part(&mut self) -> Step {
+        let Some(mut constrained) = self.constrained.take() else { return Ok(Some(FinishReason::Stop)) };
+        constrained.check_values(true)?;
+        let is_call = constrained.part != Part::Json;
+        let suspect_field = is_call.then(|| constrained.suspect_field(&self.constraints)).flatten();
+        let Constrained { part, mut matcher, values, .. } = constrained;
+        self.confidence = Some(values.confidence(matcher.written()).min(self.confidence.unwrap_or(1.0)));
+
+        if let (Part::Call(opening), Some(tool_set)) = (part, &self.constraints.tool_set) {
+            if self.calls.len() == MAX_CALLS {
+                return Err(Error::new(
+                    ErrorKind::Incomplete,
+                    format!("The model went on past {MAX_CALLS} tool calls."),
+                ));
+            }
+            let call = tool_set.read(opening, matcher.take_text())?;
+            self.suspect =
+                self.suspect.take().or(suspect_field.map(|field| Suspect { tool: call.name.clone(), field }));
+            self.calls.push(call);
+            return Ok(self.constraints.single_call.then_some(FinishReason::Stop));
+        }
+        if !serde_json::from_slice(matcher.written()).is_ok_and(|json| fits_doubles(&json)) {
+            let unreadable = "The model's JSON holds a number that is too large, or is nested too deeply.";
+            return Err(Error::new(ErrorKind::Incomplete, unreadable));
+        }
+        self.reply.release_whole(matcher.take_text());
+        Ok(Some(FinishReason::Stop))
+    }
+}

@@ -1,0 +1,137 @@
+//! What a scheduler needs of a model: it starts a sequence for each task, and steps any set of them together.
+
+use std::any::Any;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use promptd_model::DeviceUsage;
+use promptd_util::CancelToken;
+use serde::{Deserialize, Serialize};
+
+use crate::{Completion, Error, FinishReason, Prompt};
+
+/// As much as the main thread has, since chat templates and grammars recurse.
+pub const STACK_BYTES: usize = 8 << 20;
+
+/// What a request asks a model to do.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Task {
+    Chat(Prompt),
+}
+
+impl Task {
+    /// About the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Chat(prompt) => prompt.bytes(),
+        }
+    }
+}
+
+/// What a model made of a task of the same kind.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Output {
+    Chat(Completion),
+}
+
+impl Output {
+    /// Of a task that was cancelled before it began.
+    pub fn cancelled(task: &Task) -> Self {
+        match task {
+            Task::Chat(_) => Self::Chat(Completion { finish_reason: FinishReason::Cancelled, ..Completion::default() }),
+        }
+    }
+
+    pub fn finish_reason(&self) -> FinishReason {
+        match self {
+            Self::Chat(completion) => completion.finish_reason,
+        }
+    }
+
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Chat(completion) => &completion.text,
+        }
+    }
+}
+
+/// A task, and the terms on which it runs.
+#[derive(Clone)]
+pub struct Work {
+    pub task: Arc<Task>,
+    pub cancel: Arc<CancelToken>,
+    /// Whether chunks reach the caller. If not, an engine is free to start again.
+    pub is_streamed: bool,
+}
+
+/// An output, and where and how fast it was made. An attempt that was thrown away does not count.
+#[derive(Clone, Debug)]
+pub struct Finished {
+    pub output: Output,
+    pub usage: DeviceUsage,
+    pub timing: Timing,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Timing {
+    pub first_token: Option<Instant>,
+    /// After the prompt's own pass, or 0 if there was no other.
+    pub tokens_per_second: f64,
+}
+
+/// A task under way. It owns all of its state, such as its KV cache, its sampler and its grammar.
+pub trait Sequence: Any {
+    fn is_finished(&self) -> bool;
+
+    /// The next piece of text that is ready. The pieces join to the output's text.
+    fn next_chunk(&mut self) -> Option<String>;
+}
+
+/// For the engine that started it.
+impl dyn Sequence {
+    pub fn downcast<T: Sequence>(self: Box<Self>) -> T {
+        *(self as Box<dyn Any>).downcast().expect("an engine is given only its own sequences")
+    }
+
+    pub fn downcast_mut<T: Sequence>(&mut self) -> &mut T {
+        (self as &mut dyn Any).downcast_mut().expect("an engine is given only its own sequences")
+    }
+}
+
+pub trait Engine {
+    /// Runs no forward pass. A task that is refused gives a sequence that has finished already.
+    fn start(&mut self, work: Work) -> Box<dyn Sequence>;
+
+    /// Takes each of `sequences` that has not finished through one forward pass.
+    fn step(&mut self, sequences: &mut [&mut dyn Sequence]);
+
+    /// For a sequence that has finished. Cancelled work is an output too, with the text so far.
+    fn finish(&mut self, sequence: Box<dyn Sequence>) -> Result<Finished, Error>;
+
+    /// Forgets all state, which a panic may have left half changed.
+    fn reset(&mut self);
+
+    /// The configured paths that it does without, because of what their files hold.
+    fn refused_paths(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Writes the prompts that it has cached to the disk, as it is about to be unloaded.
+    fn save(&mut self) {}
+
+    /// Steps one task to its end.
+    fn run(&mut self, work: Work, on_chunk: &mut dyn FnMut(&str)) -> Result<Finished, Error> {
+        let mut sequence = self.start(work);
+        loop {
+            while let Some(chunk) = sequence.next_chunk() {
+                on_chunk(&chunk);
+            }
+            if sequence.is_finished() {
+                return self.finish(sequence);
+            }
+            self.step(&mut [&mut *sequence]);
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! A primary that cannot be trusted, such as an NPU card, with a model on the CPU that takes over when it fails.
+//!
+//! The two share neither weights nor tokenizer. So the unit of failover is a request: the fallback starts it again, or
+//! goes on from the text that was sent.
+
+mod policy;
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use promptd_model::DeviceUsage;
+
+use self::policy::Next;
+pub use self::policy::Setback;
+use crate::{ChatModel, ChatSequence, Engine, Error, ErrorKind, Finished, Sequence, Work};
+
+/// An [`Engine`] that can lose a request through no fault of the request's.
+pub trait Primary {
+    fn start(&mut self, work: Work) -> Box<dyn Sequence>;
+
+    fn step(&mut self, sequences: &mut [&mut dyn Sequence]);
+
+    fn finish(&mut self, sequence: Box<dyn Sequence>) -> Attempt;
+
+    fn reset(&mut self);
+
+    /// The configured path, if it is not tried again because of what its files hold.
+    fn refused_path(&self) -> Option<PathBuf>;
+}
+
+/// How a primary's attempt at a request ended.
+pub enum Attempt {
+    Over(Result<Finished, Error>),
+    /// `error` is for a caller whom no fallback can help.
+    Lost {
+        setback: Setback,
+        error: Error,
+        usage: DeviceUsage,
+    },
+}
+
+pub struct Failover {
+    /// Or the error for a model that has no primary to try.
+    primary: Result<Box<dyn Primary>, Error>,
+    fallback: Option<ChatModel>,
+    /// The paths of either, if they could not be used at the start.
+    refused: Vec<PathBuf>,
+}
+
+struct FailoverSequence {
+    work: Work,
+    stage: Stage,
+    chunks: VecDeque<String>,
+    /// What the caller has been given, and when that began.
+    sent: String,
+    first_sent: Option<Instant>,
+}
+
+enum Stage {
+    Primary(Box<dyn Sequence>),
+    /// With where the text that it goes on from was made.
+    Fallback(Box<ChatSequence>, DeviceUsage),
+    Finished(Result<Finished, Error>),
+}
+
+impl Failover {
+    pub fn new(primary: Result<Box<dyn Primary>, Error>, fallback: Option<ChatModel>, refused: Vec<PathBuf>) -> Self {
+        Self { primary, fallback, refused }
+    }
+
+    /// Collects a sequence's chunks, and ends each of its stages that is over.
+    fn settle(&mut self, sequence: &mut FailoverSequence) {
+        while sequence.collect_chunks() {
+            let placeholder = Stage::Finished(Err(Error::new(ErrorKind::Internal, "")));
+            sequence.stage =
+                match (std::mem::replace(&mut sequence.stage, placeholder), &mut self.primary, &mut self.fallback) {
+                    (Stage::Primary(own), Ok(primary), _) => {
+                        let attempt = primary.finish(own);
+                        self.stage_after(attempt, &sequence.work, &sequence.sent)
+                    }
+                    (Stage::Fallback(own, usage), _, Some(fallback)) => {
+                        Stage::Finished(fallback.finish_chat(*own).map(|mut finished| {
+                            finished.usage.merge(usage);
+                            finished.timing.first_token = sequence.first_sent.or(finished.timing.first_token);
+                            finished
+                        }))
+                    }
+                    _ => unreachable!("a stage is over only if a model ran it"),
+                };
+        }
+    }
+
+    fn stage_after(&mut self, attempt: Attempt, work: &Work, sent: &str) -> Stage {
+        let (setback, error, usage) = match attempt {
+            Attempt::Over(outcome) => return Stage::Finished(outcome),
+            Attempt::Lost { setback, error, usage } => (setback, error, usage),
+        };
+        match (policy::decide(setback, !sent.is_empty(), self.fallback.is_some()), &mut self.fallback) {
+            (next @ (Next::Restart | Next::Continue), Some(fallback)) => {
+                let usage = DeviceUsage { npu: usage.npu.filter(|_| next == Next::Continue), fallback: true };
+                Stage::Fallback(Box::new(fallback.start_after(work.clone(), sent)), usage)
+            }
+            (Next::Incomplete, _) => {
+                let message = "The NPU went wrong during this answer, so the text so far cannot be trusted.";
+                Stage::Finished(Err(Error::new(ErrorKind::Incomplete, message)))
+            }
+            _ => Stage::Finished(Err(error)),
+        }
+    }
+}
+
+impl FailoverSequence {
+    /// Returns whether a model has just finished its part.
+    fn collect_chunks(&mut self) -> bool {
+        let (running, is_primary): (&mut dyn Sequence, _) = match &mut self.stage {
+            Stage::Primary(own) => (&mut **own, true),
+            Stage::Fallback(own, _) => (&mut **own, false),
+            Stage::Finished(_) => return false,
+        };
+        while let Some(chunk) = running.next_chunk() {
+            if self.work.is_streamed {
+                if is_primary {
+                    self.first_sent.get_or_insert_with(Instant::now);
+                    self.sent += &chunk;
+                }
+                self.chunks.push_back(chunk);
+            }
+        }
+        running.is_finished()
+    }
+}
+
+impl Sequence for FailoverSequence {
+    fn is_finished(&self) -> bool {
+        matches!(self.stage, Stage::Finished(_))
+    }
+
+    fn next_chunk(&mut self) -> Option<String> {
+        self.chunks.pop_front()
+    }
+}
+
+impl Engine for Failover {
+    fn start(&mut self, work: Work) -> Box<dyn Sequence> {
+        let stage = match &mut self.primary {
+            Ok(primary) => Stage::Primary(primary.start(work.clone())),
+            Err(error) => {
+                let absent =
+                    Attempt::Lost { setback: Setback::Clean, error: error.clone(), usage: DeviceUsage::default() };
+                self.stage_after(absent, &work, "")
+            }
+        };
+        let mut sequence =
+            FailoverSequence { work, stage, chunks: VecDeque::new(), sent: String::new(), first_sent: None };
+        self.settle(&mut sequence);
+        Box::new(sequence)
+    }
+
+    fn step(&mut self, sequences: &mut [&mut dyn Sequence]) {
+        let (mut on_primary, mut on_fallback) = (Vec::new(), Vec::new());
+        for sequence in sequences.iter_mut() {
+            match &mut sequence.downcast_mut::<FailoverSequence>().stage {
+                Stage::Primary(own) => on_primary.push(&mut **own),
+                Stage::Fallback(own, _) => on_fallback.push(&mut **own),
+                Stage::Finished(_) => {}
+            }
+        }
+        if let Ok(primary) = &mut self.primary {
+            primary.step(&mut on_primary);
+        }
+        if let Some(fallback) = &mut self.fallback {
+            fallback.step_chats(on_fallback.into_iter());
+        }
+        for sequence in sequences {
+            self.settle(sequence.downcast_mut());
+        }
+    }
+
+    fn finish(&mut self, sequence: Box<dyn Sequence>) -> Result<Finished, Error> {
+        match sequence.downcast::<FailoverSequence>().stage {
+            Stage::Finished(outcome) => outcome,
+            _ => panic!("a sequence was finished before its end"),
+        }
+    }
+
+    fn reset(&mut self) {
+        if let Some(fallback) = &mut self.fallback {
+            fallback.reset();
+        }
+        if let Ok(primary) = &mut self.primary {
+            primary.reset();
+        }
+    }
+
+    fn refused_paths(&self) -> Vec<PathBuf> {
+        let of_primary = self.primary.iter().filter_map(|primary| primary.refused_path());
+        self.refused.iter().cloned().chain(of_primary).collect()
+    }
+
+    fn save(&mut self) {
+        if let Some(fallback) = &mut self.fallback {
+            fallback.save();
+        }
+    }
+}

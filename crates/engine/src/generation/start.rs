@@ -1,0 +1,82 @@
+//! From a prompt to a generation that is ready for its first pass.
+
+use super::{Generation, Phase};
+use crate::answer::{Answer, Constraints};
+use crate::cache::{Scope, Scoped};
+use crate::context::Context;
+use crate::fit::{self, Fitted, Room};
+use crate::images::PromptImage;
+use crate::recheck::Recheck;
+use crate::repetition::LoopGuard;
+use crate::reply::Reply;
+use crate::sampler::{Sampler, Sampling};
+use crate::speculation::Speculation;
+use crate::stopwatch::Stopwatch;
+use crate::{ChatModel, Error, FinishReason, Task, ToolChoice, Work};
+
+impl Generation {
+    /// `begun` is the start of the answer, as another model wrote it. Every refusal comes before `context` changes.
+    pub fn start(
+        model: &mut ChatModel,
+        context: &mut Context,
+        work: &Work,
+        begun: &str,
+        recheck: Option<Recheck>,
+    ) -> Result<Self, Error> {
+        let Task::Chat(prompt) = &*work.task;
+        let ChatModel { tokenizer, template, compiler, decoder, prefix_cache, .. } = model;
+        let limits = decoder.limits();
+        let images = PromptImage::all(&prompt.messages, decoder.preprocessor())?;
+        let rechecked = recheck.as_ref().map(|recheck| recheck.field.clone());
+        let constraints = Constraints::new(prompt, rechecked, template.call_format(), tokenizer, compiler)?;
+        let tools = match &recheck {
+            Some(recheck) => std::slice::from_ref(&recheck.shown),
+            // A small model that sees tools will try to call them.
+            None if prompt.tool_choice == ToolChoice::None => &[],
+            None => &prompt.tools[..],
+        };
+        let think = constraints.think && begun.is_empty();
+        let room = Room::new(limits, prompt.options.max_tokens);
+        let Fitted { ids, dropped_turns } = fit::fit(&prompt.messages, room, &mut |messages| {
+            work.cancel.step();
+            template.encode(tokenizer, messages, &images, tools, think)
+        })?;
+
+        let stops = prompt.options.stop.iter().map(String::as_str).chain(template.stop());
+        let is_labelled = ids.last().is_some_and(|&id| tokenizer.bytes(id).ends_with(b":"));
+        let reply = Reply::new(tokenizer.clone(), &ids, stops, is_labelled);
+        let guard = LoopGuard::new(tokenizer.clone(), ids.clone());
+        let mut answer = Answer::new(tokenizer.clone(), compiler.clone(), constraints, reply, guard);
+        answer.take_over(begun)?;
+
+        let scope = Scope::new(&prompt.caller, template.preamble_len(tokenizer, &ids, &prompt.messages, tools, think));
+        let longest_reply = room.reply_after(ids.len());
+        let cached_tokens =
+            context.resume(Scoped { ids: &ids, scope }, longest_reply, prefix_cache.as_mut(), &**decoder, &work.cancel);
+        let inherited = tokenizer.encode(begun);
+        // An output head can have rows of padding past the last token, which must not be drawn.
+        let sampler = Sampler::new(tokenizer.size().min(limits.vocabulary), Sampling::for_prompt(prompt));
+        let mut generation = Self {
+            limits,
+            images: PromptImage::place(images, &ids),
+            prompt_len: ids.len(),
+            reply_start: ids.len() + inherited.len(),
+            max_len: ids.len() + longest_reply,
+            tokens: [ids, inherited].concat(),
+            cached_tokens,
+            dropped_turns,
+            answer,
+            sampler,
+            speculation: model.speculates.then(Speculation::new),
+            phase: Phase::Decoding,
+            chunks: Vec::new(),
+            released: 0,
+            stopwatch: Stopwatch::default(),
+        };
+        if generation.tokens.len() >= generation.max_len {
+            generation.phase = Phase::Ended(FinishReason::Length);
+        }
+        generation.push_forced()?;
+        Ok(generation)
+    }
+}

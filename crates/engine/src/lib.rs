@@ -1,0 +1,50 @@
+//! Messages to tokens to text, on any decoder.
+//!
+//! An [`Engine`] steps a [`Sequence`] for each request. In a [`ChatModel`], a prompt goes through `fit`, which calls the
+//! `template`, into a `context`, which may have its start in the prefix `cache`. Each step of the `generation` feeds it
+//! `images` or tokens with a `speculation`'s draft, and asks the `answer` for what comes next. That draws from the
+//! `sampler`, within a `grammar` for a schema or for `tools`, whose `values` it guards, and passes text to the `reply`.
+
+mod answer;
+mod cache;
+mod caller;
+mod chat;
+mod completion;
+mod context;
+mod engine;
+mod error;
+pub mod failover;
+mod fit;
+mod generation;
+mod grammar;
+mod images;
+mod json;
+#[cfg(any(test, feature = "mock"))]
+pub mod mock;
+mod prompt;
+mod recheck;
+mod repetition;
+mod reply;
+mod sampler;
+mod sequence;
+mod speculation;
+mod stopwatch;
+mod template;
+#[cfg(test)]
+mod tests;
+mod tool;
+mod tools;
+mod values;
+
+pub use self::cache::{DiskCache, PrefixCache};
+pub use self::caller::Caller;
+pub use self::chat::{ChatModel, LoadError, RawContext};
+pub use self::completion::{Completion, FinishReason};
+pub use self::engine::{Engine, Finished, Output, STACK_BYTES, Sequence, Task, Timing, Work};
+pub use self::error::{Error, ErrorKind};
+pub use self::images::ENCODER_CACHE_BYTES;
+pub use self::json::JsonObject;
+pub use self::prompt::{Message, Options, Prompt, Role};
+pub use self::sequence::ChatSequence;
+pub use self::template::sandbox as template_sandbox;
+pub use self::tool::{Schema, SchemaError, Tool, ToolCall, ToolChoice};

@@ -1,0 +1,240 @@
+//! Draws a token from logits, in time linear in the vocabulary and without allocating.
+//!
+//! The order is that of transformers: temperature, then `top_k`, `top_p` and `min_p`.
+
+mod rows;
+#[cfg(test)]
+mod tests;
+
+use promptd_model::DecodeError;
+
+use crate::{Options, Prompt};
+
+const DEFAULT_TEMPERATURE: f32 = 0.7;
+/// Below this only ties would be left to chance, and dividing by it could overflow.
+const GREEDY_BELOW: f32 = 1e-6;
+/// Weights are summed and searched a block at a time, so that most are seen only by vector code.
+const BLOCK: usize = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sampling {
+    temperature: f32,
+    top_k: usize,
+    top_p: f32,
+    min_p: f32,
+    seed: Option<u64>,
+}
+
+impl From<&Options> for Sampling {
+    fn from(options: &Options) -> Self {
+        Self {
+            temperature: options.temperature.unwrap_or(DEFAULT_TEMPERATURE),
+            top_k: options.top_k.filter(|&count| count > 0).unwrap_or(usize::MAX),
+            top_p: options.top_p.unwrap_or(1.0),
+            min_p: options.min_p.unwrap_or(0.0).min(1.0),
+            seed: options.seed,
+        }
+    }
+}
+
+impl Sampling {
+    /// Chance does a command or a form no good, so with tools or a schema it must be asked for.
+    pub fn for_prompt(prompt: &Prompt) -> Self {
+        let is_exact = !prompt.tools.is_empty() || prompt.schema.is_some();
+        let temperature = prompt.options.temperature.unwrap_or(if is_exact { 0.0 } else { DEFAULT_TEMPERATURE });
+        Self { temperature, ..Self::from(&prompt.options) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    AsAsked,
+    /// The likeliest token, whatever the temperature.
+    Greedy,
+}
+
+/// A token and its weight. The likelier sorts first, and of equals the lower id.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate(u64);
+
+impl Candidate {
+    fn new(id: usize, weight: f32) -> Self {
+        // The bits of a positive float ascend with it.
+        Self(u64::from(!weight.to_bits()) << 32 | id as u64)
+    }
+
+    fn id(self) -> usize {
+        self.0 as u32 as usize
+    }
+
+    fn weight(self) -> f32 {
+        f32::from_bits(!(self.0 >> 32) as u32)
+    }
+}
+
+pub struct Sampler {
+    sampling: Sampling,
+    rng: fastrand::Rng,
+    /// Each token's probability over the likeliest one's.
+    weights: Vec<f32>,
+    block_sums: Vec<f32>,
+    candidates: Vec<Candidate>,
+    /// A row of logits with some tokens ruled out.
+    narrowed: Vec<f32>,
+}
+
+impl Sampler {
+    /// Draws among the first `vocabulary` logits of a row.
+    pub fn new(vocabulary: usize, sampling: Sampling) -> Self {
+        Self {
+            sampling,
+            rng: sampling.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
+            weights: vec![0.0; vocabulary],
+            block_sums: vec![0.0; vocabulary.div_ceil(BLOCK)],
+            candidates: Vec::with_capacity(vocabulary),
+            narrowed: Vec::with_capacity(vocabulary),
+        }
+    }
+
+    /// A logit of minus infinity rules its token out.
+    pub fn draw(&mut self, logits: &[f32]) -> Result<u32, DecodeError> {
+        self.draw_in(logits, Manner::AsAsked)
+    }
+
+    /// Ids past the vocabulary may be among the `allowed`, and are never drawn.
+    pub fn draw_among(
+        &mut self,
+        logits: &[f32],
+        allowed: impl Iterator<Item = u32>,
+        manner: Manner,
+    ) -> Result<u32, DecodeError> {
+        let (vocabulary, mut row) = (self.weights.len(), std::mem::take(&mut self.narrowed));
+        row.clear();
+        row.resize(vocabulary, f32::NEG_INFINITY);
+        allowed.map(|id| id as usize).filter(|&id| id < vocabulary).for_each(|id| row[id] = logits[id]);
+        let drawn = self.draw_in(&row, manner);
+        self.narrowed = row;
+        drawn
+    }
+
+    pub fn draw_except(&mut self, logits: &[f32], banned: u32) -> Result<u32, DecodeError> {
+        self.draw_among(logits, (0..self.weights.len() as u32).filter(|&id| id != banned), Manner::AsAsked)
+    }
+
+    pub fn is_greedy(&self, manner: Manner) -> bool {
+        manner == Manner::Greedy || self.sampling.temperature < GREEDY_BELOW || self.sampling.top_k == 1
+    }
+
+    pub fn temperature(&self, manner: Manner) -> f32 {
+        if self.is_greedy(manner) { 0.0 } else { self.sampling.temperature }
+    }
+
+    pub fn draw_in(&mut self, logits: &[f32], manner: Manner) -> Result<u32, DecodeError> {
+        let Sampling { temperature, top_k, top_p, min_p, .. } = self.sampling;
+        let logits = &logits[..self.weights.len()];
+        let max = rows::max(logits);
+        let id = if !max.is_finite() {
+            None
+        } else if self.is_greedy(manner) {
+            logits.chunks(BLOCK).position(|block| rows::reaches(block, max)).and_then(|block| {
+                let start = block * BLOCK;
+                Some(start + logits[start..].iter().position(|&logit| logit == max)?)
+            })
+        } else {
+            let blocks = logits.chunks(BLOCK).zip(self.weights.chunks_mut(BLOCK));
+            for ((logits, weights), sum) in blocks.zip(&mut self.block_sums) {
+                rows::weigh(logits, max, temperature, weights);
+                *sum = rows::sum(weights);
+            }
+            if top_k < logits.len() || top_p < 1.0 || min_p > 0.0 { self.draw_filtered() } else { self.draw_any() }
+        };
+        id.map(|id| id as u32).ok_or(DecodeError::NotFinite)
+    }
+
+    fn draw_any(&mut self) -> Option<usize> {
+        let block = choose(&mut self.rng, self.block_sums.iter().copied())?;
+        let weights = self.weights.chunks(BLOCK).nth(block)?;
+        Some(block * BLOCK + choose(&mut self.rng, weights.iter().copied())?)
+    }
+
+    fn draw_filtered(&mut self) -> Option<usize> {
+        let Sampling { top_k, top_p, min_p, .. } = self.sampling;
+        let vocabulary = self.weights.len();
+        let total = if top_k < vocabulary {
+            self.gather(0.0, top_k);
+            mass(&self.candidates)
+        } else {
+            let total: f64 = self.block_sums.iter().copied().map(f64::from).sum();
+            // All tokens below this weight together hold less than the share that `top_p` leaves out.
+            let outside = (1.0 - f64::from(top_p)) * total / vocabulary as f64;
+            self.gather(min_p.max(outside as f32).min(1.0), usize::MAX);
+            total
+        };
+        if top_p < 1.0 {
+            let count = nucleus(&mut self.candidates, f64::from(top_p) * total);
+            self.candidates.truncate(count);
+        }
+        self.candidates.retain(|candidate| candidate.weight() >= min_p);
+        let index = choose(&mut self.rng, self.candidates.iter().map(|candidate| candidate.weight()))?;
+        Some(self.candidates[index].id())
+    }
+
+    /// Collects the `most` likeliest of the tokens that weigh at least `floor`.
+    fn gather(&mut self, floor: f32, most: usize) {
+        let candidates = &mut self.candidates;
+        let mut floor = floor.max(f32::MIN_POSITIVE);
+        candidates.clear();
+        for (start, block) in (0..).step_by(BLOCK).zip(self.weights.chunks(BLOCK)) {
+            if !rows::reaches(block, floor) {
+                continue;
+            }
+            let heavy = (start..).zip(block).filter(|&(_, &weight)| weight >= floor);
+            candidates.extend(heavy.map(|(id, &weight)| Candidate::new(id, weight)));
+            // Pruning only at twice the count keeps the whole linear, and each time lifts the floor.
+            if candidates.len() / 2 >= most {
+                floor = keep_likeliest(candidates, most).weight().next_up();
+            }
+        }
+        if candidates.len() > most {
+            keep_likeliest(candidates, most);
+        }
+    }
+}
+
+/// Returns the least likely of those kept.
+fn keep_likeliest(candidates: &mut Vec<Candidate>, count: usize) -> Candidate {
+    let last = *candidates.select_nth_unstable(count - 1).1;
+    candidates.truncate(count);
+    last
+}
+
+/// Moves to the front the fewest candidates that weigh `wanted` together, at least one, and counts them.
+fn nucleus(candidates: &mut [Candidate], mut wanted: f64) -> usize {
+    let (mut inside, mut end) = (0, candidates.len());
+    while end - inside > 1 {
+        let half = (end - inside) / 2;
+        let likelier = mass(candidates[inside..end].select_nth_unstable(half).0);
+        if likelier >= wanted {
+            end = inside + half;
+        } else {
+            wanted -= likelier;
+            inside += half;
+        }
+    }
+    end
+}
+
+fn mass(candidates: &[Candidate]) -> f64 {
+    candidates.iter().map(|candidate| f64::from(candidate.weight())).sum()
+}
+
+/// An index, with a chance in proportion to its weight.
+fn choose(rng: &mut fastrand::Rng, weights: impl Iterator<Item = f32> + Clone) -> Option<usize> {
+    let weights = weights.map(f64::from);
+    let point = rng.f64() * weights.clone().sum::<f64>();
+    let mut reached = 0.0;
+    weights.into_iter().position(|weight| {
+        reached += weight;
+        reached > point
+    })
+}

@@ -1,0 +1,182 @@
+//! Tool calls: how each family of models writes them, and the tools on offer to one reply.
+//!
+//! The [`detector`] finds where a call starts. From there the reply is bound to a grammar from [`lark`], so that
+//! [`read`] only ever sees a whole call that fits its tool.
+
+mod detector;
+mod lark;
+mod obscure;
+mod read;
+mod shape;
+
+use promptd_tokenizer::Tokenizer;
+use serde_json::Value;
+
+pub use self::detector::ToolCallDetector;
+use self::obscure::Obscure;
+use super::grammar::{Compiler, Flaw, Grammar, GrammarMatcher, schema};
+use crate::{Error, ErrorKind, JsonObject, Message, Tool, ToolCall};
+
+/// Gemma 4 writes this on both sides of a string.
+pub const GEMMA_QUOTE: &str = "<|\"|>";
+/// Ends a value of Qwen 3.5's.
+pub const PARAMETER_END: &str = "\n</parameter>";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ToolCallFormat {
+    /// `<tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>`: Qwen 2.5 and 3, SmolLM3, and any model whose
+    /// template has no format of its own.
+    Json,
+    /// `<tool_call><function=f><parameter=a>1</parameter></function></tool_call>`: Qwen 3.5.
+    Xml,
+    /// `{"name": "f", "parameters": {"a": 1}}`: Llama 3.
+    Llama,
+    /// `<|tool_call>call:f{a:1}<tool_call|>`: Gemma 4.
+    Gemma,
+}
+
+impl ToolCallFormat {
+    /// What every call starts with.
+    pub fn open(self) -> &'static str {
+        match self {
+            Self::Json | Self::Xml => "<tool_call>",
+            Self::Llama => "{\"name\": \"",
+            Self::Gemma => "<|tool_call>",
+        }
+    }
+
+    pub fn close(self) -> &'static str {
+        match self {
+            Self::Json | Self::Xml => "</tool_call>",
+            Self::Llama => "",
+            Self::Gemma => "<tool_call|>",
+        }
+    }
+
+    /// What stands between [`Self::open`] and the tool's name, and the character that ends the name.
+    pub fn around_name(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Json => ("\n{\"name\": \"", "\""),
+            Self::Xml => ("\n<function=", ">"),
+            Self::Llama => ("", "\""),
+            Self::Gemma => ("call:", "{"),
+        }
+    }
+
+    /// Whether a token is a part of calls.
+    pub fn has_tag(self, token: &[u8]) -> bool {
+        [self.open(), self.close(), GEMMA_QUOTE].iter().any(|tag| tag.as_bytes() == token)
+    }
+}
+
+/// How a call began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Opening {
+    /// As the dialect has it.
+    Proper,
+    /// As plain JSON, up to the arguments of the tool with this index.
+    Bare(usize),
+}
+
+/// A tool with its prepared schema.
+pub struct PreparedTool {
+    pub name: String,
+    pub parameters: Value,
+}
+
+/// The tools that a reply may call.
+pub struct ToolSet {
+    pub call_format: ToolCallFormat,
+    /// Of one whole call in the dialect.
+    pub grammar: Grammar,
+    pub obscure: Obscure,
+    pub tools: Vec<PreparedTool>,
+}
+
+impl ToolSet {
+    /// `picks_tool` is false if the request leaves the model only one tool, and no way around it.
+    pub fn new<'a>(
+        call_format: ToolCallFormat,
+        tools: impl Iterator<Item = &'a Tool> + Clone,
+        picks_tool: bool,
+        messages: &[Message],
+        tokenizer: &Tokenizer,
+        compiler: &Compiler,
+    ) -> Result<Self, Error> {
+        let prepare = |tool: &'a Tool| {
+            let mut parameters = schema::prepare(&tool.parameters).map_err(|flaw| refusal(&tool.name, &flaw))?;
+            parameters["type"] = "object".into();
+            Ok(PreparedTool { name: tool.name.clone(), parameters })
+        };
+        let obscure = Obscure::new(call_format, tools.clone(), messages);
+        let tools = tools.map(prepare).collect::<Result<Vec<_>, Error>>()?;
+        let compile = |tools: &[PreparedTool]| compiler.compile(lark::call(call_format, tools, picks_tool, tokenizer));
+        let grammar = compile(&tools).map_err(|flaw| {
+            let mut each = tools.chunks(1);
+            let culprit = each.find_map(|tool| compile(tool).err().map(|flaw| refusal(&tool[0].name, &flaw)));
+            culprit.unwrap_or_else(|| flaw.refusal("The schemas of the tools"))
+        })?;
+        Ok(Self { call_format, grammar, obscure, tools })
+    }
+
+    /// Binds a call that has begun, of which `rest` came after the opening. Also returns the text that did not fit.
+    pub fn open(&self, opening: Opening, rest: &str, compiler: &Compiler) -> Result<(GrammarMatcher, String), Error> {
+        let (mut matcher, text) = match opening {
+            Opening::Proper => {
+                let has_line =
+                    matches!(self.call_format, ToolCallFormat::Json | ToolCallFormat::Xml) && !rest.is_empty();
+                let line = if has_line { "\n" } else { "" };
+                (self.grammar.start(), format!("{}{line}{}", self.call_format.open(), rest.trim_start()))
+            }
+            Opening::Bare(index) => {
+                let tool = &self.tools[index];
+                let grammar = compiler.compile(lark::bare(tool)).map_err(|flaw| refusal(&tool.name, &flaw))?;
+                (grammar.start(), rest.trim_start().to_owned())
+            }
+        };
+        let left = matcher.catch_up(&text).to_owned();
+        Ok((matcher, left))
+    }
+
+    /// Reads the text of a bound that is complete.
+    pub fn read(&self, opening: Opening, text: &str) -> Result<ToolCall, Error> {
+        let call = match opening {
+            Opening::Proper => read::call(self.call_format, &self.tools, text),
+            Opening::Bare(index) => read::bare(&self.tools[index].name, text),
+        };
+        let call = call.filter(|(_, arguments)| arguments.values().all(schema::fits_doubles));
+        let unreadable = "The model's tool call holds a number that is too large, or is nested too deeply.";
+        let (name, arguments) = call.ok_or_else(|| Error::new(ErrorKind::Incomplete, unreadable))?;
+        Ok(ToolCall { id: format!("call_{:016x}", fastrand::u64(..)), name, arguments: JsonObject::new(&arguments) })
+    }
+
+    /// The valid calls with which `text` ends. Earlier ones were only thought about.
+    pub fn closing_calls(&self, text: &str, compiler: &Compiler) -> Result<Vec<ToolCall>, Error> {
+        let (mut calls, mut text) = (Vec::new(), text.to_owned());
+        loop {
+            let mut plain = String::new();
+            let opened = ToolCallDetector::default().push(self, &text, &mut plain);
+            if !self.only_separates(&plain) {
+                calls.clear();
+            }
+            let Some((opening, rest)) = opened else { return Ok(calls) };
+            let (mut matcher, left) = self.open(opening, &rest, compiler)?;
+            if matcher.is_complete() {
+                calls.push(self.read(opening, matcher.take_text())?);
+                text = left;
+            } else {
+                calls.clear();
+                text = rest;
+            }
+        }
+    }
+
+    /// Whether `text` could stand between two calls.
+    pub fn only_separates(&self, text: &str) -> bool {
+        text.replace(self.call_format.close(), "").chars().all(|c| c.is_whitespace() || matches!(c, ',' | ';'))
+    }
+}
+
+fn refusal(tool: &str, flaw: &Flaw) -> Error {
+    flaw.refusal(&format!("The schema of the tool {tool}"))
+}

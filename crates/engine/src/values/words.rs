@@ -1,0 +1,221 @@
+//! Compares values by their words, so that letter case, spacing and the spelling of a number do not count.
+
+use std::cell::OnceCell;
+
+use text2num::{Language, replace_numbers_in_text};
+
+use crate::{Message, Role};
+
+/// Of a conversation's latest text, which is searched for values.
+const MAX_MENTION_BYTES: usize = 32 << 10;
+/// Those in which a number is known when it is written in words. All are tried, so Danish, whose 2 is "to", is not here.
+const LANGUAGES: [fn() -> Language; 7] = [
+    Language::english,
+    Language::german,
+    Language::french,
+    Language::spanish,
+    Language::italian,
+    Language::dutch,
+    Language::portugese,
+];
+/// The definite articles of those languages, which a model copies along with a name.
+const ARTICLES: [&str; 17] =
+    ["the", "der", "die", "das", "den", "dem", "le", "la", "les", "el", "los", "las", "il", "lo", "de", "het", "o"];
+/// Scripts from here on leave no space between words, so each character counts as one.
+const FIRST_IDEOGRAPH: char = '\u{2e80}';
+
+/// Whether two values differ only in how they are written, as `Living Room` and `living_room` or `2` and `2.0` do.
+pub fn is_same_value(a: &str, b: &str) -> bool {
+    let (a_words, b_words) = (words(a), words(b));
+    if a_words.is_empty() || b_words.is_empty() {
+        return a == b;
+    }
+    let canonical = |words: &[String]| Vec::from_iter(words.iter().map(|word| canonical(word)));
+    a_words.concat() == b_words.concat() || canonical(&a_words) == canonical(&b_words)
+}
+
+/// Whether `phrase` is `value` after an article.
+pub fn is_value_with_article(phrase: &str, value: &str) -> bool {
+    let split = phrase.trim().split_once([' ', '_']);
+    split.is_some_and(|(first, rest)| ARTICLES.contains(&&*first.to_lowercase()) && is_same_value(rest, value))
+}
+
+/// Whether `phrase` has all the words of `value`, in a row.
+pub fn contains_value(phrase: &str, value: &str) -> bool {
+    let wanted = words(value);
+    !wanted.is_empty() && words(phrase).windows(wanted.len()).any(|run| run == wanted)
+}
+
+/// What the user and the tools have said. A model that writes such a value has not made it up.
+pub struct Mentions {
+    /// The latest first.
+    text: String,
+    last_sentence: String,
+    /// Few replies ever need them.
+    found: OnceCell<Found>,
+}
+
+struct Found {
+    words: Vec<String>,
+    /// Without signs, since "minus" is a word of its own.
+    numbers: Vec<String>,
+}
+
+impl Mentions {
+    pub fn new(messages: &[Message]) -> Self {
+        let last = messages.iter().rfind(|message| message.role == Role::User).map_or("", |it| it.content.trim_end());
+        let starts = [". ", "! ", "? ", ": ", "\n"].into_iter().filter_map(|mark| last.rfind(mark));
+        let last_sentence = tail(&last[starts.max().unwrap_or(0)..], MAX_MENTION_BYTES).to_owned();
+        Self { text: latest_text(messages), last_sentence, found: OnceCell::new() }
+    }
+
+    /// Whether all of `value` was given.
+    pub fn has(&self, value: &str) -> bool {
+        self.has_number(value, true) || self.has_text(value, true)
+    }
+
+    pub fn has_any_number(&self) -> bool {
+        !self.found().numbers.is_empty()
+    }
+
+    /// Whether `value` is a number that was given, in digits or in words, or the start of one unless it `is_whole`.
+    pub fn has_number(&self, value: &str, is_whole: bool) -> bool {
+        let digits = value.trim().trim_start_matches('-');
+        let mut numbers = self.found().numbers.iter();
+        if is_whole { numbers.any(|it| *it == canonical(digits)) } else { numbers.any(|it| it.starts_with(digits)) }
+    }
+
+    /// Whether the words of `value` were given in that order. Unless it `is_whole`, the last may be half a word.
+    pub fn has_text(&self, value: &str, is_whole: bool) -> bool {
+        let wanted = words(value);
+        let Some((last, others)) = wanted.split_last() else { return !is_whole };
+        self.found().words.windows(wanted.len()).any(|said| {
+            let said_last = &said[others.len()];
+            said.starts_with(others) && if is_whole { said_last == last } else { said_last.starts_with(last) }
+        })
+    }
+
+    /// Whether `value` has several words, and as many as the user's last sentence. Small models repeat a whole command
+    /// where one word of it was wanted.
+    pub fn is_sentence(&self, value: &str) -> bool {
+        words(value).len() >= words(&self.last_sentence).len().max(2)
+    }
+
+    fn found(&self) -> &Found {
+        self.found.get_or_init(|| {
+            let in_digits = LANGUAGES.map(|language| replace_numbers_in_text(&self.text, &language(), 0.0));
+            let numbers = in_digits.iter().flat_map(|text| words(text)).filter(|word| is_number(word));
+            let mut numbers = Vec::from_iter(numbers.flat_map(|number| readings(number.trim_start_matches('-'))));
+            numbers.sort_unstable();
+            numbers.dedup();
+            Found { words: words(&self.text), numbers }
+        })
+    }
+}
+
+fn latest_text(messages: &[Message]) -> String {
+    let mut text = String::new();
+    for message in messages.iter().rev().filter(|message| matches!(message.role, Role::User | Role::Tool)) {
+        let Some(room) = MAX_MENTION_BYTES.checked_sub(text.len()) else { break };
+        text.extend([tail(&message.content, room), ";\n"]);
+    }
+    text
+}
+
+fn tail(text: &str, most_bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(most_bytes))..]
+}
+
+/// Runs of letters in lower case, numbers with their signs and points, and single symbols. Punctuation is left out.
+fn words(text: &str) -> Vec<String> {
+    let characters = Vec::from_iter(text.chars().flat_map(char::to_lowercase));
+    let is_digit_at = |at: usize| characters.get(at).is_some_and(char::is_ascii_digit);
+    let is_numeric_at = |at: usize| match characters[at] {
+        '-' => is_digit_at(at + 1) && (at == 0 || !characters[at - 1].is_alphanumeric()),
+        '.' | ',' => at > 0 && is_digit_at(at - 1) && is_digit_at(at + 1),
+        _ => is_digit_at(at),
+    };
+    let is_letter_at = |at: usize| characters[at].is_alphabetic() && characters[at] < FIRST_IDEOGRAPH;
+
+    let mut words: Vec<String> = Vec::new();
+    for (at, &character) in characters.iter().enumerate() {
+        let is_punctuation = character.is_whitespace() || "_-.,:;/!?'\"".contains(character);
+        let continues =
+            at > 0 && (is_numeric_at(at - 1) && is_numeric_at(at) || is_letter_at(at - 1) && is_letter_at(at));
+        match words.last_mut() {
+            Some(word) if continues => word.push(character),
+            _ if is_punctuation && !is_numeric_at(at) => {}
+            _ => words.push(character.into()),
+        }
+    }
+    words
+}
+
+fn is_number(word: &str) -> bool {
+    word.ends_with(|last: char| last.is_ascii_digit())
+}
+
+/// `1,500` and `1.500` are each a fraction in one country and a whole number in another.
+fn readings(number: &str) -> [String; 2] {
+    [canonical(&number.replace(',', "")), canonical(&number.replace('.', "").replace(',', "."))]
+}
+
+/// A number without the zeros that say nothing. It stays text, since a double would round a long one.
+fn canonical(word: &str) -> String {
+    if !is_number(word) {
+        return word.to_owned();
+    }
+    let (sign, digits) = word.split_at(usize::from(word.starts_with('-')));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    match (whole.trim_start_matches('0'), fraction.trim_end_matches('0')) {
+        ("", "") => "0".into(),
+        ("", fraction) => format!("{sign}0.{fraction}"),
+        (whole, "") => format!("{sign}{whole}"),
+        (whole, fraction) => format!("{sign}{whole}.{fraction}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_way_of_writing_may_differ() {
+        let same = [("Living Room", "living_room"), ("2.0", "2"), ("7:30", "07:30"), ("ab-12", "AB12"), ("-0", "0")];
+        for (a, b) in same {
+            assert!(is_same_value(a, b), "{a} and {b}");
+        }
+        let long = "8940123456789012345678";
+        let others = [("25", "2.5"), ("-5", "5"), ("8", "80"), ("C++", "C"), ("-", "_"), ("bedroom 2", "bedroom")];
+        for (a, b) in others.into_iter().chain([(long, &*long.replace("678", "679")), ("", "a")]) {
+            assert!(!is_same_value(a, b), "{a} and {b}");
+        }
+    }
+
+    #[test]
+    fn a_number_is_mentioned_in_digits_or_in_words() {
+        for (said, number) in [
+            ("Set it to 150%.", "150"),
+            ("one hundred and fifty percent", "150.0"),
+            ("Go twenty-five metres", "25"),
+            ("minus two point five", "-2.5"),
+            ("about 1,500 turns", "1500"),
+            ("fahre 2,5 Meter", "2.5"),
+            ("Stelle auf fünfundzwanzig", "25"),
+        ] {
+            let messages = [Message::new(Role::System, "Use 7."), Message::new(Role::User, said)];
+            let mentions = Mentions::new(&messages);
+            assert!(mentions.has_number(number, true) && mentions.has_number(&number[..2], false), "{said}");
+            assert!(!mentions.has_number("7", true) && !mentions.has_number("15", true), "{said}");
+        }
+    }
+
+    #[test]
+    fn text_is_mentioned_in_whole_words() {
+        let messages = [Message::new(Role::User, "Light the Wine Cellar. 打开车库的灯")];
+        let mentions = Mentions::new(&messages);
+        let found = ["wine_cellar", "车库", "cell", "cellar wine", ""].map(|value| mentions.has_text(value, true));
+        assert_eq!(found, [true, true, false, false, false]);
+        assert!(mentions.has_text("wine cell", false));
+    }
+}

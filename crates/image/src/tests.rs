@@ -1,0 +1,117 @@
+use image::{GrayImage, ImageBuffer, Luma, LumaA, Rgb, Rgba, RgbaImage};
+use promptd_fixtures::images::{jpeg, pattern, png, with_segment};
+
+use super::resize::{Filter, resize};
+use super::*;
+use crate::Image;
+
+fn decoded(file: &[u8]) -> Result<Pixels, Undecodable> {
+    let image = Image::new("It", file).unwrap();
+    decode(&image, LEAST_DECODING_BYTES).inspect(|pixels| assert_eq!(upright_size(&image), Ok(Size::of(pixels))))
+}
+
+fn preprocessor(family: Family, unit: usize, most_tokens: usize) -> ImagePreprocessor {
+    ImagePreprocessor { family, unit, side: 8, tiles: 4, least_tokens: 64, most_tokens }
+}
+
+#[test]
+fn grey_deep_and_transparent_images_become_rgb_on_white() {
+    let cases = [
+        (png(GrayImage::from_pixel(3, 2, Luma([90]))), [90; 3]),
+        (jpeg(GrayImage::from_pixel(3, 2, Luma([90]))), [90; 3]),
+        (png(ImageBuffer::from_pixel(3, 2, Rgb([0u16, 0x8080, 0xffff]))), [0, 128, 255]),
+        (png(ImageBuffer::from_pixel(3, 2, LumaA([0u8, 0]))), [255; 3]),
+        (png(RgbaImage::from_pixel(3, 2, Rgba([0, 55, 255, 102]))), [153, 175, 255]),
+    ];
+    for (file, colour) in cases {
+        assert_eq!(decoded(&file), Ok(Pixels::from_pixel(3, 2, Rgb(colour))));
+    }
+}
+
+#[test]
+fn a_image_that_would_take_more_than_its_budget_is_refused_before_it_is_decoded() {
+    let needed = |file: &[u8]| match decode(&Image::new("It", file).unwrap(), LEAST_DECODING_BYTES) {
+        Err(Undecodable::OverBudget { needed, .. }) => needed >> 20,
+        other => panic!("{:?}", other.map(drop)),
+    };
+    let mut file = jpeg(pattern(16, 16, 0));
+    let frame = file.windows(2).position(|mark| mark == [0xff, 0xc0]).unwrap();
+    file[frame + 5..frame + 9].copy_from_slice(&[4096u16.to_be_bytes(), 8192u16.to_be_bytes()].concat());
+    assert_eq!(needed(&file), 96 + 96);
+    // The mark of a progressive frame, and then chroma at half the resolution.
+    file[frame + 1] = 0xc2;
+    assert_eq!(needed(&file), 96 + 192);
+    file[frame + 11] = 0x21;
+    assert_eq!(needed(&file), 96 + 128);
+}
+
+#[test]
+fn a_image_is_turned_as_its_exif_data_says() {
+    let stored = jpeg(Pixels::from_fn(32, 16, |x, y| Rgb([if x < 8 && y < 8 { 255 } else { 0 }; 3])));
+    // For each orientation, whether the corner that is stored first belongs on the right, and at the bottom.
+    for (orientation, (right, bottom)) in (1..).zip([(0, 0), (1, 0), (1, 1), (0, 1)].repeat(2)) {
+        let exif =
+            [b"Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0", &[orientation][..], &[0; 6]].concat();
+        let pixels = decoded(&with_segment(&stored, 0xe1, &exif)).unwrap();
+        let (width, height) = pixels.dimensions();
+        assert_eq!((width, height), if orientation <= 4 { (32, 16) } else { (16, 32) });
+        assert!(pixels.get_pixel(right * (width - 1), bottom * (height - 1))[0] > 200, "{orientation}");
+    }
+}
+
+#[test]
+fn damage_that_only_decoding_finds_is_an_error() {
+    let mut file = png(pattern(40, 30, 0));
+    file[60..90].fill(0xff);
+    assert_eq!(decoded(&file), Err(Undecodable::Damaged));
+}
+
+/// The expected rows are Pillow's.
+#[test]
+fn each_filter_scales_as_the_training_data_was() {
+    let line = [0, 255, 255, 10, 90, 0, 200];
+    let cases: [(_, &[u8]); 4] = [
+        (Filter::Bilinear, &[164, 100, 91]),
+        (Filter::Bicubic, &[0, 136, 255, 255, 81, 21, 89, 6, 88, 212]),
+        (Filter::Lanczos, &[130, 207, 18, 118]),
+        (Filter::Lanczos, &[0, 76, 244, 255, 225, 58, 12, 86, 41, 4, 129, 225]),
+    ];
+    for (filter, expected) in cases {
+        let (row, column) = (Size { width: expected.len(), height: 1 }, Size { width: 1, height: expected.len() });
+        let across = resize(Pixels::from_fn(7, 1, |x, _| Rgb([line[x as usize]; 3])), row, filter);
+        let down = resize(Pixels::from_fn(1, 7, |_, y| Rgb([line[y as usize]; 3])), column, filter);
+        for pixels in [across, down] {
+            assert_eq!(Vec::from_iter(pixels.pixels().map(|pixel| pixel[1])), expected, "{filter:?}");
+        }
+    }
+}
+
+#[test]
+fn no_image_costs_more_than_it_may() {
+    let sides = [1, 2, 31, 480, 640, 1081, 16_384];
+    for (family, most) in
+        [(Family::Qwen, 1), (Family::Qwen, 50), (Family::Qwen, 320), (Family::SmolVlm, 64), (Family::SmolVlm, 500)]
+    {
+        for size in sides.into_iter().flat_map(|width| sides.map(|height| Size { width, height })) {
+            let tokens = preprocessor(family, 32, most).lay_out(size).tokens();
+            assert!((1..=most).contains(&tokens), "{family:?} at {size:?} has {tokens} of {most}");
+        }
+    }
+    let tokens =
+        |family, unit, most| preprocessor(family, unit, most).lay_out(Size { width: 640, height: 480 }).tokens();
+    assert_eq!([64, 320, 2000].map(|most| tokens(Family::Qwen, 32, most)), [9 * 6, 20 * 15, 20 * 15]);
+    assert_eq!([319, 320, 2000].map(|most| tokens(Family::SmolVlm, 64, most)), [64, 5 * 64, 13 * 64]);
+}
+
+#[test]
+fn tiles_come_row_by_row_and_then_the_whole() {
+    let tiling = ImagePreprocessor { tiles: 2, ..preprocessor(Family::SmolVlm, 1, 320) }.lay_out(Size::square(16));
+    let views = tiling.cut(Pixels::from_fn(16, 16, |x, y| Rgb([(x / 8 * 10 + y / 8 * 100) as u8; 3])));
+    assert_eq!(Vec::from_iter(views.iter().map(|view| view.get_pixel(7, 7)[0])), [0, 10, 100, 110, 110]);
+    let spell = |piece| if let Piece::Markup(text) = piece { text } else { "*".into() };
+    let text: String = tiling.pieces().into_iter().map(spell).collect();
+    assert_eq!(
+        text.replace("<fake_token_around_image>", "|"),
+        "|<row_1_col_1>*|<row_1_col_2>*\n|<row_2_col_1>*|<row_2_col_2>*\n\n|<global-img>*|"
+    );
+}

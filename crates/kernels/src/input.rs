@@ -1,0 +1,90 @@
+//! The input of a product, with the step before it folded in.
+//!
+//! A normalised or gated row is made in the cache of the thread that quantises it. It is never written over its
+//! source, so a product can always be done again on another device.
+
+use super::simd::Simd;
+use super::vector::{Activation, LayerNorm, Norm, inverse_rms, zip_into};
+
+/// One row for each token of a batch.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    values: &'a [f32],
+    width: usize,
+    step: Step<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Step<'a> {
+    None,
+    Norm(&'a Norm),
+    LayerNorm(&'a LayerNorm),
+    Gate { activation: Activation, up: &'a [f32] },
+    Activate { activation: Activation, bias: &'a [f32] },
+}
+
+impl<'a> Input<'a> {
+    pub fn plain(values: &'a [f32], width: usize) -> Self {
+        Self { values, width, step: Step::None }
+    }
+
+    pub fn rms_norm(values: &'a [f32], norm: &'a Norm) -> Self {
+        Self { values, width: norm.weight.len(), step: Step::Norm(norm) }
+    }
+
+    /// `width` is a multiple of the norm's.
+    pub fn layer_norm(values: &'a [f32], norm: &'a LayerNorm, width: usize) -> Self {
+        Self { values, width, step: Step::LayerNorm(norm) }
+    }
+
+    /// `activation(values + bias)`.
+    pub fn activated(activation: Activation, values: &'a [f32], bias: &'a [f32]) -> Self {
+        Self { values, width: bias.len(), step: Step::Activate { activation, bias } }
+    }
+
+    /// `activation(gate) * up`.
+    pub fn gated(activation: Activation, gate: &'a [f32], up: &'a [f32], width: usize) -> Self {
+        Self { values: gate, width, step: Step::Gate { activation, up } }
+    }
+
+    pub fn tokens(&self) -> usize {
+        self.values.len() / self.width
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Writes the row of `token` to the start of `out`.
+    #[inline(always)]
+    pub fn row<S: Simd>(&self, s: S, token: usize, out: &mut [f32]) {
+        let range = token * self.width..(token + 1) * self.width;
+        let (values, out) = (&self.values[range.clone()], &mut out[..self.width]);
+        match self.step {
+            Step::None => out.copy_from_slice(values),
+            Step::Norm(norm) => {
+                let factor = inverse_rms(s, values, norm.epsilon);
+                for ((out, value), weight) in out.iter_mut().zip(values).zip(&norm.weight) {
+                    *out = value * factor * weight;
+                }
+            }
+            Step::LayerNorm(norm) => norm.apply(s, values, out),
+            Step::Activate { activation, bias } => zip_into(
+                s,
+                values,
+                bias,
+                out,
+                #[inline(always)]
+                |value, bias| activation.apply(s, s.add(value, bias)),
+            ),
+            Step::Gate { activation, up } => zip_into(
+                s,
+                values,
+                &up[range],
+                out,
+                #[inline(always)]
+                |gate, up| s.mul(activation.apply(s, gate), up),
+            ),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Products of a batch of inputs with weight matrices in any of the file's types.
+#![allow(unsafe_code, reason = "tasks write different columns of the same output rows")]
+
+mod float;
+mod formats;
+mod gemm;
+mod gemv;
+mod matrix;
+mod rows;
+mod staging;
+
+use std::ops::Range;
+
+use promptd_gguf::quant::DType;
+
+use super::pool::Columns;
+use super::simd::{Simd, with_simd};
+use super::{Input, Lease, MAX_BATCH};
+use formats::with_layout;
+use matrix::BAND;
+pub use matrix::{MAX_COLUMNS, Matrix};
+use staging::Form;
+pub use staging::Staging;
+
+/// The most products that share one job, and so one barrier.
+const MAX_PRODUCTS: usize = 4;
+
+/// Multiplies `input` by each matrix, and writes a row of results for each token to the slice beside it.
+pub fn multiply<'a>(
+    lease: &Lease<'_>,
+    staging: &mut Staging,
+    input: &Input<'_>,
+    products: impl IntoIterator<Item = (&'a Matrix, &'a mut [f32])>,
+) {
+    assert!((1..=MAX_BATCH).contains(&input.tokens()));
+    let products = &mut products.into_iter();
+    with_simd!(lease.isa(), |s| multiply_with(s, lease, staging, input, products));
+}
+
+/// For one token, computes only the bands that hold some rising `rows`. The other results are zero.
+pub fn multiply_rows(
+    lease: &Lease<'_>,
+    staging: &mut Staging,
+    input: &Input<'_>,
+    matrix: &Matrix,
+    rows: &[u32],
+    out: &mut [f32],
+) {
+    assert!(input.tokens() == 1 && matrix.columns() == input.width() && out.len() == matrix.rows());
+    assert!(rows.is_sorted(), "two tasks would share a band");
+    out.fill(0.0);
+    let product = Product { matrix, out: Columns::new(out), tasks: 0..rows.len() };
+    with_simd!(lease.isa(), |s| product.run_rows(s, lease, staging, input, rows));
+}
+
+fn multiply_with<'a, S: Simd>(
+    s: S,
+    lease: &Lease<'_>,
+    staging: &mut Staging,
+    input: &Input<'_>,
+    products: &mut dyn Iterator<Item = (&'a Matrix, &'a mut [f32])>,
+) {
+    let mut products = products.peekable();
+    let mut staged = None;
+    // Enough bands for whole tiles. More would share the inputs further, but leave fewer tasks to balance.
+    let bands_per_task = if input.tokens() <= gemv::MAX_TOKENS { 1 } else { S::TILE_VECTORS };
+    while let Some(form) = products.peek().map(|(matrix, _)| Form::of::<S>(matrix.dtype())) {
+        if staged.replace(form) != Some(form) {
+            staging.fill(s, lease, input, form);
+        }
+        let mut tasks = 0;
+        let job: [_; MAX_PRODUCTS] = std::array::from_fn(|_| {
+            let (matrix, out) = products.next_if(|(matrix, _)| Form::of::<S>(matrix.dtype()) == form)?;
+            assert!(matrix.columns() == input.width() && out.len() == input.tokens() * matrix.rows());
+            let first_task = tasks;
+            tasks += matrix.bands().div_ceil(bands_per_task);
+            Some(Product { matrix, out: Columns::new(out), tasks: first_task..tasks })
+        });
+        let staging = &*staging;
+        lease.run(tasks, |task, scratch| {
+            for product in job.iter().flatten().filter(|product| product.tasks.contains(&task)) {
+                let first = (task - product.tasks.start) * bands_per_task;
+                product.run(s, first..product.matrix.bands().min(first + bands_per_task), staging, scratch);
+            }
+        });
+    }
+}
+
+struct Product<'a> {
+    matrix: &'a Matrix,
+    out: Columns<'a, f32>,
+    tasks: Range<usize>,
+}
+
+impl Product<'_> {
+    fn run_rows<S: Simd>(&self, s: S, lease: &Lease<'_>, staging: &mut Staging, input: &Input<'_>, rows: &[u32]) {
+        staging.fill(s, lease, input, Form::of::<S>(self.matrix.dtype()));
+        let (staging, band) = (&*staging, |task: usize| rows[task] as usize / BAND);
+        lease.run(self.tasks.len(), |task, scratch| {
+            if band(task) < self.matrix.bands() && (task == 0 || band(task - 1) < band(task)) {
+                self.run(s, band(task)..band(task) + 1, staging, scratch);
+            }
+        });
+    }
+
+    fn run<S: Simd>(&self, s: S, bands: Range<usize>, staging: &Staging, scratch: &mut [f32]) {
+        let (dtype, tokens) = (self.matrix.dtype(), staging.tokens());
+        if tokens > gemv::MAX_TOKENS && Form::of::<S>(dtype) != Form::Floats {
+            let task = gemm::Task { matrix: self.matrix, bands, tokens };
+            let emit = |token, row, results: &[f32]| self.write(token, row, results);
+            return with_layout!(dtype, |layout| task.run(s, layout, staging.groups(), scratch, emit), ());
+        }
+        let (results, scratch) = scratch.split_at_mut(tokens * BAND);
+        for index in bands {
+            let band = self.matrix.band(index);
+            with_layout!(
+                dtype,
+                |layout| gemv::band(s, layout, band, staging.groups(), results),
+                float::band(s, dtype, band, staging.floats(), scratch, results)
+            );
+            for (token, results) in results.chunks_exact(BAND).enumerate() {
+                self.write(token, index * BAND, results);
+            }
+        }
+    }
+
+    /// Drops the results of the rows that only pad the last band.
+    #[inline(always)]
+    fn write(&self, token: usize, row: usize, results: &[f32]) {
+        let rows = self.matrix.rows();
+        // SAFETY: each row of the matrix, and so each column of the output, belongs to one task.
+        let out = |len: usize| unsafe { self.out.part(token * rows + row, len) };
+        // This length is a constant, so the usual copy needs no call.
+        if row + results.len() <= rows {
+            out(results.len()).copy_from_slice(results);
+        } else if row < rows {
+            out(rows - row).copy_from_slice(&results[..rows - row]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

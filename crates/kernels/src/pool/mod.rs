@@ -1,0 +1,153 @@
+//! The one owner of the big cores: a pinned pool, leased to one batch at a time.
+
+mod affinity;
+mod columns;
+mod scheduler;
+mod workers;
+
+use std::cell::RefCell;
+use std::io;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+use promptd_util::CancelToken;
+
+use super::simd::Isa;
+use affinity::Pinned;
+pub use columns::Columns;
+use scheduler::CoreScheduler;
+use workers::{Scratch, Workers};
+
+/// How often a thread that waits for the cores looks whether it was cancelled.
+const CANCEL_POLL: Duration = Duration::from_millis(10);
+
+pub struct Pool {
+    isa: Isa,
+    workers: Workers,
+    scheduler: Mutex<CoreScheduler>,
+    turn_changed: Condvar,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Cancelled;
+
+impl Pool {
+    /// The thread that holds the lease works on the first CPU, and the pool keeps a thread on each of the others.
+    pub fn new(cpus: &[usize]) -> io::Result<Arc<Self>> {
+        Self::with_isa(cpus, Isa::best())
+    }
+
+    pub fn with_isa(cpus: &[usize], isa: Isa) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            isa,
+            workers: Workers::start(cpus)?,
+            scheduler: Mutex::default(),
+            turn_changed: Condvar::new(),
+        }))
+    }
+
+    /// Has `threads` even on a machine with fewer CPUs.
+    #[doc(hidden)]
+    pub fn for_tests(threads: usize, isa: Isa) -> Arc<Self> {
+        let allowed = sched_getaffinity(Pid::this()).expect("a process has CPUs");
+        let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).cycle().take(threads);
+        Self::with_isa(&Vec::from_iter(cpus), isa).expect("threads can be started")
+    }
+
+    pub fn threads(&self) -> usize {
+        self.workers.size()
+    }
+
+    /// Waits for the cores, in order of priority and then of arrival, and pins this thread to one until the lease ends.
+    pub fn lease<'a>(&'a self, cancel: &'a CancelToken) -> Result<Lease<'a>, Cancelled> {
+        let ticket = self.scheduler().join(cancel.priority());
+        let mut lease =
+            Lease { pool: self, cancel, ticket, since: Instant::now(), pinned: None, not_sync: Default::default() };
+        lease.wait_for_turn()?;
+        lease.pinned = self.workers.pin_caller();
+        Ok(lease)
+    }
+
+    fn scheduler(&self) -> MutexGuard<'_, CoreScheduler> {
+        self.scheduler.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The right to run work on the pool.
+pub struct Lease<'a> {
+    pool: &'a Pool,
+    cancel: &'a CancelToken,
+    ticket: scheduler::Ticket,
+    since: Instant,
+    pinned: Option<Pinned>,
+    /// Keeps a lease out of the tasks that it runs, which must not start jobs of their own.
+    not_sync: std::marker::PhantomData<RefCell<()>>,
+}
+
+impl Lease<'_> {
+    pub fn isa(&self) -> Isa {
+        self.pool.isa
+    }
+
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    /// To be called between layers: reports progress, lets waiting work in if it is due, and notices cancellation.
+    pub fn checkpoint(&mut self) -> Result<(), Cancelled> {
+        self.cancel.step();
+        if self.cancel.is_cancelled() {
+            return Err(Cancelled);
+        }
+        if self.pool.scheduler().give_way(self.since.elapsed()) {
+            self.pool.turn_changed.notify_all();
+            self.wait_for_turn()?;
+        }
+        Ok(())
+    }
+
+    /// Calls `task` once for each index below `tasks`, with scratch memory of unspecified content that is aligned
+    /// for any vector. Each thread starts on its own run of consecutive indices, then helps with the others'.
+    pub fn run(&self, tasks: usize, task: impl Fn(usize, &mut [f32]) + Sync) {
+        self.pool.workers.run(tasks, &|index, scratch: &mut Scratch| task(index, scratch.floats()));
+    }
+
+    /// Runs a task for each piece of `data`, as `chunks_mut(len)` would cut it.
+    pub fn for_each_chunk<T: Send>(
+        &self,
+        data: &mut [T],
+        len: usize,
+        task: impl Fn(usize, &mut [T], &mut [f32]) + Sync,
+    ) {
+        columns::for_each_chunk(self, data, len, task);
+    }
+
+    fn wait_for_turn(&mut self) -> Result<(), Cancelled> {
+        let mut scheduler = self.pool.scheduler();
+        while !scheduler.holds(self.ticket) {
+            if self.cancel.is_cancelled() {
+                return Err(Cancelled);
+            }
+            self.cancel.step();
+            scheduler =
+                self.pool.turn_changed.wait_timeout(scheduler, CANCEL_POLL).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        self.since = Instant::now();
+        Ok(())
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        // First, so that this thread need not wait behind the next holder for the core.
+        drop(self.pinned.take());
+        if self.pool.scheduler().leave(self.ticket) {
+            self.pool.turn_changed.notify_all();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

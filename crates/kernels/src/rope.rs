@@ -1,0 +1,109 @@
+//! Rotary position embedding, and the other steps between a projection and attention.
+
+use super::simd::dispatch;
+use super::vector::{Norm, add, for_each_row};
+use super::{Lease, MAX_BATCH};
+
+/// Which two values of a head turn together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pairing {
+    /// Each even value with the next.
+    Adjacent,
+    /// Each value of the first half of the rotated part with its twin in the second.
+    Halves,
+}
+
+/// A direction in which positions are counted. Only within an image do the three differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Axis {
+    Time,
+    Row,
+    Column,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rope {
+    pub pairing: Pairing,
+    /// Radians per position, for each pair. Values of a head beyond these pairs do not turn.
+    pub frequencies: Vec<f32>,
+    /// What each pair turns with. Those beyond this list turn with time.
+    pub axes: Vec<Axis>,
+}
+
+/// The sines and cosines of one [`Rope`] for one batch, which all its layers and heads share.
+pub struct Rotation {
+    rope: Rope,
+    /// For each token, the cosine of each pair and then the sine of each.
+    table: Vec<f32>,
+}
+
+impl Rotation {
+    pub fn new(rope: Rope) -> Self {
+        Self { table: vec![0.0; MAX_BATCH * 2 * rope.frequencies.len()], rope }
+    }
+
+    /// `position` maps a token of the batch and an axis to its position.
+    pub fn set(&mut self, tokens: usize, position: impl Fn(usize, Axis) -> usize) {
+        let pairs = self.rope.frequencies.len();
+        for (token, row) in self.table.chunks_exact_mut(2 * pairs).take(tokens).enumerate() {
+            for (pair, frequency) in self.rope.frequencies.iter().enumerate() {
+                let axis = self.rope.axes.get(pair).copied().unwrap_or(Axis::Time);
+                (row[pairs + pair], row[pair]) = (position(token, axis) as f32 * frequency).sin_cos();
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn turn(&self, token: usize, head: &mut [f32]) {
+        let pairs = self.rope.frequencies.len();
+        let (cosines, sines) = self.table[token * 2 * pairs..][..2 * pairs].split_at(pairs);
+        let angles = cosines.iter().zip(sines);
+        match self.rope.pairing {
+            Pairing::Adjacent => {
+                for ([x, y], (cos, sin)) in head.as_chunks_mut().0.iter_mut().zip(angles) {
+                    (*x, *y) = (*x * cos - *y * sin, *x * sin + *y * cos);
+                }
+            }
+            Pairing::Halves => {
+                let (first, second) = head.split_at_mut(pairs);
+                for ((x, y), (cos, sin)) in first.iter_mut().zip(second).zip(angles) {
+                    (*x, *y) = (*x * cos - *y * sin, *x * sin + *y * cos);
+                }
+            }
+        }
+    }
+}
+
+/// What happens to the heads of a query, key or value projection, in the order of the fields.
+pub struct HeadSteps<'a> {
+    pub heads: usize,
+    pub head_width: usize,
+    pub bias: Option<&'a [f32]>,
+    pub norm: Option<&'a Norm>,
+    pub rotation: Option<&'a Rotation>,
+}
+
+impl HeadSteps<'_> {
+    /// `rows` has all the heads of each token.
+    pub fn apply(&self, lease: &Lease<'_>, rows: &mut [f32]) {
+        if self.bias.is_none() && self.norm.is_none() && self.rotation.is_none() {
+            return;
+        }
+        let isa = lease.isa();
+        for_each_row(lease, rows, self.heads * self.head_width, |token, row| {
+            dispatch!(isa, |s| {
+                if let Some(bias) = self.bias {
+                    add(row, bias);
+                }
+                if let Some(norm) = self.norm {
+                    norm.apply(s, row);
+                }
+                if let Some(rotation) = self.rotation {
+                    for head in row.chunks_exact_mut(self.head_width) {
+                        rotation.turn(token, head);
+                    }
+                }
+            })
+        });
+    }
+}

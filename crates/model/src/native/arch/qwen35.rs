@@ -1,0 +1,20 @@
+//! Qwen3.5: mostly gated delta nets, with gated attention in every few layers.
+
+use super::{Activation, Attention, AttentionSpec, FeedForward, LoadError, ModelFile, Pairing, Residual, Transformer};
+use crate::native::blocks::DeltaNet;
+use crate::native::file::MAX_LAYERS;
+
+pub fn load(file: &mut ModelFile<'_>) -> Result<Transformer, LoadError> {
+    let interval = file.size_or("full_attention_interval", 4, MAX_LAYERS)?;
+    Transformer::load(file, |file, layer| {
+        let is_recurrent = file.layer_flag("attention.recurrent_layers", layer)?;
+        let blocks = if is_recurrent.unwrap_or(!(layer + 1).is_multiple_of(interval)) {
+            Residual::default().then(DeltaNet::load(file, layer)?, None)
+        } else {
+            let usual = AttentionSpec::read(file, layer, Pairing::Halves)?;
+            let attention = AttentionSpec { head_norms: true, gated: true, ..usual };
+            Residual::default().then(Attention::load(file, layer, &attention)?, None)
+        };
+        Ok(blocks.then(FeedForward::load(file, layer, "post_attention_norm", Activation::Silu)?, None))
+    })
+}

@@ -1,0 +1,202 @@
+//! The attention block.
+
+use promptd_kernels::rope::{HeadSteps, Rotation};
+use promptd_kernels::vector::{Activation, Norm, for_each_row};
+use promptd_kernels::{Input, Lease, attention};
+
+use super::{AttentionSpec, Block};
+use crate::linear::Weight;
+use crate::native::LoadError;
+use crate::native::file::ModelFile;
+use crate::native::pass::{Pass, Workspace};
+
+pub struct Attention {
+    norm: Norm,
+    /// Its rows include the gates.
+    query: Weight,
+    query_heads: Heads,
+    is_gated: bool,
+    /// `None` if another layer fills the cache.
+    memory: Option<Memory>,
+    output: Weight,
+    scale: f32,
+    cache: usize,
+}
+
+struct Memory {
+    key: Weight,
+    /// `None` if the keys' result serves for both.
+    value: Option<Weight>,
+    key_heads: Heads,
+    value_heads: Heads,
+}
+
+/// The heads that come out of a projection, and what is done to them.
+struct Heads {
+    count: usize,
+    width: usize,
+    bias: Option<Vec<f32>>,
+    norm: Option<Norm>,
+    rotation: Option<usize>,
+}
+
+impl Attention {
+    pub fn load(file: &mut ModelFile<'_>, layer: usize, spec: &AttentionSpec) -> Result<Self, LoadError> {
+        let (name, width) = (|part: &str| format!("blk.{layer}.attn_{part}"), file.needs.width);
+        if spec.gated && spec.key_width != spec.value_width {
+            return Err(file.bad_value("attention.value_length", spec.value_width, "the key length"));
+        }
+        let query_rows = spec.heads * spec.key_width * if spec.gated { 2 } else { 1 };
+        let sizes = [query_rows, spec.kv_heads * spec.key_width, spec.kv_heads * spec.value_width];
+        let parts = |suffix: &str| [0, 1, 2].map(|at| (name(&format!("{}.{suffix}", ["q", "k", "v"][at])), sizes[at]));
+        let [query, key, value] = file.parts(&name("qkv.weight"), parts("weight"));
+        let [query_bias, key_bias, value_bias] = file.parts(&name("qkv.bias"), parts("bias"));
+
+        let rotation = spec.rope.as_ref().map(|rope| file.needs.rope(rope));
+        let scoring = |file: &mut ModelFile<'_>, count: usize, norm: &str, bias: Option<Vec<f32>>| {
+            let norm = spec.head_norms.then(|| file.norm(&name(norm), spec.key_width)).transpose()?;
+            Ok::<_, LoadError>(Heads { count, width: spec.key_width, bias, norm, rotation })
+        };
+        if spec.shares_cache {
+            file.needs.weights.rest_is_late();
+        }
+        let query = file.part(&query, width)?;
+        // A bias would have to be parted from the gates', and no such model exists: it stays unread, and is refused.
+        let query_bias = if spec.gated { None } else { file.optional_part(&query_bias)? };
+        let query_heads = scoring(file, spec.heads, "q_norm.weight", query_bias)?;
+
+        let (memory, cache) = if spec.shares_cache {
+            // The first releases have these tensors all the same.
+            file.ignore(&name("k"));
+            file.ignore(&name("v"));
+            (None, shared_cache(file, spec)?)
+        } else {
+            let key = file.part(&key, width)?;
+            let value =
+                (!spec.keys_as_values || file.has(&value.tensor)).then(|| file.part(&value, width)).transpose()?;
+            let (key_bias, bias) = (file.optional_part(&key_bias)?, file.optional_part(&value_bias)?);
+            if value.is_none() && spec.key_width != spec.value_width {
+                return Err(LoadError::MissingTensor(name("v.weight")));
+            }
+            file.needs.weights.share_input(&Vec::from_iter([&query, &key].into_iter().chain(&value)));
+            let key_heads = scoring(file, spec.kv_heads, "k_norm.weight", key_bias)?;
+            let norm = spec.value_norm.then(|| file.norm_with(vec![1.0; spec.value_width])).transpose()?;
+            let value_heads = Heads { count: spec.kv_heads, width: spec.value_width, bias, norm, rotation: None };
+            let cache = file.needs.cache(spec.kv_heads, spec.key_width, spec.value_width, spec.window);
+            (Some(Memory { key, value, key_heads, value_heads }), cache)
+        };
+        let output = file.weight(&name("output.weight"), width, spec.heads * spec.value_width)?;
+        let (mixed, gates) = if spec.gated { (query_rows, output.columns()) } else { (output.columns(), 0) };
+        file.needs.temporaries(&[query_heads.len(1), mixed, sizes[1], sizes[2], gates]);
+        let norm = file.norm(&name("norm.weight"), width)?;
+        Ok(Self { norm, query, query_heads, is_gated: spec.gated, memory, output, scale: spec.scale, cache })
+    }
+
+    /// The norm on its input.
+    pub fn norm(&self) -> &Norm {
+        &self.norm
+    }
+
+    /// Queries share their input with the keys and values, so they come along if all of them will be needed.
+    fn write_kv(&self, memory: &Memory, pass: &mut Pass<'_>, with_queries: bool) {
+        let (tokens, len) = (pass.tokens(), pass.stream_len());
+        let Workspace { residual, temporaries: [queries, mixed, keys, values, ..], rotations, linear, .. } = pass.space;
+        let (keys, values) = (&mut keys[..memory.key_heads.len(tokens)], &mut values[..memory.value_heads.len(tokens)]);
+        let mut products = [
+            self.query_product(queries, mixed, tokens),
+            (&memory.key, &mut *keys),
+            (memory.value.as_ref().unwrap_or(&memory.key), &mut *values),
+        ];
+        let wanted = usize::from(!with_queries)..2 + usize::from(memory.value.is_some());
+        linear.apply(&pass.lease, Input::rms_norm(&residual[..len], &self.norm), &mut products[wanted]);
+        if memory.value.is_none() {
+            values.copy_from_slice(keys);
+        }
+        memory.key_heads.finish(&pass.lease, rotations, keys);
+        memory.value_heads.finish(&pass.lease, rotations, values);
+        pass.state.caches[self.cache].write(&pass.lease, pass.slots.start, keys, values);
+    }
+
+    fn attend(&self, pass: &mut Pass<'_>, has_queries: bool) {
+        let (tokens, len, first_slot, lease) = (pass.tokens(), pass.stream_len(), pass.slots.start, &pass.lease);
+        let Workspace { residual, update, temporaries, rotations, partials, linear, .. } = pass.space;
+        let [queries, mixed, _, _, gates, ..] = temporaries;
+        if !has_queries {
+            let input = Input::rms_norm(&residual[..len], &self.norm);
+            linear.apply(lease, input, &mut [self.query_product(queries, mixed, tokens)]);
+        }
+        let (queries, width) = (&mut queries[..self.query_heads.len(tokens)], self.query_heads.width);
+        if self.is_gated {
+            for (half, out) in [&mut gates[..queries.len()], queries].into_iter().rev().enumerate() {
+                for_each_row(lease, out, width, |head, out| {
+                    out.copy_from_slice(&mixed[(2 * head + half) * width..][..width]);
+                });
+            }
+        }
+        self.query_heads.finish(lease, rotations, queries);
+
+        let (cache, mixed) = (&pass.state.caches[self.cache], &mut mixed[..tokens * self.output.columns()]);
+        let ((pages, first_page), shape) = (cache.pages(), cache.shape());
+        let (heads, scale, spans) = (self.query_heads.count, self.scale, &pass.state.spans);
+        let visible = &|token| spans.widen(first_slot + token, shape.visible(first_slot + token));
+        let attention = attention::Attention { shape: shape.page, pages, first_page, heads, scale, visible, queries };
+        attention.run(lease, partials, mixed);
+        let input = if self.is_gated {
+            Input::gated(Activation::Sigmoid, &gates[..mixed.len()], mixed, self.output.columns())
+        } else {
+            Input::plain(mixed, self.output.columns())
+        };
+        linear.apply(lease, input, &mut [(&self.output, &mut update[..len])]);
+    }
+
+    /// Queries that have yet to be parted from their gates wait in `spare`.
+    fn query_product<'a>(
+        &'a self,
+        queries: &'a mut [f32],
+        spare: &'a mut [f32],
+        tokens: usize,
+    ) -> (&'a Weight, &'a mut [f32]) {
+        let buffer = if self.is_gated { spare } else { queries };
+        (&self.query, &mut buffer[..tokens * self.query.rows()])
+    }
+}
+
+impl Block for Attention {
+    fn forward(&self, pass: &mut Pass<'_>) {
+        let has_queries = self.memory.is_some() && !pass.narrows_after_next_write();
+        if let Some(memory) = &self.memory {
+            self.write_kv(memory, pass, has_queries);
+            pass.state_written();
+        }
+        if pass.tokens() > 0 {
+            self.attend(pass, has_queries);
+        }
+    }
+}
+
+impl Heads {
+    fn len(&self, tokens: usize) -> usize {
+        tokens * self.count * self.width
+    }
+
+    fn finish(&self, lease: &Lease<'_>, rotations: &[Rotation], rows: &mut [f32]) {
+        let steps = HeadSteps {
+            heads: self.count,
+            head_width: self.width,
+            bias: self.bias.as_deref(),
+            norm: self.norm.as_ref(),
+            rotation: self.rotation.map(|index| &rotations[index]),
+        };
+        steps.apply(lease, rows);
+    }
+}
+
+fn shared_cache(file: &ModelFile<'_>, spec: &AttentionSpec) -> Result<usize, LoadError> {
+    let caches = &file.needs.layout.caches;
+    let source = caches.iter().rposition(|shape| shape.window == spec.window).filter(|index| {
+        let page = caches[*index].page;
+        (page.heads, page.key_width, page.value_width) == (spec.kv_heads, spec.key_width, spec.value_width)
+    });
+    source
+        .ok_or_else(|| LoadError::Unsupported("a shared KV cache that no earlier layer of the same kind fills".into()))
+}

@@ -1,0 +1,49 @@
+//! The gated feed-forward block.
+
+use promptd_kernels::Input;
+use promptd_kernels::matmul::MAX_COLUMNS;
+use promptd_kernels::vector::{Activation, Norm, keep_outliers};
+
+use super::Block;
+use crate::linear::Weight;
+use crate::native::LoadError;
+use crate::native::file::ModelFile;
+use crate::native::pass::{Pass, Workspace};
+
+pub struct FeedForward {
+    norm: Norm,
+    gate: Weight,
+    up: Weight,
+    down: Weight,
+    activation: Activation,
+    /// A gate counts only for what it has above the mean and this many deviations.
+    pub sparsity: Option<f32>,
+}
+
+impl FeedForward {
+    /// `norm` names the norm on its input.
+    pub fn load(file: &mut ModelFile<'_>, layer: usize, norm: &str, activation: Activation) -> Result<Self, LoadError> {
+        let (name, width) = (|part: &str| format!("blk.{layer}.ffn_{part}.weight"), file.needs.width);
+        let hidden = file.layer_size("feed_forward_length", layer, None, MAX_COLUMNS)?;
+        file.needs.temporaries(&[hidden, hidden]);
+        let norm = file.layer_norm(layer, norm)?;
+        let (gate, up) = (file.weight(&name("gate"), hidden, width)?, file.weight(&name("up"), hidden, width)?);
+        file.needs.weights.share_input(&[&gate, &up]);
+        Ok(Self { norm, gate, up, down: file.weight(&name("down"), width, hidden)?, activation, sparsity: None })
+    }
+}
+
+impl Block for FeedForward {
+    fn forward(&self, pass: &mut Pass<'_>) {
+        let (len, hidden_len) = (pass.stream_len(), pass.tokens() * self.gate.rows());
+        let Workspace { residual, update, temporaries: [gate, up, ..], linear, .. } = pass.space;
+        let (gate, up) = (&mut gate[..hidden_len], &mut up[..hidden_len]);
+        let input = Input::rms_norm(&residual[..len], &self.norm);
+        linear.apply(&pass.lease, input, &mut [(&self.gate, gate), (&self.up, up)]);
+        if let Some(deviations) = self.sparsity {
+            keep_outliers(&pass.lease, gate, self.gate.rows(), deviations);
+        }
+        let input = Input::gated(self.activation, gate, up, self.gate.rows());
+        linear.apply(&pass.lease, input, &mut [(&self.down, &mut update[..len])]);
+    }
+}

@@ -1,0 +1,53 @@
+//! Layers, which change the residual stream. Most are a few blocks that each add to it.
+
+use promptd_kernels::vector::{Activation, Norm, for_each_row};
+
+use super::LoadError;
+use super::blocks::{Attention, AttentionSpec, Block, FeedForward};
+use super::file::ModelFile;
+use super::pass::Pass;
+
+pub trait Layer: Send + Sync {
+    /// It may leave the pass with fewer tokens, or with none.
+    fn forward(&self, pass: &mut Pass<'_>);
+}
+
+#[derive(Default)]
+pub struct Residual {
+    /// Each with the norm that its result goes through.
+    blocks: Vec<(Box<dyn Block>, Option<Norm>)>,
+    /// The factor on the whole stream at the end.
+    pub scale: Option<f32>,
+}
+
+impl Residual {
+    /// Attention and then a feed-forward block, as Llama has them.
+    pub fn usual(file: &mut ModelFile<'_>, layer: usize, attention: &AttentionSpec) -> Result<Self, LoadError> {
+        Ok(Self::default()
+            .then(Attention::load(file, layer, attention)?, None)
+            .then(FeedForward::load(file, layer, "ffn_norm", Activation::Silu)?, None))
+    }
+
+    pub fn then(mut self, block: impl Block + 'static, norm: Option<Norm>) -> Self {
+        self.blocks.push((Box::new(block), norm));
+        self
+    }
+}
+
+impl Layer for Residual {
+    fn forward(&self, pass: &mut Pass<'_>) {
+        for (block, norm) in &self.blocks {
+            block.forward(pass);
+            if pass.tokens() == 0 {
+                return;
+            }
+            pass.add_update(norm.as_ref());
+        }
+        if let Some(scale) = self.scale {
+            let (len, width) = (pass.stream_len(), pass.width());
+            for_each_row(&pass.lease, &mut pass.space.residual[..len], width, |_, row| {
+                row.iter_mut().for_each(|value| *value *= scale);
+            });
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The decoder for GGUF models, which runs every layer itself.
+//!
+//! A [`Model`] is weights and nothing else. A [`NativeDecoder`] adds the buffers of a forward pass.
+
+mod arch;
+mod blocks;
+mod decoder;
+mod error;
+mod file;
+mod layer;
+mod pass;
+mod state;
+#[cfg(test)]
+mod tests;
+mod transformer;
+mod vision;
+
+use std::sync::Arc;
+
+use promptd_gguf::{Bytes, Gguf};
+use promptd_kernels::Pool;
+pub use promptd_kernels::attention::KvType;
+
+use crate::linear::Catalogue;
+pub use decoder::NativeDecoder;
+pub use error::LoadError;
+use file::ModelFile;
+use pass::Needs;
+pub use state::Snapshot;
+use transformer::Transformer;
+use vision::Projector;
+
+pub struct Model {
+    network: Transformer,
+    needs: Needs,
+    trained_context: usize,
+    weight_bytes: u64,
+    files: Vec<Bytes>,
+    projector: Option<Projector>,
+}
+
+impl Model {
+    /// Checks the whole file against its architecture, but reads none of the large tensors.
+    pub fn load(gguf: &Gguf) -> Result<Self, LoadError> {
+        let (name, load) = arch::identify(gguf)?;
+        let mut file = ModelFile::new(gguf, name)?;
+        let trained_context = file.size("context_length", file::MAX_CONTEXT)?;
+        let network = load(&mut file)?;
+        let (needs, weight_bytes) = file.finish()?;
+        Ok(Self { network, trained_context, needs, weight_bytes, files: gguf.files().to_vec(), projector: None })
+    }
+
+    /// Lets the model, which was loaded from `own`, see through `projector`. An image may cost `most_tokens`.
+    pub fn add_projector(&mut self, own: &Gguf, projector: &Gguf, most_tokens: Option<usize>) -> Result<(), LoadError> {
+        self.files.extend_from_slice(projector.files());
+        let projector = Projector::load(projector, own, most_tokens)?;
+        self.needs.weights.include(projector.catalogue());
+        self.needs.widest_input = self.needs.widest_input.max(projector.widest_input());
+        self.projector = Some(projector);
+        Ok(())
+    }
+
+    pub fn trained_context(&self) -> usize {
+        self.trained_context
+    }
+
+    /// The mapped bytes that decoding reads over and over.
+    pub fn weight_bytes(&self) -> u64 {
+        self.weight_bytes
+    }
+
+    /// All that the projector takes, if there is one: its weights, its buffers and the embeddings of one image.
+    pub fn projector_bytes(&self) -> Option<u64> {
+        self.projector.as_ref().map(Projector::bytes)
+    }
+
+    pub fn catalogue(&self) -> &Catalogue {
+        &self.needs.weights
+    }
+
+    /// The KV cache and the buffers, once a context of that size is full.
+    pub fn working_bytes(&self, context: usize, kv_type: KvType) -> u64 {
+        // A trial's rows, and the caller's copy of them.
+        let logits = 2 * state::DRAFT * self.network.vocabulary() * size_of::<f32>();
+        self.state_bytes(context, kv_type).saturating_add(self.needs.buffer_bytes() + logits as u64)
+    }
+
+    /// The KV cache alone.
+    pub fn state_bytes(&self, context: usize, kv_type: KvType) -> u64 {
+        self.needs.layout.with_type(kv_type).bytes(context)
+    }
+
+    pub fn start(self, context: usize, kv_type: KvType, pool: Arc<Pool>) -> NativeDecoder {
+        NativeDecoder::new(self, context, kv_type, pool)
+    }
+}

@@ -1,0 +1,102 @@
+//! A projector's keys, checked and with their defaults filled in.
+
+use promptd_image::{Family, ImagePreprocessor};
+use promptd_kernels::MAX_BATCH;
+use promptd_kernels::attention::{MAX_HEAD_WIDTH, MAX_HEADS};
+use promptd_kernels::matmul::MAX_COLUMNS;
+
+use crate::native::LoadError;
+use crate::native::file::ModelFile;
+
+/// Four tiles and the whole for SmolVLM, and a VGA frame as it is for Qwen.
+const DEFAULT_TOKENS: usize = 320;
+/// Qwen's processors ask for this many, and its projector files do not say so.
+const LEAST_TOKENS: usize = 64;
+const MAX_PATCH: usize = 64;
+const MAX_MERGE: usize = 8;
+/// For the side of a square view, in patches.
+const MAX_SIDE: usize = 128;
+/// SmolVLM has tokens that name this many rows and columns.
+const MAX_TILES: usize = 6;
+
+pub struct Sizes {
+    pub preprocessor: ImagePreprocessor,
+    pub layers: usize,
+    pub width: usize,
+    pub heads: usize,
+    pub hidden: usize,
+    /// The pixels along a patch's side.
+    pub patch: usize,
+    /// The patches along a token's side.
+    pub merge: usize,
+    /// The patches along the side of the table of positions.
+    pub side: usize,
+    pub text_width: usize,
+    pub epsilon: f32,
+}
+
+impl Sizes {
+    pub fn read(file: &ModelFile<'_>, family: Family, most_tokens: Option<usize>) -> Result<Self, LoadError> {
+        let (width, heads) = (file.needs.width, file.size("attention.head_count", MAX_HEADS)?);
+        // Rows and columns each turn half of a head's pairs.
+        let step = if family == Family::Qwen { 4 * heads } else { heads };
+        if !width.is_multiple_of(step) || width / heads > MAX_HEAD_WIDTH {
+            let expected = format!("a multiple of {step}, up to {}", heads * MAX_HEAD_WIDTH);
+            return Err(file.bad_value("embedding_length", width, expected));
+        }
+        let most_merge = MAX_MERGE.min((MAX_COLUMNS / width).isqrt());
+        let merge = match family {
+            Family::SmolVlm => file.size("projector.scale_factor", most_merge)?,
+            Family::Qwen => file.size_or("spatial_merge_size", 2, most_merge)?,
+            Family::Gemma => file.size_or("projector.scale_factor", 4, most_merge)?,
+        };
+        let patch = file.size("patch_size", MAX_PATCH)?;
+        // The tokens of a Gemma image see each other, so they must fit in one batch.
+        let most_side = if family == Family::Gemma { MAX_BATCH.isqrt() * merge } else { MAX_SIDE };
+        let (pixels, unit) = (file.size("image_size", most_side * patch)?, patch * merge);
+        let step = if family == Family::Qwen { patch } else { unit };
+        if !pixels.is_multiple_of(step) {
+            return Err(file.bad_value("image_size", pixels, format!("a multiple of {step}")));
+        }
+
+        let least = if family == Family::Qwen { 1 } else { (pixels / unit).pow(2) };
+        let most_tokens = match most_tokens {
+            Some(allowed) if allowed < least => return Err(LoadError::TooFewTokens { allowed, least }),
+            allowed => allowed.unwrap_or(DEFAULT_TOKENS.max(least)),
+        };
+        let preprocessor = ImagePreprocessor {
+            family,
+            unit,
+            side: pixels / unit,
+            tiles: (file.get("preproc_image_size")?.unwrap_or(pixels) / pixels).clamp(1, MAX_TILES),
+            least_tokens: file.get::<usize>("image_min_pixels")?.map_or(LEAST_TOKENS, |min| (min / unit / unit).max(1)),
+            most_tokens,
+        };
+        Ok(Self {
+            preprocessor,
+            layers: file.layers(),
+            width,
+            heads,
+            hidden: file.size("feed_forward_length", MAX_COLUMNS)?,
+            patch,
+            merge,
+            side: pixels / patch,
+            text_width: file.size("projection_dim", MAX_COLUMNS)?,
+            epsilon: file.positive("attention.layer_norm_epsilon")?,
+        })
+    }
+
+    /// The values of a patch's pixels.
+    pub fn patch_len(&self) -> usize {
+        3 * self.patch * self.patch
+    }
+
+    /// The values of all the patches of a token.
+    pub fn merged_width(&self) -> usize {
+        self.merge * self.merge * self.width
+    }
+
+    pub fn most_patches(&self) -> usize {
+        self.preprocessor.view_tokens() * self.merge * self.merge
+    }
+}

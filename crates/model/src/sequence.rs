@@ -1,0 +1,87 @@
+//! The state of one sequence, apart from the weights that all sequences share.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use promptd_image::Image;
+use promptd_util::CancelToken;
+
+use crate::{Batch, DecodeError, Decoder, DeviceUsage, LogitsRequest, SequenceInput, Snapshot, TileEmbeddings};
+
+/// The KV cache and the recurrent state of one sequence.
+pub trait KvState: Any + Send {
+    /// The slots in use. It falls by itself if a device that holds one sequence is given another.
+    fn n_past(&self) -> usize;
+
+    /// Forgets all but the first `keep` slots, and returns how many are really left. That can be fewer, down to
+    /// none, because a sliding-window layer or a recurrent one cannot be cut just anywhere, and a tile not at all.
+    ///
+    /// A native decoder always reaches any slot of the last batch if that had up to 8 tokens, and the last 64 slots of
+    /// the last longer one.
+    fn rollback(&mut self, keep: usize) -> usize;
+
+    /// Says that later prompts will probably part from the next one at `slot`, so that rollback should reach it.
+    fn expect_fork(&mut self, _slot: usize) {}
+
+    /// All that is held now, if this kind of state can give it. Nothing large is copied.
+    fn snapshot(&self) -> Option<Snapshot> {
+        None
+    }
+
+    /// Replaces all that is held. The snapshot must come from the same weights. One of another shape, or too long for
+    /// the context, is declined, and then nothing changes.
+    fn restore(&mut self, _snapshot: &Snapshot) -> bool {
+        false
+    }
+}
+
+impl dyn KvState {
+    /// For the decoder that made it.
+    pub fn downcast<T: KvState>(&mut self) -> &mut T {
+        (self as &mut dyn Any).downcast_mut().expect("a decoder is given only its own states")
+    }
+}
+
+pub struct SequenceState {
+    pub kv: Box<dyn KvState>,
+    /// The rows that the last forward pass was asked for.
+    pub logits: Vec<f32>,
+    /// Where its passes have run.
+    pub usage: DeviceUsage,
+}
+
+impl SequenceState {
+    pub fn new(decoder: &(impl Decoder + ?Sized)) -> Self {
+        Self { kv: decoder.new_kv_state(), logits: Vec::new(), usage: DeviceUsage::default() }
+    }
+}
+
+/// A decoder with one sequence, for commands that measure a model, and for tests.
+pub struct SingleSequence<D: Decoder + ?Sized = dyn Decoder> {
+    pub state: SequenceState,
+    pub decoder: Box<D>,
+}
+
+impl<D: Decoder + ?Sized> SingleSequence<D> {
+    pub fn new(decoder: Box<D>) -> Self {
+        Self { state: SequenceState::new(&*decoder), decoder }
+    }
+
+    pub fn forward(
+        &mut self,
+        batch: Batch<'_>,
+        logits: LogitsRequest<'_>,
+        cancel: &CancelToken,
+    ) -> Result<&[f32], DecodeError> {
+        self.decoder.forward_one(&mut SequenceInput { state: &mut self.state, batch, logits, cancel })?;
+        Ok(&self.state.logits)
+    }
+
+    pub fn encode(&mut self, image: &Image, cancel: &CancelToken) -> Result<Vec<Arc<TileEmbeddings>>, DecodeError> {
+        self.decoder.encode(image, &mut self.state.usage, cancel)
+    }
+
+    pub fn rollback(&mut self, keep: usize) -> usize {
+        self.state.kv.rollback(keep)
+    }
+}

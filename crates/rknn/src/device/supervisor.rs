@@ -1,0 +1,220 @@
+//! Keeps the NPU in service: brings it up, takes it out when the breaker opens, and tries again later.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::OffloadMode;
+use promptd_kernels::Pool;
+use promptd_model::linear::Catalogue;
+use promptd_npu::{Backoff, Breaker, Condition, Monitor, Stopper};
+use promptd_util::CancelToken;
+
+use super::Target;
+use super::batches::Batches;
+use super::place::{self, Placement};
+use super::resident::{Fault, Resident};
+use crate::NAME;
+use crate::self_test::StartObserver;
+
+/// Three faults with no ten calm minutes between them open it, for a second at first and at most for ten minutes.
+const BREAKER: Breaker =
+    Breaker::new(3, Duration::from_secs(600), Backoff::new(Duration::from_secs(1), Duration::from_secs(600)));
+
+/// How long to wait for the NPU's lock: at first for the helper of a daemon that has just been killed, and later for
+/// one of our own to use up its grace.
+const FIRST_PATIENCE: Duration = Duration::from_millis(500);
+const LATER_PATIENCE: Duration = Duration::from_secs(3);
+
+/// What a batch needs to know.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    pub batches: Batches,
+    pub in_service: bool,
+    /// Out of service through a fault, and not merely still being set up.
+    pub is_broken: bool,
+}
+
+/// Shared between the thread that computes and the supervisor. `resident` is never locked while `state` is held.
+pub struct Link {
+    pub monitor: Monitor,
+    model: String,
+    /// Ranks placement last on the cores, and is cancelled to stop it.
+    cancel: CancelToken,
+    resident: Mutex<Option<Resident>>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+struct State {
+    terms: Terms,
+    breaker: Breaker,
+    /// How long the breaker stays open, once it has opened.
+    rest: Option<Duration>,
+    /// Counts helpers that have served, so that news of an old one's end is ignored.
+    generation: u64,
+    shortfalls: Vec<String>,
+    stopper: Option<Stopper>,
+}
+
+pub fn run(link: &Arc<Link>, target: &Target, catalogue: &Catalogue, pool: &Pool) {
+    if catch_unwind(AssertUnwindSafe(|| supervise(link, target, catalogue, pool))).is_err() {
+        link.give_up("a fault in promptd stopped its use of the NPU");
+    }
+}
+
+fn supervise(link: &Arc<Link>, target: &Target, catalogue: &Catalogue, pool: &Pool) {
+    let mut patience = FIRST_PATIENCE;
+    loop {
+        let started = Instant::now();
+        match place::bring_up(target, catalogue, (pool, &link.cancel), (&**link, patience)) {
+            _ if link.cancel.is_cancelled() => return,
+            Ok(None) => return link.stand_down(),
+            Ok(Some(placement)) => link.enter_service(placement, started),
+            Err(error) => link.open_breaker(&mut link.state(), &error.to_string()),
+        }
+        let rest = link.wait_for_breaker();
+        // Out of the lock first, since the helper's shutdown takes time.
+        let retired = link.resident().take();
+        drop(retired);
+        if !rest.is_some_and(|rest| link.pause(rest)) {
+            return;
+        }
+        patience = LATER_PATIENCE;
+    }
+}
+
+impl Link {
+    pub fn new(model: &str, mode: OffloadMode) -> Self {
+        let terms = Terms { batches: Batches::allowed(mode), in_service: false, is_broken: false };
+        let state = State { terms, breaker: BREAKER, rest: None, generation: 0, shortfalls: Vec::new(), stopper: None };
+        Self {
+            monitor: Monitor::new(model, "the CPU serves while weights are being placed on the NPU"),
+            model: model.into(),
+            cancel: CancelToken::new(i64::MIN),
+            resident: Mutex::default(),
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+        }
+    }
+
+    pub fn terms(&self) -> Terms {
+        self.state().terms
+    }
+
+    pub fn resident(&self) -> MutexGuard<'_, Option<Resident>> {
+        self.resident.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Records a fault in an op, which the CPU is about to redo. Returns whether the NPU stays in service.
+    pub fn fault(&self, fault: &Fault) -> bool {
+        let mut state = self.state();
+        tracing::warn!("model {}: redoing an op on the CPU, since {fault}", self.model);
+        if !fault.is_survivable() {
+            self.withdraw(&mut state, &fault.to_string());
+        } else if state.terms.in_service {
+            match state.breaker.fault(Instant::now()) {
+                Some(rest) => self.rest(&mut state, rest, &format!("after repeated faults, {fault}")),
+                None => self.publish_service(&state, Some(format!("an op was redone on the CPU, since {fault}"))),
+            }
+        }
+        state.terms.in_service
+    }
+
+    pub fn stop(&self) {
+        self.cancel.cancel();
+        if let Some(helper) = &self.state().stopper {
+            helper.stop();
+        }
+        self.changed.notify_all();
+    }
+
+    pub fn give_up(&self, cause: &str) {
+        self.rest(&mut self.state(), Duration::MAX, cause);
+    }
+
+    fn enter_service(
+        self: &Arc<Self>,
+        Placement { resident, batches, summary, shortfalls }: Placement,
+        since: Instant,
+    ) {
+        tracing::info!("model {}: {summary}; placing took {} ms", self.model, since.elapsed().as_millis());
+        let mut slot = self.resident();
+        let mut state = self.state();
+        state.terms = Terms { batches, in_service: true, is_broken: false };
+        state.generation += 1;
+        state.shortfalls = shortfalls;
+        state.breaker.close(Instant::now());
+        self.publish_service(&state, None);
+
+        let (link, generation) = (Arc::downgrade(self), state.generation);
+        drop(state);
+        slot.insert(resident).session.helper().on_exit(move |ended| {
+            let Some(link) = link.upgrade().filter(|link| !link.cancel.is_cancelled()) else { return };
+            let mut state = link.state();
+            if state.generation == generation {
+                link.withdraw(&mut state, &ended.to_string());
+            }
+        });
+    }
+
+    fn stand_down(&self) {
+        self.state().terms.is_broken = false;
+        let reason = "the CPU is faster than the NPU for every size of batch, so the NPU is not used".into();
+        self.monitor.publish(Condition { device: None, degraded: false, reason, ..Condition::default() });
+    }
+
+    fn publish_service(&self, state: &State, note: Option<String>) {
+        let reason = state.shortfalls.iter().cloned().chain(note).collect::<Vec<_>>().join("; ");
+        self.monitor.publish(Condition {
+            device: Some(NAME.into()),
+            degraded: !state.shortfalls.is_empty(),
+            reason,
+            ..Condition::default()
+        });
+    }
+
+    /// An op and the helper's reaper can both notice the same death.
+    fn withdraw(&self, state: &mut State, cause: &str) {
+        if state.terms.in_service {
+            self.open_breaker(state, cause);
+        }
+    }
+
+    fn open_breaker(&self, state: &mut State, cause: &str) {
+        let rest = state.breaker.open(Instant::now());
+        self.rest(state, rest, cause);
+    }
+
+    fn rest(&self, state: &mut State, rest: Duration, cause: &str) {
+        (state.terms.in_service, state.terms.is_broken, state.rest) = (false, true, Some(rest));
+        let reason = format!("running on the CPU: {cause}");
+        self.monitor.publish(Condition { device: None, degraded: true, reason, ..Condition::default() });
+        self.changed.notify_all();
+    }
+
+    /// How long the breaker has opened for, or `None` on being stopped.
+    fn wait_for_breaker(&self) -> Option<Duration> {
+        let waited = self.changed.wait_while(self.state(), |state| state.rest.is_none() && !self.cancel.is_cancelled());
+        waited.unwrap_or_else(PoisonError::into_inner).rest.take()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl StartObserver for Link {
+    fn started(&self, helper: Stopper) {
+        let mut state = self.state();
+        if self.cancel.is_cancelled() {
+            helper.stop();
+        }
+        state.stopper = Some(helper);
+    }
+
+    fn pause(&self, time: Duration) -> bool {
+        drop(self.changed.wait_timeout_while(self.state(), time, |_| !self.cancel.is_cancelled()));
+        !self.cancel.is_cancelled()
+    }
+}

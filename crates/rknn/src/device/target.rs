@@ -1,0 +1,72 @@
+//! The NPU as it was found, and the terms on which it is used.
+
+use promptd_board::Board;
+use promptd_kernels::MAX_BATCH;
+use promptd_model::linear::Catalogue;
+use promptd_npu::Host;
+
+use crate::plan::{self, DOMAIN_BYTES, Limits, WeightPlan};
+use crate::{Geometry, Hardware, NAME, OffloadMode, Options, Settings};
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub(crate) settings: Settings,
+    pub(crate) mode: OffloadMode,
+    pub(crate) hardware: Hardware,
+    /// What the memory budget has left for the NPU.
+    pub ram: u64,
+    pub(crate) max_batch: usize,
+}
+
+impl Target {
+    /// With no limit on memory or context, until [`Target::within`] sets them.
+    pub fn new(options: &Options, host: &Host, board: &Board) -> Self {
+        let hardware = Hardware::find(board);
+        let settings = Settings {
+            program: host.program.clone(),
+            library: options.library.clone(),
+            cores: options.cores.clone().unwrap_or_else(|| (0..hardware.cores).collect()),
+            lock: hardware.present_node().unwrap_or_else(|| host.runtime_dir.join(NAME).with_extension("lock")),
+            cpus: board.cpus().to_vec(),
+        };
+        Self { settings, mode: options.offload, hardware, ram: u64::MAX, max_batch: MAX_BATCH }
+    }
+
+    /// Whether the vendor's driver is there.
+    pub fn is_detected(&self) -> bool {
+        self.hardware.node().is_some()
+    }
+
+    pub fn within(self, ram: u64, context: usize) -> Self {
+        Self { ram, max_batch: context.min(MAX_BATCH), ..self }
+    }
+
+    /// Whether any of a model's layers has a shape that the NPU takes.
+    pub fn can_run(&self, catalogue: &Catalogue) -> bool {
+        let geometry = self.geometry(self.settings.cores.clone());
+        catalogue.layers().iter().flatten().any(|weight| geometry.is_listed(weight.shape()))
+    }
+
+    /// Whether single tokens, and so the output head, may go to the NPU.
+    pub(crate) fn may_decode(&self) -> bool {
+        self.mode != OffloadMode::Prefill
+    }
+
+    /// Where the groups of `catalogue.groups(self.may_decode())` would go, if every core works and the driver has all
+    /// that it should.
+    pub(crate) fn plan(&self, catalogue: &Catalogue, limits: Limits) -> WeightPlan {
+        let geometry = self.geometry(self.settings.cores.clone());
+        plan::plan(&geometry, limits, &catalogue.shapes(self.may_decode()))
+    }
+
+    pub(super) fn geometry(&self, cores: Vec<u8>) -> Geometry {
+        Geometry::new(cores, self.hardware.max_depth, self.max_batch, self.may_decode())
+    }
+
+    /// This asks the driver, so it can block.
+    pub(crate) fn limits(&self, descriptors: u64) -> Limits {
+        // With no CMA the driver may have a reserved region, whose size only an allocation can tell.
+        let cma = (!self.hardware.has_iommu()).then(|| self.hardware.cma().map_or(DOMAIN_BYTES, |cma| cma.usable()));
+        Limits { ram: self.ram, cma, domain: DOMAIN_BYTES, descriptors }
+    }
+}

@@ -1,0 +1,241 @@
+//! The linear op against the double, on weights made for each case.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use promptd_board::Board;
+use promptd_fixtures::double::Double;
+use promptd_gguf::quant::{DType, quantize};
+use promptd_kernels::Input;
+use promptd_kernels::Matrix;
+use promptd_kernels::simd::Isa;
+use promptd_model::DeviceUsage;
+use promptd_model::linear::Linear;
+use promptd_model::linear::Weight;
+use promptd_npu::Condition;
+use promptd_util::CancelToken;
+
+use super::*;
+use crate::{Hardware, OffloadMode, Settings};
+
+/// The NPU that did some of an op, and whether the CPU had to step in.
+type Ran = (Option<&'static str>, bool);
+
+const CPU: Ran = (None, false);
+const NPU: Ran = (Some(NAME), false);
+const BOTH: Ran = (Some(NAME), true);
+const REDONE: Ran = (None, true);
+
+/// The self-test runs twice on each core.
+const SELF_TEST_RUNS: usize = 6;
+
+impl Target {
+    pub fn for_double(double: &Double) -> Self {
+        let (settings, hardware) =
+            (Settings::for_double(double), Hardware::find(&Board::probe(&promptd_board::Settings::AUTO).unwrap()));
+        Self { settings, mode: OffloadMode::Always, hardware, ram: u64::MAX, max_batch: 256 }
+    }
+}
+
+struct Rig {
+    /// First, so that the helper has ended before its journal is removed.
+    linear: Linear,
+    double: Double,
+    pool: Arc<Pool>,
+    weights: Vec<Weight>,
+    conditions: mpsc::Receiver<Condition>,
+    placed: Condition,
+}
+
+fn noise(seed: usize, len: usize) -> Vec<f32> {
+    let mut rng = fastrand::Rng::with_seed(seed as u64);
+    (0..len).map(|_| rng.f32() - 0.5).collect()
+}
+
+impl Rig {
+    /// One group of weights, once placement has ended.
+    fn new(script: &str, depth: usize, widths: &[usize], amend: impl FnOnce(&mut Target)) -> Self {
+        let weight = |(index, &width): (usize, &usize)| {
+            let mut bytes = Vec::new();
+            quantize(DType::Q8_0, &noise(index, width * depth), &mut bytes);
+            Weight::new(&format!("w{index}"), Matrix::new(DType::Q8_0, width, depth, bytes.into()))
+        };
+        let weights: Vec<Weight> = widths.iter().enumerate().map(weight).collect();
+        let mut catalogue = Catalogue::default();
+        catalogue.share_input(&Vec::from_iter(&weights));
+
+        let (double, pool) = (Double::new("rknn", script), Pool::for_tests(2, Isa::best()));
+        let mut target = Target::for_double(&double);
+        amend(&mut target);
+        let (device, mut linear) = (Device::new("test", target), Linear::new(depth));
+        let mut backend = device.backend();
+        backend.register(&catalogue);
+        linear.use_backend(backend);
+        device.start(pool.clone());
+        let (placed, (sender, conditions)) = (device.monitor().settled(), mpsc::channel());
+        device.monitor().listen(move |condition| drop(sender.send(condition.clone())));
+        Self { linear, double, pool, weights, conditions, placed }
+    }
+
+    /// Holds one op against the CPU's result, which it must equal where the CPU did the work, and says where it ran.
+    #[track_caller]
+    fn apply(&mut self, tokens: usize) -> Ran {
+        let (depth, cancel) = (self.weights[0].columns(), CancelToken::default());
+        let (values, lease) = (noise(fastrand::usize(100..), tokens * depth), self.pool.lease(&cancel).unwrap());
+        let [found, expected] = [&mut self.linear, &mut Linear::new(depth)].map(|linear| {
+            let mut outputs: Vec<_> =
+                self.weights.iter().map(|weight| vec![f32::NAN; tokens * weight.rows()]).collect();
+            let mut products: Vec<_> = self.weights.iter().zip(outputs.iter_mut().map(Vec::as_mut_slice)).collect();
+            linear.begin_batch();
+            linear.apply(&lease, Input::plain(&values, depth), &mut products);
+            outputs.concat()
+        });
+        let usage = self.linear.take_usage();
+        // Results have a deviation of the root of the depth over 12, and int8 errs by about 1.3% of that.
+        let allowed = if usage.npu.is_some() { 0.1 * (depth as f32).sqrt() / 12.0 } else { 0.0 };
+        assert!(found.iter().zip(&expected).all(|(found, expected)| (found - expected).abs() <= allowed), "{usage:?}");
+        assert_eq!(found == expected, usage.npu.is_none());
+        let DeviceUsage { npu, fallback } = usage;
+        (npu.map(|npu| Some(NAME).filter(|name| **name == *npu).unwrap()), fallback)
+    }
+
+    fn wait_until(&self, wanted: impl Fn(&Condition) -> bool) -> Condition {
+        std::iter::repeat_with(|| self.conditions.recv_timeout(Duration::from_secs(60)).unwrap()).find(wanted).unwrap()
+    }
+
+    /// Shuts down, and checks that no rule was broken.
+    #[track_caller]
+    fn finish(self) -> Double {
+        drop(self.linear);
+        assert_eq!(self.double.journal("violation"), [""; 0]);
+        self.double
+    }
+}
+
+#[test]
+fn every_size_of_batch_runs_on_all_three_cores() {
+    let mut rig = Rig::new("", 96, &[160, 32, 96], |_| {});
+    assert_eq!(
+        rig.placed,
+        Condition { device: Some(NAME.into()), degraded: false, reason: String::new(), ..Condition::default() }
+    );
+    for tokens in [1, 2, 16, 17, 64, 65, 128, 129, 200, 256] {
+        assert_eq!(rig.apply(tokens), NPU, "{tokens}");
+    }
+    assert_eq!(rig.finish().journal("core"), ["0", "1", "2"]);
+}
+
+#[test]
+fn a_deep_weight_is_added_up_from_segments_on_only_the_cores_allowed() {
+    let mut rig = Rig::new("", 4096 + 96, &[64, 32], |target| {
+        (target.hardware.max_depth, target.settings.cores) = (4096, vec![0, 2]);
+    });
+    assert_eq!([1, 130].map(|tokens| rig.apply(tokens)), [NPU; 2]);
+    assert_eq!(rig.finish().journal("core"), ["0", "2"]);
+}
+
+#[test]
+fn a_weight_as_wide_as_a_vocabulary_takes_more_and_smaller_chunks() {
+    let mut rig = Rig::new("", 32, &[70_016], |_| {});
+    assert_eq!(rig.apply(50), NPU);
+    rig.finish();
+}
+
+#[test]
+fn an_unlisted_shape_stays_on_the_cpu_and_that_is_no_fault() {
+    let mut rig = Rig::new("", 64, &[260, 64], |_| {});
+    assert_eq!((rig.apply(5), rig.placed.degraded), (NPU, false));
+    // The two runs are the second weight's.
+    assert_eq!(rig.finish().journal("runs"), [(SELF_TEST_RUNS + 2).to_string()]);
+}
+
+#[test]
+fn prefill_mode_leaves_single_tokens_to_the_cpu() {
+    let mut rig = Rig::new("", 64, &[64], |target| target.mode = OffloadMode::Prefill);
+    assert_eq!([1, 2].map(|tokens| rig.apply(tokens)), [CPU, NPU]);
+}
+
+#[test]
+fn auto_mode_releases_an_npu_that_is_slower_than_the_cpu() {
+    let mut rig = Rig::new("run_ms=100", 32, &[32], |target| target.mode = OffloadMode::Auto);
+    assert!(!rig.placed.degraded && rig.placed.reason.contains("the CPU is faster"), "{:?}", rig.placed);
+    assert_eq!(rig.apply(64), CPU);
+    assert_eq!(rig.double.journal("calls").len(), 1, "the helper has ended");
+}
+
+/// Six weights of 1 MiB, with room for a batch of 16.
+fn large(script: &str, ram: u64) -> Rig {
+    Rig::new(script, 1024, &[1024; 6], |target| (target.max_batch, target.ram) = (16, ram))
+}
+
+#[test]
+fn a_full_or_fragmented_domain_gives_way_to_the_next() {
+    for script in ["domain0=3000000", "range0=200000", "domain0=3000000 no_errno", "domain=3000000"] {
+        let mut rig = large(script, u64::MAX);
+        assert_eq!((rig.apply(9), rig.placed.degraded), (NPU, false), "{script}");
+        assert!(rig.finish().journal("domain").contains(&"1".into()), "{script}");
+    }
+}
+
+#[test]
+fn what_finds_no_room_runs_on_the_cpu_and_the_reason_names_the_limit() {
+    let cases = [
+        ("ram=3000000", u64::MAX, "4 of 6 weights stay on the CPU: out of memory, as rknn_create_mem failed (errno 12"),
+        ("domain0=3000000 domain=500000", u64::MAX, "4 of 6 weights stay on the CPU: out of IOMMU address space"),
+        ("domain=3000000 no_iommu", u64::MAX, "4 of 6 weights stay on the CPU"),
+        ("", 21 << 20, "3 of 6 weights stay on the CPU: out of memory (the budget leaves 21 MiB for the NPU)"),
+    ];
+    for (script, ram, reason) in cases {
+        let mut rig = large(script, ram);
+        assert!(rig.placed.degraded && rig.placed.reason.starts_with(reason), "{script}: {:?}", rig.placed);
+        assert_eq!(rig.apply(9), BOTH, "{script}");
+        let peak: u64 = rig.finish().journal("peak")[0].parse().unwrap();
+        assert!(peak <= ram.saturating_sub(16 << 20));
+    }
+}
+
+#[test]
+fn a_stray_fault_costs_one_op() {
+    for fault in ["wrong", "zeros", "stale", "swapped", "fail_run"] {
+        // The second run of the second op.
+        let mut rig = Rig::new(&format!("{fault}={}", SELF_TEST_RUNS + 5), 64, &[96], |_| {});
+        assert_eq!([(); 3].map(|()| rig.apply(9)), [NPU, REDONE, NPU], "{fault}");
+        let condition = rig.wait_until(|condition| !condition.reason.is_empty());
+        assert!(condition.device.is_some() && condition.reason.contains("redone on the CPU"), "{condition:?}");
+        assert_eq!(rig.finish().journal("loaded").len(), 1);
+    }
+}
+
+#[test]
+fn repeated_faults_open_the_breaker_and_the_npu_is_tried_again_later() {
+    let mut rig = Rig::new(&format!("wrong={}..", SELF_TEST_RUNS + 1), 64, &[32], |_| {});
+    rig.double.rewrite("ram=0");
+    assert_eq!([(); 6].map(|()| rig.apply(9)), [REDONE; 6]);
+    assert_eq!(rig.double.journal("injected").len(), 3, "nothing is sent once it is open");
+    let open = rig.wait_until(|condition| condition.degraded);
+    assert!(open.device.is_none() && open.reason.contains("repeated faults, the NPU returned wrong numbers for w0"));
+
+    rig.double.rewrite("");
+    assert!(!rig.wait_until(|condition| condition.device.is_some()).degraded);
+    assert_eq!(rig.apply(9), NPU);
+    rig.finish();
+}
+
+#[test]
+fn after_an_abort_a_hang_or_a_failed_bind_the_op_is_redone_and_a_new_helper_takes_over() {
+    // Each core's self-test binds seven times, and each piece once when it is uploaded.
+    let cases = [("abort=7", "Failed to config layer"), ("hang=7", "did not answer"), ("fail_bind=24", "set_io_mem")];
+    for (script, cause) in cases {
+        let mut rig = Rig::new(script, 64, &[32], |_| {});
+        rig.double.rewrite("");
+        assert_eq!(rig.apply(9), REDONE, "{script}");
+        let reason = rig.wait_until(|condition| condition.degraded).reason;
+        assert!(reason.contains(cause) || reason.contains("SIGABRT"), "{reason}");
+        rig.wait_until(|condition| condition.device.is_some());
+        assert_eq!(rig.apply(9), NPU, "{script}");
+        let double = rig.finish();
+        if script.starts_with("fail_bind") {
+            assert_eq!(double.journal("runs")[0], SELF_TEST_RUNS.to_string(), "nothing ran after the failed bind");
+        }
+    }
+}

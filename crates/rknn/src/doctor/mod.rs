@@ -1,0 +1,241 @@
+//! The doctor's look at Rockchip's NPU: driver, permissions, library and, on request, a timed self-test.
+
+mod placement;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::{AccessFlags, Gid, Group, access};
+use promptd_npu::doctor::{Findings, fact, mib};
+use serde::Serialize;
+
+pub use self::placement::Placement;
+use crate::self_test::{self, StartError, Tested};
+use crate::{Driver, GOOD_DRIVER, Hardware, KNOWN_RUNTIMES, Session, Settings, Target, Version};
+
+/// M, K and N, and the milliseconds that a ROCK 5B+ is reported to take for them on one core.
+const TIMED: [([usize; 3], f64); 3] = [([1, 2048, 768], 0.163), ([32, 2048, 768], 0.218), ([128, 2048, 768], 0.355)];
+
+const GET_LIBRARY: &str = "copy rknpu2/runtime/Linux/librknn_api/aarch64/librknnrt.so (2.3.2) from \
+    https://github.com/airockchip/rknn-toolkit2 to /usr/lib, or name it with library under [rknpu]";
+const GET_DRIVER: &str = "boot your board's vendor kernel, in a release that has the rknpu driver 0.9.8";
+
+#[derive(Serialize)]
+pub struct Report {
+    /// `drm`, `dma-heap`, `rocket` or `none`.
+    driver: &'static str,
+    driver_version: Option<String>,
+    node: Option<PathBuf>,
+    iommu: bool,
+    cma_total_bytes: Option<u64>,
+    cma_free_bytes: Option<u64>,
+    library: PathBuf,
+    library_loads: bool,
+    cores: Vec<u8>,
+    /// The limit that a helper started from here gets.
+    descriptors: u64,
+    selftest: Option<SelfTest>,
+}
+
+#[derive(Default, Serialize)]
+struct SelfTest {
+    passed: bool,
+    /// Why no core could be tested, or none passed.
+    error: Option<String>,
+    runtime_version: Option<String>,
+    driver_version: Option<String>,
+    cores: Vec<Core>,
+    /// The last lines that the library wrote.
+    output: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Core {
+    core: u8,
+    error: Option<String>,
+    timings: Vec<Timing>,
+}
+
+#[derive(Serialize)]
+struct Timing {
+    m: usize,
+    k: usize,
+    n: usize,
+    /// With the trip to the helper and the copies.
+    ms: f64,
+}
+
+/// `None` on a machine that has no such NPU, unless the configuration says that one `is_wanted`.
+pub fn examine(target: Target, is_wanted: bool, test: bool, findings: &mut Findings) -> Option<Report> {
+    let Target { settings, hardware, .. } = target;
+    if hardware.driver == Driver::Absent && !hardware.is_expected && !is_wanted {
+        return None;
+    }
+
+    let driver = check_driver(&hardware, findings);
+    let (descriptors, library_loads) = check_library(&settings, findings);
+    let selftest = test.then(|| run_selftest(&settings, findings));
+    let from_library = || Version::find(selftest.as_ref()?.driver_version.as_ref()?);
+    let version = hardware.driver_version().as_deref().and_then(Version::find).or_else(from_library);
+    if let Some(old) = version.filter(|version| *version < GOOD_DRIVER) {
+        findings.add("version", format!("the driver is {old}; before {GOOD_DRIVER} large models can fail"), GET_DRIVER);
+    }
+    Some(Report {
+        driver,
+        driver_version: version.map(|version| version.to_string()),
+        node: hardware.node(),
+        iommu: hardware.has_iommu(),
+        cma_total_bytes: hardware.cma().map(|cma| cma.total),
+        cma_free_bytes: hardware.cma().map(|cma| cma.free),
+        library: settings.library,
+        library_loads,
+        cores: settings.cores,
+        descriptors,
+        selftest,
+    })
+}
+
+fn check_driver(hardware: &Hardware, findings: &mut Findings) -> &'static str {
+    if let Some(node) = hardware.node() {
+        check_access(&node, findings);
+    }
+    let (name, problem) = match hardware.driver {
+        Driver::Drm(_) => return "drm",
+        Driver::Heap => return "dma-heap",
+        Driver::Rocket => ("rocket", "the kernel has the mainline rocket driver, which Rockchip's library cannot use"),
+        Driver::Absent => ("none", "the kernel has no rknpu driver, or the device tree leaves the NPU off"),
+    };
+    findings.add("driver", problem, GET_DRIVER);
+    name
+}
+
+fn check_access(node: &Path, findings: &mut Findings) {
+    use std::os::unix::fs::MetadataExt;
+    let Err(errno) = access(node, AccessFlags::R_OK | AccessFlags::W_OK) else { return };
+    let fix = match node.metadata() {
+        Err(_) => "let udev make the node or, in a container, pass it in".to_owned(),
+        Ok(file) => match Group::from_gid(Gid::from_raw(file.gid())) {
+            Ok(Some(group)) if file.gid() != 0 && file.mode() & 0o060 == 0o060 => {
+                format!("sudo usermod -aG {} USER, for the user that runs promptd", group.name)
+            }
+            _ => "give it to the group render with mode 0660 in a udev rule, and add promptd's user to it".to_owned(),
+        },
+    };
+    findings.add("permission", format!("this user cannot open {}: {}", node.display(), errno.desc()), fix);
+}
+
+/// Loads the library in a helper but makes no call to it, so it needs no lock and the daemon may be running.
+fn check_library(settings: &Settings, findings: &mut Findings) -> (u64, bool) {
+    match Session::start(settings, None) {
+        Ok(mut session) => {
+            let loaded =
+                session.load(settings).map_err(|error| findings.add("library", error.to_string(), GET_LIBRARY));
+            (session.helper().descriptors(), loaded.is_ok())
+        }
+        Err(error) => {
+            findings.add("helper", error.to_string(), "set helper to the helper of this release, or remove that key");
+            (getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard), false)
+        }
+    }
+}
+
+fn run_selftest(settings: &Settings, findings: &mut Findings) -> SelfTest {
+    const REPORT: &str = "if no other problem here explains it, put this report in a bug report";
+    let mut tested = match self_test::start(settings, Duration::ZERO, &()) {
+        Ok(tested) => tested,
+        Err(error) => {
+            let fix = if matches!(error, StartError::Lock(_)) { "stop the daemon, and run this again" } else { REPORT };
+            findings.add("selftest", error.to_string(), fix);
+            return SelfTest { error: Some(error.to_string()), ..SelfTest::default() };
+        }
+    };
+
+    let cores: Vec<Core> = settings.cores.iter().map(|&core| time_core(&mut tested, core)).collect();
+    for Core { core, error, .. } in &cores {
+        if let Some(error) = error {
+            findings.add("selftest", format!("core {core}: {error}"), REPORT);
+        }
+    }
+    let (runtime_version, driver_version) = tested.versions.map(|versions| (versions.runtime, versions.driver)).unzip();
+    let runtime = runtime_version.as_deref().and_then(Version::find);
+    if let Some(runtime) = runtime.filter(|runtime| !KNOWN_RUNTIMES.contains(runtime)) {
+        let (oldest, newest) = KNOWN_RUNTIMES.into_inner();
+        findings.add("version", format!("the library is {runtime}; promptd knows {oldest} to {newest}"), GET_LIBRARY);
+    }
+    let (passed, output) = (cores.iter().all(|core| core.error.is_none()), tested.session.helper().recent_output());
+    SelfTest { passed, error: None, runtime_version, driver_version, cores, output }
+}
+
+fn time_core(tested: &mut Tested, core: u8) -> Core {
+    let mut timings = Vec::new();
+    let error = match tested.failed.iter().find(|(failed, _)| *failed == core) {
+        Some((_, error)) => Some(error.to_string()),
+        None => TIMED.iter().find_map(|&([m, k, n], _)| match self_test::time(tested, core, [m, k, n]) {
+            Ok(time) => {
+                timings.push(Timing { m, k, n, ms: time.as_secs_f64() * 1e3 });
+                None
+            }
+            Err(error) => Some(format!("at M={m}, {error}")),
+        }),
+    };
+    Core { core, error, timings }
+}
+
+impl Report {
+    /// `None` if there was no self-test.
+    pub fn passed(&self) -> Option<bool> {
+        self.selftest.as_ref().map(|test| test.passed)
+    }
+
+    pub fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "\nRockchip NPU")?;
+        let version = self.driver_version.as_deref().unwrap_or("unknown");
+        match &self.node {
+            Some(node) => {
+                fact(out, "driver", format_args!("{}, version {version}, at {}", self.driver, node.display()))?
+            }
+            None => fact(out, "driver", self.driver)?,
+        }
+        fact(
+            out,
+            "IOMMU",
+            if self.iommu { "on or assumed, so CMA does not matter" } else { "off, so CMA is the limit" },
+        )?;
+        if let Some((total, free)) = self.cma_total_bytes.zip(self.cma_free_bytes) {
+            fact(out, "CMA", format_args!("{} MiB, of which {} MiB free", mib(total), mib(free)))?;
+        }
+        let loads = if self.library_loads { "loads" } else { "does not load" };
+        fact(out, "library", format_args!("{} {loads}", self.library.display()))?;
+        fact(out, "cores", format_args!("{:?}", self.cores))?;
+        self.selftest.iter().try_for_each(|test| test.print(out))
+    }
+}
+
+impl SelfTest {
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "\nRockchip NPU self-test: {}", if self.passed { "passed" } else { "FAILED" })?;
+        for (name, text) in
+            [("error", &self.error), ("runtime", &self.runtime_version), ("driver", &self.driver_version)]
+        {
+            text.iter().try_for_each(|text| fact(out, name, text))?;
+        }
+        if !self.cores.is_empty() {
+            let row =
+                |cells: &mut dyn Iterator<Item = String>| cells.map(|cell| format!("{cell:>14}")).collect::<String>();
+            fact(out, "int8, ms", row(&mut TIMED.iter().map(|([m, k, n], _)| format!("{m}x{k}x{n}"))))?;
+            for Core { core, error, timings } in &self.cores {
+                let times = row(&mut timings.iter().map(|timing| format!("{:.3}", timing.ms)));
+                fact(
+                    out,
+                    &format!("core {core}"),
+                    format!("{times}  {}", error.as_deref().unwrap_or("exact")).trim_end(),
+                )?;
+            }
+            let reported = row(&mut TIMED.iter().map(|(_, ms)| format!("{ms:.3}")));
+            fact(out, "ROCK 5B+", format_args!("{reported}  as others report it, for the run alone"))?;
+        }
+        self.output.iter().try_for_each(|line| fact(out, "wrote", line))
+    }
+}

@@ -1,0 +1,28 @@
+//! What a user can choose about the NPU.
+
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// A path, or a bare name for the system's loader to look for.
+    pub library: PathBuf,
+    /// `None` takes all that the board's profile has.
+    pub cores: Option<Vec<u8>>,
+    pub offload: OffloadMode,
+}
+
+/// Which batches go to the NPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OffloadMode {
+    /// Those that it was faster at when the model was loaded.
+    Auto,
+    /// Those of more than one token.
+    Prefill,
+    Always,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { library: "librknnrt.so".into(), cores: None, offload: OffloadMode::Auto }
+    }
+}

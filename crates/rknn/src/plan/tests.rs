@@ -1,0 +1,174 @@
+//! Properties of plans, over seeded models and limits.
+
+use std::collections::BTreeMap;
+
+use promptd_npu_helper::rknn::protocol::MAX_DEPTH;
+
+use super::*;
+
+const MIB: u64 = 1 << 20;
+const AMPLE: Limits = Limits { ram: 1 << 40, cma: None, domain: DOMAIN_BYTES, descriptors: 1 << 20 };
+
+fn three_cores() -> Geometry {
+    Geometry::new(vec![0, 1, 2], MAX_DEPTH, 256, true)
+}
+
+fn llama(layers: usize, hidden: usize, keys: usize, inner: usize, vocabulary: usize) -> Vec<Vec<Shape>> {
+    let from_hidden = |widths: &[usize]| widths.iter().map(|&width| Shape { k: hidden, n: width }).collect::<Vec<_>>();
+    let down = vec![Shape { k: inner, n: hidden }];
+    let layer = [from_hidden(&[hidden, keys, keys]), from_hidden(&[hidden]), from_hidden(&[inner, inner]), down];
+    layer.iter().cycle().take(4 * layers).cloned().chain([from_hidden(&[vocabulary])]).collect()
+}
+
+/// Mostly multiples of 32.
+fn size(rng: &mut fastrand::Rng, most: usize) -> usize {
+    32 * rng.usize(1..=most / 32) + if rng.u8(..12) == 0 { rng.usize(1..32) } else { 0 }
+}
+
+fn any_geometry(rng: &mut fastrand::Rng) -> Geometry {
+    let mask = rng.u8(1..8);
+    let cores = (0..3).filter(|core| mask >> core & 1 == 1).collect();
+    Geometry::new(cores, [4096, 8192][rng.usize(..2)], rng.usize(1..=256), rng.bool())
+}
+
+/// Counts what the helper would allocate, with none of the ledger's arithmetic, and holds it against the limits.
+fn assert_sound(geometry: &Geometry, limits: Limits, groups: &[Vec<Shape>], plan: &WeightPlan) {
+    let mut buffers: BTreeMap<u8, Vec<usize>> = BTreeMap::new();
+    let mut stations = BTreeSet::new();
+    let mut last_domain = 0;
+    for (&shape, place) in groups.iter().flatten().zip(plan.places.iter().flatten()) {
+        assert_eq!(*place == Err(Limit::Shape), !geometry.is_listed(shape));
+        let &Ok(domain) = place else { continue };
+        assert!(domain >= last_domain && domain < if limits.cma.is_some() { 1 } else { 16 });
+        last_domain = domain;
+        let sizes = buffers.entry(domain).or_default();
+        sizes.extend(geometry.pieces(shape).iter().map(|piece| piece.cut.depth * piece.cut.width));
+        for station in geometry.stations(shape).into_iter().filter(|&station| stations.insert((domain, station))) {
+            sizes.extend([station.rows * station.cut.depth, 4 * station.rows * station.cut.width, 64 << 10]);
+        }
+    }
+    for (&domain, sizes) in &buffers {
+        let bytes: usize = sizes.iter().map(|size| size.next_multiple_of(4096)).sum();
+        assert!(
+            bytes as u64 <= plan.domains[usize::from(domain)] && plan.domains[usize::from(domain)] <= limits.domain
+        );
+        assert!(sizes.iter().all(|&size| size <= 64 << 20));
+    }
+    assert_eq!(plan.total.device, plan.domains.iter().sum::<u64>());
+    assert!(plan.total.device <= limits.cma.unwrap_or(u64::MAX));
+    assert!(plan.total.device + plan.total.host <= limits.ram);
+    assert!(buffers.values().flatten().count() as u64 <= plan.total.descriptors);
+    assert!(plan.total.descriptors <= limits.descriptors);
+}
+
+fn placed_bytes(groups: &[Vec<Shape>], plan: &WeightPlan) -> u64 {
+    let weights = groups.iter().flatten().zip(plan.places.iter().flatten());
+    weights.filter(|(_, place)| place.is_ok()).map(|(shape, _)| shape.bytes()).sum()
+}
+
+#[test]
+fn every_plan_keeps_within_all_four_limits_and_names_one_that_really_binds() {
+    let mut seen = BTreeSet::new();
+    for seed in 0..300 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let geometry = any_geometry(rng);
+        let groups = llama(rng.usize(1..12), size(rng, 4096), size(rng, 1024), size(rng, 20000), size(rng, 270_000));
+        let limits = Limits {
+            ram: rng.u64(..4000) * MIB,
+            cma: (rng.u8(..3) == 0).then(|| rng.u64(..1000) * MIB),
+            domain: [rng.u64(1..200) * MIB, DOMAIN_BYTES][rng.usize(..2)],
+            descriptors: [rng.u64(..1500), 65536][rng.usize(..2)],
+        };
+        let tight = plan(&geometry, limits, &groups);
+        assert_sound(&geometry, limits, &groups, &tight);
+
+        let first_refusal = |plan: &WeightPlan| {
+            let mut places = plan.places.iter().flatten().enumerate();
+            places.find_map(|(index, place)| Some((index, place.err().filter(|&limit| limit != Limit::Shape)?)))
+        };
+        let Some((index, limit)) = first_refusal(&tight) else { continue };
+        seen.insert(limit);
+        let eased = match limit {
+            Limit::Ram => Limits { ram: AMPLE.ram, ..limits },
+            Limit::Cma => Limits { cma: Some(AMPLE.ram), ..limits },
+            Limit::Descriptors => Limits { descriptors: AMPLE.descriptors, ..limits },
+            _ => Limits { domain: AMPLE.ram, ..limits },
+        };
+        assert!(first_refusal(&plan(&geometry, eased, &groups)).is_none_or(|(_, next)| next != limit), "seed {seed}");
+        assert!(first_refusal(&plan(&geometry, AMPLE, &groups)).is_none_or(|(later, _)| later > index), "seed {seed}");
+    }
+    assert_eq!(Vec::from_iter(seen), [Limit::Ram, Limit::AddressSpace, Limit::Cma, Limit::Descriptors]);
+}
+
+#[test]
+fn pieces_cover_a_weight_once_in_listed_shapes_and_share_it_evenly() {
+    for seed in 0..500 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let geometry = any_geometry(rng);
+        let most = [128, 20000, 270_000][rng.usize(..3)];
+        let shape = Shape { k: size(rng, 30000), n: size(rng, most) };
+        if !geometry.is_listed(shape) {
+            continue;
+        }
+        let pieces = geometry.pieces(shape);
+        assert_eq!(geometry.segments(shape.k).map(|range| range.len()).sum::<usize>(), shape.k);
+        for (segment, range) in geometry.segments(shape.k).enumerate() {
+            let mut shares = [0; 3];
+            for piece in pieces.iter().filter(|piece| piece.segment == segment) {
+                assert_eq!((piece.column, piece.cut.depth), (shares.iter().sum(), range.len()));
+                shares[usize::from(piece.cut.core)] += piece.cut.width;
+            }
+            assert_eq!(shares.iter().sum::<usize>(), shape.n);
+            let even = shape.n / geometry.cores.len();
+            assert!(geometry.cores.iter().all(|&core| shares[usize::from(core)].abs_diff(even) <= 32), "seed {seed}");
+        }
+        let stations = geometry.stations(shape);
+        assert!(stations.iter().all(|station| station.is_listed() && station.cut.depth <= geometry.max_depth));
+        for tokens in 1..=geometry.chunk(shape) {
+            assert!(stations.contains(&Station { cut: pieces[0].cut, lane: 0, rows: geometry.bucket(tokens) }));
+        }
+    }
+}
+
+#[test]
+fn odd_shapes_are_not_listed() {
+    let shapes = [(0, 32), (32, 0), (48, 32), (32, 260), (1 << 17, 32), (32, 1 << 23), (32, usize::MAX - 31)];
+    assert!(shapes.into_iter().all(|(depth, width)| !three_cores().is_listed(Shape { k: depth, n: width })));
+}
+
+/// SmolLM3-3B with a larger vocabulary, which brings it to 3,150 MiB as Q8_0.
+fn large_model() -> Vec<Vec<Shape>> {
+    let groups = llama(36, 2048, 512, 11008, 144_384);
+    assert_eq!(groups.iter().flatten().map(|shape| shape.bytes() / 32 * 34).sum::<u64>() / MIB, 3149);
+    groups
+}
+
+/// A 16 GB board, less its kernel, a reserve, the mapped file and a KV cache.
+const BOARD: Limits = Limits { ram: 11_000 * MIB, descriptors: 524_288, ..AMPLE };
+
+#[test]
+fn with_an_iommu_a_3150_mib_model_goes_whole_into_two_domains_with_no_op_split() {
+    let groups = large_model();
+    let plan = plan(&three_cores(), BOARD, &groups);
+    assert_sound(&three_cores(), BOARD, &groups, &plan);
+    assert_eq!(plan.domains.len(), 2);
+    assert!(plan.places.iter().all(|group| group.iter().all(|place| place.is_ok() && *place == group[0])));
+}
+
+#[test]
+fn with_no_iommu_a_3150_mib_model_fills_the_cma_and_the_rest_stays_on_the_cpu() {
+    let (groups, limits) = (large_model(), Limits { cma: Some(512 * MIB), ..BOARD });
+    let plan = plan(&three_cores(), limits, &groups);
+    assert_sound(&three_cores(), limits, &groups, &plan);
+    assert!(plan.places.iter().flatten().all(|place| matches!(place, Ok(0) | Err(Limit::Cma))));
+    assert!(placed_bytes(&groups, &plan) > 440 * MIB);
+}
+
+#[test]
+fn a_limit_of_1024_descriptors_still_leaves_room_for_weights() {
+    let (groups, limits) = (llama(30, 576, 192, 1536, 49152), Limits { descriptors: 1024, ..BOARD });
+    let plan = plan(&three_cores(), limits, &groups);
+    assert_sound(&three_cores(), limits, &groups, &plan);
+    assert!(plan.places.iter().flatten().any(|place| *place == Err(Limit::Descriptors)));
+    assert!(placed_bytes(&groups, &plan) > 50 * MIB);
+}

@@ -1,0 +1,134 @@
+//! Whole models with their weights on the double.
+#![allow(clippy::unwrap_used, reason = "a test")]
+
+use std::path::Path;
+use std::sync::Arc;
+
+use promptd_board::Board;
+use promptd_fixtures::allocator::{CountingAllocator, allocations};
+use promptd_fixtures::double::Double;
+use promptd_fixtures::images::{pattern, png};
+use promptd_fixtures::seeded::{Seeded, VisionModel, ids};
+use promptd_gguf::Gguf;
+use promptd_image::Image;
+use promptd_kernels::Pool;
+use promptd_kernels::simd::Isa;
+use promptd_model::native::{KvType, Model, NativeDecoder};
+use promptd_model::{Batch, DeviceUsage, LogitsRequest, SingleSequence};
+use promptd_npu::{Host, Program};
+use promptd_rknn::{Device, OffloadMode, Options, Target};
+use promptd_util::CancelToken;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+/// The relative error that rounding weights and inputs to int8 may cause.
+const BYTE_ERROR: f32 = 0.03;
+
+#[test]
+#[ignore = "it is the helper process of the other tests"]
+fn helper() {
+    Program::serve_if_test_helper();
+}
+
+fn load(model: &Seeded) -> Model {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    model.builder.write(file.path());
+    Model::load(&Gguf::open(file.path()).unwrap()).unwrap()
+}
+
+fn load_vision() -> Model {
+    let folder = tempfile::tempdir().unwrap();
+    let [own, projector] = VisionModel::qwen3vl().write(folder.path(), "model").map(|path| Gguf::open(&path).unwrap());
+    let mut model = Model::load(&own).unwrap();
+    model.add_projector(&own, &projector, None).unwrap();
+    model
+}
+
+/// With one thread, every task runs where allocations are counted.
+fn pool() -> Arc<Pool> {
+    Pool::for_tests(1, Isa::best())
+}
+
+fn on_cpu(model: Model) -> SingleSequence<NativeDecoder> {
+    SingleSequence::new(Box::new(model.start(400, KvType::F16, pool())))
+}
+
+fn on_npu<const N: usize>(double: &Double, models: [Model; N]) -> [SingleSequence<NativeDecoder>; N] {
+    let options = Options { library: double.library(), cores: Some(vec![0, 1, 2]), offload: OffloadMode::Always };
+    let host = Host {
+        program: Program::test_binary("helper"),
+        runtime_dir: double.library().parent().map(Path::to_owned).unwrap(),
+    };
+    let board = Board::probe(&promptd_board::Settings::AUTO).unwrap();
+    let device = Device::new("test", Target::new(&options, &host, &board));
+    let sequences = models.map(|model| {
+        let mut sequence = on_cpu(model);
+        sequence.decoder.use_backend(device.backend());
+        sequence
+    });
+    device.start(pool());
+    device.monitor().settled();
+    sequences
+}
+
+fn error(expected: &[f32], got: &[f32]) -> f32 {
+    let squares: f32 = expected.iter().zip(got).map(|(a, b)| (a - b).powi(2)).sum();
+    (squares / expected.iter().map(|value| value * value).sum::<f32>()).sqrt()
+}
+
+fn usage(fallback: bool) -> DeviceUsage {
+    DeviceUsage { npu: Some("rknpu".into()), fallback }
+}
+
+#[test]
+fn a_second_request_allocates_nothing() {
+    let double = Double::new("rknn", "");
+    let [mut sequence] = on_npu(&double, [load(&Seeded::llama())]);
+    let (ids, cancel) = (ids(330), CancelToken::default());
+    let mut request = || {
+        let before = allocations();
+        sequence.rollback(0);
+        for tokens in [&ids[..300]].into_iter().chain(ids[300..].chunks(1)) {
+            sequence.forward(Batch::Tokens(tokens), LogitsRequest::Last, &cancel).unwrap();
+        }
+        allocations() - before
+    };
+    assert!(request() > 0, "the first request gets the cache's pages");
+    assert_eq!(request(), 0);
+    assert_eq!(sequence.state.usage, usage(false));
+}
+
+#[test]
+fn the_encoder_runs_on_the_npu_and_falls_back_from_it() {
+    let image = Image::new("It", &png(pattern(211, 130, 0))).unwrap();
+    let embeddings = |sequence: &mut SingleSequence<NativeDecoder>| -> Vec<f32> {
+        sequence.encode(&image, &CancelToken::default()).unwrap().iter().flat_map(|tile| tile.values.clone()).collect()
+    };
+    let exact = embeddings(&mut on_cpu(load_vision()));
+    for (faults, is_fallback) in [("", false), ("wrong=60..", true)] {
+        let double = Double::new("rknn", faults);
+        let [mut sequence] = on_npu(&double, [load_vision()]);
+        let error = error(&exact, &embeddings(&mut sequence));
+        assert_eq!(sequence.state.usage, usage(is_fallback));
+        assert!(error > 0.0 && error < BYTE_ERROR, "{faults:?}: {error}");
+    }
+}
+
+#[test]
+fn two_models_share_one_helper_and_each_computes_as_it_would_alone() {
+    let logits = |sequence: &mut SingleSequence<NativeDecoder>| {
+        let logits = sequence.forward(Batch::Tokens(&ids(40)), LogitsRequest::Last, &CancelToken::default());
+        let logits = logits.unwrap().to_vec();
+        assert_eq!(sequence.state.usage, usage(false));
+        logits
+    };
+    let models = [Seeded::llama(), Seeded::qwen35()];
+    let alone = models.each_ref().map(|model| logits(&mut on_npu(&Double::new("rknn", ""), [load(model)])[0]));
+
+    let double = Double::new("rknn", "");
+    let mut together = on_npu(&double, models.each_ref().map(load));
+    assert!(together.each_mut().map(logits) == alone);
+    drop(together);
+    assert_eq!((double.journal("loaded").len(), double.journal("violation").len()), (1, 0));
+}

@@ -1,0 +1,175 @@
+//! Decides which of a repository's files make up the model that was asked for.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use clap::ValueEnum;
+use promptd_convert as import;
+use promptd_convert::Quant;
+use promptd_gguf::{MAX_SHARDS, ShardName};
+use regex_automata::meta::Regex;
+
+use super::hub::RemoteFile;
+use super::{StoreError, compiled};
+
+/// Decoding is bound by memory bandwidth, so 4 bits come first.
+const PREFERRED: [&str; 7] = ["q4_k_m", "q4_0", "q8_0", "q6_k", "q5_k_m", "f16", "bf16"];
+
+/// An encoder computes in 8 bits, so a larger file gains nothing.
+const PREFERRED_PROJECTORS: [&str; 4] = ["q8_0", "f16", "bf16", "f32"];
+
+/// Quantisations made of tensor types that cannot be read, which are better refused before the download than after.
+const UNSUPPORTED: [&str; 6] = ["iq1", "iq2", "iq3", "tq", "q4_0_", "q1_"];
+
+/// Its group is the last word of a name that is a quantisation.
+static QUANT: LazyLock<Regex> = LazyLock::new(|| {
+    let quant = r"[it]?q\d(?:_(?:\d|k|nl|x{0,2}[sml]))+|(?:bf|fp?)(?:16|32)|mxfp4";
+    Regex::new(&format!(r"(?s)^(?:.*[^a-z\d])?({quant})(?:[^a-z\d]|$)")).expect("the pattern is valid")
+});
+
+#[derive(Debug)]
+pub(super) struct Choice {
+    /// What selects it after the colon, in lower case.
+    pub variant: String,
+    /// The shards in order, or all that an import may read.
+    pub files: Vec<RemoteFile>,
+    /// To be fetched too, if the model turns out to be one that sees.
+    pub projector: Option<RemoteFile>,
+    pub import: Option<Quant>,
+    pub is_compiled: bool,
+}
+
+impl Choice {
+    fn new(variant: String, files: Vec<RemoteFile>) -> Self {
+        Self { variant, files, projector: None, import: None, is_compiled: false }
+    }
+}
+
+/// A GGUF model, by its only file or its first shard.
+struct Offer<'a> {
+    file: &'a RemoteFile,
+    shard: Option<ShardName<'a>>,
+    /// The path without the shard's number or the extension, in lower case.
+    stem: String,
+    quant: Option<String>,
+    /// The quantisation if that tells it from the others, else the stem.
+    variant: String,
+}
+
+pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Choice, StoreError> {
+    let offers = offers(listing);
+    let has_graphs = compiled::is_offered(listing);
+    if has_graphs && wanted.map_or(offers.is_empty(), |wanted| wanted == compiled::VARIANT) {
+        // Which of the files are needed, only its config.json can tell.
+        return Ok(Choice { is_compiled: true, ..Choice::new(compiled::VARIANT.into(), listing.to_vec()) });
+    }
+    let sources = import_sources(listing);
+    if offers.is_empty() && sources.is_none() && !has_graphs {
+        return Err(StoreError::NoModel);
+    }
+    let mut offered: Vec<_> =
+        offers.iter().filter(|offer| offer.is_supported()).map(|offer| offer.variant.clone()).collect();
+    if sources.is_some() {
+        offered.extend(Quant::value_variants().iter().map(Quant::to_string));
+    }
+    offered.extend(has_graphs.then(|| compiled::VARIANT.to_owned()));
+    offered.sort();
+    offered.dedup();
+    let refuse = |problem: String| Err(StoreError::Choose { problem, offered });
+
+    let matching = |name: &str| offers.iter().filter(|offer| offer.answers_to(name)).collect::<Vec<_>>();
+    let found = match wanted {
+        Some(wanted) => matching(wanted),
+        None => PREFERRED.into_iter().map(matching).find(|found| !found.is_empty()).unwrap_or_else(|| match sources {
+            Some(_) => Vec::new(),
+            None => offers.iter().collect(),
+        }),
+    };
+    let import = wanted.map_or(Some(Quant::Q8_0), |wanted| Quant::from_str(wanted, true).ok());
+    match (&found[..], import.zip(sources)) {
+        ([offer], _) if offer.is_supported() => offer.choice(listing),
+        ([offer], _) => refuse(format!("{} is not supported", offer.variant.escape_debug())),
+        ([], Some((quant, files))) => Ok(Choice { import: Some(quant), ..Choice::new(quant.to_string(), files) }),
+        ([], None) => refuse(format!("the repository has no {:?}", wanted.unwrap_or_default())),
+        _ => refuse("the repository has several files that could be meant".to_owned()),
+    }
+}
+
+fn offers(listing: &[RemoteFile]) -> Vec<Offer<'_>> {
+    let mut offers: Vec<_> = listing.iter().filter_map(Offer::new).collect();
+    // Some repositories hold one model both whole and split.
+    offers.sort_by(|a, b| (&a.stem, a.shard.is_some()).cmp(&(&b.stem, b.shard.is_some())));
+    offers.dedup_by(|a, b| a.stem == b.stem);
+
+    let mut counts = HashMap::<_, usize>::new();
+    offers.iter().for_each(|offer| *counts.entry(offer.quant.clone()).or_default() += 1);
+    for offer in &mut offers {
+        if let (Some(quant), 1) = (&offer.quant, counts[&offer.quant]) {
+            offer.variant.clone_from(quant);
+        }
+    }
+    offers
+}
+
+fn projector(listing: &[RemoteFile]) -> Option<RemoteFile> {
+    let ranked = listing.iter().filter_map(|file| {
+        let path = file.path.to_lowercase();
+        let stem = path.strip_suffix(".gguf")?.rsplit('/').next().filter(|name| name.contains("mmproj"))?;
+        let quant = quant_in(stem);
+        let rank = PREFERRED_PROJECTORS.iter().position(|preferred| quant.as_deref() == Some(preferred));
+        Some((rank.unwrap_or(PREFERRED_PROJECTORS.len()), file))
+    });
+    ranked.min_by_key(|(rank, _)| *rank).map(|(_, file)| file.clone())
+}
+
+fn quant_in(stem: &str) -> Option<String> {
+    let found = QUANT.captures_iter(stem).next()?.get_group(1)?;
+    Some(stem[found].replace("fp16", "f16"))
+}
+
+/// The files that an import may read, if the repository has what one needs.
+fn import_sources(listing: &[RemoteFile]) -> Option<Vec<RemoteFile>> {
+    let is_weights = |file: &RemoteFile| file.path.ends_with(".safetensors") && !file.path.contains('/');
+    let is_source = |file: &&RemoteFile| is_weights(file) || import::DESCRIPTION_FILES.contains(&file.path.as_str());
+    let files: Vec<_> = listing.iter().filter(is_source).cloned().collect();
+    (files.iter().any(is_weights) && files.iter().any(|file| file.path == import::CONFIG)).then_some(files)
+}
+
+impl<'a> Offer<'a> {
+    fn new(file: &'a RemoteFile) -> Option<Self> {
+        let shard = ShardName::parse(&file.path);
+        let stem = match shard {
+            Some(shard) => (shard.number == 1).then(|| shard.stem.to_lowercase())?,
+            None => file.path.to_lowercase().strip_suffix(".gguf")?.to_owned(),
+        };
+        // Projectors, prediction heads and calibration data are GGUFs too, and carry the same labels.
+        let name = stem.rsplit('/').next()?;
+        if name.contains("mmproj") || name.contains("projector") || name.starts_with("mtp-") {
+            return None;
+        }
+        let quant = quant_in(&stem);
+        (quant.is_some() || !name.contains("imatrix")).then(|| Self { file, shard, quant, variant: stem.clone(), stem })
+    }
+
+    fn answers_to(&self, name: &str) -> bool {
+        let name = name.trim_end_matches(".gguf");
+        // Unsloth puts `UD-` before its own mixes.
+        self.quant.as_deref() == Some(name.trim_start_matches("ud-")) || self.stem == name
+    }
+
+    fn is_supported(&self) -> bool {
+        !self.quant.as_ref().is_some_and(|quant| UNSUPPORTED.iter().any(|prefix| quant.starts_with(prefix)))
+    }
+
+    fn choice(&self, listing: &[RemoteFile]) -> Result<Choice, StoreError> {
+        let mut files = vec![self.file.clone()];
+        if let Some(first) = self.shard {
+            // A model with more shards than the limit is refused when it is opened.
+            for number in 2..=first.count.min(MAX_SHARDS) {
+                let path = ShardName { number, ..first }.file_name();
+                files.push(listing.iter().find(|file| file.path == path).ok_or(StoreError::Incomplete(path))?.clone());
+            }
+        }
+        Ok(Choice { projector: projector(listing), ..Choice::new(self.variant.clone(), files) })
+    }
+}

@@ -1,0 +1,222 @@
+//! Shares out the memory budget and the matmul NPU among GGUF models.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use promptd_board::{Board, Demand, Grant, Shortfall};
+use promptd_engine::{ChatModel, DiskCache, PrefixCache};
+use promptd_gguf::Gguf;
+use promptd_image::{LEAST_DECODING_BYTES, MOST_DECODING_BYTES};
+use promptd_kernels::{MAX_BATCH, Pool};
+use promptd_model::Decoder;
+use promptd_model::linear::Catalogue;
+use promptd_npu::Monitor;
+use promptd_rknn::Target;
+use promptd_util::CancelToken;
+use tracing::warn;
+use twox_hash::XxHash3_128;
+
+use super::Files;
+use super::gguf::{Cause, GgufModel, LoadError};
+use crate::config::{self, Config, Device};
+
+/// Beside the unused part of its own context, a model's cached prompts may fill this many more.
+const CACHED_CONTEXTS: u64 = 2;
+/// But all models' together get only one byte in this many of what the contexts leave. An NPU has the rest.
+const SPARE_PER_CACHE: u64 = 8;
+/// Likewise for decoding large images.
+const SPARE_PER_DECODING: u64 = 4;
+
+/// What a model was given, which one that is placed later has to leave alone.
+#[derive(Clone)]
+pub struct Footprint {
+    name: String,
+    file: PathBuf,
+    weights: u64,
+    /// All its other memory: its context, its cached prompts and an NPU's copy of its weights.
+    working: u64,
+    has_rknpu: bool,
+}
+
+impl Footprint {
+    fn demand(&self) -> Demand<'_> {
+        let working = Box::new(|_| self.working);
+        Demand { file: self.file.clone(), weights: self.weights, working, context: 1, is_chosen: true }
+    }
+}
+
+/// Decides the context and the device of models that are to run side by side, and starts nothing. A model that fails
+/// costs the others nothing. The results are in the same order. `running` are those that have their places already.
+pub fn allot(
+    config: &Config,
+    models: &[config::Model],
+    running: &[Footprint],
+    board: &Board,
+) -> Vec<Result<Allotment, LoadError>> {
+    let opened: Vec<_> = models.iter().map(GgufModel::open).collect();
+    let demands = running.iter().map(Footprint::demand).chain(opened.iter().flatten().map(GgufModel::demand));
+    let demands: Vec<_> = demands.collect();
+    let grants = board.budget(&demands);
+    // Contexts come first, since an NPU's copy of a weight only makes things faster.
+    let mut spare = board.spare(&demands, &grants);
+    let share = spare / SPARE_PER_CACHE / (running.len() + models.len()).max(1) as u64;
+    let vision = opened.iter().flatten().filter(|opened| opened.projector.is_some()).count();
+    let decoding_share =
+        (spare / SPARE_PER_DECODING / vision.max(1) as u64).min(MOST_DECODING_BYTES - LEAST_DECODING_BYTES);
+    drop(demands);
+
+    let mut grants = grants.into_iter().skip(running.len());
+    let mut admit = |opened: Result<GgufModel, Cause>| {
+        let opened = opened?;
+        let Grant { context, shortfall } =
+            grants.next().expect("each demand gets an answer").map_err(|it| opened.lacking(it))?;
+        let cache_bytes = share.min(opened.model.state_bytes(context, opened.kv_type).saturating_mul(CACHED_CONTEXTS));
+        let extra_decoding_bytes = if opened.projector.is_some() { decoding_share } else { 0 };
+        spare -= cache_bytes + extra_decoding_bytes;
+        Ok(Allotment { opened, context, cache_bytes, extra_decoding_bytes, shortfall, rknpu: None, displaced: None })
+    };
+    let name_file = |model: &config::Model, cause| LoadError { path: model.path.clone(), cause };
+    let mut allotments: Vec<_> = opened
+        .into_iter()
+        .zip(models)
+        .map(|(opened, model)| admit(opened).map_err(|cause| name_file(model, cause)))
+        .collect();
+    let holder = running.iter().find(|model| model.has_rknpu).map(|model| model.name.clone());
+    assign_devices(&mut allotments.iter_mut().flatten().collect::<Vec<_>>(), config.rknpu_target(board), spare, holder);
+    allotments
+}
+
+/// The NPU goes to the first model that names it, detected or not. Failing that, a detected one goes to the first model
+/// on `auto` that it can run. A `holder` that has it already keeps it.
+fn assign_devices(models: &mut [&mut Allotment], rknpu: Target, spare: u64, holder: Option<String>) {
+    let first =
+        |device| models.iter().position(|model| model.config().device == device && rknpu.can_run(model.catalogue()));
+    let owner = first(Device::Rknpu).or_else(|| first(Device::Auto).filter(|_| rknpu.is_detected()));
+    let owner = owner.filter(|_| holder.is_none());
+    let owner_name = holder.or_else(|| owner.map(|index| models[index].config().name.clone()));
+
+    for (index, model) in models.iter_mut().enumerate() {
+        let cause = match (model.config().device, &owner_name) {
+            _ if owner == Some(index) => {
+                // An encoder's batches are full, however short the context.
+                let longest = if model.image_bytes() > 0 { MAX_BATCH } else { model.context };
+                model.rknpu = Some(rknpu.clone().within(spare, longest));
+                continue;
+            }
+            (Device::Auto | Device::Cpu, _) => continue,
+            (Device::Rknpu, Some(name)) if rknpu.can_run(model.catalogue()) => format!("rknpu serves the model {name}"),
+            (Device::Rknpu, _) => "none of its weights has a shape that rknpu takes".into(),
+            (device, _) => format!("{device} runs only Axera model folders"),
+        };
+        model.displaced = Some(format!("{cause}, so it runs on the CPU"));
+    }
+}
+
+/// A model with its share of the memory and its device.
+pub struct Allotment {
+    opened: GgufModel,
+    pub context: usize,
+    /// For earlier prompts, beyond the context.
+    pub cache_bytes: u64,
+    /// For decoding an image, beyond the least.
+    extra_decoding_bytes: u64,
+    /// Why the context is less than was asked for.
+    shortfall: Option<Shortfall>,
+    pub rknpu: Option<Target>,
+    /// Why it cannot have the NPU that it names.
+    pub displaced: Option<String>,
+}
+
+impl Allotment {
+    pub fn config(&self) -> &config::Model {
+        &self.opened.config
+    }
+
+    pub fn catalogue(&self) -> &Catalogue {
+        self.opened.model.catalogue()
+    }
+
+    pub fn weight_bytes(&self) -> u64 {
+        self.opened.model.weight_bytes()
+    }
+
+    pub fn working_bytes(&self) -> u64 {
+        self.opened.model.working_bytes(self.context, self.opened.kv_type)
+    }
+
+    pub fn image_bytes(&self) -> u64 {
+        self.opened.image_bytes() + self.extra_decoding_bytes
+    }
+
+    /// The ways in which it will not run as configured. A default context that shrinks to fit is still the default.
+    pub fn shortfalls(&self) -> impl Iterator<Item = String> {
+        self.displaced.clone().into_iter().chain(self.cut().filter(|_| self.config().context.is_some()))
+    }
+
+    fn cut(&self) -> Option<String> {
+        self.shortfall.as_ref().map(|shortfall| format!("the context is cut to {}, since {shortfall}", self.context))
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let copies = || self.catalogue().groups(true).flatten().map(|weight| weight.shape().bytes()).sum::<u64>();
+        let pinned = self.rknpu.as_ref().map_or(0, |npu| npu.ram.min(copies()));
+        let Demand { file, weights, working, .. } = self.opened.demand();
+        let working = working(self.context).saturating_add(self.cache_bytes + self.extra_decoding_bytes + pinned);
+        Footprint { name: self.config().name.clone(), file, weights, working, has_rknpu: self.rknpu.is_some() }
+    }
+
+    pub fn files(&self) -> Files {
+        self.opened.files()
+    }
+
+    /// Logs whatever the model had to give up, and begins to place it on its NPU, if it has one. Reads no weights.
+    pub fn start(self, pool: &Arc<Pool>) -> (Gguf, Box<dyn Decoder>, Option<Monitor>) {
+        let (config, trained) = (&self.opened.config, self.opened.model.trained_context());
+        let warn = |message: &str| warn!("model {}: {message}", config.name);
+        if let Some(asked) = config.context.filter(|&asked| asked > trained) {
+            warn(&format!("the context is cut from {asked} to the {trained} tokens that it was trained for"));
+        }
+        self.cut().iter().chain(&self.displaced).for_each(|message| warn(message));
+
+        let mut decoder = self.opened.model.start(self.context, self.opened.kv_type, pool.clone());
+        decoder.limit_image_decoding(LEAST_DECODING_BYTES + self.extra_decoding_bytes);
+        let monitor = self.rknpu.map(|target| {
+            let device = promptd_rknn::Device::new(&config.name, target);
+            decoder.use_backend(device.backend());
+            device.start(pool.clone());
+            device.monitor()
+        });
+        (self.opened.gguf, Box::new(decoder), monitor)
+    }
+
+    /// Starts it behind its chat template, and warms it. An error names the file.
+    pub fn load(
+        self,
+        pool: &Arc<Pool>,
+        disk_cache: Option<&Arc<DiskCache>>,
+        cancel: &CancelToken,
+    ) -> Result<(ChatModel, Option<Monitor>), String> {
+        let speculates = self.config().speculate;
+        let prefix_cache = disk_cache.map(|disk_cache| self.prefix_cache(disk_cache));
+        let (gguf, decoder, monitor) = self.start(pool);
+        let path = gguf.path().display();
+        let mut chat = ChatModel::from_gguf(&gguf, decoder).map_err(|error| format!("{path}: {error}"))?;
+        chat.warm(cancel).map_err(|error| format!("{path}: {}", error.message.trim_end_matches('.')))?;
+        chat.speculate(speculates);
+        if let Some(cache) = prefix_cache {
+            chat.use_prefix_cache(cache);
+        }
+        Ok((chat, monitor))
+    }
+
+    /// Its key holds all that a saved state depends on.
+    fn prefix_cache(&self, disk_cache: &Arc<DiskCache>) -> PrefixCache {
+        let GgufModel { config, gguf, projector, model, kv_type } = &self.opened;
+        let device = if self.rknpu.is_some() { Device::Rknpu } else { Device::Cpu };
+        let vision = projector.as_ref().map(|projector| (projector.fingerprint(), config.image_tokens));
+        let version = env!("CARGO_PKG_VERSION");
+        let key = format!("{version} {:x} {kv_type:?} on {device} with {vision:?}", gguf.fingerprint());
+        let memory = model.state_bytes(self.context, *kv_type).saturating_add(self.cache_bytes);
+        PrefixCache::new(memory, disk_cache.clone(), XxHash3_128::oneshot(key.as_bytes()))
+    }
+}

@@ -1,0 +1,117 @@
+//! Opens a configured GGUF and its projector, and tells what they need of the memory. It reads only their headers.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use promptd_board::{Demand, Shortfall};
+use promptd_engine::{ChatModel, ENCODER_CACHE_BYTES};
+use promptd_gguf::Gguf;
+use promptd_image::{LEAST_DECODING_BYTES, projector_beside};
+use promptd_kernels::Pool;
+use promptd_model::native::{self, KvType};
+use promptd_store as store;
+use promptd_util::CancelToken;
+
+use super::Files;
+use crate::config::{self, KvCache, Projector};
+
+const DEFAULT_CONTEXT: usize = 8192;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct LoadError {
+    pub path: PathBuf,
+    pub cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error(transparent)]
+    Model(#[from] native::LoadError),
+    #[error("the projector {} cannot be used: {cause}", path.display())]
+    Projector { path: PathBuf, cause: Box<native::LoadError> },
+    #[error("it does not fit in memory: {0}; use a smaller model or free some memory")]
+    Memory(Shortfall),
+    #[error(
+        "it does not fit in memory: {0}; {1} MiB of the scratch is for pictures, which projector = false does without"
+    )]
+    MemoryWithProjector(Shortfall, u64),
+}
+
+pub struct GgufModel {
+    pub config: config::Model,
+    pub gguf: Gguf,
+    pub projector: Option<Gguf>,
+    pub model: native::Model,
+    pub kv_type: KvType,
+}
+
+impl GgufModel {
+    pub fn open(config: &config::Model) -> Result<Self, Cause> {
+        let gguf = Gguf::open(&store::follow(&config.path)).map_err(native::LoadError::from)?;
+        let mut model = native::Model::load(&gguf)?;
+        let mut add = |path: &Path| {
+            let projector = Gguf::open(path)?;
+            model.add_projector(&gguf, &projector, config.image_tokens).map(|()| projector)
+        };
+        let projector =
+            projector(config).map(|path| add(&path).map_err(|cause| Cause::Projector { path, cause: cause.into() }));
+        let projector = projector.transpose()?;
+        let kv_type = match config.kv_cache {
+            KvCache::F16 => KvType::F16,
+            KvCache::Q8_0 => KvType::Q8_0,
+        };
+        Ok(Self { config: config.clone(), gguf, projector, model, kv_type })
+    }
+
+    /// The projector, its buffers, the embeddings of recent images and the least room to decode one.
+    pub fn image_bytes(&self) -> u64 {
+        self.model.projector_bytes().map_or(0, |bytes| bytes + ENCODER_CACHE_BYTES as u64 + LEAST_DECODING_BYTES)
+    }
+
+    pub fn lacking(&self, shortfall: Shortfall) -> Cause {
+        match self.image_bytes().div_ceil(1 << 20) {
+            0 => Cause::Memory(shortfall),
+            mib => Cause::MemoryWithProjector(shortfall, mib),
+        }
+    }
+
+    pub fn demand(&self) -> Demand<'_> {
+        Demand {
+            file: self.gguf.path().canonicalize().unwrap_or_else(|_| self.config.path.clone()),
+            weights: self.model.weight_bytes(),
+            working: Box::new(|context| {
+                self.model.working_bytes(context, self.kv_type).saturating_add(self.image_bytes())
+            }),
+            context: self.config.context.unwrap_or(DEFAULT_CONTEXT).min(self.model.trained_context()),
+            is_chosen: self.config.context.is_some(),
+        }
+    }
+
+    pub fn files(&self) -> Files {
+        let paths = [&*self.config.path].into_iter().chain(self.projector.iter().map(Gguf::path));
+        let maps = [&self.gguf].into_iter().chain(&self.projector).flat_map(Gguf::files);
+        Files { paths: paths.map(Path::to_owned).collect(), maps: maps.cloned().collect() }
+    }
+}
+
+/// Loads a GGUF on the CPU and warms it, to learn whether it can answer at all. It takes so little memory, beside
+/// file pages, that the budget is not asked.
+pub fn smoke_test(path: &Path, pool: &Arc<Pool>) -> Result<(), String> {
+    const CONTEXT: usize = 512;
+    let config = config::Model::new("", path);
+    let GgufModel { gguf, model, kv_type, .. } = GgufModel::open(&config).map_err(|cause| cause.to_string())?;
+    let context = model.trained_context().min(CONTEXT);
+    let decoder = Box::new(model.start(context, kv_type, pool.clone()));
+    let mut chat = ChatModel::from_gguf(&gguf, decoder).map_err(|error| error.to_string())?;
+    chat.warm(&CancelToken::default()).map_err(|error| error.message)
+}
+
+/// The file through which a model is to see, if any.
+pub fn projector(model: &config::Model) -> Option<PathBuf> {
+    match &model.projector {
+        Projector::Beside => Some(projector_beside(&model.path)).filter(|path| path.is_file()),
+        Projector::File(path) => Some(path.clone()),
+        Projector::None => None,
+    }
+}

@@ -1,0 +1,181 @@
+//! A model with its memory and its devices, and the one way in which it is loaded.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use promptd_axera::folder::Folder;
+use promptd_axera::{Assignment, LoadSpec, NpuModel};
+use promptd_board::Board;
+use promptd_engine::failover::{Failover, Primary};
+use promptd_engine::{ChatModel, DiskCache, Error};
+use promptd_kernels::Pool;
+use promptd_model::Decoder;
+use promptd_npu::{Condition, Monitor};
+use promptd_util::CancelToken;
+use tracing::warn;
+
+use super::gguf::LoadError;
+use super::{Allotment, Files, Footprint, LoadedModel, Suspects, allot};
+use crate::config::{self, Config, Device};
+
+/// None of its weights has been read yet.
+pub struct ModelPlan {
+    model: config::Model,
+    pool: Arc<Pool>,
+    /// For a model of compiled graphs, how it gets onto its NPU, or why it has none.
+    compiled: Option<Result<LoadSpec, String>>,
+    /// The model itself, or the fallback of a compiled one.
+    gguf: Option<Result<Allotment, LoadError>>,
+}
+
+/// What the CPU runs for `model`: itself, or for a compiled one its fallback.
+pub fn on_cpu(model: &config::Model) -> Option<config::Model> {
+    if !model.for_axera().is_compiled() {
+        return Some(model.clone());
+    }
+    let (name, path) = (format!("{} (fallback)", model.name), model.fallback.clone()?);
+    let projector = config::Projector::None;
+    Some(config::Model { name, path, device: Device::Cpu, fallback: None, projector, ..model.clone() })
+}
+
+/// The results are in the order of `models`. `patience` is how long to wait for an NPU's last owner to let go.
+pub fn plan(
+    config: &Config,
+    models: Vec<(&config::Model, Option<Assignment>)>,
+    running: &[Footprint],
+    board: &Board,
+    pool: &Arc<Pool>,
+    patience: Duration,
+) -> Vec<ModelPlan> {
+    let gguf_of =
+        |(model, npu): &(&config::Model, Option<_>)| if npu.is_some() { on_cpu(model) } else { Some((*model).clone()) };
+    let ggufs: Vec<_> = models.iter().map(gguf_of).collect();
+    let mut allotments = allot(config, &Vec::from_iter(ggufs.iter().flatten().cloned()), running, board).into_iter();
+    let plan = |((model, npu), gguf): ((&config::Model, Option<Assignment>), Option<_>)| {
+        let spec =
+            |npu| LoadSpec::new(&model.for_axera(), npu, &config.axera_site(board), pool).with_patience(patience);
+        let compiled = npu.map(|assignment| assignment.map(spec));
+        ModelPlan { model: model.clone(), pool: pool.clone(), compiled, gguf: gguf.and_then(|_| allotments.next()) }
+    };
+    models.into_iter().zip(ggufs).map(plan).collect()
+}
+
+impl ModelPlan {
+    pub fn footprint(&self) -> Option<Footprint> {
+        self.gguf.as_ref()?.as_ref().ok().map(Allotment::footprint)
+    }
+
+    /// An error names the file and the cause.
+    pub fn load(
+        self,
+        disk_cache: Option<&Arc<DiskCache>>,
+        suspects: &Suspects,
+        cancel: &CancelToken,
+    ) -> Result<LoadedModel, String> {
+        let Self { model, pool, compiled, gguf } = self;
+        let allotment = gguf.as_ref().and_then(|allotment| allotment.as_ref().ok());
+        let degraded = allotment.and_then(|it| it.shortfalls().reduce(|first, second| format!("{first}; {second}")));
+        let is_displaced = allotment.is_some_and(|allotment| allotment.displaced.is_some());
+        let loaded = gguf.map(|allotment| {
+            let allotment = allotment.map_err(|error| error.to_string())?;
+            let files = allotment.files();
+            files.paths.iter().try_for_each(|path| suspects.vet(path, cancel))?;
+            allotment.load(&pool, disk_cache, cancel).map(|(chat, monitor)| (chat, monitor, files))
+        });
+        if let Some(spec) = compiled {
+            let fallback = loaded.map(|loaded| loaded.map(|(chat, _, files)| (chat, files)));
+            return load_compiled(model, spec, fallback, suspects, cancel);
+        }
+        let (chat, monitor, files) = loaded.expect("a model that is not compiled is a GGUF")?;
+        let (context, suspects) = (chat.limits().context, suspects.clone());
+        Ok(LoadedModel { engine: Box::new(chat), context, degraded, is_displaced, monitor, files, suspects })
+    }
+
+    /// A bare decoder to measure, with the file or folder that it runs, and how it stands with an NPU that it shares
+    /// the work with. A compiled model skips its self-test, so that one which fails it can be examined.
+    pub fn decoder(self) -> Result<(Box<dyn Decoder>, PathBuf, Option<Monitor>), String> {
+        let on_npu = |spec: LoadSpec| spec.unverified_decoder(&CancelToken::default());
+        let allotment = match (self.compiled.map(|spec| spec.and_then(on_npu)), self.gguf) {
+            (Some(Ok(decoder)), _) => return Ok((decoder, self.model.path, None)),
+            (Some(Err(reason)), None) => return Err(reason),
+            (absence, allotment) => {
+                if let Some(Err(reason)) = absence {
+                    warn!("model {}: {reason}; going on with its fallback", self.model.name);
+                }
+                allotment.expect("a model that is not compiled is a GGUF").map_err(|error| error.to_string())?
+            }
+        };
+        let path = allotment.config().path.clone();
+        let (_, decoder, monitor) = allotment.start(&self.pool);
+        Ok((decoder, path, monitor))
+    }
+}
+
+/// A model that cannot answer yet is loaded too, since its NPU is tried again. The monitor tells how it stands.
+fn load_compiled(
+    model: config::Model,
+    spec: Result<LoadSpec, String>,
+    fallback: Option<Result<(ChatModel, Files), String>>,
+    suspects: &Suspects,
+    cancel: &CancelToken,
+) -> Result<LoadedModel, String> {
+    let spare_context =
+        fallback.as_ref().map(|it| it.as_ref().map(|(chat, _)| chat.limits().context).map_err(String::clone));
+    let (fallback, files) = fallback.and_then(Result::ok).unzip();
+    let mut files = files.unwrap_or_default();
+    let mut refused = Vec::from_iter(model.fallback.filter(|_| fallback.is_none()));
+
+    let vetted = suspects.vet(&model.path, cancel);
+    match Folder::open(&model.path).ok().filter(|_| vetted.is_ok()) {
+        Some(folder) if spec.is_ok() => {
+            files.paths.push(model.path);
+            files.maps.extend(folder.maps());
+        }
+        // It has no NPU, which no change to its files would mend.
+        Some(_) => {}
+        None => refused.push(model.path),
+    }
+
+    let spec = vetted.and(spec);
+    let monitor = Monitor::new(&model.name, "");
+    let (told, device) = (monitor.clone(), spec.as_ref().ok().map(|spec| spec.npu().to_string()));
+    let report =
+        move |health: Result<usize, &str>| told.publish(condition(device.clone(), health, spare_context.as_ref()));
+    let primary: Result<Box<dyn Primary>, Error> = match spec {
+        Ok(spec) => {
+            let started = NpuModel::start(&model.name, spec, Box::new(report), cancel);
+            Ok(Box::new(started.map_err(|error| format!("cannot start a thread: {error}"))?))
+        }
+        Err(reason) => {
+            report(Err(&reason));
+            Err(Error::out_of_service(&model.name, &reason))
+        }
+    };
+    if cancel.is_cancelled() {
+        return Err("the load was cancelled".into());
+    }
+    Ok(LoadedModel {
+        engine: Box::new(Failover::new(primary, fallback, refused)),
+        context: monitor.settled().context.unwrap_or(0),
+        degraded: None,
+        is_displaced: false,
+        monitor: Some(monitor),
+        files,
+        suspects: suspects.clone(),
+    })
+}
+
+/// `health` and `fallback` each hold a context, or the reason why that model cannot answer.
+fn condition(
+    device: Option<String>,
+    health: Result<usize, &str>,
+    fallback: Option<&Result<usize, String>>,
+) -> Condition {
+    let unusable =
+        fallback.and_then(|fallback| fallback.as_ref().err()).map(|why| format!("its fallback failed: {why}"));
+    let reason = health.err().map(String::from).into_iter().chain(unusable).collect::<Vec<_>>().join("; ");
+    let context = health.ok().or(fallback.and_then(|fallback| fallback.as_ref().ok().copied()));
+    let device = device.filter(|_| health.is_ok() || context.is_none());
+    Condition { device, degraded: !reason.is_empty(), reason, context, is_down: context.is_none() }
+}

@@ -1,0 +1,83 @@
+//! Admission control: whether a request is taken, and the memory that it may hold while it waits.
+
+use std::sync::Arc;
+
+use super::job::{CallerCheck, Job};
+use super::outbox::Outbox;
+use super::{Scheduler, Ticket, refusal};
+pub use crate::api::RequestMemory;
+use crate::api::Reservation;
+use crate::api::{Deadline, Error, ErrorKind, Request, Task};
+
+/// What a request takes beside its prompt: its names, its job, its outbox, its timer and its transport's task.
+const OVERHEAD_BYTES: usize = 4 << 10;
+
+impl Scheduler {
+    /// Never blocks or fails: a refusal is the ticket's `Done`. A request for a model that is loading waits for it.
+    pub fn submit(&self, request: Request) -> Ticket {
+        self.enqueue(request, None)
+    }
+
+    /// The same, for a transport that can miss a caller's departure. `is_present` is awaited when the request's turn
+    /// has come, and false cancels it.
+    pub fn submit_checking(&self, request: Request, is_present: impl Future<Output = bool> + Send + 'static) -> Ticket {
+        self.enqueue(request, Some(CallerCheck::new(self.0.runtime.clone(), is_present)))
+    }
+
+    /// The account that transports charge with what they hold themselves.
+    pub fn memory(&self) -> &RequestMemory {
+        &self.0.memory
+    }
+
+    /// For a request that has been parsed. A transport needs it only while it holds one back.
+    pub fn reserve_for(&self, request: &Request) -> Result<Reservation, Error> {
+        self.0.memory.reserve(request.bytes() + OVERHEAD_BYTES).map_err(|error| {
+            let Task::Chat(prompt) = &request.task;
+            if prompt.messages.iter().all(|message| message.images.is_empty()) {
+                return error;
+            }
+            Error::new(ErrorKind::Busy, "Too many large pictures are waiting; try again shortly.")
+        })
+    }
+
+    fn enqueue(&self, request: Request, check: Option<CallerCheck>) -> Ticket {
+        let model_set = self.0.current();
+        let index = model_set.find(request.model.as_deref());
+        let name = index.as_ref().map_or("", |&index| &model_set.config.models[index].name);
+        let outbox = Arc::new(Outbox::new(&self.0.metrics, name, Deadline::of(&request)));
+        let admitted = index.and_then(|index| {
+            let (job, ticket) = self.admit(request, outbox.clone(), check)?;
+            model_set.submit(index, job);
+            Ok(ticket)
+        });
+        admitted.unwrap_or_else(|error| Ticket::refused(outbox, error))
+    }
+
+    fn admit(
+        &self,
+        request: Request,
+        outbox: Arc<Outbox>,
+        check: Option<CallerCheck>,
+    ) -> Result<(Arc<Job>, Ticket), Error> {
+        if !self.0.heat.admits(request.priority, &self.0.runtime) {
+            return Err(refusal::too_hot());
+        }
+        let is_stale = |deadline: Deadline| deadline.has_passed() && request.deadline_unix_ms == Some(deadline.unix_ms);
+        if outbox.deadline.is_some_and(is_stale) {
+            return Err(refusal::stale());
+        }
+        let room = self.reserve_for(&request)?;
+        let session = request.session.as_deref().map(|name| self.0.sessions.hold(name));
+        let job = Arc::new(Job::new(request, outbox, session, room, check));
+        let ticket = Ticket::new(&job);
+        if let Some(deadline) = job.outbox.deadline {
+            let canceller = ticket.canceller();
+            let timer = self.0.runtime.spawn(async move {
+                tokio::time::sleep_until(deadline.at).await;
+                canceller.expire();
+            });
+            job.outbox.own_timer(timer.abort_handle());
+        }
+        Ok((job, ticket))
+    }
+}

@@ -1,0 +1,167 @@
+//! A request that was accepted, from its receipt to its end.
+
+use std::sync::{Arc, Mutex, Weak, mpsc};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use promptd_util::CancelToken;
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+
+use super::model_queue::ModelQueue;
+use super::outbox::Outbox;
+use super::sessions::SessionHold;
+use super::{lock, refusal, reply};
+use crate::api::{Deadline, Error, Message, Prompt, Reply, Request, Reservation, Role, Task};
+use crate::config::Defaults;
+
+const DEFAULT_IMAGE_PROMPT: &str = "Describe this picture.";
+/// How long a worker waits to hear whether a caller is still there.
+const CALLER_CHECK_LIMIT: Duration = Duration::from_secs(2);
+
+pub struct Job {
+    /// As the request names it.
+    pub model: Option<String>,
+    pub task: Task,
+    pub session: Option<SessionHold>,
+    pub stream: bool,
+    pub received: Instant,
+    pub cancel: Arc<CancelToken>,
+    pub outbox: Arc<Outbox>,
+    /// Where it waits or runs, and that model's defaults. A reload that is undone moves it.
+    post: Mutex<(Weak<ModelQueue>, Defaults)>,
+    caller_check: Mutex<Option<CallerCheck>>,
+    /// Its share of the memory for requests.
+    _room: Reservation,
+}
+
+/// Asks a transport whether a request's caller is still there.
+pub struct CallerCheck {
+    runtime: Handle,
+    is_present: BoxFuture<'static, bool>,
+}
+
+impl CallerCheck {
+    pub fn new(runtime: Handle, is_present: impl Future<Output = bool> + Send + 'static) -> Self {
+        Self { runtime, is_present: Box::pin(is_present) }
+    }
+
+    /// Blocks. With no answer in time, the caller counts as present.
+    fn has_left(self) -> bool {
+        let (sender, answer) = mpsc::channel();
+        let task = self.runtime.spawn(async move { sender.send(self.is_present.await) });
+        let has_left = answer.recv_timeout(CALLER_CHECK_LIMIT) == Ok(false);
+        task.abort();
+        has_left
+    }
+}
+
+impl Job {
+    pub fn new(
+        request: Request,
+        outbox: Arc<Outbox>,
+        session: Option<SessionHold>,
+        room: Reservation,
+        caller_check: Option<CallerCheck>,
+    ) -> Self {
+        Self {
+            model: request.model,
+            task: request.task,
+            session,
+            stream: request.stream,
+            received: Instant::now(),
+            cancel: Arc::new(CancelToken::new(request.priority)),
+            outbox,
+            post: Mutex::default(),
+            caller_check: Mutex::new(caller_check),
+            _room: room,
+        }
+    }
+
+    pub fn post(&self, model_queue: &Arc<ModelQueue>, defaults: &Defaults) {
+        *lock(&self.post) = (Arc::downgrade(model_queue), defaults.clone());
+    }
+
+    pub fn defaults(&self) -> Defaults {
+        lock(&self.post).1.clone()
+    }
+
+    /// A job that is running is ended by its worker, which has the text so far.
+    pub fn cancel(self: &Arc<Self>) {
+        self.cancel.cancel();
+        if let Some(model_queue) = self.dequeue() {
+            self.outbox.finish(Ok(reply::cancelled_unstarted(&model_queue.name, &self.task)));
+        }
+    }
+
+    pub fn expire(self: &Arc<Self>) {
+        self.dequeue();
+        self.abort(refusal::timeout());
+    }
+
+    /// Returns the lane in which it was waiting, if it was.
+    fn dequeue(self: &Arc<Self>) -> Option<Arc<ModelQueue>> {
+        let model_queue = lock(&self.post).0.upgrade();
+        model_queue.filter(|model_queue| model_queue.dequeue(self))
+    }
+
+    /// Called by the worker just before it starts on the job. Returns its outcome, if it is no longer worth running.
+    pub fn outcome_if_moot(&self, model: &str) -> Option<Result<Reply, Error>> {
+        let caller_check = lock(&self.caller_check).take();
+        if !self.cancel.is_cancelled() && caller_check.is_some_and(CallerCheck::has_left) {
+            self.cancel.cancel();
+        }
+        if self.outbox.deadline.is_some_and(Deadline::has_passed) {
+            return Some(Err(refusal::timeout()));
+        }
+        self.cancel.is_cancelled().then(|| Ok(reply::cancelled_unstarted(model, &self.task)))
+    }
+
+    /// Ends the request now, and leaves a worker to notice in its own time.
+    pub fn abort(&self, error: Error) {
+        // In the other order, the worker could answer `cancelled` first.
+        self.outbox.finish(Err(error));
+        self.cancel.cancel();
+    }
+}
+
+/// However a job is lost, its caller hears of it. That is why there is always a `Done`.
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.outbox.finish(Err(refusal::internal()));
+    }
+}
+
+/// Fills in what the request left out from the model's configuration.
+pub fn with_defaults(mut prompt: Prompt, defaults: &Defaults) -> Prompt {
+    if let Some(system) = &defaults.system
+        && !prompt.messages.iter().any(|message| message.role == Role::System)
+    {
+        prompt.messages.insert(0, Message::new(Role::System, system));
+    }
+    for message in prompt.messages.iter_mut().filter(|it| !it.images.is_empty() && it.content.trim().is_empty()) {
+        message.content += defaults.image_prompt.as_deref().unwrap_or(DEFAULT_IMAGE_PROMPT);
+    }
+    prompt.schema = prompt.schema.or_else(|| defaults.schema.clone());
+    let options = &mut prompt.options;
+    options.temperature = options.temperature.or(defaults.temperature);
+    options.max_tokens = options.max_tokens.or(defaults.max_tokens);
+    options.think = options.think.or(defaults.think);
+    prompt
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::Schema;
+
+    #[test]
+    fn a_requests_schema_wins_over_the_models() {
+        let [own, default] = ["null", "string"].map(|kind| Schema::new(&json!({ "type": kind })).ok());
+        let defaults = Defaults { schema: default.clone(), ..Defaults::default() };
+        assert_eq!(with_defaults(Prompt::default(), &defaults).schema, default);
+        assert_eq!(with_defaults(Prompt { schema: own.clone(), ..Prompt::default() }, &defaults).schema, own);
+    }
+}

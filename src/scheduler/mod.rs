@@ -1,0 +1,220 @@
+//! Admits requests, queues them for their model's worker, and sees that each gets exactly one final message.
+
+mod admission;
+mod heat;
+mod job;
+mod lifecycle;
+mod metrics;
+mod model_queue;
+mod model_set;
+mod outbox;
+mod queue;
+mod refusal;
+mod reload;
+mod replay;
+mod reply;
+mod sessions;
+mod signals;
+mod stall;
+#[cfg(test)]
+mod tests;
+mod ticket;
+mod worker;
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use nix::unistd::{AccessFlags, access};
+use promptd_board::Board;
+use promptd_kernels::Pool;
+use promptd_util::lock;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use tracing::warn;
+
+use crate::api::{Error, Status, Thermal};
+use crate::config::{self, Config};
+use crate::loader::{self, Loader, Suspects};
+use admission::RequestMemory;
+use heat::Heat;
+pub use job::with_defaults;
+use metrics::Metrics;
+pub use metrics::Speed;
+use model_set::ModelSet;
+pub use reload::ReloadError;
+use sessions::Sessions;
+use signals::Signals;
+pub use ticket::{Canceller, Ticket};
+
+/// How long a shutdown waits for workers to leave their current layer. No caller's message waits for that.
+const WORKER_EXIT_LIMIT: Duration = Duration::from_secs(1);
+/// How long it waits for those that are saving their prompts, which may be to an SD card.
+const SAVE_LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start a thread for inference")]
+pub struct StartError(#[from] io::Error);
+
+/// Gives a loader for each model of a configuration.
+type Source = Box<dyn Fn(&Config, &Board) -> io::Result<Vec<Loader>> + Send + Sync>;
+
+/// A cheap handle. When the last one goes, so do the workers.
+#[derive(Clone)]
+pub struct Scheduler(Arc<Shared>);
+
+struct Shared {
+    /// Takes the requests that arrive.
+    current: Mutex<Arc<ModelSet>>,
+    /// During a reload, finishes those that came before it.
+    leaving: Mutex<Option<Arc<ModelSet>>>,
+    source: Source,
+    signals: Signals,
+    sessions: Arc<Sessions>,
+    memory: RequestMemory,
+    heat: Arc<Heat>,
+    runtime: Handle,
+    metrics: Arc<Metrics>,
+}
+
+impl Scheduler {
+    /// Returns at once, while the models load. It must be called inside a tokio runtime.
+    pub fn start(config: &Config, board: Board) -> Result<Self, StartError> {
+        if config.models.is_empty() {
+            warn!("{}", refusal::no_model(&config.path));
+        }
+        if !is_writable(&config.state_dir) {
+            warn!("state_dir {} is not writable; serving anyway", config.state_dir.display());
+        }
+        let suspects = Suspects::default();
+        let source = move |config: &Config, board: &Board| {
+            Ok(loader::loaders(config, board, Pool::new(board.cpus())?, &suspects))
+        };
+        Self::with_source(config, &board, Box::new(source))
+    }
+
+    fn with_source(config: &Config, board: &Board, source: Source) -> Result<Self, StartError> {
+        let signals = Signals::new(model_set::first_status(config, board), config.default_model);
+        let model_set = Arc::new(ModelSet::new(config, &signals));
+        let shared = Shared {
+            current: Mutex::new(model_set.clone()),
+            leaving: Mutex::default(),
+            source,
+            sessions: Arc::default(),
+            memory: RequestMemory::new(),
+            heat: Heat::new(board.thermometer(), signals.status.clone()),
+            signals,
+            runtime: Handle::current(),
+            metrics: Arc::new(Metrics::new()),
+        };
+        model_set.start((shared.source)(config, board)?, &shared.sessions);
+        model_set.end_trial();
+        Ok(Self(Arc::new(shared)))
+    }
+
+    pub fn models(&self) -> Vec<config::Model> {
+        self.0.current().config.models.clone()
+    }
+
+    /// The model that answers to `name`.
+    pub fn find_model(&self, name: Option<&str>) -> Result<config::Model, Error> {
+        let model_set = self.0.current();
+        Ok(model_set.config.models[model_set.find(name)?].clone())
+    }
+
+    /// The counts and times so far, in the OpenMetrics text format.
+    pub fn metrics(&self) -> String {
+        let status = self.0.signals.status.borrow().clone();
+        self.0.metrics.render(&status)
+    }
+
+    pub fn status(&self) -> watch::Receiver<Status> {
+        self.0.signals.status.subscribe()
+    }
+
+    /// That of the latest reply, on any transport.
+    pub fn speed(&self) -> watch::Receiver<Option<Speed>> {
+        self.0.metrics.latest()
+    }
+
+    /// Whether to take work that another board could do. One that `is_taking` it goes on until a queue is full, and
+    /// starts again when all are half empty.
+    pub fn has_room(&self, is_taking: bool) -> bool {
+        let is_fit = |status: &Status| status.ready && status.thermal != Thermal::Hot;
+        is_fit(&self.0.signals.status.borrow().clone())
+            && self.0.current().model_queues.iter().all(|model_queue| model_queue.has_room(is_taking))
+    }
+
+    /// Changes when a queue does. That and the status are all that [`Self::has_room`] depends on.
+    pub fn queues(&self) -> watch::Receiver<()> {
+        self.0.signals.queues.subscribe()
+    }
+
+    /// False once some worker has stood still for too long. Ask regularly, since it compares with the last call.
+    pub fn is_making_progress(&self) -> bool {
+        let model_sets = self.0.model_sets();
+        model_sets
+            .iter()
+            .flat_map(|model_set| &model_set.model_queues)
+            .filter(|model_queue| !model_queue.is_making_progress())
+            .count()
+            == 0
+    }
+
+    /// Ends every request as `unavailable` at once, those that come later too.
+    pub fn close(&self) {
+        self.0.close();
+    }
+
+    /// Once closed, waits for the workers: briefly, or for as long as they are saving their prompts.
+    pub async fn finish(&self) {
+        let (model_sets, start) = (self.0.model_sets(), Instant::now());
+        let all_gone = async || {
+            for model_set in &model_sets {
+                model_set.gone().await;
+            }
+        };
+        while timeout(WORKER_EXIT_LIMIT, all_gone()).await.is_err() {
+            let is_saving = model_sets
+                .iter()
+                .flat_map(|model_set| &model_set.model_queues)
+                .any(|model_queue| model_queue.is_saving());
+            if !is_saving || start.elapsed() >= SAVE_LIMIT {
+                return warn!("leaving behind a model that has not stopped yet");
+            }
+        }
+    }
+}
+
+impl Shared {
+    fn current(&self) -> Arc<ModelSet> {
+        lock(&self.current).clone()
+    }
+
+    fn model_sets(&self) -> Vec<Arc<ModelSet>> {
+        let leaving = lock(&self.leaving).clone();
+        leaving.into_iter().chain([self.current()]).collect()
+    }
+
+    fn close(&self) {
+        self.model_sets()
+            .iter()
+            .flat_map(|model_set| &model_set.model_queues)
+            .for_each(|model_queue| model_queue.close(refusal::stopping()));
+        self.signals.status.send_if_modified(|status| std::mem::take(&mut status.ready));
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+/// Whether files can be made in `folder`, once it has been created.
+pub fn is_writable(folder: &Path) -> bool {
+    let existing = folder.ancestors().find(|path| path.exists());
+    existing.is_some_and(|path| path.is_dir() && access(path, AccessFlags::W_OK).is_ok())
+}

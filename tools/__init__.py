@@ -1,0 +1,1 @@
+"""Benchmarks, accuracy checks and oracles. scripts/tool installs what each needs, and runs it."""

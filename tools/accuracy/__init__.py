@@ -1,0 +1,1 @@
+"""How right promptd is, on real models."""
