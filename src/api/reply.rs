@@ -6,7 +6,6 @@ use super::{Error, Output};
 
 /// A request yields any number of chunks, if it asked for them, and then exactly one `Done`.
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "at most 256 chunks wait, and none for long")]
 pub enum Event {
     /// The next piece of the answer. `seq` counts from 0.
     Chunk {

@@ -1,6 +1,7 @@
 //! `promptd pull --use`: tries a model, and makes it the daemon's default once it has answered.
 //!
-//! Until then an update stays in its staging folder and the drop-ins are on trial, so a failure or a kill changes nothing.
+//! Until then an update stays in its staging folder and the drop-ins are on trial, so a failure or a kill changes
+//! nothing.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -110,7 +111,7 @@ fn try_out(pulled: &Pulled, config: &Config, global: &Global) -> anyhow::Result<
         note(finished.output.text());
         finished.usage.fallback
     };
-    // A GGUF that falls back to the CPU is still the same model, and an Axera folder is not.
+    // A GGUF that falls back to the CPU is still the same model, and a compiled one is not.
     ensure!(!(fell_back && pulled.model().path().is_dir()), "its fallback answered in its place");
     Ok(())
 }

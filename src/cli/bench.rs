@@ -51,17 +51,19 @@ pub fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
 pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let image = args.image.as_deref().map(image::read).transpose()?;
     let context = args.depth + args.prompt.max(args.new).max(1);
-    let mut decoder =
-        model::open(global, &args.model, Overrides { context: Some(context), threads: args.threads })?.decoder;
-    let limits = decoder.decoder.limits();
+    let mut sequence =
+        model::open(global, &args.model, Overrides { context: Some(context), threads: args.threads })?.sequence;
+    let limits = sequence.decoder.limits();
     ensure!(context <= limits.context, "the test needs a context of {context}, but the model has {}", limits.context);
     let mut rng = fastrand::Rng::with_seed(0);
     let tokens: Vec<u32> = (0..context).map(|_| rng.usize(..limits.vocabulary) as u32).collect();
 
-    let mut bench = Bench { decoder: &mut decoder, tokens: &tokens, depth: args.depth, runs: args.runs };
-    let (prefill, decode) = (bench.speed(args.prompt, args.prompt)?, bench.speed(args.new, 1)?);
+    let mut bench = Bench { sequence: &mut sequence, tokens: &tokens, depth: args.depth, runs: args.runs };
+    let prefill = bench.speed(args.prompt, args.prompt)?;
+    let decode = bench.speed(args.new, 1)?;
     let encoding = image.map(|image| bench.encoding(&image)).transpose()?;
-    let (device, isa) = (decoder.state.usage.npu.as_deref().unwrap_or("cpu").to_owned(), Isa::best().name());
+    let device = sequence.state.usage.npu.as_deref().unwrap_or("cpu").to_owned();
+    let isa = Isa::best().name();
     let mut out = std::io::stdout();
     if args.json {
         let mut report = serde_json::json!({
@@ -69,7 +71,8 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
             "depth": args.depth, "runs": args.runs, "device": device, "isa": isa,
         });
         if let Some((tokens, seconds)) = encoding {
-            (report["image_tokens"], report["encode_ms"]) = (tokens.into(), (1e3 * seconds).into());
+            report["image_tokens"] = tokens.into();
+            report["encode_ms"] = (1e3 * seconds).into();
         }
         return Ok(writeln!(out, "{report}")?);
     }
@@ -89,14 +92,14 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
 }
 
 struct Bench<'a> {
-    decoder: &'a mut SingleSequence,
+    sequence: &'a mut SingleSequence,
     tokens: &'a [u32],
     depth: usize,
     runs: usize,
 }
 
 impl Bench<'_> {
-    /// The median tokens per second for `count` tokens fed `batch` at a time, with logits after each batch.
+    /// The median tokens per second for `count` tokens forwarded `batch` at a time, with logits after each batch.
     fn speed(&mut self, count: usize, batch: usize) -> anyhow::Result<Option<f64>> {
         if count == 0 {
             return Ok(None);
@@ -109,10 +112,10 @@ impl Bench<'_> {
     /// An image's tokens, and the median seconds from its file to their embeddings.
     fn encoding(&mut self, image: &Image) -> anyhow::Result<(usize, f64)> {
         let cancel = CancelToken::default();
-        let tokens = self.decoder.encode(image, &cancel)?.iter().map(|tile| tile.tokens()).sum();
+        let tokens = self.sequence.encode(image, &cancel)?.iter().map(|tile| tile.tokens()).sum();
         let seconds = self.median(|bench| {
             let start = Instant::now();
-            bench.decoder.encode(image, &cancel)?;
+            bench.sequence.encode(image, &cancel)?;
             Ok(start.elapsed().as_secs_f64())
         })?;
         Ok((tokens, seconds))
@@ -125,11 +128,12 @@ impl Bench<'_> {
     }
 
     fn time(&mut self, count: usize, batch: usize) -> anyhow::Result<f64> {
-        let (cancel, held) = (CancelToken::default(), self.decoder.rollback(self.depth));
-        self.decoder.forward(Batch::Tokens(&self.tokens[held..self.depth]), LogitsRequest::None, &cancel)?;
+        let cancel = CancelToken::default();
+        let n_past = self.sequence.rollback(self.depth);
+        self.sequence.forward(Batch::Tokens(&self.tokens[n_past..self.depth]), LogitsRequest::None, &cancel)?;
         let start = Instant::now();
         for tokens in self.tokens[self.depth..][..count].chunks(batch) {
-            self.decoder.forward(Batch::Tokens(tokens), LogitsRequest::Last, &cancel)?;
+            self.sequence.forward(Batch::Tokens(tokens), LogitsRequest::Last, &cancel)?;
         }
         Ok(start.elapsed().as_secs_f64())
     }

@@ -15,7 +15,7 @@ pub struct Args {}
 
 pub fn run(_: Args, global: &Global) -> anyhow::Result<()> {
     let config = Config::load(global.config.as_deref())?;
-    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    config.log_warnings();
     config.board.profile.as_ref().map(Profile::load).transpose()?;
     warn_of_missing_files(&config);
     Ok(describe(&config, &mut io::stdout().lock())?)

@@ -12,10 +12,11 @@ use promptd_util::CancelToken;
 use super::bench::count;
 use super::model::{self, Overrides};
 use super::{Global, image};
+use crate::loader;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// A larger batch is fed in pieces of this size, since a row of logits can take a megabyte.
+/// A larger batch is forwarded in pieces of this size, since a row of logits can take a megabyte.
 const MAX_ROWS: usize = 512;
 
 /// What `-1` among the ids is read as: a slot that an image fills.
@@ -53,27 +54,27 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let images = image::read_all(&args.image)?;
     let context = given.as_ref().map(|ids| ids.len().max(1));
     let mut model = model::open(global, &args.model, Overrides { context, threads: None })?;
-    let window = model.decoder.decoder.limits().context;
+    let window = model.sequence.decoder.limits().context;
     let ids = match given {
         Some(ids) => {
             ensure!(ids.len() <= window, "{} ids do not fit in the model's context of {window}", ids.len());
             ids
         }
         None => {
-            let tokenizer = model::tokenizer(&model.path)?;
+            let tokenizer = loader::tokenizer(&model.path)?;
             tokenizer.bos().into_iter().chain(tokenizer.encode(&text)).collect()
         }
     };
     ensure!(ids.len() >= 2, "{}: perplexity needs at least two tokens, and there are {}", path.display(), ids.len());
 
     let create = |path: &PathBuf| File::create(path).with_context(|| path.display().to_string());
-    let tiles = place(&mut model.decoder, &images, &ids)?;
+    let tiles = place(&mut model.sequence, &images, &ids)?;
     if let Some(mut out) = args.embeddings.as_ref().map(create).transpose()? {
         let write = |tile: &Tile| out.write_all(bytemuck::cast_slice(tile.embedded.embeddings()));
         tiles.iter().try_for_each(write).context("cannot write the embeddings")?;
     }
     let mut out = args.logits.as_ref().map(create).transpose()?;
-    let perplexity = score(&mut model.decoder, (&ids, &tiles), args.batch.min(MAX_ROWS), out.as_mut())?;
+    let perplexity = perplexity_of(&mut model.sequence, &ids, &tiles, args.batch.min(MAX_ROWS), out.as_mut())?;
     Ok(writeln!(std::io::stdout(), "perplexity {perplexity:.4}")?)
 }
 
@@ -96,11 +97,11 @@ fn parse_ids(text: &str) -> anyhow::Result<Vec<u32>> {
     words.enumerate().map(parse).collect()
 }
 
-/// Encodes the images, and gives each of their views the next slots that are left for one.
-fn place(decoder: &mut SingleSequence, images: &[Image], ids: &[u32]) -> anyhow::Result<Vec<Tile>> {
+/// Encodes the images, and gives each of their tiles the next slots that are left for one.
+fn place(sequence: &mut SingleSequence, images: &[Image], ids: &[u32]) -> anyhow::Result<Vec<Tile>> {
     let mut tiles: Vec<Tile> = Vec::new();
     for image in images {
-        for embedded in decoder.encode(image, &CancelToken::default())? {
+        for embedded in sequence.encode(image, &CancelToken::default())? {
             let end = tiles.last().map_or(0, |tile| tile.slots().end);
             let tile = Tile { slot: end + ids[end..].iter().take_while(|id| **id != IMAGE).count(), embedded };
             let has_room = ids.get(tile.slots()).is_some_and(|ids| ids.iter().all(|id| *id == IMAGE));
@@ -108,38 +109,43 @@ fn place(decoder: &mut SingleSequence, images: &[Image], ids: &[u32]) -> anyhow:
             tiles.push(tile);
         }
     }
-    let (filled, left) = (tiles.iter().flat_map(Tile::slots).count(), ids.iter().filter(|id| **id == IMAGE).count());
+    let filled = tiles.iter().flat_map(Tile::slots).count();
+    let left = ids.iter().filter(|id| **id == IMAGE).count();
     ensure!(filled == left, "{left} ids are -1, but the pictures have {filled} tokens");
     Ok(tiles)
 }
 
-fn score(
-    decoder: &mut SingleSequence,
-    (ids, tiles): (&[u32], &[Tile]),
+fn perplexity_of(
+    sequence: &mut SingleSequence,
+    ids: &[u32],
+    tiles: &[Tile],
     batch: usize,
     mut out: Option<&mut File>,
 ) -> anyhow::Result<f64> {
-    let (limits, cancel) = (decoder.decoder.limits(), CancelToken::default());
-    let (mut next_ids, mut surprise) = (ids[1..].iter(), 0.0);
+    let limits = sequence.decoder.limits();
+    let cancel = CancelToken::default();
+    let mut next_ids = ids[1..].iter();
+    let mut negative_log_likelihood = 0.0;
     for window in ids.chunks(limits.context) {
-        decoder.rollback(0);
-        let mut fed = 0;
-        while fed < window.len() {
-            let end = window.len().min(fed + batch);
+        sequence.rollback(0);
+        let mut n_past = 0;
+        while n_past < window.len() {
+            let end = window.len().min(n_past + batch);
             let divided = tiles.iter().find(|tile| tile.slots().contains(&(end - 1)));
-            let tokens = &window[fed..divided.map_or(end, |tile| tile.slots().end)];
-            fed += tokens.len();
-            let logits = decoder.forward(Batch::Mixed(tokens, tiles), LogitsRequest::All, &cancel)?;
+            let tokens = &window[n_past..divided.map_or(end, |tile| tile.slots().end)];
+            n_past += tokens.len();
+            let logits = sequence.forward(Batch::Mixed(tokens, tiles), LogitsRequest::All, &cancel)?;
             for (row, next) in logits.chunks_exact(limits.vocabulary).zip(&mut next_ids) {
-                // An id outside the vocabulary is refused when its turn comes to be fed.
-                surprise += row.get(*next as usize).map_or(0.0, |logit| log_sum_exp(row) - f64::from(*logit));
+                // An id outside the vocabulary is refused when its own forward pass comes.
+                negative_log_likelihood +=
+                    row.get(*next as usize).map_or(0.0, |logit| log_sum_exp(row) - f64::from(*logit));
             }
             if let Some(out) = &mut out {
                 out.write_all(bytemuck::cast_slice(logits)).context("cannot write the logits")?;
             }
         }
     }
-    Ok((surprise / ids[1..].iter().filter(|id| **id != IMAGE).count().max(1) as f64).exp())
+    Ok((negative_log_likelihood / ids[1..].iter().filter(|id| **id != IMAGE).count().max(1) as f64).exp())
 }
 
 fn log_sum_exp(row: &[f32]) -> f64 {

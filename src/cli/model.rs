@@ -5,23 +5,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use promptd_axera::assign;
-use promptd_axera::folder::{Folder, is_folder};
 use promptd_board::Board;
 use promptd_engine::Engine;
-use promptd_gguf::Gguf;
 use promptd_kernels::Pool;
 use promptd_model::SingleSequence;
 use promptd_npu::Monitor;
-use promptd_store::{self as store, Store};
-use promptd_tokenizer::Tokenizer;
+use promptd_store::Store;
 use promptd_util::CancelToken;
 use promptd_util::suggest::{hint, quoted};
 use tracing::warn;
 
 use super::Global;
-use crate::config::{self, Config, Defaults, Device};
-use crate::loader::{self, ModelPlan, Suspects};
+use crate::config::{self, Config, Defaults};
+use crate::loader::{self, BareDecoder, ModelPlan, Suspects};
 
 /// What a command may set in place of the configuration.
 #[derive(Clone, Copy, Default)]
@@ -34,15 +30,15 @@ pub struct Overrides {
 pub struct Opened {
     /// The file or folder that the decoder runs.
     pub path: PathBuf,
-    pub decoder: SingleSequence,
+    pub sequence: SingleSequence,
 }
 
-/// A bare decoder, to measure.
+/// One sequence on a bare decoder, to measure.
 pub fn open(global: &Global, name: &str, overrides: Overrides) -> anyhow::Result<Opened> {
     let (model, plan) = plan(global, name, overrides)?;
-    let (decoder, path, monitor) = plan.decoder().map_err(|reason| anyhow!(reason))?;
+    let BareDecoder { decoder, path, monitor } = plan.decoder().map_err(|reason| anyhow!(reason))?;
     wait_for_npu(&model, monitor);
-    Ok(Opened { path, decoder: SingleSequence::new(decoder) })
+    Ok(Opened { path, sequence: SingleSequence::new(decoder) })
 }
 
 /// A model that answers as the daemon's would, and the configured defaults for requests.
@@ -61,44 +57,16 @@ fn wait_for_npu(model: &config::Model, monitor: Option<Monitor>) {
     }
 }
 
-/// Of a GGUF file or a folder of compiled graphs.
-pub fn tokenizer(path: &Path) -> anyhow::Result<Tokenizer> {
-    let read = || match is_folder(path) {
-        true => anyhow::Ok(Folder::open(path)?.tokenizer()?.0),
-        false => Ok(Tokenizer::from_gguf(&Gguf::open(&store::follow(path))?)?),
-    };
-    read().with_context(|| path.display().to_string())
-}
-
 fn plan(global: &Global, name: &str, overrides: Overrides) -> anyhow::Result<(config::Model, ModelPlan)> {
     let (mut model, config) = find(global, name)?;
     let board = Board::probe(&config.board)?;
-    let site = config.axera_site(&board);
-    let npu = match config.models.iter().position(|configured| *configured == model) {
-        Some(index) => assign(&config.axera_models(), &site).swap_remove(index),
-        None => assign(&[model.for_axera()], &site).swap_remove(0),
-    };
-    yield_npu(&mut model, &config, &board);
+    let npu = loader::assign_npu(&mut model, &config, &board);
     model.context = overrides.context.or(model.context);
     let threads = overrides.threads.unwrap_or(board.cpus().len());
     let board = board.with_threads(threads)?;
     let pool = Pool::new(board.cpus()).context("cannot start a thread for inference")?;
     let plan = loader::plan(&config, vec![(&model, npu)], &[], &board, &pool, Duration::ZERO).remove(0);
     Ok((model, plan))
-}
-
-/// Keeps a configured model off an NPU that the daemon would give to another.
-fn yield_npu(model: &mut config::Model, config: &Config, board: &Board) {
-    if config.models.len() < 2 || !matches!(model.device, Device::Auto | Device::Rknpu) {
-        return;
-    }
-    let allotments = loader::allot(config, &config.models, &[], board);
-    if let Some(own) = allotments.iter().flatten().find(|it| it.config() == model && it.rknpu.is_none()) {
-        if let Some(reason) = &own.displaced {
-            warn!("model {}: {reason}", model.name);
-        }
-        model.device = Device::Cpu;
-    }
 }
 
 /// A configured name comes first, then a file, then a name in the store.
@@ -113,7 +81,7 @@ pub fn find(global: &Global, name: &str) -> anyhow::Result<(config::Model, Confi
         }
         Err(error) => return Err(error.into()),
     };
-    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    config.log_warnings();
 
     let is_absent = path.metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
     let store = Store::new(&config.state_dir);

@@ -55,10 +55,10 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         interrupt.listen()?;
     }
     let images = image::read_all(&args.image)?;
-    let (chat, defaults) = model::engine(global, &args.model)?;
+    let (engine, defaults) = model::engine(global, &args.model)?;
     let max_tokens = args.max_tokens.map(|tokens| tokens as usize);
     let options = Options { temperature: args.temperature, max_tokens, ..Options::default() };
-    let mut conversation = Conversation { chat, defaults, options, history: VecDeque::new(), images, interrupt };
+    let mut conversation = Conversation { engine, defaults, options, history: VecDeque::new(), images, interrupt };
     if let Some(prompt) = args.prompt {
         return conversation.say(prompt);
     }
@@ -95,7 +95,7 @@ fn read_line(is_interactive: bool) -> anyhow::Result<Option<String>> {
 }
 
 struct Conversation {
-    chat: Box<dyn Engine>,
+    engine: Box<dyn Engine>,
     defaults: Defaults,
     options: Options,
     history: VecDeque<[Message; 2]>,
@@ -108,14 +108,16 @@ impl Conversation {
     /// Streams the answer to stdout. A turn that fails is not remembered.
     fn say(&mut self, text: String) -> anyhow::Result<()> {
         let mut question = Message::new(Role::User, text);
-        question.show(std::mem::take(&mut self.images));
+        question.prepend_images(std::mem::take(&mut self.images));
         let messages = self.history.iter().flatten().chain([&question]).cloned().collect();
         let prompt =
             with_defaults(Prompt { messages, options: self.options.clone(), ..Prompt::default() }, &self.defaults);
 
-        let (cancel, mut out, mut written) = (self.interrupt.token(), io::stdout().lock(), Ok(()));
+        let cancel = self.interrupt.token();
+        let mut out = io::stdout().lock();
+        let mut written = Ok(());
         let work = Work { task: Arc::new(Task::Chat(prompt)), cancel: cancel.clone(), is_streamed: true };
-        let finished = self.chat.run(work, &mut |piece| {
+        let finished = self.engine.run(work, &mut |piece| {
             if let Err(error) = out.write_all(piece.as_bytes()).and_then(|()| out.flush()) {
                 written = Err(error);
                 cancel.cancel();
@@ -146,7 +148,8 @@ struct Interrupt(Arc<Mutex<Weak<CancelToken>>>);
 impl Interrupt {
     /// Must come before any other thread starts, so that they all inherit the blocked signal.
     fn listen(&self) -> io::Result<()> {
-        let (signals, current) = (SigSet::from(Signal::SIGINT), self.0.clone());
+        let signals = SigSet::from(Signal::SIGINT);
+        let current = self.0.clone();
         signals.thread_block()?;
         let listen = move || {
             while signals.wait().is_ok() {

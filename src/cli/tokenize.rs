@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Read, Write};
 use anyhow::{Context, ensure};
 
 use super::{Global, model};
+use crate::loader;
 
 const MAX_INPUT_BYTES: usize = 16 << 20;
 
@@ -16,7 +17,7 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let (model, _) = model::find(global, &args.model)?;
-    let tokenizer = model::tokenizer(&model.path)?;
+    let tokenizer = loader::tokenizer(&model.path)?;
 
     let mut input = Vec::new();
     io::stdin().take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut input).context("cannot read standard input")?;

@@ -94,6 +94,12 @@ impl Config {
         Ok(Self { files, warnings, ..config })
     }
 
+    pub fn log_warnings(&self) {
+        for warning in &self.warnings {
+            tracing::warn!("{warning}");
+        }
+    }
+
     /// Letter case does not matter in a model's name.
     pub fn model(&self, name: &str) -> Option<&Model> {
         self.models.iter().find(|model| model.is_named(name))

@@ -4,13 +4,12 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use promptd_axera::{ModelSettings, Npu, Wish};
+use promptd_axera::{DeviceRequest, ModelSettings, Npu};
 use promptd_config_reader::Node;
 use promptd_config_reader::Table;
 use promptd_config_reader::value::{Parsed, boolean, choice, expected, integer, not_one_of, number, path, text, word};
+use promptd_engine::Schema;
 use promptd_util::suggest::quoted;
-
-use crate::api::Schema;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_TOKENS: usize = 1 << 24;
@@ -33,7 +32,7 @@ pub struct Model {
     pub projector: Projector,
     /// The most that an image may cost.
     pub image_tokens: Option<usize>,
-    /// Whether to try, in one batch, the tokens that the prompt suggests will come next.
+    /// Whether to use speculative decoding, with drafts from n-gram prompt lookup.
     pub speculate: bool,
     /// How many requests may wait, besides the one that runs.
     pub max_queue: usize,
@@ -52,7 +51,7 @@ pub struct Defaults {
     pub image_prompt: Option<String>,
 }
 
-/// The file through which a model sees.
+/// A model's vision projector (mmproj).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Projector {
     /// The one that `pull` or `import` left beside it, if there is one.
@@ -101,10 +100,10 @@ impl Model {
             name: self.name.clone(),
             path: self.path.clone(),
             context: self.context,
-            wish: match self.device {
-                Device::Auto => Wish::Any,
-                Device::Axera(npu) => Wish::Npu(npu),
-                other => Wish::Other(other.to_string()),
+            device: match self.device {
+                Device::Auto => DeviceRequest::Any,
+                Device::Axera(npu) => DeviceRequest::Npu(npu),
+                other => DeviceRequest::Other(other.to_string()),
             },
             projector: if let Projector::File(path) = &self.projector { Some(path.clone()) } else { None },
             has_fallback: self.fallback.is_some(),
@@ -121,7 +120,8 @@ impl Model {
     }
 
     pub(super) fn read(table: &mut Table<'_>) -> Option<Self> {
-        let (name, path) = (table.require("name", name), table.require("path", path));
+        let name = table.require("name", name);
+        let path = table.require("path", path);
         let is_complete = name.is_some() && path.is_some();
         let model = Self {
             name: name.unwrap_or_default(),

@@ -98,7 +98,7 @@ fn every_key_is_read() {
         temperature: Some(1.0),
         max_tokens: Some(64),
         think: Some(true),
-        schema: crate::api::Schema::new(&serde_json::json!({ "maxItems": 2 })).ok(),
+        schema: promptd_engine::Schema::new(&serde_json::json!({ "maxItems": 2 })).ok(),
         image_prompt: Some("Who?".into()),
     };
     let projector = Projector::File("/m/eye.gguf".into());

@@ -30,7 +30,7 @@ static POOL: LazyLock<Arc<Pool>> = LazyLock::new(|| {
     Pool::new(&board.cpus()[..1]).expect("a thread can be started")
 });
 
-/// A bundle of `model.gguf` with its vocabulary and template, a projector, `image`, and `damage` to saved state.
+/// A bundle of `model.gguf` with its vocabulary and template, a projector, `picture`, and `damage` to saved state.
 pub fn model(data: &[u8]) -> bool {
     run_model(&Unpacked::new(data).0, if data.len().is_multiple_of(2) { KvType::F16 } else { KvType::Q8_0 }).is_some()
 }
@@ -49,7 +49,7 @@ fn run_model(folder: &Path, kv_type: KvType) -> Option<()> {
     }
 
     let mut message = Message::new(Role::User, "Hi é 12");
-    message.show(Vec::from_iter(
+    message.prepend_images(Vec::from_iter(
         fs::read(folder.join("picture")).ok().and_then(|it| promptd_image::Image::new("", &it).ok()),
     ));
     let options = Options { max_tokens: Some(2), seed: Some(0), ..Options::default() };
@@ -59,16 +59,19 @@ fn run_model(folder: &Path, kv_type: KvType) -> Option<()> {
 }
 
 fn restore_damaged(sequence: &mut SingleSequence, damage: &[u8]) -> Option<()> {
-    let (cancel, mut saved) = (CancelToken::default(), Vec::new());
+    let cancel = CancelToken::default();
+    let mut saved = Vec::new();
     sequence.forward(Batch::Tokens(&[0; 9]), LogitsRequest::None, &cancel).ok()?;
     sequence.state.kv.snapshot()?.write_to(&mut saved).ok()?;
-    saved.iter_mut().zip(damage).for_each(|(byte, flips)| *byte ^= flips);
+    for (byte, flips) in saved.iter_mut().zip(damage) {
+        *byte ^= flips;
+    }
     let snapshot = sequence.decoder.read_snapshot(&mut &saved[..]).ok()?;
     assert!(sequence.state.kv.restore(&snapshot));
     sequence.forward(Batch::Tokens(&[0]), LogitsRequest::Last, &cancel).ok().map(drop)
 }
 
-/// A bundle that is read as a configuration with a profile and a `sysroot`, a checkpoint, an Axera folder and a store.
+/// A bundle that is read as a configuration with a profile and a `sysroot`, a checkpoint, a compiled model and a store.
 pub fn folder(data: &[u8]) -> bool {
     let Unpacked(folder) = &Unpacked::new(data);
     [probe(folder), import(folder), open_axera(folder), list(folder)].iter().any(Option::is_some)
@@ -76,7 +79,8 @@ pub fn folder(data: &[u8]) -> bool {
 
 fn probe(folder: &Path) -> Option<()> {
     let board = Board::probe(&Config::load(Some(&folder.join("promptd.toml"))).ok()?.board).ok()?;
-    let (rknpu, axera) = (promptd_rknn::Hardware::find(&board), promptd_axera::Hardware::find(&board));
+    let rknpu = promptd_rknn::Hardware::find(&board);
+    let axera = promptd_axera::Hardware::find(&board);
     let npus = (rknpu.has_iommu(), rknpu.driver_version(), rknpu.cma().map(|cma| cma.usable()), axera.soc_memory());
     std::hint::black_box((npus, board.describe_memory(), board.governors(), board.thermometer().read()));
     Some(())
@@ -89,7 +93,8 @@ fn import(folder: &Path) -> Option<()> {
         fn advance(&mut self, _: u64) {}
         fn note(&mut self, _: &str) {}
     }
-    let (import, path) = (Import::plan(folder, "model", Quant::Q8_0).ok()?, folder.join("imported.gguf"));
+    let import = Import::plan(folder, "model", Quant::Q8_0).ok()?;
+    let path = folder.join("imported.gguf");
     (import.size() < MAX_BYTES).then(|| import.write(&path, &mut Silent))?.ok()?;
     Gguf::open(&path).expect("an import can be read");
     Some(())

@@ -45,10 +45,12 @@ fn decodes(image: &Image) -> bool {
         && image::decode(image, image::LEAST_DECODING_BYTES).is_ok()
 }
 
-/// What a model tries to say: reasoning, stop strings, JSON and calls. The first byte picks the format of calls and the request.
+/// What a model tries to say: reasoning, stop strings, JSON and calls. The first byte picks the format of calls and the
+/// request.
 pub fn reply(data: &[u8]) -> bool {
     let Some((&choice, said)) = data.split_first() else { return false };
-    let (call_format, kind) = (usize::from(choice) % TEMPLATES.len(), usize::from(choice) / TEMPLATES.len());
+    let template = usize::from(choice) % TEMPLATES.len();
+    let kind = usize::from(choice) / TEMPLATES.len();
     let parameters = json!({ "type": "object", "required": ["name"], "properties": {
         "name": { "type": "string" },
         "level": { "type": "integer", "minimum": 0, "maximum": 100 },
@@ -65,7 +67,7 @@ pub fn reply(data: &[u8]) -> bool {
     request["think"] = json!(kind & 4 != 0);
     request["max_tokens"] = json!(said.len() + 8);
     let said = String::from_utf8_lossy(said);
-    let Ok(completion) = Model::new(&TEMPLATES[call_format]()).ask(&[&said], request) else { return false };
+    let Ok(completion) = Model::new(&TEMPLATES[template]()).ask(&[&said], request) else { return false };
 
     let fits = |value: &Value| {
         value["name"].is_string() && value.get("level").is_none_or(|level| level.as_f64().is_some_and(|n| n <= 100.0))

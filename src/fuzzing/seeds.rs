@@ -139,13 +139,15 @@ fn write(folder: &Path, name: &str, content: impl AsRef<[u8]>) {
 fn bundle(fill: impl FnOnce(&Path)) -> Vec<u8> {
     let root = tempfile::tempdir().unwrap();
     fill(root.path());
-    let (mut paths, mut bundle) = (vec![root.path().to_owned()], Vec::new());
+    let mut paths = vec![root.path().to_owned()];
+    let mut bundle = Vec::new();
     while let Some(path) = paths.pop() {
         if path.is_dir() {
             paths.extend(fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path()));
             continue;
         }
-        let (content, name) = (fs::read(&path).unwrap(), path.strip_prefix(&root).unwrap().display());
+        let content = fs::read(&path).unwrap();
+        let name = path.strip_prefix(&root).unwrap().display();
         let length = if content.len() > KEPT_BYTES { content.len() } else { 0 };
         bundle.extend(
             [MARK, format!("{name} {length}\n").as_bytes(), &content[..content.len().min(KEPT_BYTES)]].concat(),

@@ -60,9 +60,9 @@ pub fn allot(
     // Contexts come first, since an NPU's copy of a weight only makes things faster.
     let mut spare = board.spare(&demands, &grants);
     let share = spare / SPARE_PER_CACHE / (running.len() + models.len()).max(1) as u64;
-    let vision = opened.iter().flatten().filter(|opened| opened.projector.is_some()).count();
+    let vision_models = opened.iter().flatten().filter(|opened| opened.projector.is_some()).count();
     let decoding_share =
-        (spare / SPARE_PER_DECODING / vision.max(1) as u64).min(MOST_DECODING_BYTES - LEAST_DECODING_BYTES);
+        (spare / SPARE_PER_DECODING / vision_models.max(1) as u64).min(MOST_DECODING_BYTES - LEAST_DECODING_BYTES);
     drop(demands);
 
     let mut grants = grants.into_iter().skip(running.len());
@@ -171,12 +171,15 @@ impl Allotment {
 
     /// Logs whatever the model had to give up, and begins to place it on its NPU, if it has one. Reads no weights.
     pub fn start(self, pool: &Arc<Pool>) -> (Gguf, Box<dyn Decoder>, Option<Monitor>) {
-        let (config, trained) = (&self.opened.config, self.opened.model.trained_context());
+        let config = &self.opened.config;
+        let trained = self.opened.model.trained_context();
         let warn = |message: &str| warn!("model {}: {message}", config.name);
         if let Some(asked) = config.context.filter(|&asked| asked > trained) {
             warn(&format!("the context is cut from {asked} to the {trained} tokens that it was trained for"));
         }
-        self.cut().iter().chain(&self.displaced).for_each(|message| warn(message));
+        for message in self.cut().iter().chain(&self.displaced) {
+            warn(message);
+        }
 
         let mut decoder = self.opened.model.start(self.context, self.opened.kv_type, pool.clone());
         decoder.limit_image_decoding(LEAST_DECODING_BYTES + self.extra_decoding_bytes);

@@ -107,7 +107,7 @@ pub fn smoke_test(path: &Path, pool: &Arc<Pool>) -> Result<(), String> {
     chat.warm(&CancelToken::default()).map_err(|error| error.message)
 }
 
-/// The file through which a model is to see, if any.
+/// The path of a model's vision projector, if it has one.
 pub fn projector(model: &config::Model) -> Option<PathBuf> {
     match &model.projector {
         Projector::Beside => Some(projector_beside(&model.path)).filter(|path| path.is_file()),

@@ -1,7 +1,7 @@
 //! Turns configured models into engines, each on its devices and within the memory budget.
 //!
-//! A [`ModelPlan`] is made from the files' headers, and loads as a [`LoadedModel`]. The daemon and the commands that run
-//! a model in their own process all go that way.
+//! A [`ModelPlan`] is made from the files' headers, and loads as a [`LoadedModel`]. The daemon and the commands that
+//! run a model in their own process all go that way.
 
 mod allotment;
 mod gguf;
@@ -9,6 +9,7 @@ mod integrity;
 mod plan;
 mod planner;
 pub mod stamps;
+mod standalone;
 #[cfg(test)]
 mod tests;
 
@@ -25,8 +26,9 @@ use promptd_util::CancelToken;
 pub use self::allotment::{Allotment, Footprint, allot};
 pub use self::gguf::{projector, smoke_test};
 pub use self::integrity::Suspects;
-pub use self::plan::{ModelPlan, on_cpu, plan};
+pub use self::plan::{BareDecoder, ModelPlan, on_cpu, plan};
 use self::planner::Planner;
+pub use self::standalone::{assign_npu, tokenizer};
 use crate::config::Config;
 
 /// A model that has been loaded and warmed.

@@ -29,12 +29,22 @@ pub struct ModelPlan {
     gguf: Option<Result<Allotment, LoadError>>,
 }
 
+/// A decoder to measure, with no template or sampler.
+pub struct BareDecoder {
+    pub decoder: Box<dyn Decoder>,
+    /// The file or folder that it runs.
+    pub path: PathBuf,
+    /// How it stands with an NPU that it shares the work with.
+    pub monitor: Option<Monitor>,
+}
+
 /// What the CPU runs for `model`: itself, or for a compiled one its fallback.
 pub fn on_cpu(model: &config::Model) -> Option<config::Model> {
     if !model.for_axera().is_compiled() {
         return Some(model.clone());
     }
-    let (name, path) = (format!("{} (fallback)", model.name), model.fallback.clone()?);
+    let name = format!("{} (fallback)", model.name);
+    let path = model.fallback.clone()?;
     let projector = config::Projector::None;
     Some(config::Model { name, path, device: Device::Cpu, fallback: None, projector, ..model.clone() })
 }
@@ -88,16 +98,16 @@ impl ModelPlan {
             return load_compiled(model, spec, fallback, suspects, cancel);
         }
         let (chat, monitor, files) = loaded.expect("a model that is not compiled is a GGUF")?;
-        let (context, suspects) = (chat.limits().context, suspects.clone());
+        let context = chat.limits().context;
+        let suspects = suspects.clone();
         Ok(LoadedModel { engine: Box::new(chat), context, degraded, is_displaced, monitor, files, suspects })
     }
 
-    /// A bare decoder to measure, with the file or folder that it runs, and how it stands with an NPU that it shares
-    /// the work with. A compiled model skips its self-test, so that one which fails it can be examined.
-    pub fn decoder(self) -> Result<(Box<dyn Decoder>, PathBuf, Option<Monitor>), String> {
+    /// A compiled model skips its self-test, so that one which fails it can be examined.
+    pub fn decoder(self) -> Result<BareDecoder, String> {
         let on_npu = |spec: LoadSpec| spec.unverified_decoder(&CancelToken::default());
         let allotment = match (self.compiled.map(|spec| spec.and_then(on_npu)), self.gguf) {
-            (Some(Ok(decoder)), _) => return Ok((decoder, self.model.path, None)),
+            (Some(Ok(decoder)), _) => return Ok(BareDecoder { decoder, path: self.model.path, monitor: None }),
             (Some(Err(reason)), None) => return Err(reason),
             (absence, allotment) => {
                 if let Some(Err(reason)) = absence {
@@ -108,7 +118,7 @@ impl ModelPlan {
         };
         let path = allotment.config().path.clone();
         let (_, decoder, monitor) = allotment.start(&self.pool);
-        Ok((decoder, path, monitor))
+        Ok(BareDecoder { decoder, path, monitor })
     }
 }
 
@@ -139,7 +149,8 @@ fn load_compiled(
 
     let spec = vetted.and(spec);
     let monitor = Monitor::new(&model.name, "");
-    let (told, device) = (monitor.clone(), spec.as_ref().ok().map(|spec| spec.npu().to_string()));
+    let told = monitor.clone();
+    let device = spec.as_ref().ok().map(|spec| spec.npu().to_string());
     let report =
         move |health: Result<usize, &str>| told.publish(condition(device.clone(), health, spare_context.as_ref()));
     let primary: Result<Box<dyn Primary>, Error> = match spec {

@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use promptd_axera::{Assignment, ModelSettings, Npu, Wish, assign};
+use promptd_axera::{Assignment, DeviceRequest, ModelSettings, Npu, assign};
 use promptd_board::Board;
 use promptd_kernels::Pool;
 use promptd_util::lock;
@@ -54,8 +54,9 @@ impl Planner {
         let model = &self.config.models[index];
         let others = || slots.iter().zip(&self.config.models).filter(|(_, other)| other.name != model.name);
         // Models that name their NPU and come first keep it.
-        let holders = others()
-            .filter_map(|(slot, other)| Some(ModelSettings { wish: Wish::Npu(slot.npu?), ..other.for_axera() }));
+        let holders = others().filter_map(|(slot, other)| {
+            Some(ModelSettings { device: DeviceRequest::Npu(slot.npu?), ..other.for_axera() })
+        });
         let rivals: Vec<_> = holders.chain([model.for_axera()]).collect();
         let npu = assign(&rivals, &self.config.axera_site(&self.board)).pop().flatten();
         let running: Vec<_> = others().filter_map(|(slot, _)| slot.footprint.clone()).collect();

@@ -1,4 +1,4 @@
-//! Sheds load as the board nears its thermal trip points.
+//! Load shedding, with hysteresis, as the board nears its thermal trip points.
 //!
 //! The temperature is read when a request arrives, and by a timer only while the board is not cool. So nothing wakes
 //! an idle daemon.
@@ -67,10 +67,12 @@ impl Heat {
         if gauge.read_at.is_some_and(|at| at.elapsed() < INTERVAL) {
             return gauge.level;
         }
-        let (zones, before) = (gauge.thermometer.read(), gauge.level);
+        let zones = gauge.thermometer.read();
+        let before = gauge.level;
         let worst = zones.iter().map(|zone| (judge(zone, before), zone)).max_by_key(|(level, _)| *level);
         let level = worst.map_or(Thermal::Normal, |(level, _)| level);
-        (gauge.level, gauge.read_at) = (level, Some(Instant::now()));
+        gauge.level = level;
+        gauge.read_at = Some(Instant::now());
         match worst {
             _ if level == before => return level,
             Some((Thermal::Hot, zone)) => warn!("{zone}, so only requests with a priority above 0 are taken"),

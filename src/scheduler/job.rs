@@ -99,7 +99,7 @@ impl Job {
         self.abort(refusal::timeout());
     }
 
-    /// Returns the lane in which it was waiting, if it was.
+    /// Returns the model queue in which it was waiting, if it was.
     fn dequeue(self: &Arc<Self>) -> Option<Arc<ModelQueue>> {
         let model_queue = lock(&self.post).0.upgrade();
         model_queue.filter(|model_queue| model_queue.dequeue(self))

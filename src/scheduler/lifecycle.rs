@@ -100,7 +100,7 @@ impl Lifecycle<'_> {
         End::Failed(format!("{}: {cause}", self.model_queue.path.display()))
     }
 
-    /// Like the next, it returns the files' stamps, or `None` once the lane is closed.
+    /// Like the next, it returns the files' stamps, or `None` once the model queue is closed.
     fn wait_until_still(&self) -> Option<Stamps> {
         let mut last = self.model_queue.stamps().renewed();
         for _ in 0..PATIENCE_POLLS {

@@ -35,19 +35,19 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
+use self::admission::RequestMemory;
+use self::heat::Heat;
+pub use self::job::with_defaults;
+use self::metrics::Metrics;
+pub use self::metrics::Speed;
+use self::model_set::ModelSet;
+pub use self::reload::ReloadError;
+use self::sessions::Sessions;
+use self::signals::Signals;
+pub use self::ticket::{Canceller, Ticket};
 use crate::api::{Error, Status, Thermal};
 use crate::config::{self, Config};
 use crate::loader::{self, Loader, Suspects};
-use admission::RequestMemory;
-use heat::Heat;
-pub use job::with_defaults;
-use metrics::Metrics;
-pub use metrics::Speed;
-use model_set::ModelSet;
-pub use reload::ReloadError;
-use sessions::Sessions;
-use signals::Signals;
-pub use ticket::{Canceller, Ticket};
 
 /// How long a shutdown waits for workers to leave their current layer. No caller's message waits for that.
 const WORKER_EXIT_LIMIT: Duration = Duration::from_secs(1);
@@ -144,7 +144,7 @@ impl Scheduler {
     pub fn has_room(&self, is_taking: bool) -> bool {
         let is_fit = |status: &Status| status.ready && status.thermal != Thermal::Hot;
         is_fit(&self.0.signals.status.borrow().clone())
-            && self.0.current().model_queues.iter().all(|model_queue| model_queue.has_room(is_taking))
+            && self.0.current().model_queues.iter().all(|queue| queue.has_room(is_taking))
     }
 
     /// Changes when a queue does. That and the status are all that [`Self::has_room`] depends on.
@@ -155,12 +155,9 @@ impl Scheduler {
     /// False once some worker has stood still for too long. Ask regularly, since it compares with the last call.
     pub fn is_making_progress(&self) -> bool {
         let model_sets = self.0.model_sets();
-        model_sets
-            .iter()
-            .flat_map(|model_set| &model_set.model_queues)
-            .filter(|model_queue| !model_queue.is_making_progress())
-            .count()
-            == 0
+        let queues = model_sets.iter().flat_map(|set| &set.model_queues);
+        // Every stall detector must take its reading, so this does not stop at the first.
+        queues.filter(|queue| !queue.is_making_progress()).count() == 0
     }
 
     /// Ends every request as `unavailable` at once, those that come later too.
@@ -170,17 +167,16 @@ impl Scheduler {
 
     /// Once closed, waits for the workers: briefly, or for as long as they are saving their prompts.
     pub async fn finish(&self) {
-        let (model_sets, start) = (self.0.model_sets(), Instant::now());
+        let model_sets = self.0.model_sets();
+        let start = Instant::now();
         let all_gone = async || {
             for model_set in &model_sets {
                 model_set.gone().await;
             }
         };
         while timeout(WORKER_EXIT_LIMIT, all_gone()).await.is_err() {
-            let is_saving = model_sets
-                .iter()
-                .flat_map(|model_set| &model_set.model_queues)
-                .any(|model_queue| model_queue.is_saving());
+            let is_saving =
+                model_sets.iter().flat_map(|model_set| &model_set.model_queues).any(|queue| queue.is_saving());
             if !is_saving || start.elapsed() >= SAVE_LIMIT {
                 return warn!("leaving behind a model that has not stopped yet");
             }
@@ -199,10 +195,9 @@ impl Shared {
     }
 
     fn close(&self) {
-        self.model_sets()
-            .iter()
-            .flat_map(|model_set| &model_set.model_queues)
-            .for_each(|model_queue| model_queue.close(refusal::stopping()));
+        for queue in self.model_sets().iter().flat_map(|set| &set.model_queues) {
+            queue.close(refusal::stopping());
+        }
         self.signals.status.send_if_modified(|status| std::mem::take(&mut status.ready));
     }
 }

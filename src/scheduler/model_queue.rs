@@ -45,7 +45,7 @@ struct State {
 enum Phase {
     Unstarted,
     Loading(Arc<CancelToken>, StallDetector),
-    /// The queue is empty, unless the lane is on trial.
+    /// No request waits, unless the model is on trial.
     Idle,
     /// The job is the worker's from this moment, even if it has not woken yet.
     Running(Arc<Job>, StallDetector),
@@ -93,7 +93,9 @@ impl State {
             Phase::Idle => self.advance(),
             Phase::Failed(error) | Phase::Closed(error) if self.standing != Standing::OnTrial => {
                 let error = error.clone();
-                iter::from_fn(|| self.next_job()).for_each(|job| job.abort(error.clone()));
+                while let Some(job) = self.next_job() {
+                    job.abort(error.clone());
+                }
                 if self.standing == Standing::Retired {
                     self.phase = Phase::Closed(error);
                 }
@@ -102,7 +104,7 @@ impl State {
         }
     }
 
-    /// Ends what is under way. A closed lane keeps its first error.
+    /// Ends what is under way. A closed model queue keeps its first error.
     fn fail(&mut self, error: Error) {
         match mem::replace(&mut self.phase, Phase::Failed(error.clone())) {
             Phase::Loading(cancel, _) => cancel.cancel(),
@@ -159,11 +161,11 @@ impl ModelQueue {
         self.change(|state| state.standing = Standing::Serving);
     }
 
-    /// Lets the worker leave when it has answered the queue. A lane on trial gives its queue back instead.
+    /// Lets the worker leave when it has answered the queue. On trial, it returns the waiting jobs instead.
     pub fn retire(&self) -> Vec<Arc<Job>> {
         self.change(|state| {
             let was_on_trial = mem::replace(&mut state.standing, Standing::Retired) == Standing::OnTrial;
-            iter::from_fn(|| was_on_trial.then(|| state.queue.pop()).flatten()).collect()
+            if was_on_trial { iter::from_fn(|| state.queue.pop()).collect() } else { Vec::new() }
         })
     }
 
@@ -217,8 +219,8 @@ impl ModelQueue {
 
 /// The worker's side.
 impl ModelQueue {
-    /// Returns the control under which to load the model, unless nobody has any more use for it. A job that was running
-    /// waits for the load.
+    /// Returns the cancel token under which to load the model, unless nobody has any more use for it. A job that was
+    /// running waits for the load.
     pub fn begin_loading(&self) -> Option<Arc<CancelToken>> {
         // Warming reads from the disk, so it gives way to any request for another model.
         let cancel = Arc::new(CancelToken::new(i64::MIN));
@@ -268,7 +270,7 @@ impl ModelQueue {
         }
     }
 
-    /// Sleeps between two loads. Returns false, and at once, if the lane is closed.
+    /// Sleeps between two loads. Returns false, and at once, if the model queue is closed.
     pub fn pause(&self, time: Duration) -> bool {
         let state = self.wait_while(time, |state| !state.is_closed());
         if let Phase::Loading(cancel, _) = &state.phase {
@@ -304,7 +306,7 @@ impl ModelQueue {
         ModelStatus { name: self.name.clone(), state, device, reason: reason.into(), context }
     }
 
-    /// Changes the state and the status together, unless the lane is closed: a load that a shutdown cut short is
+    /// Changes the state and the status together, unless the model queue is closed: a load that a shutdown cut short is
     /// neither a failure nor a success.
     fn publish(&self, new: ModelStatus, change: impl FnOnce(&mut State)) {
         // The status is locked first, as it is for a caller who submits while still borrowing it.

@@ -1,4 +1,4 @@
-//! The models of one configuration, each with its lane.
+//! The models of one configuration, each with its model queue.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub struct ModelSet {
 }
 
 impl ModelSet {
-    /// Its lanes are on trial: they keep their requests, whatever becomes of their models.
+    /// Its model queues are on trial: they keep their requests, whatever becomes of their models.
     pub fn new(config: &Config, signals: &Signals) -> Self {
         let model_queues =
             config.models.iter().map(|model| Arc::new(ModelQueue::new(model, signals.clone()))).collect();
@@ -37,16 +37,14 @@ impl ModelSet {
 
     /// The same running models under `config`, if it changes nothing about how they are loaded.
     pub fn retuned(&self, config: &Config) -> Option<Self> {
-        let is_as_loaded =
-            |(model_queue, model): (&Arc<ModelQueue>, _)| model_queue.stamps() == Stamps::of_model(model);
+        let is_as_loaded = |(queue, model): (&Arc<ModelQueue>, _)| queue.stamps() == Stamps::of_model(model);
         let is_same = self.config.loads_like(config)
             && self.profile == profile_stamp(config)
             && self.model_queues.iter().zip(&config.models).all(is_as_loaded);
         is_same.then(|| {
-            self.model_queues
-                .iter()
-                .zip(&config.models)
-                .for_each(|(model_queue, model)| model_queue.resize(model.max_queue));
+            for (queue, model) in self.model_queues.iter().zip(&config.models) {
+                queue.resize(model.max_queue);
+            }
             Self {
                 config: config.clone(),
                 model_queues: self.model_queues.clone(),
@@ -58,21 +56,20 @@ impl ModelSet {
 
     pub fn start(&self, loaders: Vec<Loader>, sessions: &Arc<Sessions>) {
         // All of them first, since one thread opens every model's files.
-        self.model_queues
-            .iter()
-            .zip(&self.config.models)
-            .for_each(|(model_queue, model)| model_queue.set_stamps(Stamps::of_model(model)));
-        for (model_queue, loader) in self.model_queues.iter().zip(loaders) {
-            if let Err(error) =
-                lifecycle::spawn(model_queue.clone(), loader, sessions.clone(), self.workers.subscribe())
-            {
-                model_queue.fail(&format!("cannot start a thread: {error}"));
+        for (queue, model) in self.model_queues.iter().zip(&self.config.models) {
+            queue.set_stamps(Stamps::of_model(model));
+        }
+        for (queue, loader) in self.model_queues.iter().zip(loaders) {
+            if let Err(error) = lifecycle::spawn(queue.clone(), loader, sessions.clone(), self.workers.subscribe()) {
+                queue.fail(&format!("cannot start a thread: {error}"));
             }
         }
     }
 
     pub fn end_trial(&self) {
-        self.model_queues.iter().for_each(|model_queue| model_queue.end_trial());
+        for queue in &self.model_queues {
+            queue.end_trial();
+        }
     }
 
     /// The place of the model that answers to `name`.

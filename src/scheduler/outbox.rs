@@ -78,7 +78,9 @@ impl Outbox {
         if is_open {
             self.metrics.end(&self.model, outcome.as_ref());
             state.end = End::Unread(outcome);
-            state.timer.take().inspect(|timer| timer.abort());
+            if let Some(timer) = state.timer.take() {
+                timer.abort();
+            }
             self.changed.notify_one();
         }
         is_open && !is_late

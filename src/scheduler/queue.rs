@@ -1,4 +1,4 @@
-//! A bounded queue: the highest priority first, and the oldest first among equals.
+//! A bounded priority queue: the highest priority first, and the oldest first among equals.
 
 use std::collections::VecDeque;
 

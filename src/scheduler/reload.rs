@@ -1,4 +1,4 @@
-//! Changes the configuration under running requests.
+//! Hot reload with rollback: changes the configuration under running requests.
 //!
 //! The old models answer all that they have accepted, and are freed before the new ones load, since a board has room
 //! for only one set. Requests that arrive meanwhile wait, and go to whichever set ends up in service.
@@ -33,7 +33,8 @@ impl Scheduler {
     pub async fn reload(&self, config: &Config) -> Result<(), ReloadError> {
         let board = Board::probe(&config.board)?;
         // A load that is under way decides what there is to go back to.
-        let (old, before) = (self.0.current(), self.settled().await);
+        let old = self.0.current();
+        let before = self.settled().await;
         if !before.iter().any(has_failed)
             && let Some(same) = old.retuned(config)
         {
@@ -52,7 +53,8 @@ impl Scheduler {
                 let board = Board::probe(&old.config.board).unwrap_or(board);
                 self.replace(&old.config, &board).await.end_trial();
                 let is_lost = has_failed_in(&self.settled().await, failure) && !has_failed_in(&before, failure);
-                return Err(if is_lost { ReloadError::Lost } else { ReloadError::Undone }(failure.clone()));
+                let failure = failure.clone();
+                return Err(if is_lost { ReloadError::Lost(failure) } else { ReloadError::Undone(failure) });
             }
             failure => failure.or(after.get(config.default_model).filter(|model| has_failed(model))),
         };
@@ -60,17 +62,17 @@ impl Scheduler {
         failure.map_or(Ok(()), |failure| Err(ReloadError::Failed(failure.clone())))
     }
 
-    /// Returns the new roster, on trial, once its models have begun to load.
+    /// Returns the new model set, on trial, once its models have begun to load.
     async fn replace(&self, config: &Config, board: &Board) -> Arc<ModelSet> {
         let shared = &self.0;
         let new = Arc::new(ModelSet::new(config, &shared.signals));
         let old = mem::replace(&mut *lock(&shared.current), new.clone());
         *lock(&shared.leaving) = Some(old.clone());
-        for model_queue in &old.model_queues {
-            for job in model_queue.retire() {
+        for queue in &old.model_queues {
+            for job in queue.retire() {
                 match new.find(job.model.as_deref()) {
                     Ok(index) => new.submit(index, job),
-                    Err(_) => job.abort(refusal::withdrawn(&model_queue.name)),
+                    Err(_) => job.abort(refusal::withdrawn(&queue.name)),
                 }
             }
         }
@@ -86,10 +88,11 @@ impl Scheduler {
         let board = Board::probe(&config.board).unwrap_or_else(|_| board.clone());
         match (shared.source)(config, &board) {
             Ok(loaders) => new.start(loaders, &shared.sessions),
-            Err(error) => new
-                .model_queues
-                .iter()
-                .for_each(|model_queue| model_queue.fail(&format!("cannot start a thread: {error}"))),
+            Err(error) => {
+                for queue in &new.model_queues {
+                    queue.fail(&format!("cannot start a thread: {error}"));
+                }
+            }
         }
         new
     }

@@ -51,8 +51,8 @@ impl Sessions {
         SessionHold { sessions: self.clone(), name: name.to_owned() }
     }
 
-    /// The job's `own` prompt, after the conversation that it goes on with. That is looked up only when the job runs, so
-    /// turns that were queued together follow each other.
+    /// The job's `own` prompt, after the conversation that it goes on with. That is looked up only when the job runs,
+    /// so turns that were queued together follow each other.
     pub fn recall(&self, job: &Job, own: &Prompt) -> Prompt {
         let mut prompt = own.clone();
         let Some(hold) = &job.session else { return prompt };

@@ -1,4 +1,4 @@
-//! What all lanes tell the outside.
+//! What all model queues tell the outside.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -1,4 +1,4 @@
-//! Tells slow work from stuck work, for the watchdog.
+//! The stall detector: tells slow work from stuck work by its heartbeat, for the watchdog.
 
 use std::sync::Arc;
 use std::time::Duration;

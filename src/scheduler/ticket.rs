@@ -49,11 +49,15 @@ impl Drop for Ticket {
 impl Canceller {
     /// Ends the request as `cancelled`, with the text so far, unless it has ended already.
     pub fn cancel(&self) {
-        self.open_job().inspect(Job::cancel);
+        if let Some(job) = self.open_job() {
+            job.cancel();
+        }
     }
 
     pub(super) fn expire(&self) {
-        self.open_job().inspect(Job::expire);
+        if let Some(job) = self.open_job() {
+            job.expire();
+        }
     }
 
     fn open_job(&self) -> Option<Arc<Job>> {

@@ -33,7 +33,8 @@ pub struct Worker<'a> {
     interrupted: Option<(Weak<Job>, Transcript)>,
 }
 
-/// Keeps an NPU's condition in the status until it is dropped, so that a model which is being freed cannot open the lane.
+/// Keeps an NPU's condition in the status until it is dropped, so that a model which is being freed cannot open the
+/// model queue.
 struct Subscription(Monitor);
 
 impl Drop for Subscription {
@@ -48,7 +49,8 @@ impl<'a> Worker<'a> {
     }
 
     pub fn serve(&mut self, mut model: LoadedModel) -> End {
-        let (context, degraded) = (model.context, model.degraded.clone());
+        let context = model.context;
+        let degraded = model.degraded.clone();
         let model_queue = self.model_queue.clone();
         let show =
             move |npu: &Condition| model_queue.open(status(&model_queue.name, context, degraded.as_deref(), npu));

@@ -1,4 +1,4 @@
-//! The state of a connection to a broker or a bus, and the pace of attempts to make it.
+//! The state of a connection to a broker or a bus, and reconnection by exponential back-off with jitter.
 
 use std::fmt;
 use std::time::Duration;

@@ -69,33 +69,41 @@ pub struct Transports {
 
 impl Transports {
     pub fn new(scheduler: &Scheduler, reloader: Reloader, socket: Option<control::Socket>) -> Self {
-        let (links, mut tasks) = (watch::Sender::new(Vec::new()), JoinSet::new());
+        let links = watch::Sender::new(Vec::new());
+        let mut tasks = JoinSet::new();
         let lifeline = Lifeline::new(());
         let runtime_dir = socket.as_ref().and_then(control::Socket::folder).map(PathBuf::from);
         if let Some(socket) = socket {
             let stop = Stop(lifeline.subscribe());
             tasks.spawn(control::run(socket, scheduler.clone(), reloader.clone(), links.subscribe(), stop));
         }
-        let (scheduler, mqtt) = (scheduler.clone(), watch::Sender::new(None));
+        let scheduler = scheduler.clone();
+        let mqtt = watch::Sender::new(None);
         Self { scheduler, reloader, tasks, links, mqtt, runtime_dir, lifeline, dbus: None, http: None }
     }
 
-    /// Starts, stops or replaces the transports whose settings differ. One that goes first answers what it has accepted.
+    /// Starts, stops or replaces the transports whose settings differ. One that goes first answers what it has
+    /// accepted.
     ///
     /// Returns at once: a broker, a bus or a port that cannot be had is tried again in the background.
     pub fn apply(&mut self, Settings { mqtt, dbus, http }: Settings) {
         self.mqtt.send_replace(mqtt.clone());
-        if let Some(plan) = mqtt.filter(|_| self.mqtt.is_closed()) {
-            let (link, stop) = (Link::new("mqtt", &self.links), Stop(self.lifeline.subscribe()));
+        if let Some(setup) = mqtt.filter(|_| self.mqtt.is_closed()) {
+            let link = Link::new("mqtt", &self.links);
+            let stop = Stop(self.lifeline.subscribe());
             let runtime_dir = self.runtime_dir.as_deref();
-            let mqtt = mqtt::Mqtt::new(plan, self.mqtt.subscribe(), self.scheduler.clone(), link, runtime_dir);
+            let mqtt = mqtt::Mqtt::new(setup, self.mqtt.subscribe(), self.scheduler.clone(), link, runtime_dir);
             self.tasks.spawn(mqtt.run(stop));
         }
         if self.dbus.as_ref().map(|(bus, _)| bus) != dbus.as_ref() {
-            self.dbus.take().inspect(|_| Link::remove("dbus", &self.links));
+            if self.dbus.take().is_some() {
+                Link::remove("dbus", &self.links);
+            }
             self.dbus = dbus.map(|bus| {
-                let (link, lifeline) = (Link::new("dbus", &self.links), Lifeline::new(()));
-                let (scheduler, reloader) = (self.scheduler.clone(), self.reloader.clone());
+                let link = Link::new("dbus", &self.links);
+                let lifeline = Lifeline::new(());
+                let scheduler = self.scheduler.clone();
+                let reloader = self.reloader.clone();
                 self.tasks.spawn(dbus::run(bus.clone(), scheduler, reloader, link, Stop(lifeline.subscribe())));
                 (bus, lifeline)
             });
@@ -131,9 +139,12 @@ impl Transports {
     fn apply_http(&mut self, http: Option<http::Settings>) {
         if self.http_settings() != http.as_ref() {
             // The old task is woken before the new one starts, so the port is free by then.
-            self.http.take().inspect(|_| Link::remove("http", &self.links));
+            if self.http.take().is_some() {
+                Link::remove("http", &self.links);
+            }
             self.http = http.map(|settings| {
-                let (link, lifeline) = (Link::new("http", &self.links), Lifeline::new(()));
+                let link = Link::new("http", &self.links);
+                let lifeline = Lifeline::new(());
                 self.tasks
                     .spawn(http::Http::new(&settings, self.scheduler.clone(), link).run(Stop(lifeline.subscribe())));
                 (settings, lifeline)
@@ -156,7 +167,7 @@ impl Transports {
         std::future::pending().await
     }
 
-    /// Delivers the final messages and closes. The service must be closed, so that each request has its own.
+    /// Delivers the final messages and closes. The scheduler must be closed, so that each request has its own.
     pub async fn stop(mut self) {
         drop((self.lifeline, self.dbus, self.http));
         let all_ended = async { while self.tasks.join_next().await.is_some() {} };

@@ -1,4 +1,4 @@
-//! How a caller's wish for a reload reaches the daemon's main loop, and the outcome comes back.
+//! How a caller's request for a reload reaches the daemon's main loop, and the outcome comes back.
 
 use tokio::sync::{mpsc, oneshot};
 

@@ -1,4 +1,4 @@
-//! Keeps a caller from filling the log.
+//! Rate-limits a log line, so that a caller cannot fill the log.
 
 use std::time::Duration;
 

@@ -1,54 +1,62 @@
 //! Gives each NPU at most one model.
 
 use crate::folder::Folder;
-use crate::{ModelSettings, Npu, Site, Wish};
+use crate::{DeviceRequest, ModelSettings, Npu, Site};
 
 /// A model's NPU, or why it has none.
 pub type Assignment = Result<Npu, String>;
 
 /// For each model, `None` unless it is an Axera one.
 pub fn assign(models: &[ModelSettings], site: &Site) -> Vec<Option<Assignment>> {
-    let wishes = models.iter().map(|model| (model.name.as_str(), model.is_compiled().then(|| checked_wish(model))));
+    let requests =
+        models.iter().map(|model| (model.name.as_str(), model.is_compiled().then(|| checked_request(model))));
     let buses = Vec::from_iter(site.hardware.cards.iter().map(|card| card.bus));
-    share_out(&Vec::from_iter(wishes), site.hardware.is_soc, &buses)
+    share_out(&Vec::from_iter(requests), site.hardware.is_soc, &buses)
 }
 
-fn checked_wish(model: &ModelSettings) -> Result<Wish, String> {
+fn checked_request(model: &ModelSettings) -> Result<DeviceRequest, String> {
     let path = model.path.display();
     if let Some(projector) = &model.projector {
         return Err(format!("{path} is an Axera folder, so it cannot use the projector {}", projector.display()));
     }
     Folder::open(&model.path).map_err(|error| format!("{path}: {error}"))?;
-    Ok(model.wish.clone())
+    Ok(model.device.clone())
 }
 
 /// Models that name a device come first, whether it was detected or not. The others take what is left in file order:
 /// the chip's own NPU, and then the cards.
-fn share_out(wishes: &[(&str, Option<Result<Wish, String>>)], is_soc: bool, buses: &[u8]) -> Vec<Option<Assignment>> {
+fn share_out(
+    requests: &[(&str, Option<Result<DeviceRequest, String>>)],
+    is_soc: bool,
+    buses: &[u8],
+) -> Vec<Option<Assignment>> {
     let identity = |npu| match npu {
         Npu::CardIndex(index) => buses.get(usize::from(index)).map_or(npu, |&bus| Npu::CardBus(bus)),
         _ => npu,
     };
     let cards = (0..=u8::MAX).take(buses.len()).map(Npu::CardIndex);
     let detected: Vec<_> = is_soc.then_some(Npu::Soc).into_iter().chain(cards).collect();
-    let mut results = vec![None; wishes.len()];
+    let mut results = vec![None; requests.len()];
     let mut owners: Vec<(Npu, &str)> = Vec::new();
 
     for takes_any in [false, true] {
-        for (result, (name, wish)) in results.iter_mut().zip(wishes) {
-            let Some(wish) = wish.as_ref().filter(|wish| (**wish == Ok(Wish::Any)) == takes_any) else { continue };
+        for (result, (name, request)) in results.iter_mut().zip(requests) {
+            let Some(request) = request.as_ref().filter(|request| (**request == Ok(DeviceRequest::Any)) == takes_any)
+            else {
+                continue;
+            };
             let owner = |npu| owners.iter().find(|(owned, _)| *owned == identity(npu)).map(|&(_, model)| model);
-            let given = match wish {
+            let given = match request {
                 Err(reason) => Err(reason.clone()),
-                Ok(Wish::Any) if detected.is_empty() => Err("no Axera card or chip was found".into()),
-                Ok(Wish::Any) => {
+                Ok(DeviceRequest::Any) if detected.is_empty() => Err("no Axera card or chip was found".into()),
+                Ok(DeviceRequest::Any) => {
                     let free = detected.iter().copied().find(|&npu| owner(npu).is_none());
                     free.ok_or_else(|| "every Axera NPU has another model".into())
                 }
-                Ok(Wish::Other(device)) => {
+                Ok(DeviceRequest::Other(device)) => {
                     Err(format!("its device is {device}, which cannot run compiled Axera graphs"))
                 }
-                &Ok(Wish::Npu(npu)) => {
+                &Ok(DeviceRequest::Npu(npu)) => {
                     owner(npu).map_or(Ok(npu), |other| Err(format!("{npu} has the model {other} already")))
                 }
             };
@@ -65,32 +73,39 @@ fn share_out(wishes: &[(&str, Option<Result<Wish, String>>)], is_soc: bool, buse
 mod tests {
     use super::*;
 
-    fn shared_out(wishes: &[Option<Result<Wish, String>>], is_soc: bool, buses: &[u8]) -> Vec<String> {
-        let wishes: Vec<_> = ["a", "b", "c", "d", "e"].into_iter().zip(wishes.iter().cloned()).collect();
+    fn shared_out(requests: &[Option<Result<DeviceRequest, String>>], is_soc: bool, buses: &[u8]) -> Vec<String> {
+        let requests: Vec<_> = ["a", "b", "c", "d", "e"].into_iter().zip(requests.iter().cloned()).collect();
         let show = |result: Assignment| result.map_or_else(|why| why, |device| device.to_string());
-        share_out(&wishes, is_soc, buses).into_iter().map(|result| result.map_or("-".into(), show)).collect()
+        share_out(&requests, is_soc, buses).into_iter().map(|result| result.map_or("-".into(), show)).collect()
     }
 
     #[test]
     fn auto_takes_what_the_named_devices_leave_in_file_order() {
-        let wishes = [Wish::Any, Wish::Any, Wish::Npu(Npu::CardBus(3)), Wish::Any].map(|device| Some(Ok(device)));
+        let requests =
+            [DeviceRequest::Any, DeviceRequest::Any, DeviceRequest::Npu(Npu::CardBus(3)), DeviceRequest::Any]
+                .map(|device| Some(Ok(device)));
         assert_eq!(
-            shared_out(&wishes, true, &[3, 129]),
+            shared_out(&requests, true, &[3, 129]),
             ["axera-soc", "axcl:1", "axcl@3", "every Axera NPU has another model"]
         );
-        assert_eq!(shared_out(&wishes[1..3], false, &[]), ["no Axera card or chip was found", "axcl@3"]);
+        assert_eq!(shared_out(&requests[1..3], false, &[]), ["no Axera card or chip was found", "axcl@3"]);
     }
 
     #[test]
     fn a_card_is_the_same_by_either_name() {
-        let wishes = [Npu::CardIndex(1), Npu::CardBus(129)].map(|npu| Some(Ok(Wish::Npu(npu))));
-        assert_eq!(shared_out(&wishes, false, &[3, 129]), ["axcl:1", "axcl@129 has the model a already"]);
+        let requests = [Npu::CardIndex(1), Npu::CardBus(129)].map(|npu| Some(Ok(DeviceRequest::Npu(npu))));
+        assert_eq!(shared_out(&requests, false, &[3, 129]), ["axcl:1", "axcl@129 has the model a already"]);
     }
 
     #[test]
     fn a_model_that_it_cannot_run_takes_no_npu() {
-        let wishes = [None, Some(Err("refused".into())), Some(Ok(Wish::Other("cpu".into()))), Some(Ok(Wish::Any))];
+        let requests = [
+            None,
+            Some(Err("refused".into())),
+            Some(Ok(DeviceRequest::Other("cpu".into()))),
+            Some(Ok(DeviceRequest::Any)),
+        ];
         let expected = ["-", "refused", "its device is cpu, which cannot run compiled Axera graphs", "axcl:0"];
-        assert_eq!(shared_out(&wishes, false, &[3]), expected);
+        assert_eq!(shared_out(&requests, false, &[3]), expected);
     }
 }

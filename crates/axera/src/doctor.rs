@@ -1,4 +1,4 @@
-//! The doctor's view of Axera's NPUs: each one's memory, the model that it would get, and that model's load test.
+//! The doctor's report on Axera's NPUs: each one's memory, the model that it would get, and that model's self-test.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -77,7 +77,8 @@ pub fn examine(site: &Site, models: &[ModelSettings], selftest: bool, findings: 
 }
 
 fn npu(settings: Settings, model: Option<&ModelSettings>, selftest: bool, findings: &mut Findings) -> Report {
-    let (device, cancel) = (settings.device, CancelToken::default());
+    let device = settings.device;
+    let cancel = CancelToken::default();
     let mut report =
         Report { device: device.to_string(), model: model.map(|model| model.name.clone()), ..Report::default() };
     let probed = Session::start(&settings, &cancel)
@@ -98,7 +99,8 @@ fn npu(settings: Settings, model: Option<&ModelSettings>, selftest: bool, findin
 
     if let Some((model, folder)) = model.and_then(|model| Some((model, Folder::open(&model.path).ok()?))) {
         let mut budget = Budget::new(&folder, device != Npu::Soc);
-        (report.graph_bytes, report.cmm_estimate_bytes) = (Some(budget.file_bytes()), Some(budget.estimate()));
+        report.graph_bytes = Some(budget.file_bytes());
+        report.cmm_estimate_bytes = Some(budget.estimate());
         let advice = "use a smaller model, or stop what else uses the NPU";
         match report.cmm_free_bytes.map(|free| (budget.check(0, free), budget.estimate() + SPARE > free)) {
             Some((Err(shortfall), _)) => findings.add("cmm", format!("{}: {shortfall}", model.name), advice),
@@ -112,16 +114,17 @@ fn npu(settings: Settings, model: Option<&ModelSettings>, selftest: bool, findin
         let start = Instant::now();
         let outcome = match (&report.error, model) {
             (Some(error), _) => Err(error.clone()),
-            (None, Some(model)) => load_test(model, &settings),
+            (None, Some(model)) => run_self_test(model, &settings),
             (None, None) => Ok("it starts; it computes only with a compiled model, and none is configured".into()),
         };
-        let (passed, seconds) = (outcome.is_ok(), start.elapsed().as_secs_f64());
+        let passed = outcome.is_ok();
+        let seconds = start.elapsed().as_secs_f64();
         report.selftest = Some(SelfTest { passed, seconds, detail: outcome.unwrap_or_else(|cause| cause) });
     }
     report
 }
 
-fn load_test(model: &ModelSettings, settings: &Settings) -> Result<String, String> {
+fn run_self_test(model: &ModelSettings, settings: &Settings) -> Result<String, String> {
     let pool = Pool::new(&settings.site.cpus).map_err(|error| error.to_string())?;
     let verified =
         LoadSpec::new(model, settings.device, &settings.site, &pool).verify(mpsc::channel().0, &CancelToken::default());
@@ -165,14 +168,20 @@ impl Report {
 
     pub fn print(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "\nAxera NPU {}", self.device)?;
-        self.runtime.iter().try_for_each(|runtime| fact(out, "runtime", runtime))?;
-        self.error.iter().try_for_each(|error| fact(out, "not taken", error))?;
+        if let Some(runtime) = &self.runtime {
+            fact(out, "runtime", runtime)?;
+        }
+        if let Some(error) = &self.error {
+            fact(out, "not taken", error)?;
+        }
         if let Some((total, free)) = self.cmm_total_bytes.zip(self.cmm_free_bytes) {
             fact(out, "CMM", format_args!("{} of {} MiB free", mib(free), mib(total)))?;
         }
         fact(out, "model", self.model.as_deref().unwrap_or("none"))?;
         if let Some((graphs, estimate)) = self.graph_bytes.zip(self.cmm_estimate_bytes) {
-            let (graphs, estimate, spare) = (mib(graphs), mib(estimate), mib(SPARE));
+            let graphs = mib(graphs);
+            let estimate = mib(estimate);
+            let spare = mib(SPARE);
             fact(
                 out,
                 "budget",

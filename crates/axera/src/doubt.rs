@@ -1,4 +1,4 @@
-//! Which of an Axera NPU's replies are doubted.
+//! Which replies call for another self-test.
 
 use promptd_engine::{Completion, Error, ErrorKind, FinishReason, Prompt};
 

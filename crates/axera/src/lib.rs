@@ -19,6 +19,6 @@ mod verified;
 pub use self::assign::{Assignment, assign};
 pub use self::hardware::Hardware;
 pub use self::primary::NpuModel;
-pub use self::settings::{Libraries, ModelSettings, Npu, Site, Wish};
+pub use self::settings::{DeviceRequest, Libraries, ModelSettings, Npu, Site};
 pub use self::supervisor::Listener;
 pub use self::verified::LoadSpec;

@@ -1,4 +1,5 @@
-//! A model on its NPU as the primary of a failover: runs requests there, and tells whose fault it is when one goes wrong.
+//! A model on its NPU as the primary of a failover: runs requests there, and tells whose fault it is when one goes
+//! wrong.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -88,7 +89,7 @@ impl NpuSequence {
         Progress::Lost(if is_corrupt { Setback::Corrupt } else { Setback::Clean })
     }
 
-    /// A model can loop by itself. It is the device that does if it now fails the test that it passed at load.
+    /// A model can loop by itself. It is the device that does if it now fails the self-test that it passed at load.
     fn judge(&self, model: &mut VerifiedModel, outcome: Result<Finished, Error>) -> Progress {
         let Task::Chat(prompt) = &*self.work.task;
         let completion = outcome.as_ref().map(|Finished { output: Output::Chat(completion), .. }| completion);
@@ -124,8 +125,14 @@ impl Sequence for NpuSequence {
 
 impl Primary for NpuModel {
     fn start(&mut self, work: Work) -> Box<dyn Sequence> {
-        let (fault_latch, chunks, usage) = Default::default();
-        let mut sequence = NpuSequence { work, chat: None, fault_latch, chunks, usage, attempt: None };
+        let mut sequence = NpuSequence {
+            work,
+            chat: None,
+            fault_latch: FaultLatch::default(),
+            chunks: VecDeque::new(),
+            usage: DeviceUsage::default(),
+            attempt: None,
+        };
         self.advance(&mut sequence);
         Box::new(sequence)
     }

@@ -64,7 +64,7 @@ pub struct ModelSettings {
     pub name: String,
     pub path: PathBuf,
     pub context: Option<usize>,
-    pub wish: Wish,
+    pub device: DeviceRequest,
     /// One that is named outright.
     pub projector: Option<PathBuf>,
     pub has_fallback: bool,
@@ -79,7 +79,7 @@ impl ModelSettings {
 
 /// The device that a model asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Wish {
+pub enum DeviceRequest {
     Any,
     Npu(Npu),
     /// The name of one that is not Axera's.

@@ -1,4 +1,5 @@
-//! Keeps one model on its NPU: notices that it is lost, releases it, and loads it again with back-off.
+//! Keeps one model on its NPU: notices that it is lost, releases it, and loads it again behind a circuit breaker with
+//! exponential back-off.
 //!
 //! All of that can take minutes, so it has a thread of its own, and requests go to the fallback meanwhile.
 
@@ -13,7 +14,7 @@ use promptd_engine::STACK_BYTES;
 use promptd_npu::{Backoff, Breaker};
 use promptd_util::{CancelToken, lock};
 
-use super::verified::{Absence, LoadSpec, VerifiedModel};
+use super::verified::{LoadSpec, Unavailable, VerifiedModel};
 
 /// Each attempt reads the whole model from the disk, so a card that stays bad is soon tried only now and then.
 const BACKOFF: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(30 * 60));
@@ -32,25 +33,25 @@ pub struct Supervisor {
 struct Shared {
     spec: LoadSpec,
     /// Locked for each step of a request.
-    model: Mutex<Result<VerifiedModel, Absence>>,
+    model: Mutex<Result<VerifiedModel, Unavailable>>,
     listener: Listener,
     /// Has the thread look at the model's fault latch, and at `cancel`.
-    bell: Sender<()>,
+    waker: Sender<()>,
     cancel: CancelToken,
 }
 
 impl Supervisor {
     /// Makes the first attempt before it returns.
     pub fn start(spec: LoadSpec, listener: Listener, cancel: &CancelToken) -> io::Result<Self> {
-        let (bell, rung) = mpsc::channel();
-        let model = Mutex::new(spec.verify(bell.clone(), cancel));
-        let shared = Arc::new(Shared { spec, model, listener, bell, cancel: CancelToken::new(i64::MIN) });
+        let (waker, wakeups) = mpsc::channel();
+        let model = Mutex::new(spec.verify(waker.clone(), cancel));
+        let shared = Arc::new(Shared { spec, model, listener, waker, cancel: CancelToken::new(i64::MIN) });
         if !cancel.is_cancelled() {
             shared.report(&lock(&shared.model));
         }
         let own = shared.clone();
         let thread = thread::Builder::new().name("axera".into()).stack_size(STACK_BYTES);
-        Ok(Self { shared, thread: Some(thread.spawn(move || own.supervise(&rung))?) })
+        Ok(Self { shared, thread: Some(thread.spawn(move || own.supervise(&wakeups))?) })
     }
 
     /// Runs `work` on the model, if it is in service. If it is not, or `work` loses it, the reason comes back too.
@@ -61,14 +62,14 @@ impl Supervisor {
         if model.is_ok() && reason.is_some() {
             // From here, so that the status has changed by the time the request is answered.
             self.shared.report(&model);
-            self.shared.ring();
+            self.shared.wake();
         }
         (result, reason)
     }
 
     /// The model's folder, if it is not tried again because of what it holds.
     pub fn refused_folder(&self) -> Option<PathBuf> {
-        let is_refused = lock(&self.shared.model).as_ref().is_err_and(|absence| absence.is_final);
+        let is_refused = lock(&self.shared.model).as_ref().is_err_and(|unavailable| unavailable.is_final);
         is_refused.then(|| self.shared.spec.path.clone())
     }
 }
@@ -77,30 +78,30 @@ impl Supervisor {
 impl Drop for Supervisor {
     fn drop(&mut self) {
         self.shared.cancel.cancel();
-        self.shared.ring();
+        self.shared.wake();
         // A panic there has been logged already.
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
 impl Shared {
-    fn supervise(&self, rung: &Receiver<()>) {
+    fn supervise(&self, wakeups: &Receiver<()>) {
         let mut breaker = Breaker::new(1, CALM, BACKOFF);
         loop {
             if lock(&self.model).is_ok() {
                 breaker.close(Instant::now());
-                let Some(reason) = self.wait_for_loss(rung) else { return };
-                self.set(Err(Absence { reason, is_final: false }));
+                let Some(reason) = self.wait_for_loss(wakeups) else { return };
+                self.set(Err(Unavailable { reason, is_final: false }));
             }
-            if lock(&self.model).as_ref().is_err_and(|absence| absence.is_final) {
+            if lock(&self.model).as_ref().is_err_and(|unavailable| unavailable.is_final) {
                 return;
             }
             let due = Instant::now() + breaker.open(Instant::now());
             while !self.cancel.is_cancelled()
-                && rung.recv_timeout(due.saturating_duration_since(Instant::now())) != Err(RecvTimeoutError::Timeout)
+                && wakeups.recv_timeout(due.saturating_duration_since(Instant::now())) != Err(RecvTimeoutError::Timeout)
             {
             }
-            let attempt = (!self.cancel.is_cancelled()).then(|| self.spec.verify(self.bell.clone(), &self.cancel));
+            let attempt = (!self.cancel.is_cancelled()).then(|| self.spec.verify(self.waker.clone(), &self.cancel));
             match attempt {
                 Some(attempt) if !self.cancel.is_cancelled() => self.set(attempt),
                 _ => return,
@@ -109,29 +110,29 @@ impl Shared {
     }
 
     /// `None` if the supervisor is dropped first.
-    fn wait_for_loss(&self, rung: &Receiver<()>) -> Option<String> {
+    fn wait_for_loss(&self, wakeups: &Receiver<()>) -> Option<String> {
         while !self.cancel.is_cancelled() {
             if let Err(reason) = self.health(&lock(&self.model)) {
                 return Some(reason);
             }
-            rung.recv().ok()?;
+            wakeups.recv().ok()?;
         }
         None
     }
 
-    fn health(&self, model: &Result<VerifiedModel, Absence>) -> Result<usize, String> {
-        let verified = model.as_ref().map_err(|absence| absence.reason.clone())?;
+    fn health(&self, model: &Result<VerifiedModel, Unavailable>) -> Result<usize, String> {
+        let verified = model.as_ref().map_err(|unavailable| unavailable.reason.clone())?;
         verified
             .fault_latch
             .get()
             .map_or(Ok(verified.chat.limits().context), |fault| Err(self.spec.lost(&fault.cause).reason))
     }
 
-    fn report(&self, model: &Result<VerifiedModel, Absence>) {
+    fn report(&self, model: &Result<VerifiedModel, Unavailable>) {
         (self.listener)(self.health(model).as_ref().copied().map_err(String::as_str));
     }
 
-    fn set(&self, new: Result<VerifiedModel, Absence>) {
+    fn set(&self, new: Result<VerifiedModel, Unavailable>) {
         let mut model = lock(&self.model);
         let old = std::mem::replace(&mut *model, new);
         self.report(&model);
@@ -140,8 +141,8 @@ impl Shared {
         drop(old);
     }
 
-    fn ring(&self) {
+    fn wake(&self) {
         // The thread has ended if the model is refused for good.
-        let _ = self.bell.send(());
+        let _ = self.waker.send(());
     }
 }

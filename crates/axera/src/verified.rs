@@ -1,4 +1,4 @@
-//! An Axera model that is loaded and has passed its load test.
+//! An Axera model that is loaded and has passed its self-test.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub struct LoadSpec {
 /// Why a model is not on its NPU.
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
-pub struct Absence {
+pub struct Unavailable {
     pub reason: String,
     /// The fault is in the model's files, so no other attempt is made.
     pub is_final: bool,
@@ -62,44 +62,46 @@ impl LoadSpec {
     /// Skips the self-test, so that a model which fails it can be examined.
     pub fn unverified_decoder(&self, cancel: &CancelToken) -> Result<Box<dyn Decoder>, String> {
         let decoder = self.folder().and_then(|folder| self.decoder(&folder, cancel));
-        Ok(Box::new(decoder.map_err(|absence| absence.reason)?))
+        Ok(Box::new(decoder.map_err(|unavailable| unavailable.reason)?))
     }
 
-    fn refused(&self, cause: impl std::fmt::Display) -> Absence {
-        Absence { reason: format!("{}: {cause}", self.path.display()), is_final: true }
+    fn refused(&self, cause: impl std::fmt::Display) -> Unavailable {
+        Unavailable { reason: format!("{}: {cause}", self.path.display()), is_final: true }
     }
 
-    pub(crate) fn lost(&self, cause: impl std::fmt::Display) -> Absence {
-        Absence { reason: format!("{}: {cause}", self.settings.device), is_final: false }
+    pub(crate) fn lost(&self, cause: impl std::fmt::Display) -> Unavailable {
+        Unavailable { reason: format!("{}: {cause}", self.settings.device), is_final: false }
     }
 
-    fn folder(&self) -> Result<Folder, Absence> {
+    fn folder(&self) -> Result<Folder, Unavailable> {
         Folder::open(&self.path).map_err(|error| self.refused(error))
     }
 
-    fn decoder(&self, folder: &Folder, cancel: &CancelToken) -> Result<AxeraDecoder, Absence> {
+    fn decoder(&self, folder: &Folder, cancel: &CancelToken) -> Result<AxeraDecoder, Unavailable> {
         AxeraDecoder::load(&self.settings, folder, self.context, &self.pool, cancel)
             .map_err(|error| if error.is_in_the_build() { self.refused(error) } else { self.lost(error) })
     }
 
-    /// Loads the model and runs its self-test. `bell` is rung if the helper ends.
-    pub(crate) fn verify(&self, bell: Sender<()>, cancel: &CancelToken) -> Result<VerifiedModel, Absence> {
+    /// Loads the model and runs its self-test. `waker` gets a message if the helper ends.
+    pub(crate) fn verify(&self, waker: Sender<()>, cancel: &CancelToken) -> Result<VerifiedModel, Unavailable> {
         let folder = self.folder()?;
         // This takes a moment, and the graphs a minute.
         let (tokenizer, template) = folder.tokenizer().map_err(|error| self.refused(error))?;
         let decoder = self.decoder(&folder, cancel)?;
 
-        let (fault_latch, ladder) = (decoder.fault_latch(), decoder.ladder().clone());
-        let compiled = Limits { context: ladder.context(), prompt: ladder.prompt(), ..decoder.limits() };
-        let told = fault_latch.clone();
+        let fault_latch = decoder.fault_latch();
+        let compiled_shapes = decoder.compiled_shapes().clone();
+        let compiled =
+            Limits { context: compiled_shapes.context(), prompt: compiled_shapes.prompt(), ..decoder.limits() };
+        let latch = fault_latch.clone();
         decoder.on_exit(move |error| {
-            told.get_or_init(|| Fault { cause: error.to_string(), is_corrupt: false });
+            latch.get_or_init(|| Fault { cause: error.to_string(), is_corrupt: false });
             // Nobody listens once the model is being unloaded.
-            let _ = bell.send(());
+            let _ = waker.send(());
         });
         let chat =
             ChatModel::new(tokenizer, Some(&template), Box::new(decoder)).map_err(|error| self.refused(error))?;
-        let mut verified = VerifiedModel { chat, fault_latch, compiled, chunk: ladder.chunk };
+        let mut verified = VerifiedModel { chat, fault_latch, compiled, chunk: compiled_shapes.chunk };
         verified.test(cancel).map_err(|failure| self.lost(failure))?;
         Ok(verified)
     }

@@ -56,13 +56,14 @@ pub(super) fn plan(ceiling: Option<Ceiling>, demands: &[Demand<'_>]) -> Vec<Resu
     let Some(ceiling) = ceiling else {
         return demands.iter().map(|demand| Ok(Grant { context: demand.context, shortfall: None })).collect();
     };
-    let mut plan = Allocation { ceiling, demands, contexts: vec![None; demands.len()] };
-    let refusals: Vec<_> = (0..demands.len()).map(|model| plan.admit(model)).collect();
-    plan.grow(|demand| demand.is_chosen);
-    plan.grow(|demand| !demand.is_chosen);
+    let mut allocation = Allocation { ceiling, demands, contexts: vec![None; demands.len()] };
+    let refusals: Vec<_> = (0..demands.len()).map(|model| allocation.admit(model)).collect();
+    allocation.grow(|demand| demand.is_chosen);
+    allocation.grow(|demand| !demand.is_chosen);
     let grant = |model: usize| {
-        let (asked, context) = (demands[model].context, plan.contexts[model].unwrap_or(0));
-        Grant { context, shortfall: (context < asked).then(|| plan.shortfall(model, asked)) }
+        let asked = demands[model].context;
+        let context = allocation.contexts[model].unwrap_or(0);
+        Grant { context, shortfall: (context < asked).then(|| allocation.shortfall(model, asked)) }
     };
     refusals.into_iter().enumerate().map(|(model, admitted)| admitted.map(|()| grant(model))).collect()
 }
@@ -98,9 +99,9 @@ impl Allocation<'_> {
     }
 
     fn with(&self, model: usize, context: Option<usize>) -> Self {
-        let mut plan = self.clone();
-        plan.contexts[model] = context;
-        plan
+        let mut allocation = self.clone();
+        allocation.contexts[model] = context;
+        allocation
     }
 
     fn admit(&mut self, model: usize) -> Result<(), Shortfall> {
@@ -109,26 +110,32 @@ impl Allocation<'_> {
         Ok(())
     }
 
-    /// Raises one cap over the contexts of a group of models as far as it will go.
+    /// Raises one cap over the contexts of a group of models as far as it will go, by binary search.
     fn grow(&mut self, is_member: impl Fn(&Demand<'_>) -> bool) {
         let capped = |steps: usize| {
-            let mut plan = self.clone();
-            for (demand, context) in self.demands.iter().zip(&mut plan.contexts).filter(|(d, _)| is_member(d)) {
+            let mut allocation = self.clone();
+            for (demand, context) in self.demands.iter().zip(&mut allocation.contexts).filter(|(d, _)| is_member(d)) {
                 *context = context.and(Some(demand.context.min(steps.saturating_mul(CONTEXT_STEP))));
             }
-            plan
+            allocation
         };
         let largest = self.demands.iter().map(|demand| demand.context).fold(LEAST_CONTEXT, usize::max);
-        let (mut fitting, mut too_many) = (LEAST_CONTEXT / CONTEXT_STEP, largest.div_ceil(CONTEXT_STEP) + 1);
+        let mut fitting = LEAST_CONTEXT / CONTEXT_STEP;
+        let mut too_many = largest.div_ceil(CONTEXT_STEP) + 1;
         while fitting + 1 < too_many {
             let middle = fitting.midpoint(too_many);
-            *if capped(middle).fits() { &mut fitting } else { &mut too_many } = middle;
+            if capped(middle).fits() {
+                fitting = middle;
+            } else {
+                too_many = middle;
+            }
         }
         *self = capped(fitting);
     }
 
     fn shortfall(&self, model: usize, context: usize) -> Shortfall {
-        let (working, others) = ((self.demands[model].working)(context), self.with(model, None).bytes());
+        let working = (self.demands[model].working)(context);
+        let others = self.with(model, None).bytes();
         let weights = self.with(model, Some(context)).bytes().saturating_sub(others).saturating_sub(working);
         Shortfall { context, weights, working, others, ceiling: self.ceiling }
     }

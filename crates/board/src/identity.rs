@@ -10,7 +10,7 @@ const HASH_BYTES: usize = 8;
 /// The name goes into topics that users store, so the sources and their order must never change.
 pub fn node_name(sysroot: &Sysroot) -> String {
     let from = |file, name| tidy(field(&sysroot.text(file)?, name)?.trim_start_matches("0x"));
-    // Rockchip's kernel reads the first from fuses. The boot loader sets the device tree's, and a factory can clone it.
+    // A vendor's kernel reads the first from fuses. The boot loader sets the device tree's, and a factory can clone it.
     from("proc/cpuinfo", "Serial")
         .or_else(|| from("proc/ax_proc/uid", "ax_uid"))
         .or_else(|| tidy(&sysroot.device_tree("serial-number")?))

@@ -20,15 +20,15 @@ use std::io;
 use promptd_config_reader::{ConfigError, Located};
 use tracing::warn;
 
-pub use budget::{Demand, Grant, Shortfall};
-pub use clocks::Governor;
-use memory::Ceiling;
-pub use memory::REQUEST_BYTES;
-pub use profile::{MAX_NPU_CORES, Profile};
-pub use settings::{MAX_CPUS, ProfileSource, Settings, megabytes};
-pub use sysroot::{Sysroot, field};
-pub use thermal::{Thermometer, Zone};
-use topology::{Allowed, Topology};
+pub use self::budget::{Demand, Grant, Shortfall};
+pub use self::clocks::Governor;
+use self::memory::Ceiling;
+pub use self::memory::REQUEST_BYTES;
+pub use self::profile::{MAX_NPU_CORES, Profile};
+pub use self::settings::{MAX_CPUS, ProfileSource, Settings, megabytes};
+pub use self::sysroot::{Sysroot, field};
+pub use self::thermal::{Thermometer, Zone};
+use self::topology::{Allowed, Topology};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BoardError {
@@ -58,7 +58,9 @@ impl Board {
         let allowed = Allowed::of_this_process().map_err(BoardError::Affinity)?;
         let mut warnings = Vec::new();
         let board = Self::read(config, &allowed, &mut warnings)?;
-        warnings.iter().for_each(|warning| warn!("{warning}"));
+        for warning in &warnings {
+            warn!("{warning}");
+        }
         Ok(board)
     }
 

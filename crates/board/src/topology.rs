@@ -1,6 +1,6 @@
-//! Which CPUs inference runs on.
+//! Which CPUs inference runs on: the big cores of a big.LITTLE chip.
 //!
-//! Each product is split over the threads, so one little core among them holds up all the big ones.
+//! Each matmul is split over the threads, so one little core among them holds up all the big ones.
 
 use std::cmp::Reverse;
 use std::io;
@@ -11,10 +11,11 @@ use nix::unistd::Pid;
 use super::sysroot::Sysroot;
 use crate::MAX_CPUS;
 
-/// A big core has at least this share of the best capacity. An RK3588's two big pairs differ by a few per cent, and
+/// A big core has at least this share of the best capacity. A chip's big clusters can differ by a few per cent, and
 /// its little cores have about half.
 const BIG_CAPACITY_PERCENT: u64 = 67;
-/// The same for the top clock, where an RK3588's little cores have 80% at most and its slower pair over 90%.
+/// The same for the top clock, where the supported chips' little cores have 80% at most and a slower big cluster over
+/// 90%.
 const BIG_CLOCK_PERCENT: u64 = 85;
 
 #[derive(Clone, Copy, Debug)]

@@ -101,7 +101,8 @@ impl Source {
             let origin = self.origin(key.span().start);
             let key = key.get_ref().trim().to_lowercase();
             if let Some(twin) = entries.get(&key) {
-                let (first, second) = ((&twin.origin).min(&origin), (&twin.origin).max(&origin));
+                let first = (&twin.origin).min(&origin);
+                let second = (&twin.origin).max(&origin);
                 return Err(second.problem(format!("{} is already set, at {first}", quoted(&key))));
             }
             entries.insert(key, self.node(origin, value.into_inner(), depth + 1)?);

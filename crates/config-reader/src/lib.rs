@@ -7,6 +7,6 @@ mod error;
 mod table;
 pub mod value;
 
-pub use document::{Document, Entries, MAX_FILE_BYTES, Node, Value, read_text};
-pub use error::{ConfigError, Located, Origin, Problem};
-pub use table::Table;
+pub use self::document::{Document, Entries, MAX_FILE_BYTES, Node, Value, read_text};
+pub use self::error::{ConfigError, Located, Origin, Problem};
+pub use self::table::Table;

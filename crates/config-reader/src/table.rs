@@ -141,7 +141,11 @@ impl Findings {
                 // A misspelt required key is one mistake, and an error however lenient the document is.
                 let meant = nearest(key, &schema.keys);
                 let is_required = missing.extract_if(.., |(key, _)| Some(*key) == meant).count() > 0;
-                if lenient && !is_required { &mut warnings } else { &mut errors }.push(problem);
+                if lenient && !is_required {
+                    warnings.push(problem);
+                } else {
+                    errors.push(problem);
+                }
             }
             errors.extend(missing.iter().map(|(key, at)| at.problem(format!("{} needs a {key}", schema.title))));
         }

@@ -219,7 +219,8 @@ fn convert(
     source: &Source,
     emit: &mut impl FnMut(&[u8]) -> Result<(), ImportError>,
 ) -> Result<(), ImportError> {
-    let (row_len, len) = (mapping.dims[0], mapping.dims.iter().product());
+    let row_len = mapping.dims[0];
+    let len = mapping.dims.iter().product();
     let chunk_len = row_len * mapping.interleave.unwrap_or(CHUNK_VALUES.div_ceil(row_len));
     // Quantised blocks have an F16 scale, so every type but F32 has about F16's range.
     let limit = if mapping.dtype == DType::F32 { f32::MAX } else { f16::MAX.to_f32() };

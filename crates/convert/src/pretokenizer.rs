@@ -1,4 +1,4 @@
-//! Finds the name by which GGUF knows the way that a `tokenizer.json` splits text.
+//! Finds GGUF's name for the pre-tokenizer of a `tokenizer.json`.
 
 use serde_json::{Value, json};
 

@@ -117,7 +117,8 @@ pub(super) fn projector_mappings(vision: &Vision, text_width: u32, quant: Quant)
 
     let mut all =
         Vec::from(with_bias("embeddings.patch_embedding", "patch_embd", &[patch, patch, 3, width], DType::F32));
-    let (source, places) = ("model.vision_model.embeddings.position_embedding.weight", encoder.image_size / patch);
+    let source = "model.vision_model.embeddings.position_embedding.weight";
+    let places = encoder.image_size / patch;
     all.push(Mapping::new(source, "v.position_embd.weight", &[width, places * places], DType::F32));
     for index in 0..encoder.num_hidden_layers {
         all.extend(layer.iter().flat_map(|(source, name, dims)| {

@@ -95,7 +95,7 @@ pub(super) fn describe(folder: &Folder, size: u32, header: &mut HeaderWriter) ->
     let mut settings: Settings = folder.json(TOKENIZER_CONFIG)?.unwrap_or_default();
     let added = std::mem::take(&mut settings.added_tokens_decoder).into_iter();
     let added = added.chain(added_tokens.into_iter().filter_map(|token| Some((token.id?, token))));
-    // Gemma's text models have the tokenizer of those that see, whose token for images lies past their table.
+    // Gemma's text models have the tokenizer of its vision models, whose token for images lies past their table.
     let added = added.filter(|(id, token)| *id < size || token.content != "<image_soft_token>");
     let mut tokens = tokens(size, model.vocab, added)?;
     let merges: Vec<_> = model.merges.into_iter().map(Merge::joined).collect();

@@ -16,7 +16,7 @@ use super::folder::{Folder, MAX_TEXT_BYTES, unreadable};
 use super::tensors::{HEAD, Mapping};
 use super::{ImportError, WEIGHTS, WEIGHTS_INDEX};
 
-/// How a model that also sees names the tensors of its text model, and how a text model does.
+/// How a vision model names the tensors of its text model, and how a text model does.
 const TEXT_PREFIXES: [(&str, &str); 3] =
     [("language_model.", ""), ("model.language_model.", "model."), ("model.text_model.", "model.")];
 /// Gemma's encoder, which is not imported.

@@ -77,7 +77,7 @@ impl ChatModel {
         &self.tokenizer
     }
 
-    /// Runs one short pass, which reads all the weights, so that a broken model fails now and not on a request.
+    /// The warm-up: one short pass, which reads all the weights, so that a broken model fails now and not on a request.
     pub fn warm(&mut self, cancel: &CancelToken) -> Result<(), Error> {
         let token = self.tokenizer.bos().or_else(|| self.tokenizer.encode("Hello").pop()).unwrap_or(0);
         self.reset();

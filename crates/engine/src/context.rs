@@ -1,4 +1,4 @@
-//! A sequence's KV state and the tokens that it holds, so that a prompt pays only for what no earlier one had.
+//! A sequence's KV cache and the tokens in it, so that prefill covers only what follows the longest cached prefix.
 
 use promptd_model::{Decoder, SequenceState, Snapshot};
 use promptd_util::CancelToken;
@@ -37,7 +37,7 @@ impl Context {
     ) -> usize {
         let reusable = prompt.prefix(prompt.ids.len().saturating_sub(1));
         if let Some(restored) =
-            cache.as_mut().and_then(|cache| cache.recall(reusable, &mut *self.state.kv, decoder, cancel))
+            cache.as_mut().and_then(|cache| cache.restore_best(reusable, &mut *self.state.kv, decoder, cancel))
         {
             restored.ids.clone_into(&mut self.tokens);
             self.scope = restored.scope;
@@ -52,9 +52,9 @@ impl Context {
     }
 
     /// Hands what a request has left to the cache. `reused` is what [`resume`](Self::resume) returned for it.
-    pub fn remember(&self, cache: &mut PrefixCache, prompt_len: usize, reused: usize) {
+    pub fn save_to(&self, cache: &mut PrefixCache, prompt_len: usize, reused: usize) {
         if let Some(snapshot) = self.state.kv.snapshot().filter(|_| !self.tokens.is_empty()) {
-            cache.remember(self.scoped(), prompt_len, reused, snapshot);
+            cache.insert(self.scoped(), prompt_len, reused, snapshot);
         }
     }
 

@@ -1,7 +1,8 @@
-//! The images of a prompt, and the embeddings of recent ones.
+//! The images of a prompt, and the encoder cache, which keeps the embeddings of recent ones.
 //!
 //! Among a prompt's ids, each token of an image is a number above any vocabulary, made from the image's hash. So
-//! fitting and the prompt cache treat images as they treat text, and what the decoder still holds is never encoded.
+//! fitting and the prefix cache treat images as they treat text, and an image that is still in the KV cache is never
+//! encoded.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -54,14 +55,14 @@ impl PromptImage {
         placed
     }
 
-    /// For each of its tokens, view after view.
+    /// For each of its tokens, tile after tile.
     pub fn ids(&self) -> impl Iterator<Item = u32> + use<> {
         let hash = self.image.hash().to_le_bytes();
         (0..self.tiling.tokens() as u64).map(move |token| XxHash3_64::oneshot_with_seed(token, &hash) as u32 | FIRST_ID)
     }
 }
 
-/// The embeddings of recent images by their hashes, the latest last.
+/// The embeddings of recent images by their hashes, in LRU order with the latest last.
 #[derive(Default)]
 pub struct EncoderCache(VecDeque<(u128, Vec<Arc<TileEmbeddings>>)>);
 

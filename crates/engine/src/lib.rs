@@ -1,8 +1,8 @@
 //! Messages to tokens to text, on any decoder.
 //!
-//! An [`Engine`] steps a [`Sequence`] for each request. In a [`ChatModel`], a prompt goes through `fit`, which calls the
-//! `template`, into a `context`, which may have its start in the prefix `cache`. Each step of the `generation` feeds it
-//! `images` or tokens with a `speculation`'s draft, and asks the `answer` for what comes next. That draws from the
+//! An [`Engine`] steps a [`Sequence`] for each request. In a [`ChatModel`], a prompt goes through `fit`, which calls
+//! the `template`, into a `context`, which may have its start in the prefix `cache`. Each step of the `generation`
+//! forwards `images` or tokens with a `speculation`'s draft, and asks the `answer` for what comes next. That uses the
 //! `sampler`, within a `grammar` for a schema or for `tools`, whose `values` it guards, and passes text to the `reply`.
 
 mod answer;

@@ -59,7 +59,7 @@ impl Message {
     }
 
     /// Puts `images` before all that it has.
-    pub fn show(&mut self, images: Vec<Image>) {
+    pub fn prepend_images(&mut self, images: Vec<Image>) {
         self.images.splice(..0, images.into_iter().map(|image| (0, image)));
     }
 

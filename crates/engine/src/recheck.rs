@@ -26,7 +26,7 @@ pub struct Recheck {
 }
 
 impl Recheck {
-    /// Also returns the second prompt, whose tool binds the reply as before.
+    /// Also returns the second prompt, whose tool constrains the reply as before.
     pub fn new(first: &Prompt, Suspect { tool, field }: Suspect) -> Option<(Prompt, Self)> {
         let question = first.messages.iter().rfind(|message| message.role == Role::User)?;
         let tool = first.tools.iter().find(|offered| offered.name == tool)?;

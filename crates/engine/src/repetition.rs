@@ -1,4 +1,4 @@
-//! Notices a reply that has fallen into a cycle.
+//! Repetition detection: notices a reply that has fallen into a cycle.
 //!
 //! Only an exact, unbroken cycle counts. The items of a list and the rows of a table differ somewhere, which starts
 //! the count again. Nor is a loop a fault while the model is copying it from the prompt.
@@ -37,7 +37,8 @@ pub struct LoopGuard {
 impl LoopGuard {
     pub fn new(tokenizer: Arc<Tokenizer>, prompt: Vec<u32>) -> Self {
         let limits = std::array::from_fn(|index| (span(index + 1) - (index + 1)) as u32);
-        let (recent, runs) = ([u32::MAX; LONGEST_CYCLE], [0; LONGEST_CYCLE]);
+        let recent = [u32::MAX; LONGEST_CYCLE];
+        let runs = [0; LONGEST_CYCLE];
         Self { tokenizer, prompt, prompt_text: OnceCell::new(), recent, runs, limits }
     }
 
@@ -63,7 +64,8 @@ impl LoopGuard {
         let cycle = self.text(self.recent[..=index].iter().rev().cycle().take((index + 1) * (rounds / 2)));
         let prompt = self.prompt_text.get_or_init(|| self.text(self.prompt.iter()));
         let letters = |text: &str| String::from_iter(text.chars().filter(|character| character.is_alphanumeric()));
-        let (cycle, cycle_letters) = (cycle.trim_matches(char::REPLACEMENT_CHARACTER), letters(&cycle));
+        let cycle_letters = letters(&cycle);
+        let cycle = cycle.trim_matches(char::REPLACEMENT_CHARACTER);
         if cycle_letters.is_empty() {
             !cycle.is_empty() && prompt.contains(cycle)
         } else {

@@ -1,4 +1,5 @@
-//! Times a reply by its forward passes, since forced and drafted tokens come in bursts that take no time.
+//! Measures time to first token and decode speed by forward passes, since forced and drafted tokens come in bursts that
+//! take no time.
 
 use std::time::Instant;
 

@@ -1,4 +1,4 @@
-//! Tools that a model may call, its calls, and the schemas that bind what it writes.
+//! Tools that a model may call, its calls, and the schemas that constrain what it writes.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};

@@ -58,9 +58,9 @@ pub fn decode(image: &Image, budget: u64) -> Result<Pixels, Undecodable> {
         return Err(Undecodable::OverBudget { needed, budget });
     }
     // When an allocation fails, the decoders abort or blame the file. This one touches no page.
-    let mut trial = Vec::<u8>::new();
-    trial.try_reserve_exact(needed as usize).map_err(|_| Undecodable::OutOfMemory)?;
-    drop(std::hint::black_box(trial));
+    let mut probe = Vec::<u8>::new();
+    probe.try_reserve_exact(needed as usize).map_err(|_| Undecodable::OutOfMemory)?;
+    drop(std::hint::black_box(probe));
 
     let orientation = decoder.orientation()?;
     let mut image = DynamicImage::from_decoder(decoder)?;

@@ -1,4 +1,4 @@
-//! The families of models that see, and where their projectors lie.
+//! The families of vision models, and where their projectors lie.
 
 use std::path::{Path, PathBuf};
 
@@ -24,7 +24,7 @@ impl Family {
             _ => return None,
         };
         let mut tokens = model.array::<&[u8]>("tokenizer.ggml.tokens").ok()??;
-        tokens.any(|token| token == family.marks()[0].as_bytes()).then_some(family)
+        tokens.any(|token| token == family.delimiters()[0].as_bytes()).then_some(family)
     }
 
     /// The value of `clip.projector_type`.
@@ -54,7 +54,7 @@ impl Family {
     }
 
     /// The tokens before and after an image.
-    pub fn marks(self) -> [&'static str; 2] {
+    pub fn delimiters(self) -> [&'static str; 2] {
         match self {
             Self::SmolVlm => ["<fake_token_around_image>"; 2],
             Self::Qwen => ["<|vision_start|>", "<|vision_end|>"],

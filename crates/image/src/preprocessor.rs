@@ -1,4 +1,4 @@
-//! How an image is scaled and cut into views, each of which is encoded on its own.
+//! How an image is scaled and cut into tiles, each of which is encoded on its own.
 //!
 //! The sizes are those of each family's processor in transformers, given the same limit.
 
@@ -13,7 +13,7 @@ pub struct ImagePreprocessor {
     pub family: Family,
     /// The pixels along a token's side.
     pub unit: usize,
-    /// The tokens along the side of a view, for the families whose views are square.
+    /// The tokens along the side of a tile, for the families whose tiles are square.
     pub side: usize,
     /// SmolVLM scales every image to this many tiles along its longer side, if it may.
     pub tiles: usize,
@@ -28,9 +28,9 @@ pub struct Tiling {
     family: Family,
     /// The sizes that it is scaled to, one after the other.
     steps: Vec<Size>,
-    /// The tiles that it is then cut into, if any. A view of the whole follows them.
+    /// The tiles that it is then cut into, if any. One more, of the whole image, follows them.
     tiles: Option<Size>,
-    /// The tokens of each view.
+    /// The tokens of each tile.
     pub grid: Size,
     unit: usize,
 }
@@ -40,13 +40,13 @@ pub struct Tiling {
 pub enum Piece {
     /// With tokens spelled out.
     Markup(String),
-    /// The next view.
-    View,
+    /// The next tile.
+    Tile,
 }
 
 impl ImagePreprocessor {
-    /// The tokens of the largest view.
-    pub fn view_tokens(&self) -> usize {
+    /// The tokens of the largest tile.
+    pub fn tile_tokens(&self) -> usize {
         if self.family == Family::Qwen { self.most_tokens } else { self.side * self.side }
     }
 
@@ -58,7 +58,7 @@ impl ImagePreprocessor {
         let square = whole(Size::square(self.side));
         match self.family {
             Family::Gemma => square,
-            Family::Qwen => whole(self.free_grid(size)),
+            Family::Qwen => whole(self.smart_resize(size)),
             Family::SmolVlm => {
                 let tile = self.side * self.unit;
                 let tiled = |count: usize| {
@@ -74,7 +74,7 @@ impl ImagePreprocessor {
     }
 
     /// Keeps the image's shape, and its size too if that is within bounds.
-    fn free_grid(&self, size: Size) -> Size {
+    fn smart_resize(&self, size: Size) -> Size {
         let unit = self.unit as f64;
         let excess = |tokens: usize| (size.area() as f64 / (tokens * self.unit * self.unit) as f64).sqrt();
         let least = self.least_tokens.min(self.most_tokens);
@@ -106,14 +106,14 @@ impl Tiling {
         self.tiles.map_or(0, Size::area) + 1
     }
 
-    /// Of all the views, without the markup around them.
+    /// Of all the tiles, without the markup around them.
     pub fn tokens(&self) -> usize {
         self.tile_count() * self.grid.area()
     }
 
     pub fn pieces(&self) -> Vec<Piece> {
-        let [open, close] = self.family.marks();
-        let around = |before: String, after: String| [Piece::Markup(before), Piece::View, Piece::Markup(after)];
+        let [open, close] = self.family.delimiters();
+        let around = |before: String, after: String| [Piece::Markup(before), Piece::Tile, Piece::Markup(after)];
         match self.family {
             Family::Qwen => around(open.into(), close.into()).into(),
             Family::Gemma => around(format!("\n\n{open}"), format!("{close}\n\n")).into(),
@@ -130,7 +130,7 @@ impl Tiling {
         }
     }
 
-    /// The views, in the order of [`pieces`](Self::pieces).
+    /// The tiles, in the order of [`pieces`](Self::pieces).
     pub fn cut(&self, pixels: Pixels) -> Vec<Pixels> {
         let filter = match self.family {
             Family::SmolVlm => Filter::Lanczos,
@@ -138,13 +138,14 @@ impl Tiling {
             Family::Gemma => Filter::Bilinear,
         };
         let scaled = self.steps.iter().fold(pixels, |pixels, size| resize(pixels, *size, filter));
-        let (view, tiles) = (self.grid.map(|tokens| tokens * self.unit), self.tiles.unwrap_or(Size::square(0)));
+        let size = self.grid.map(|tokens| tokens * self.unit);
+        let split = self.tiles.unwrap_or(Size::square(0));
         let tile = |index: usize| {
-            let [x, y] = [index % tiles.width * view.width, index / tiles.width * view.height].map(|at| at as u32);
-            imageops::crop_imm(&scaled, x, y, view.width as u32, view.height as u32).to_image()
+            let [x, y] = [index % split.width * size.width, index / split.width * size.height].map(|at| at as u32);
+            imageops::crop_imm(&scaled, x, y, size.width as u32, size.height as u32).to_image()
         };
-        let mut views: Vec<_> = (0..tiles.area()).map(tile).collect();
-        views.push(resize(scaled, view, filter));
-        views
+        let mut tiles: Vec<_> = (0..split.area()).map(tile).collect();
+        tiles.push(resize(scaled, size, filter));
+        tiles
     }
 }

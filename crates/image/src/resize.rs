@@ -83,7 +83,8 @@ fn across(pixels: &Pixels, width: usize, filter: Filter) -> Pixels {
 
 fn down(pixels: &Pixels, height: usize, filter: Filter) -> Pixels {
     let len = 3 * pixels.width() as usize;
-    let (mut result, mut sums) = (Pixels::new(pixels.width(), height as u32), vec![0; len]);
+    let mut result = Pixels::new(pixels.width(), height as u32);
+    let mut sums = vec![0; len];
     for (out, (first, weights)) in result.chunks_mut(len).zip(filter.taps(pixels.height() as usize, height)) {
         sums.fill(HALF);
         for (row, weight) in pixels.chunks(len).skip(first).zip(weights) {

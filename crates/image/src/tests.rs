@@ -35,10 +35,10 @@ fn a_image_that_would_take_more_than_its_budget_is_refused_before_it_is_decoded(
         other => panic!("{:?}", other.map(drop)),
     };
     let mut file = jpeg(pattern(16, 16, 0));
-    let frame = file.windows(2).position(|mark| mark == [0xff, 0xc0]).unwrap();
+    let frame = file.windows(2).position(|marker| marker == [0xff, 0xc0]).unwrap();
     file[frame + 5..frame + 9].copy_from_slice(&[4096u16.to_be_bytes(), 8192u16.to_be_bytes()].concat());
     assert_eq!(needed(&file), 96 + 96);
-    // The mark of a progressive frame, and then chroma at half the resolution.
+    // The marker of a progressive frame, and then chroma at half the resolution.
     file[frame + 1] = 0xc2;
     assert_eq!(needed(&file), 96 + 192);
     file[frame + 11] = 0x21;
@@ -106,8 +106,8 @@ fn no_image_costs_more_than_it_may() {
 #[test]
 fn tiles_come_row_by_row_and_then_the_whole() {
     let tiling = ImagePreprocessor { tiles: 2, ..preprocessor(Family::SmolVlm, 1, 320) }.lay_out(Size::square(16));
-    let views = tiling.cut(Pixels::from_fn(16, 16, |x, y| Rgb([(x / 8 * 10 + y / 8 * 100) as u8; 3])));
-    assert_eq!(Vec::from_iter(views.iter().map(|view| view.get_pixel(7, 7)[0])), [0, 10, 100, 110, 110]);
+    let tiles = tiling.cut(Pixels::from_fn(16, 16, |x, y| Rgb([(x / 8 * 10 + y / 8 * 100) as u8; 3])));
+    assert_eq!(Vec::from_iter(tiles.iter().map(|tile| tile.get_pixel(7, 7)[0])), [0, 10, 100, 110, 110]);
     let spell = |piece| if let Piece::Markup(text) = piece { text } else { "*".into() };
     let text: String = tiling.pieces().into_iter().map(spell).collect();
     assert_eq!(

@@ -1,10 +1,11 @@
-//! Alternating updates: a token has several streams, a layer works on the first, and the others follow by estimate.
+//! AltUp (alternating updates): a token has several residual streams, a layer works on the first, and the others are
+//! predicted and corrected.
 //!
 //! A token's streams lie one after another in its row.
 
 use super::Lease;
 use super::simd::{Simd, dispatch};
-use super::vector::{Norm, dot, for_each_row, inverse_rms};
+use super::vector::{RmsNorm, dot, for_each_row, inverse_rms};
 
 pub const STREAMS: usize = 4;
 
@@ -23,16 +24,17 @@ pub struct AltUp {
 }
 
 impl AltUp {
-    pub fn new(norm: &Norm, mut router: Vec<f32>, prediction: Vec<f32>, correction: Vec<f32>) -> Self {
+    pub fn new(norm: &RmsNorm, mut router: Vec<f32>, prediction: Vec<f32>, correction: Vec<f32>) -> Self {
         for (value, weight) in router.iter_mut().zip(norm.weight.iter().cycle()) {
             *value *= weight / norm.weight.len() as f32;
         }
         Self { router, epsilon: norm.epsilon, prediction, correction }
     }
 
-    /// Replaces each stream by a guess at what the layer will make of it.
+    /// Replaces each stream by a prediction of what the layer will make of it.
     pub fn predict(&self, lease: &Lease<'_>, streams: &mut [f32]) {
-        let (isa, width) = (lease.isa(), self.router.len() / STREAMS);
+        let isa = lease.isa();
+        let width = self.router.len() / STREAMS;
         for_each_row(lease, streams, STREAMS * width, |_, row| {
             dispatch!(isa, |s| {
                 let factors: [f32; STREAMS * STREAMS] = self.factors(s, &row[..width], &self.prediction);
@@ -48,21 +50,22 @@ impl AltUp {
         });
     }
 
-    /// Moves each stream by its share of how far the first one's guess was from the layer's `results`.
+    /// Moves each stream by its share of how far the first one's prediction was from the layer's `results`.
     pub fn correct(&self, lease: &Lease<'_>, streams: &mut [f32], results: &[f32]) {
-        let (isa, width) = (lease.isa(), self.router.len() / STREAMS);
+        let isa = lease.isa();
+        let width = self.router.len() / STREAMS;
         for_each_row(lease, streams, STREAMS * width, |token, row| {
             dispatch!(isa, |s| {
                 let result = &results[token * width..][..width];
                 let factors: [f32; STREAMS] = self.factors(s, result, &self.correction);
                 let (first, others) = row.split_at_mut(width);
                 for (stream, factor) in others.chunks_exact_mut(width).zip(&factors[1..]) {
-                    for ((value, result), guess) in stream.iter_mut().zip(result).zip(&*first) {
-                        *value += (result - guess) * (factor + 1.0);
+                    for ((value, result), predicted) in stream.iter_mut().zip(result).zip(&*first) {
+                        *value += (result - predicted) * (factor + 1.0);
                     }
                 }
-                for (guess, result) in first.iter_mut().zip(result) {
-                    *guess += (result - *guess) * (factors[0] + 1.0);
+                for (predicted, result) in first.iter_mut().zip(result) {
+                    *predicted += (result - *predicted) * (factors[0] + 1.0);
                 }
             })
         });
@@ -70,7 +73,8 @@ impl AltUp {
 
     #[inline(always)]
     fn factors<S: Simd, const N: usize>(&self, s: S, stream: &[f32], rows: &[f32]) -> [f32; N] {
-        let (scale, mut routed) = (inverse_rms(s, stream, self.epsilon), [0.0; STREAMS]);
+        let scale = inverse_rms(s, stream, self.epsilon);
+        let mut routed = [0.0; STREAMS];
         for (routed, router) in routed.iter_mut().zip(self.router.chunks_exact(stream.len())) {
             *routed = (dot(s, router, stream) * scale).tanh();
         }
@@ -83,7 +87,8 @@ pub fn set_stream(lease: &Lease<'_>, streams: &mut [f32], number: usize, values:
     let isa = lease.isa();
     for_each_row(lease, streams, STREAMS * width, |token, row| {
         dispatch!(isa, |s| {
-            let (first, values) = (&row[..width], &values[token * width..][..width]);
+            let first = &row[..width];
+            let values = &values[token * width..][..width];
             let factor = (dot(s, first, first) / dot(s, values, values).max(LEAST_MEAN_SQUARE * width as f32)).sqrt();
             for (out, value) in row[number * width..].iter_mut().zip(values) {
                 *out = value * factor;

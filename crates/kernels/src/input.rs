@@ -1,10 +1,10 @@
-//! The input of a product, with the step before it folded in.
+//! The input of a matmul, with the step before it fused in.
 //!
-//! A normalised or gated row is made in the cache of the thread that quantises it. It is never written over its
-//! source, so a product can always be done again on another device.
+//! RMSNorm, LayerNorm or a SwiGLU/GeGLU gate is applied to a row in the cache of the thread that quantises it. It is
+//! never written over its source, so a matmul can always be done again on another device.
 
 use super::simd::Simd;
-use super::vector::{Activation, LayerNorm, Norm, inverse_rms, zip_into};
+use super::vector::{Activation, LayerNorm, RmsNorm, inverse_rms, zip_into};
 
 /// One row for each token of a batch.
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub struct Input<'a> {
 #[derive(Clone, Copy)]
 enum Step<'a> {
     None,
-    Norm(&'a Norm),
+    RmsNorm(&'a RmsNorm),
     LayerNorm(&'a LayerNorm),
     Gate { activation: Activation, up: &'a [f32] },
     Activate { activation: Activation, bias: &'a [f32] },
@@ -28,8 +28,8 @@ impl<'a> Input<'a> {
         Self { values, width, step: Step::None }
     }
 
-    pub fn rms_norm(values: &'a [f32], norm: &'a Norm) -> Self {
-        Self { values, width: norm.weight.len(), step: Step::Norm(norm) }
+    pub fn rms_norm(values: &'a [f32], norm: &'a RmsNorm) -> Self {
+        Self { values, width: norm.weight.len(), step: Step::RmsNorm(norm) }
     }
 
     /// `width` is a multiple of the norm's.
@@ -59,10 +59,11 @@ impl<'a> Input<'a> {
     #[inline(always)]
     pub fn row<S: Simd>(&self, s: S, token: usize, out: &mut [f32]) {
         let range = token * self.width..(token + 1) * self.width;
-        let (values, out) = (&self.values[range.clone()], &mut out[..self.width]);
+        let values = &self.values[range.clone()];
+        let out = &mut out[..self.width];
         match self.step {
             Step::None => out.copy_from_slice(values),
-            Step::Norm(norm) => {
+            Step::RmsNorm(norm) => {
                 let factor = inverse_rms(s, values, norm.epsilon);
                 for ((out, value), weight) in out.iter_mut().zip(values).zip(&norm.weight) {
                     *out = value * factor * weight;

@@ -1,19 +1,19 @@
-//! Rotary position embedding, and the other steps between a projection and attention.
+//! RoPE and M-RoPE (rotary position embedding), and the bias and QK-norm that come between a projection and attention.
 
 use super::simd::dispatch;
-use super::vector::{Norm, add, for_each_row};
+use super::vector::{RmsNorm, add, for_each_row};
 use super::{Lease, MAX_BATCH};
 
-/// Which two values of a head turn together.
+/// Which two values of a head form a rotated pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pairing {
-    /// Each even value with the next.
-    Adjacent,
-    /// Each value of the first half of the rotated part with its twin in the second.
-    Halves,
+pub enum RopeStyle {
+    /// Each even value with the next, as in GPT-J and ggml's normal mode.
+    Interleaved,
+    /// Each value of the first half of the rotated part with its twin in the second, as in GPT-NeoX.
+    Neox,
 }
 
-/// A direction in which positions are counted. Only within an image do the three differ.
+/// An M-RoPE position axis. Only within an image do the three differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Axis {
     Time,
@@ -23,21 +23,21 @@ pub enum Axis {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rope {
-    pub pairing: Pairing,
-    /// Radians per position, for each pair. Values of a head beyond these pairs do not turn.
+    pub style: RopeStyle,
+    /// Radians per position, for each pair. Values of a head beyond these pairs are not rotated.
     pub frequencies: Vec<f32>,
-    /// What each pair turns with. Those beyond this list turn with time.
+    /// The M-RoPE axis of each pair. Those beyond this list use time.
     pub axes: Vec<Axis>,
 }
 
 /// The sines and cosines of one [`Rope`] for one batch, which all its layers and heads share.
-pub struct Rotation {
+pub struct RopeTable {
     rope: Rope,
     /// For each token, the cosine of each pair and then the sine of each.
     table: Vec<f32>,
 }
 
-impl Rotation {
+impl RopeTable {
     pub fn new(rope: Rope) -> Self {
         Self { table: vec![0.0; MAX_BATCH * 2 * rope.frequencies.len()], rope }
     }
@@ -54,17 +54,17 @@ impl Rotation {
     }
 
     #[inline(always)]
-    fn turn(&self, token: usize, head: &mut [f32]) {
+    fn rotate(&self, token: usize, head: &mut [f32]) {
         let pairs = self.rope.frequencies.len();
         let (cosines, sines) = self.table[token * 2 * pairs..][..2 * pairs].split_at(pairs);
         let angles = cosines.iter().zip(sines);
-        match self.rope.pairing {
-            Pairing::Adjacent => {
+        match self.rope.style {
+            RopeStyle::Interleaved => {
                 for ([x, y], (cos, sin)) in head.as_chunks_mut().0.iter_mut().zip(angles) {
                     (*x, *y) = (*x * cos - *y * sin, *x * sin + *y * cos);
                 }
             }
-            Pairing::Halves => {
+            RopeStyle::Neox => {
                 let (first, second) = head.split_at_mut(pairs);
                 for ((x, y), (cos, sin)) in first.iter_mut().zip(second).zip(angles) {
                     (*x, *y) = (*x * cos - *y * sin, *x * sin + *y * cos);
@@ -79,8 +79,8 @@ pub struct HeadSteps<'a> {
     pub heads: usize,
     pub head_width: usize,
     pub bias: Option<&'a [f32]>,
-    pub norm: Option<&'a Norm>,
-    pub rotation: Option<&'a Rotation>,
+    pub norm: Option<&'a RmsNorm>,
+    pub rotation: Option<&'a RopeTable>,
 }
 
 impl HeadSteps<'_> {
@@ -100,7 +100,7 @@ impl HeadSteps<'_> {
                 }
                 if let Some(rotation) = self.rotation {
                     for head in row.chunks_exact_mut(self.head_width) {
-                        rotation.turn(token, head);
+                        rotation.rotate(token, head);
                     }
                 }
             })

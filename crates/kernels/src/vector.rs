@@ -1,4 +1,4 @@
-//! Arithmetic on rows of floats.
+//! Arithmetic on rows of floats: RMSNorm, LayerNorm, SiLU, GELU and soft-capping.
 
 use std::f32::consts::{FRAC_2_PI, LOG2_E};
 
@@ -95,7 +95,8 @@ pub fn map<S: Simd>(s: S, values: &mut [f32], op: impl Fn(S::F) -> S::F) {
     for values in &mut vectors {
         s.store(op(s.load(values)), values);
     }
-    let (tail, mut padded) = (vectors.into_remainder(), [0.0; MAX_LANES]);
+    let tail = vectors.into_remainder();
+    let mut padded = [0.0; MAX_LANES];
     if !tail.is_empty() {
         s.store(op(load_padded(s, tail)), &mut padded);
         tail.copy_from_slice(&padded[..tail.len()]);
@@ -129,14 +130,14 @@ pub fn inverse_rms<S: Simd>(s: S, row: &[f32], epsilon: f32) -> f32 {
     (dot(s, row, row) / row.len() as f32 + epsilon).sqrt().recip()
 }
 
-/// RMS normalisation with a learned weight for each value.
+/// RMSNorm, with a learned weight for each value.
 #[derive(Clone, Debug)]
-pub struct Norm {
+pub struct RmsNorm {
     pub weight: Vec<f32>,
     pub epsilon: f32,
 }
 
-impl Norm {
+impl RmsNorm {
     /// Normalises each run of `weight.len()` values on its own.
     #[inline(always)]
     pub fn apply<S: Simd>(&self, s: S, values: &mut [f32]) {
@@ -212,26 +213,29 @@ pub fn add_biased(lease: &Lease<'_>, sum: &mut [f32], addend: &[f32], bias: &[f3
 
 /// Puts each of `rows` through `norm`, and writes the mean of as many at a time as it takes to fill `out`.
 pub fn mean_layer_norm(lease: &Lease<'_>, rows: &[f32], norm: &LayerNorm, out: &mut [f32]) {
-    let (isa, width, count) = (lease.isa(), norm.weight.len(), rows.len() / out.len());
+    let isa = lease.isa();
+    let width = norm.weight.len();
+    let count = rows.len() / out.len();
     lease.for_each_chunk(out, width, |index, out, scratch| {
         dispatch!(isa, |s| {
-            let layer_norm = &mut scratch[..count * width];
-            norm.apply(s, &rows[index * count * width..], layer_norm);
+            let normed = &mut scratch[..count * width];
+            norm.apply(s, &rows[index * count * width..], normed);
             out.fill(0.0);
-            layer_norm.chunks_exact(width).for_each(|row| add(out, row));
+            normed.chunks_exact(width).for_each(|row| add(out, row));
             out.iter_mut().for_each(|value| *value /= count as f32);
         })
     });
 }
 
-pub fn rms_norm(lease: &Lease<'_>, rows: &mut [f32], norm: &Norm) {
+pub fn rms_norm(lease: &Lease<'_>, rows: &mut [f32], norm: &RmsNorm) {
     let isa = lease.isa();
     for_each_row(lease, rows, norm.weight.len(), |_, row| dispatch!(isa, |s| norm.apply(s, row)));
 }
 
-/// Adds a normalised row of `addend` to each row of `sum`.
-pub fn add_rms_norm(lease: &Lease<'_>, sum: &mut [f32], addend: &[f32], norm: &Norm) {
-    let (isa, width) = (lease.isa(), norm.weight.len());
+/// Adds the RMSNorm of each row of `addend` to that row of `sum`.
+pub fn add_rms_norm(lease: &Lease<'_>, sum: &mut [f32], addend: &[f32], norm: &RmsNorm) {
+    let isa = lease.isa();
+    let width = norm.weight.len();
     for_each_row(lease, sum, width, |index, sum| {
         dispatch!(isa, |s| {
             let addend = &addend[index * width..][..width];
@@ -243,8 +247,8 @@ pub fn add_rms_norm(lease: &Lease<'_>, sum: &mut [f32], addend: &[f32], norm: &N
     });
 }
 
-/// Leaves of each value only what it has above its row's mean and that many standard `deviations`.
-pub fn keep_outliers(lease: &Lease<'_>, rows: &mut [f32], width: usize, deviations: f32) {
+/// Activation sparsity: leaves of each value only what it has above its row's mean and that many standard `deviations`.
+pub fn gaussian_topk(lease: &Lease<'_>, rows: &mut [f32], width: usize, deviations: f32) {
     let isa = lease.isa();
     for_each_row(lease, rows, width, |_, row| {
         dispatch!(isa, |s| {
@@ -261,7 +265,7 @@ pub fn keep_outliers(lease: &Lease<'_>, rows: &mut [f32], width: usize, deviatio
     });
 }
 
-/// `cap * tanh(value / cap)`.
+/// Logit soft-capping: `cap * tanh(value / cap)`.
 pub fn soft_cap(lease: &Lease<'_>, values: &mut [f32], cap: f32) {
     let isa = lease.isa();
     lease.for_each_chunk(values, TASK_LEN, |_, values, _| {
@@ -291,7 +295,8 @@ mod tests {
             (-8700..8800).map(|i| i as f32 / 100.0).chain([-88.0, -1e30, f32::NEG_INFINITY]).collect();
         for isa in Isa::available() {
             let mut results = vec![f32::NAN; inputs.len()];
-            let (inputs, out) = (&inputs, &mut results);
+            let inputs = &inputs;
+            let out = &mut results;
             dispatch!(isa, |s| zip_into(s, inputs, inputs, out, |x, _| exp(s, x)));
             for (x, got) in inputs.iter().zip(results) {
                 let exact = if *x <= -88.0 { 0.0 } else { f64::from(*x).exp() };

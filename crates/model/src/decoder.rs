@@ -80,7 +80,7 @@ pub struct Limits {
 #[derive(Clone, Copy, Debug)]
 pub enum Batch<'a> {
     Tokens(&'a [u32]),
-    /// The ids in the slots of a view mean nothing. The views are in order, and those that are not wholly within the
+    /// The ids in the slots of a tile mean nothing. The tiles are in order, and those that are not wholly within the
     /// batch are left out.
     Mixed(&'a [u32], &'a [Tile]),
 }

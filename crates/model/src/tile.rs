@@ -1,18 +1,18 @@
-//! Views of images, as a text model takes them.
+//! Image tiles and their embeddings, as a text model takes them.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use promptd_image::{Family, Size};
 
-/// What an encoder makes of one view.
+/// What an encoder makes of one tile.
 #[derive(Debug)]
 pub struct TileEmbeddings {
     pub(super) family: Family,
     /// Its tokens, which are read row by row.
     pub(super) grid: Size,
     pub(super) width: usize,
-    /// A row of `width` for each token, and as much again for each of the first layers that has something added.
+    /// A row of `width` for each token, and as much again for each DeepStack layer.
     pub values: Vec<f32>,
 }
 
@@ -36,7 +36,7 @@ impl TileEmbeddings {
     }
 }
 
-/// A view in its place in a conversation.
+/// A tile in its place in a conversation.
 #[derive(Clone, Debug)]
 pub struct Tile {
     /// Its first.

@@ -1,4 +1,5 @@
-//! When to stop using a faulty NPU and when to try it again. The caller supplies the time.
+//! A circuit breaker with exponential backoff: when to stop using a faulty NPU and when to try it again. The caller
+//! supplies the time.
 
 use std::time::{Duration, Instant};
 

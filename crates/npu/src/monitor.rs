@@ -46,7 +46,9 @@ impl Monitor {
                 Condition { reason, degraded: true, .. } => tracing::warn!("model {}: {reason}", inner.model),
                 Condition { reason, .. } => tracing::info!("model {}: {reason}", inner.model),
             }
-            inner.listener.iter().for_each(|listener| listener(&condition));
+            if let Some(listener) = &inner.listener {
+                listener(&condition);
+            }
             inner.condition = condition;
         }
         inner.is_settled = true;

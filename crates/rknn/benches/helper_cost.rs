@@ -11,7 +11,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use promptd_fixtures::double::Double;
 use promptd_model::linear::Shape;
-use promptd_npu_helper::rknn::protocol::MAX_DEPTH;
+use promptd_npu_helper::rknn::protocol::MAX_K;
 
 use promptd_npu::Program;
 use promptd_rknn::{Geometry, LANES, MAX_ROWS, Run, Session, Settings, self_test};
@@ -26,7 +26,7 @@ const OPS: [(usize, &[usize]); 4] = [(2048, &[2048; 3]), (2048, &[2048]), (2048,
 /// One core is reported to take 1.08 ms for M=512, K=2048 and N=768. That leaves out all of the CPU's share of a
 /// prefill, so it is the shortest time that could be predicted.
 fn predicted() -> Duration {
-    let layer: usize = OPS.iter().map(|(depth, widths)| depth * widths.iter().sum::<usize>()).sum();
+    let layer: usize = OPS.iter().map(|(k, ns)| k * ns.iter().sum::<usize>()).sum();
     Duration::from_micros(1080).mul_f64((LAYERS * layer) as f64 / (2048.0 * 768.0) / 3.0)
 }
 
@@ -39,11 +39,12 @@ struct Layer {
 
 impl Layer {
     fn place(double: &Double, rows: usize, shape: impl Fn(usize, usize) -> Shape) -> Self {
-        let (library, lock) = (double.library(), double.library().with_file_name("lock"));
+        let library = double.library();
+        let lock = double.library().with_file_name("lock");
         let settings = Settings { program: Program::new(None), library, cores: vec![0, 1, 2], lock, cpus: Vec::new() };
         let mut session = self_test::start(&settings, Duration::ZERO, &()).unwrap().session;
-        let geometry = Geometry::new(vec![0, 1, 2], MAX_DEPTH, LANES * MAX_ROWS, true);
-        let groups = OPS.map(|(depth, widths)| Vec::from_iter(widths.iter().map(|&width| shape(depth, width))));
+        let geometry = Geometry::new(vec![0, 1, 2], MAX_K, LANES * MAX_ROWS, true);
+        let groups = OPS.map(|(k, ns)| Vec::from_iter(ns.iter().map(|&n| shape(k, n))));
         let bytes = geometry.shared_bytes(&groups);
         session.share(bytes).unwrap();
         session.shared_mut().fill(1);
@@ -51,11 +52,12 @@ impl Layer {
         session.prepare(0, &Vec::from_iter(stations.collect::<std::collections::BTreeSet<_>>())).unwrap();
 
         let mut op = |group: &Vec<Shape>| {
-            let (mut runs, mut output) = (Vec::new(), rows * group[0].k);
+            let mut runs = Vec::new();
+            let mut output = rows * group[0].k;
             for (part, &shape) in group.iter().enumerate() {
                 for piece in geometry.pieces(shape) {
                     runs.push(Run { part, piece: session.upload(0, piece.cut).unwrap(), input: 0, output });
-                    output += 4 * rows * piece.cut.width;
+                    output += 4 * rows * piece.cut.n;
                 }
             }
             let moved = |by| runs.iter().map(|&run| Run { input: by, output: run.output + by, ..run }).collect();
@@ -71,7 +73,8 @@ impl Layer {
             let usage = getrusage(UsageWho::RUSAGE_THREAD).unwrap();
             Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds() as u64)
         };
-        let (start, cpu_before) = (Instant::now(), cpu());
+        let start = Instant::now();
+        let cpu_before = cpu();
         for op in self.ops.iter().cycle().take(OPS.len() * LAYERS * TOKENS / (LANES * MAX_ROWS)) {
             for (lane, runs) in op.iter().enumerate() {
                 self.session.submit(0, lane, self.rows, runs).unwrap();
@@ -103,7 +106,8 @@ fn measure() {
     };
     report("predicted NPU time", predicted(), predicted());
 
-    // The same messages, threads and vendor calls, with matrices too small to cost anything. Six runs are the self-test.
+    // The same messages, threads and vendor calls, with matrices too small to cost anything. The first six runs are the
+    // self-test.
     let double = Double::new("rknn", "hollow=7");
     let mut layer = Layer::place(&double, 1, |_, _| Shape { k: 32, n: 96 });
     report("round trips", median((0..ROUNDS).map(|_| layer.prefill()[0]).collect()), predicted());
@@ -113,7 +117,7 @@ fn measure() {
     let (mut idle, mut walls, mut waits) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         let double = Double::new("rknn", "hollow=7 paced");
-        let [wall, cpu] = Layer::place(&double, MAX_ROWS, |depth, width| Shape { k: depth, n: width }).prefill();
+        let [wall, cpu] = Layer::place(&double, MAX_ROWS, |k, n| Shape { k, n }).prefill();
         let busy = double.journal("busy_us").iter().map(|time| time.parse().unwrap()).max().unwrap();
         assert_eq!(double.journal("violation").first(), None);
         idle.push(wall - Duration::from_micros(busy));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use promptd_model::linear::Shape;
-use promptd_npu_helper::rknn::protocol::{ALIGNMENT, MAX_WIDTH};
+use promptd_npu_helper::rknn::protocol::{ALIGNMENT, MAX_N};
 
 use super::{Cut, LANES, MAX_ROWS, Station};
 
@@ -12,7 +12,7 @@ use super::{Cut, LANES, MAX_ROWS, Station};
 const BUCKETS: [usize; 4] = [1, 16, 64, MAX_ROWS];
 
 /// The longest row of a weight.
-const MAX_TOTAL_DEPTH: usize = 1 << 16;
+const MAX_TOTAL_K: usize = 1 << 16;
 
 /// The most bytes of results for one weight and one chunk. An output head takes fewer rows at a time to stay within it.
 const MAX_RESULT: usize = 16 << 20;
@@ -31,7 +31,7 @@ pub struct Geometry {
     /// At least one.
     pub cores: Vec<u8>,
     /// The chip's limit on K, a multiple of 32.
-    pub max_depth: usize,
+    pub max_k: usize,
     /// The row counts in use, which are some of [`BUCKETS`], in order.
     pub buckets: Vec<usize>,
     /// The most tokens in a batch.
@@ -40,34 +40,34 @@ pub struct Geometry {
 
 impl Geometry {
     /// For batches of up to `max_batch` tokens, and of just one if `decode`.
-    pub fn new(cores: Vec<u8>, max_depth: usize, max_batch: usize, decode: bool) -> Self {
+    pub fn new(cores: Vec<u8>, max_k: usize, max_batch: usize, decode: bool) -> Self {
         let needed = BUCKETS.partition_point(|&rows| rows < max_batch).clamp(1, BUCKETS.len() - 1);
-        Self { cores, max_depth, buckets: BUCKETS[usize::from(!decode)..=needed].to_vec(), max_batch }
+        Self { cores, max_k, buckets: BUCKETS[usize::from(!decode)..=needed].to_vec(), max_batch }
     }
 
     pub fn is_listed(&self, shape: Shape) -> bool {
         let aligned = |size: usize| size > 0 && size.is_multiple_of(ALIGNMENT);
-        aligned(shape.k) && aligned(shape.n) && shape.k <= MAX_TOTAL_DEPTH && self.chunk(shape) > 0
+        aligned(shape.k) && aligned(shape.n) && shape.k <= MAX_TOTAL_K && self.chunk(shape) > 0
     }
 
     /// Ranges of K that are multiplied apart and added on the CPU. All but the last are as long as the chip allows, so
     /// that they rotate as one block.
-    pub fn segments(&self, depth: usize) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
-        let most = self.max_depth;
-        (0..depth).step_by(most).map(move |start| start..depth.min(start + most))
+    pub fn segments(&self, k: usize) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
+        let most = self.max_k;
+        (0..k).step_by(most).map(move |start| start..k.min(start + most))
     }
 
     /// A listed weight's pieces, by segment and then by column. Every core gets the same share, to within a tile.
     pub fn pieces(&self, shape: Shape) -> Vec<Piece> {
         let tiles = shape.n / ALIGNMENT;
-        let slices = shape.n.div_ceil(MAX_WIDTH).next_multiple_of(self.cores.len()).min(tiles);
+        let slices = shape.n.div_ceil(MAX_N).next_multiple_of(self.cores.len()).min(tiles);
         let mut pieces = Vec::new();
         for (segment, range) in self.segments(shape.k).enumerate() {
             let mut column = 0;
             for (slice, &core) in (0..slices).zip(self.cores.iter().cycle()) {
-                let width = (tiles / slices + usize::from(slice < tiles % slices)) * ALIGNMENT;
-                pieces.push(Piece { segment, column, cut: Cut { core, depth: range.len(), width } });
-                column += width;
+                let n = (tiles / slices + usize::from(slice < tiles % slices)) * ALIGNMENT;
+                pieces.push(Piece { segment, column, cut: Cut { core, k: range.len(), n } });
+                column += n;
             }
         }
         pieces
@@ -109,8 +109,8 @@ impl Geometry {
     /// The shared memory that one lane needs for an op of these weights: the input, then each one's results.
     pub fn lane_bytes(&self, group: impl Iterator<Item = Shape> + Clone) -> usize {
         let rows = group.clone().map(|shape| self.chunk(shape)).min().unwrap_or(0);
-        let depth = group.clone().map(|shape| shape.k).max().unwrap_or(0);
-        rows * (depth + group.map(|shape| self.result_bytes(shape)).sum::<usize>())
+        let k = group.clone().map(|shape| shape.k).max().unwrap_or(0);
+        rows * (k + group.map(|shape| self.result_bytes(shape)).sum::<usize>())
     }
 
     /// Shared memory for any op of the listed weights of these groups, and for uploading any piece.
@@ -119,7 +119,7 @@ impl Geometry {
             let listed = group.iter().copied().filter(|&shape| self.is_listed(shape));
             let alone = listed.clone().map(|shape| self.lane_bytes([shape].into_iter()));
             let lane = alone.fold(self.lane_bytes(listed.clone()), usize::max);
-            let pieces = listed.flat_map(|shape| self.pieces(shape)).map(|piece| piece.cut.depth * piece.cut.width);
+            let pieces = listed.flat_map(|shape| self.pieces(shape)).map(|piece| piece.cut.k * piece.cut.n);
             pieces.fold(lane * self.lanes(), usize::max)
         };
         groups.iter().map(need).max().unwrap_or(0).next_multiple_of(LANES * 4096)

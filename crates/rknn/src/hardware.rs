@@ -49,14 +49,15 @@ pub struct Hardware {
     pub is_expected: bool,
     pub cores: u8,
     /// The longest row that one context takes.
-    pub max_depth: usize,
+    pub max_k: usize,
     sysroot: Sysroot,
 }
 
 impl Hardware {
     /// Reads only names, and never calls the driver.
     pub fn find(board: &Board) -> Self {
-        let (sysroot, profile) = (board.sysroot(), board.profile());
+        let sysroot = board.sysroot();
+        let profile = board.profile();
         let is_rknpu = |name: &String| {
             let driver = sysroot.path(format!("sys/class/drm/{name}/device/driver")).read_link();
             name.starts_with("renderD") && driver.is_ok_and(|driver| driver.ends_with("RKNPU"))
@@ -72,7 +73,7 @@ impl Hardware {
             driver,
             is_expected: profile.rknpu_cores.is_some(),
             cores: profile.rknpu_cores.unwrap_or(MAX_NPU_CORES),
-            max_depth: profile.rknpu_max_k,
+            max_k: profile.rknpu_max_k,
             sysroot: sysroot.clone(),
         }
     }

@@ -1,6 +1,6 @@
 //! Rockchip's NPU as a matmul backend: what to put on it, how to talk to it, and whether to believe it.
 //!
-//! Weights go to it as int8 after a QuaRot-style rotation, and each result is held against an ABFT checksum.
+//! Weights go to it as int8 after a QuaRot-style rotation, and each result is checked against an ABFT checksum.
 
 mod device;
 pub mod doctor;

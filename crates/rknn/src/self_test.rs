@@ -1,4 +1,4 @@
-//! Starts a helper and has each core multiply matrices whose product is known.
+//! Starts a helper and runs a known-answer matmul on each core.
 //!
 //! The layouts are spelt out here with plain index arithmetic, apart from the vector kernels that serve requests.
 
@@ -90,11 +90,14 @@ impl Tested {
     }
 }
 
-/// Waits up to `patience` for the NPU's lock. A core that takes the helper down with it costs a new helper, not the
+/// Waits up to `lock_timeout` for the NPU's lock. A core that takes the helper down with it costs a new helper, not the
 /// other cores.
-pub fn start(settings: &Settings, patience: Duration, observer: &dyn StartObserver) -> Result<Tested, StartError> {
-    let mut session = launch(settings, patience, observer)?;
-    let (mut cores, mut failed, mut domain, mut versions) = (Vec::new(), Vec::new(), 0, None);
+pub fn start(settings: &Settings, lock_timeout: Duration, observer: &dyn StartObserver) -> Result<Tested, StartError> {
+    let mut session = launch(settings, lock_timeout, observer)?;
+    let mut cores = Vec::new();
+    let mut failed = Vec::new();
+    let mut domain = 0;
+    let mut versions = None;
     for (index, &core) in settings.cores.iter().enumerate() {
         let result = loop {
             let result = multiply(&mut session, domain, core, KNOWN_ANSWER, 2, &mut versions);
@@ -131,8 +134,9 @@ fn is_bind(failure: &Failure) -> bool {
     matches!(failure, Failure::Call { call: Call::Bind, .. })
 }
 
-fn launch(settings: &Settings, patience: Duration, observer: &dyn StartObserver) -> Result<Session, StartError> {
-    let (deadline, mut pause) = (Instant::now() + patience, Duration::ZERO);
+fn launch(settings: &Settings, lock_timeout: Duration, observer: &dyn StartObserver) -> Result<Session, StartError> {
+    let deadline = Instant::now() + lock_timeout;
+    let mut pause = Duration::ZERO;
     let lock = loop {
         if !observer.pause(std::mem::replace(&mut pause, LOCK_POLL)) {
             return Err(StartError::Stopped);
@@ -154,7 +158,7 @@ fn launch(settings: &Settings, patience: Duration, observer: &dyn StartObserver)
     Ok(session)
 }
 
-/// The shortest round trip of a few checked products of M, K and N on one core.
+/// The shortest round trip of a few checked matmuls of M, K and N on one core.
 pub fn time(tested: &mut Tested, core: u8, shape: [usize; 3]) -> Result<Duration, CoreError> {
     multiply(&mut tested.session, tested.domain, core, shape, 3, &mut tested.versions)
 }
@@ -163,12 +167,12 @@ fn multiply(
     session: &mut Session,
     domain: u8,
     core: u8,
-    [rows, depth, width]: [usize; 3],
+    [rows, k, n]: [usize; 3],
     rounds: usize,
     versions: &mut Option<Versions>,
 ) -> Result<Duration, CoreError> {
-    let cut = Cut { core, depth, width };
-    session.share((depth * width).max(rows * (depth + 4 * width)))?;
+    let cut = Cut { core, k, n };
+    session.share((k * n).max(rows * (k + 4 * n)))?;
     session.prepare(domain, &[Station { cut, lane: 0, rows }])?;
     if versions.is_none() {
         *versions = session.versions(domain)?;
@@ -188,40 +192,42 @@ fn check_rounds(
     rows: usize,
     rounds: usize,
 ) -> Result<Duration, CoreError> {
-    let Cut { depth, width, .. } = cut;
+    let Cut { k, n, .. } = cut;
     let mut rng = fastrand::Rng::with_seed(cut.core.into());
     // The first line of each is at full scale, which overflows a sum that is narrower than promised.
     let mut lines = |count: usize, first: i8| -> Vec<i8> {
-        (0..count * depth).map(|at| if at < depth { first } else { rng.i8(-127..=127) }).collect()
+        (0..count * k).map(|at| if at < k { first } else { rng.i8(-127..=127) }).collect()
     };
 
-    let b = lines(width, -127);
+    let b = lines(n, -127);
     for (at, &value) in b.iter().enumerate() {
-        let (n, k) = (at / depth, at % depth);
-        session.shared_mut()[((n / 32 * (depth / 32) + k / 32) * 32 + n % 32) * 32 + k % 32] = value.cast_unsigned();
+        let (column, i) = (at / k, at % k);
+        session.shared_mut()[((column / 32 * (k / 32) + i / 32) * 32 + column % 32) * 32 + i % 32] =
+            value.cast_unsigned();
     }
-    let run = Run { part: 0, piece: session.upload(domain, cut)?, input: 0, output: rows * depth };
+    let run = Run { part: 0, piece: session.upload(domain, cut)?, input: 0, output: rows * k };
 
     let mut shortest = Duration::MAX;
     for _ in 0..rounds {
         let a = lines(rows, 127);
         for (at, &value) in a.iter().enumerate() {
-            let (m, k) = (at / depth, at % depth);
-            session.shared_mut()[(k / 16 * rows + m) * 16 + k % 16] = value.cast_unsigned();
+            let (row, i) = (at / k, at % k);
+            session.shared_mut()[(i / 16 * rows + row) * 16 + i % 16] = value.cast_unsigned();
         }
         let started = Instant::now();
         session.submit(domain, 0, rows, &[run])?;
-        session.next_part((rows * depth * width) as u64)?;
+        session.next_part((rows * k * n) as u64)?;
         shortest = shortest.min(started.elapsed());
 
-        let c: &[i32] = bytemuck::cast_slice(&session.shared()[run.output..][..4 * rows * width]);
+        let c: &[i32] = bytemuck::cast_slice(&session.shared()[run.output..][..4 * rows * n]);
         let is_wrong = |&at: &usize| {
-            let (m, n) = (at / width, at % width);
-            let terms = a[m * depth..][..depth].iter().zip(&b[n * depth..][..depth]);
-            c[(n / 4 * rows + m) * 4 + n % 4] != terms.map(|(&x, &y)| i32::from(x) * i32::from(y)).sum::<i32>()
+            let (row, column) = (at / n, at % n);
+            let terms = a[row * k..][..k].iter().zip(&b[column * k..][..k]);
+            c[(column / 4 * rows + row) * 4 + column % 4]
+                != terms.map(|(&x, &y)| i32::from(x) * i32::from(y)).sum::<i32>()
         };
-        // All of the known answer, and as many rows of a product that is only there to be timed.
-        let checked = || (0..rows).step_by(rows.div_ceil(KNOWN_ANSWER[0])).flat_map(|m| m * width..(m + 1) * width);
+        // All of the known answer, and as many rows of a matmul that is only there to be timed.
+        let checked = || (0..rows).step_by(rows.div_ceil(KNOWN_ANSWER[0])).flat_map(|row| row * n..(row + 1) * n);
         let wrong = checked().filter(is_wrong).count();
         if wrong > 0 {
             return Err(CoreError::Wrong { wrong, all: checked().count() });

@@ -16,12 +16,12 @@ use super::{Call, Cut, Failure, LANES, NAME, Run, Station, Versions};
 
 /// For loading the library, making contexts and uploading. Pinning pages can mean waiting for reclaim, and the driver
 /// waits six seconds for a domain.
-const SET_UP: Duration = Duration::from_secs(20);
+const SET_UP_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// For a product, which takes milliseconds on a board. The CPU has redone it before the driver gives up, at six seconds.
-const PRODUCT: Duration = Duration::from_secs(3);
+/// For a matmul, which takes milliseconds on a board. The CPU has redone it before the driver gives up, at six seconds.
+const MATMUL_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A large product gets more time, at this many multiply-adds a second. One core is reported to do 700 billion.
+/// A large matmul gets more time, at this many multiply-adds a second. One core is reported to do 700 billion.
 const SLOWEST_RATE: f64 = 1e9;
 
 /// The kernel takes back whatever a killed helper held, so there is little to wait for.
@@ -120,7 +120,7 @@ impl Session {
     /// Replaces the shared memory with a new area of this size.
     pub fn share(&mut self, bytes: usize) -> Result<(), Error> {
         self.shared = Shared::create(bytes).map_err(Error::Shared)?;
-        done(self.helper.call(&Request::Share, &[self.shared.as_fd()], SET_UP)?)
+        done(self.helper.call(&Request::Share, &[self.shared.as_fd()], SET_UP_TIMEOUT)?)
     }
 
     pub fn prepare(&mut self, domain: u8, stations: &[Station]) -> Result<(), Error> {
@@ -154,8 +154,8 @@ impl Session {
     pub fn submit(&mut self, domain: u8, lane: usize, rows: usize, runs: &[Run]) -> Result<(), Error> {
         let parts = runs.last().map_or(0, |run| run.part + 1);
         self.awaited[lane] = runs.iter().fold(0, |bits, run| bits | 1 << run.part);
-        let request = Request::Multiply { domain, lane: lane as u8, rows, parts, runs: Cow::Borrowed(runs) };
-        Ok(self.helper.send(&request, &[], PRODUCT)?)
+        let request = Request::Matmul { domain, lane: lane as u8, rows, parts, runs: Cow::Borrowed(runs) };
+        Ok(self.helper.send(&request, &[], MATMUL_TIMEOUT)?)
     }
 
     pub fn is_idle(&self, lane: usize) -> bool {
@@ -164,7 +164,7 @@ impl Session {
 
     /// Sleeps until a part ends, and returns its lane and number. The largest part has `multiply_adds`.
     pub fn next_part(&mut self, multiply_adds: u64) -> Result<(usize, usize), Error> {
-        let limit = PRODUCT + Duration::from_secs_f64(multiply_adds as f64 / SLOWEST_RATE);
+        let limit = MATMUL_TIMEOUT + Duration::from_secs_f64(multiply_adds as f64 / SLOWEST_RATE);
         let (lane, part, result) = match self.helper.receive(limit)? {
             Reply::Part { lane, part, result } => (usize::from(lane), part, result),
             other => return Err(unexpected(other)),
@@ -189,7 +189,7 @@ impl Session {
     }
 
     fn call(&mut self, request: &Request<'_>) -> Result<Reply, Error> {
-        Ok(self.helper.call(request, &[], SET_UP)?)
+        Ok(self.helper.call(request, &[], SET_UP_TIMEOUT)?)
     }
 }
 

@@ -10,7 +10,8 @@ use super::{self_test, *};
 
 impl Settings {
     pub fn for_double(double: &Double) -> Self {
-        let (library, lock) = (double.library(), double.library().with_file_name("lock"));
+        let library = double.library();
+        let lock = double.library().with_file_name("lock");
         Self { program: Program::test_binary("tests::helper"), library, cores: vec![0, 1, 2], lock, cpus: Vec::new() }
     }
 }
@@ -93,7 +94,7 @@ fn the_npu_has_one_owner() {
 fn the_helper_passes_no_unlisted_shape_to_the_library() {
     let double = Double::new("rknn", "");
     let mut session = start(&double).unwrap().session;
-    let station = |rows, depth, width| Station { cut: Cut { core: 0, depth, width }, lane: 0, rows };
+    let station = |rows, k, n| Station { cut: Cut { core: 0, k, n }, lane: 0, rows };
     for odd in [station(0, 32, 32), station(2048, 32, 32), station(1, 16640, 32), station(1, 32, 48)] {
         assert!(matches!(session.prepare(0, &[odd]), Err(Error::Failed(Failure::Refused(_)))), "{odd:?}");
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-/// The driver that Rockchip asks for. Earlier ones fail on large buffers, and 0.8.2 on every product.
+/// The driver that Rockchip asks for. Earlier ones fail on large buffers, and 0.8.2 on every matmul.
 pub const GOOD_DRIVER: Version = Version([0, 9, 8]);
 
 /// The libraries whose headers agree with the binding.

@@ -85,7 +85,8 @@ fn usage(fallback: bool) -> DeviceUsage {
 fn a_second_request_allocates_nothing() {
     let double = Double::new("rknn", "");
     let [mut sequence] = on_npu(&double, [load(&Seeded::llama())]);
-    let (ids, cancel) = (ids(330), CancelToken::default());
+    let ids = ids(330);
+    let cancel = CancelToken::default();
     let mut request = || {
         let before = allocations();
         sequence.rollback(0);

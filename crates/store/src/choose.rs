@@ -33,7 +33,7 @@ pub(super) struct Choice {
     pub variant: String,
     /// The shards in order, or all that an import may read.
     pub files: Vec<RemoteFile>,
-    /// To be fetched too, if the model turns out to be one that sees.
+    /// To be fetched too, if the model turns out to be a vision model.
     pub projector: Option<RemoteFile>,
     pub import: Option<Quant>,
     pub is_compiled: bool,
@@ -46,7 +46,7 @@ impl Choice {
 }
 
 /// A GGUF model, by its only file or its first shard.
-struct Offer<'a> {
+struct Candidate<'a> {
     file: &'a RemoteFile,
     shard: Option<ShardName<'a>>,
     /// The path without the shard's number or the extension, in lower case.
@@ -57,18 +57,21 @@ struct Offer<'a> {
 }
 
 pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Choice, StoreError> {
-    let offers = offers(listing);
+    let candidates = candidates(listing);
     let has_graphs = compiled::is_offered(listing);
-    if has_graphs && wanted.map_or(offers.is_empty(), |wanted| wanted == compiled::VARIANT) {
+    if has_graphs && wanted.map_or(candidates.is_empty(), |wanted| wanted == compiled::VARIANT) {
         // Which of the files are needed, only its config.json can tell.
         return Ok(Choice { is_compiled: true, ..Choice::new(compiled::VARIANT.into(), listing.to_vec()) });
     }
     let sources = import_sources(listing);
-    if offers.is_empty() && sources.is_none() && !has_graphs {
+    if candidates.is_empty() && sources.is_none() && !has_graphs {
         return Err(StoreError::NoModel);
     }
-    let mut offered: Vec<_> =
-        offers.iter().filter(|offer| offer.is_supported()).map(|offer| offer.variant.clone()).collect();
+    let mut offered: Vec<_> = candidates
+        .iter()
+        .filter(|candidate| candidate.is_supported())
+        .map(|candidate| candidate.variant.clone())
+        .collect();
     if sources.is_some() {
         offered.extend(Quant::value_variants().iter().map(Quant::to_string));
     }
@@ -77,38 +80,40 @@ pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Cho
     offered.dedup();
     let refuse = |problem: String| Err(StoreError::Choose { problem, offered });
 
-    let matching = |name: &str| offers.iter().filter(|offer| offer.answers_to(name)).collect::<Vec<_>>();
+    let matching = |name: &str| candidates.iter().filter(|candidate| candidate.answers_to(name)).collect::<Vec<_>>();
     let found = match wanted {
         Some(wanted) => matching(wanted),
         None => PREFERRED.into_iter().map(matching).find(|found| !found.is_empty()).unwrap_or_else(|| match sources {
             Some(_) => Vec::new(),
-            None => offers.iter().collect(),
+            None => candidates.iter().collect(),
         }),
     };
     let import = wanted.map_or(Some(Quant::Q8_0), |wanted| Quant::from_str(wanted, true).ok());
     match (&found[..], import.zip(sources)) {
-        ([offer], _) if offer.is_supported() => offer.choice(listing),
-        ([offer], _) => refuse(format!("{} is not supported", offer.variant.escape_debug())),
+        ([candidate], _) if candidate.is_supported() => candidate.choice(listing),
+        ([candidate], _) => refuse(format!("{} is not supported", candidate.variant.escape_debug())),
         ([], Some((quant, files))) => Ok(Choice { import: Some(quant), ..Choice::new(quant.to_string(), files) }),
         ([], None) => refuse(format!("the repository has no {:?}", wanted.unwrap_or_default())),
         _ => refuse("the repository has several files that could be meant".to_owned()),
     }
 }
 
-fn offers(listing: &[RemoteFile]) -> Vec<Offer<'_>> {
-    let mut offers: Vec<_> = listing.iter().filter_map(Offer::new).collect();
+fn candidates(listing: &[RemoteFile]) -> Vec<Candidate<'_>> {
+    let mut candidates: Vec<_> = listing.iter().filter_map(Candidate::new).collect();
     // Some repositories hold one model both whole and split.
-    offers.sort_by(|a, b| (&a.stem, a.shard.is_some()).cmp(&(&b.stem, b.shard.is_some())));
-    offers.dedup_by(|a, b| a.stem == b.stem);
+    candidates.sort_by(|a, b| (&a.stem, a.shard.is_some()).cmp(&(&b.stem, b.shard.is_some())));
+    candidates.dedup_by(|a, b| a.stem == b.stem);
 
     let mut counts = HashMap::<_, usize>::new();
-    offers.iter().for_each(|offer| *counts.entry(offer.quant.clone()).or_default() += 1);
-    for offer in &mut offers {
-        if let (Some(quant), 1) = (&offer.quant, counts[&offer.quant]) {
-            offer.variant.clone_from(quant);
+    for candidate in &candidates {
+        *counts.entry(candidate.quant.clone()).or_default() += 1;
+    }
+    for candidate in &mut candidates {
+        if let (Some(quant), 1) = (&candidate.quant, counts[&candidate.quant]) {
+            candidate.variant.clone_from(quant);
         }
     }
-    offers
+    candidates
 }
 
 fn projector(listing: &[RemoteFile]) -> Option<RemoteFile> {
@@ -135,7 +140,7 @@ fn import_sources(listing: &[RemoteFile]) -> Option<Vec<RemoteFile>> {
     (files.iter().any(is_weights) && files.iter().any(|file| file.path == import::CONFIG)).then_some(files)
 }
 
-impl<'a> Offer<'a> {
+impl<'a> Candidate<'a> {
     fn new(file: &'a RemoteFile) -> Option<Self> {
         let shard = ShardName::parse(&file.path);
         let stem = match shard {

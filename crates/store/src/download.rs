@@ -1,4 +1,4 @@
-//! Downloads one file, resuming and verifying it.
+//! Downloads one file, resuming it with range requests and verifying its checksum.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -85,13 +85,15 @@ impl<'a> Download<'a> {
     }
 
     fn complete(&self, part: &mut Part, progress: &mut dyn Progress) -> Result<(), StoreError> {
-        let (mut retries, mut furthest) = (Retries::default(), part.len);
+        let mut retries = Retries::default();
+        let mut furthest = part.len;
         while part.len < self.remote.size {
             match self.transfer(part, progress) {
                 Err(StoreError::Hub(error)) => {
                     // A poor link may break any number of times, as long as the file keeps growing.
                     if part.len > furthest {
-                        (retries, furthest) = (Retries::default(), part.len);
+                        retries = Retries::default();
+                        furthest = part.len;
                     }
                     retries.wait(error, progress)?;
                 }
@@ -125,7 +127,8 @@ impl<'a> Download<'a> {
     }
 
     fn empty(&self, part: &mut Part) -> io::Result<()> {
-        (part.len, part.digest) = (0, self.seed.clone());
+        part.len = 0;
+        part.digest = self.seed.clone();
         part.file.set_len(0)
     }
 

@@ -21,7 +21,7 @@ const MAX_REDIRECTS: usize = 10;
 /// A page lists 1,000 files in about 300 kB.
 const MAX_PAGE_BYTES: u64 = 4 << 20;
 const MAX_PAGES: usize = 50;
-/// The waits between attempts that get nowhere.
+/// Exponential back-off between attempts that get nowhere.
 const RETRY_DELAYS_MS: [u64; 3] = [250, 1000, 4000];
 
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
@@ -260,8 +260,8 @@ fn next_link(links: &str) -> Option<&str> {
 
 /// Makes a redirect's or a link's target absolute.
 fn resolve(base: &Uri, target: &str) -> Result<Uri, HubError> {
-    let (scheme, authority) =
-        (base.scheme_str().unwrap_or_default(), base.authority().map_or("", |found| found.as_str()));
+    let scheme = base.scheme_str().unwrap_or_default();
+    let authority = base.authority().map_or("", |found| found.as_str());
     let folder = base.path().rsplit_once('/').map_or("", |(folder, _)| folder);
     parse(&match target {
         _ if target.starts_with("http://") || target.starts_with("https://") => target.to_owned(),

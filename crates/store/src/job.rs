@@ -15,7 +15,7 @@ use super::hub::{Hub, RemoteFile};
 use super::names::gguf_names;
 use super::staging::StagingFolder;
 
-/// A model's files in its workshop.
+/// A model's files in its staging folder.
 pub(super) struct Made {
     pub files: Vec<PathBuf>,
     pub projector: Option<PathBuf>,
@@ -23,7 +23,7 @@ pub(super) struct Made {
     pub sources: Vec<RemoteFile>,
 }
 
-/// Makes a model's files in its workshop, under the names that they will have in the store.
+/// Makes a model's files in its staging folder, under the names that they will have in the store.
 pub(super) struct Job<'a> {
     pub hub: &'a Hub,
     pub repository: &'a str,
@@ -91,7 +91,7 @@ impl<'a> Job<'a> {
         let download = |(file, name)| Download::new(self.hub, self.repository, file, self.staging.path.join(name));
         let downloads = files.map(download).collect::<Result<Vec<_>, _>>()?;
         let is_wanted = |path: &Path| downloads.iter().any(|download| download.part == path || download.target == path);
-        self.staging.pass(is_wanted).map_err(StoreError::at(&self.staging.path))?;
+        self.staging.retain(is_wanted).map_err(StoreError::at(&self.staging.path))?;
         Ok(downloads)
     }
 

@@ -5,7 +5,7 @@
 //! | Entry | Holds |
 //! |---|---|
 //! | `NAME.gguf`, or `NAME-00001-of-0000N.gguf` and on | a model, pulled or copied there |
-//! | `mmproj-NAME.gguf` | its projector, if it sees |
+//! | `mmproj-NAME.gguf` | its projector, if it is a vision model |
 //! | `NAME.axera/` | an Axera model folder |
 //! | `NAME.source.json` | where a pulled model came from, and its hashes |
 //! | `.NAME.pull/` | an unfinished pull |
@@ -183,7 +183,9 @@ impl Store {
         files.extend(projector);
         files.iter().try_for_each(compiled::remove).map_err(failed)?;
         unless_absent(fs::remove_file(record_path(&self.models, &name))).map_err(failed)?;
-        staging.iter().try_for_each(StagingFolder::clear).map_err(failed)?;
+        if let Some(staging) = &staging {
+            staging.clear().map_err(failed)?;
+        }
         Ok(files)
     }
 

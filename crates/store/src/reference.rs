@@ -40,7 +40,10 @@ impl FromStr for Reference {
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.repository)?;
-        self.quant.iter().try_for_each(|quant| write!(f, ":{quant}"))
+        if let Some(quant) = &self.quant {
+            write!(f, ":{quant}")?;
+        }
+        Ok(())
     }
 }
 

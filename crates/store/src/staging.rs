@@ -1,4 +1,4 @@
-//! `.NAME.pull/`: the folder in which a model is put together, and the lock on that name.
+//! `.NAME.pull/`: the staging folder, in which a model is put together, and the lock on that name.
 //!
 //! It lies beside the models, since a rename cannot cross file systems.
 
@@ -47,11 +47,11 @@ impl StagingFolder {
     }
 
     pub fn clear(&self) -> io::Result<()> {
-        self.pass(|_| false)
+        self.retain(|_| false)
     }
 
     /// Deletes every file that `keep` does not want.
-    pub fn pass(&self, keep: impl Fn(&Path) -> bool) -> io::Result<()> {
+    pub fn retain(&self, keep: impl Fn(&Path) -> bool) -> io::Result<()> {
         for entry in fs::read_dir(&self.path)? {
             let path = entry?.path();
             if !keep(&path) {

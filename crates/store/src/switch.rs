@@ -1,4 +1,4 @@
-//! Replaces several entries of the store in one step, by a symlink swap.
+//! Replaces several entries of the store atomically, by a symlink swap.
 //!
 //! A model's shards, projector and record belong together, and the daemon cannot write to the store, so it must find
 //! them consistent after a kill with no recovery. While they are replaced, each entry is a link to

@@ -1,4 +1,4 @@
-//! Merges a word's symbols into tokens, the best pair first, in O(n log n).
+//! The BPE merge loop: merges a word's symbols into tokens, the best pair first, in O(n log n).
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -45,7 +45,8 @@ impl Merges {
         list: impl ExactSizeIterator<Item = Result<(B, B), TokenizerError>>,
     ) -> Result<Self, TokenizerError> {
         at_most(list.len(), MAX_MERGES, "merges")?;
-        let (mut last, mut pairs) = (vec![NO_RANK; vocabulary.size()], Vec::with_capacity(list.len()));
+        let mut last = vec![NO_RANK; vocabulary.size()];
+        let mut pairs = Vec::with_capacity(list.len());
         let mut joined = Vec::new();
         for pair in list {
             let (left, right) = pair?;

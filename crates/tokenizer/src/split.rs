@@ -1,4 +1,4 @@
-//! Cuts text into words, in linear time.
+//! The pre-tokenizer: cuts text into words, in linear time.
 //!
 //! The families' own patterns end in `\s+(?!\S)|\s+`. A backtracking engine gives up on a long run of spaces there,
 //! so this file matches the plain `\s+` with an automaton and hands the last space back itself.

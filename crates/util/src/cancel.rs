@@ -1,4 +1,4 @@
-//! The link between a running piece of work and whoever watches it.
+//! Cooperative cancellation, with a heartbeat for the stall detector.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 

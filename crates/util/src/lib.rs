@@ -7,7 +7,7 @@ pub mod suggest;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use cancel::CancelToken;
+pub use self::cancel::CancelToken;
 
 /// Locks a mutex that a panic may have poisoned. No lock in promptd is held across code that could leave its data half
 /// changed.

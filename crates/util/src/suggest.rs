@@ -1,4 +1,4 @@
-//! Wording for "that is not a valid name".
+//! "Did you mean" hints for a name that is not valid, by edit distance.
 
 /// Enough to recognise a value by.
 const MAX_QUOTED_CHARS: usize = 60;

@@ -44,7 +44,7 @@ fn read_message(subject: &str, message: &Value, images: &mut Images) -> Result<M
     let owned = |field| Ok::<_, Error>(fields.text(field)?.filter(|text| !text.is_empty()).map(str::to_owned));
     let mut message =
         Message { tool_calls, tool_call_id: owned("tool_call_id")?, name: owned("name")?, ..Message::new(role, "") };
-    message.show(images.read_list(fields.get("images"))?);
+    message.prepend_images(images.read_list(fields.get("images"))?);
     match fields.get("content") {
         None if message.tool_calls.is_empty() && message.images.is_empty() => return Err(incomplete()),
         None => {}

@@ -202,7 +202,7 @@ fn read_conversation(fields: &Fields, images: &mut Images, attached: Vec<Image>)
         (None, None) => return Err(bad("The request has neither a prompt nor messages.")),
     };
     if let Some(last) = messages.iter_mut().rfind(|message| message.role == Role::User) {
-        last.show(shown);
+        last.prepend_images(shown);
     }
     let says_something = |message: &Message| !message.content.trim().is_empty() || !message.images.is_empty();
     if !messages.iter().any(|message| message.role == Role::User && says_something(message)) {

@@ -12,7 +12,6 @@ use promptd_board::Board;
 use promptd_npu::doctor::{Finding, Findings, fact};
 use promptd_rknn::doctor as rknpu;
 use serde::Serialize;
-use tracing::warn;
 
 use super::Global;
 use crate::config::Config;
@@ -50,7 +49,7 @@ struct Machine {
 /// Findings are the command's result and no failure of it. A self-test that does not pass is one.
 pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let config = Config::load(global.config.as_deref())?;
-    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    config.log_warnings();
     let board = Board::probe(&config.board)?;
 
     let mut findings = Findings::default();
@@ -93,9 +92,15 @@ impl Report {
         fact(out, "kernel", kernel.as_deref().unwrap_or("unknown"))?;
         fact(out, "CPUs", format_args!("{cpus:?}"))?;
         fact(out, "memory", memory.as_deref().unwrap_or("unknown"))?;
-        self.rknpu.iter().try_for_each(|rknpu| rknpu.print(out))?;
-        self.axera.iter().try_for_each(|npu| npu.print(out))?;
-        self.models.iter().try_for_each(|model| model.print(out))?;
+        if let Some(rknpu) = &self.rknpu {
+            rknpu.print(out)?;
+        }
+        for npu in &self.axera {
+            npu.print(out)?;
+        }
+        for model in &self.models {
+            model.print(out)?;
+        }
 
         writeln!(out, "\n{}", if self.findings.0.is_empty() { "No problems found." } else { "Problems" })?;
         for Finding { subject, problem, fix } in &self.findings.0 {

@@ -36,7 +36,7 @@ async fn serve(global: &Global) -> anyhow::Result<()> {
     let hangup = signal(SignalKind::hangup())?;
 
     let config = Config::load(global.config.as_deref())?;
-    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    config.log_warnings();
     // A second daemon must learn that it is one before it loads a model.
     let socket = match Socket::bind(&config.runtime_dir) {
         Ok(socket) => Some(socket),
@@ -59,7 +59,7 @@ async fn serve(global: &Global) -> anyhow::Result<()> {
     let has_crashed = tokio::select! {
         _ = terminate.recv() => false,
         _ = interrupt.recv() => false,
-        () = reload_when_asked(global, &config.runtime_dir, &scheduler, &mut transports, (hangup, callers)) => true,
+        () = reload_when_asked(global, &config.runtime_dir, &scheduler, &mut transports, hangup, callers) => true,
         never = notifier.show_status(scheduler.status(), links) => match never {},
         never = notifier.feed_watchdog(|| scheduler.is_making_progress()) => match never {},
     };
@@ -80,7 +80,8 @@ async fn reload_when_asked(
     runtime_dir: &Path,
     scheduler: &Scheduler,
     transports: &mut Transports,
-    (mut hangup, mut callers): (Signal, Receiver<Caller>),
+    mut hangup: Signal,
+    mut callers: Receiver<Caller>,
 ) {
     loop {
         let mut waiting = Vec::new();
@@ -95,8 +96,10 @@ async fn reload_when_asked(
             Ok(()) => info!("reloaded"),
             Err(error) => error!("{error}"),
         }
-        // A caller that has left has no use for the outcome.
-        waiting.into_iter().for_each(|caller| drop(caller.send(outcome.clone())));
+        for caller in waiting {
+            // A caller that has left has no use for the outcome.
+            let _ = caller.send(outcome.clone());
+        }
     }
 }
 
@@ -110,7 +113,7 @@ async fn reload(
         Error::new(ErrorKind::BadRequest, format!("The configuration was not reloaded: {}", cause.to_string()))
     };
     let config = Config::load(global.config.as_deref()).map_err(|error| refused(&error))?;
-    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    config.log_warnings();
     if config.runtime_dir != runtime_dir {
         return Err(refused(&"a new runtime_dir needs a restart"));
     }

@@ -5,12 +5,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use futures_util::FutureExt;
 use tokio::time::{Instant, advance};
 
+use self::fake::{Cue, Rig, Seen, answer, error, read, request};
 use super::outbox::MAX_UNREAD_CHUNKS;
 use super::stall::STALL_LIMIT;
 use super::*;
 use crate::api::FinishReason::{Cancelled, Stop};
 use crate::api::{Deadline, ErrorKind, Message, ModelState, Options, Output, Prompt, Reply, Request, Role, Task};
-use fake::{Cue, Rig, Seen, answer, error, read, request};
 
 const SECOND: Duration = Duration::from_secs(1);
 

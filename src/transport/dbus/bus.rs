@@ -1,6 +1,7 @@
 //! Questions to the bus about a caller.
 //!
-//! A bus whose queue for the daemon is full drops messages, its own answers too. So a question is asked again.
+//! A bus whose queue for the daemon is full drops messages, its own answers too. So a question is asked again, with
+//! exponential back-off.
 
 use std::time::Duration;
 

@@ -69,7 +69,7 @@ impl Exchange {
         };
         request.timeout = request.timeout.map(|timeout| timeout.saturating_sub(received.elapsed()));
         request.stream &= call.path.is_some();
-        // The service makes a reservation of its own.
+        // The scheduler makes a reservation of its own.
         drop(room);
         let is_present = bus::is_present(self.connection.clone(), call.caller.clone());
         let mut ticket = self.scheduler.submit_checking(request.sent_by(caller), is_present);

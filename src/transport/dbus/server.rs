@@ -82,7 +82,9 @@ impl Server {
             Type::MethodCall => self.on_call(message, &header, sender.to_owned().into()).await,
             Type::Signal if sender == BUS && header.member().is_some_and(|member| member == "NameOwnerChanged") => {
                 if let Ok((name, _, "")) = message.body().deserialize::<(&str, &str, &str)>() {
-                    self.calls.iter().filter(|call| call.caller.as_str() == name).for_each(|call| call.cancel());
+                    for call in self.calls.iter().filter(|call| call.caller.as_str() == name) {
+                        call.cancel();
+                    }
                 }
             }
             Type::Error if sender == BUS && is_over_limit && self.losses.allows() => {

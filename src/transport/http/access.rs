@@ -1,4 +1,4 @@
-//! Who may call.
+//! Who may call: bearer tokens, and without a key, guards against cross-site requests and DNS rebinding.
 
 use std::net::IpAddr;
 

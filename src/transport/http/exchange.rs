@@ -64,7 +64,7 @@ pub trait ReplyFormat: Send + 'static {
 }
 
 /// The status waits for the first event, so that whatever fails before any text gets a status of its own.
-pub async fn run<D: ReplyFormat>(scheduler: &Scheduler, request: Request, format: D) -> Outcome {
+pub async fn run<F: ReplyFormat>(scheduler: &Scheduler, request: Request, format: F) -> Outcome {
     let is_streamed = request.stream;
     let mut ticket = scheduler.submit(request);
     let first = match ticket.next().await {
@@ -82,7 +82,7 @@ pub async fn run<D: ReplyFormat>(scheduler: &Scheduler, request: Request, format
             Err(failure) => format.failure(&failure),
         },
     });
-    let headers = [(header::CONTENT_TYPE, D::STREAM_TYPE), (header::CACHE_CONTROL, "no-cache")];
+    let headers = [(header::CONTENT_TYPE, F::STREAM_TYPE), (header::CACHE_CONTROL, "no-cache")];
     Ok((headers, Body::from_stream(start.chain(rest).map(Ok::<_, Infallible>))).into_response())
 }
 

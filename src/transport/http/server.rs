@@ -84,7 +84,8 @@ impl Http {
             listener = self.listen() => listener,
             () = stop.requested() => return,
         };
-        let (mut served, mut turned_away) = (JoinSet::new(), JoinSet::new());
+        let mut served = JoinSet::new();
+        let mut turned_away = JoinSet::new();
         let mut failures = Throttle::default();
         loop {
             let accepted = tokio::select! {

@@ -1,4 +1,5 @@
-//! Remembers requests by reply topic and id, so that one which is sent again does not run again.
+//! The dedup cache, which makes requests idempotent: one that is sent again with its reply topic and id does not run
+//! again.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{Hash, Hasher};
@@ -34,7 +35,7 @@ struct Entry {
 
 #[derive(Default)]
 pub struct DedupCache {
-    /// How long a result is kept. Zero turns the ledger off.
+    /// How long a result is kept. Zero turns the cache off.
     pub keep: Duration,
     entries: HashMap<Key, Entry>,
     /// When each result came, and its size, oldest first.

@@ -1,4 +1,4 @@
-//! Describes the board to Home Assistant, as one device with a few sensors.
+//! Home Assistant's MQTT discovery: describes the board as one device with a few sensors.
 
 use serde_json::{Value, json};
 
@@ -31,7 +31,8 @@ pub fn announcement(prefix: &str, topics: &Topics, board: &str) -> (Topic, Strin
         sensor("speed", "Speed", Channel::Speed, "{{ value_json.tokens_per_second }}", rate),
         sensor("first_token", "First token", Channel::Speed, "{{ value_json.ttft_ms }}", delay),
     ];
-    let (name, version) = (format!("promptd {}", topics.node()), env!("CARGO_PKG_VERSION"));
+    let name = format!("promptd {}", topics.node());
+    let version = env!("CARGO_PKG_VERSION");
     let payload = json!({
         "device": { "identifiers": [id], "name": name, "model": board, "sw_version": version },
         "origin": { "name": "promptd", "sw_version": version },

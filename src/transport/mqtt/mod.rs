@@ -49,7 +49,7 @@ pub struct Mqtt {
     speed: watch::Receiver<Option<Speed>>,
     queues: watch::Receiver<()>,
     /// The latest configuration, which may have no `[mqtt]` any more.
-    plans: watch::Receiver<Option<Setup>>,
+    setups: watch::Receiver<Option<Setup>>,
     setup: Setup,
     /// Those of `connection`.
     settings: Settings,
@@ -66,7 +66,7 @@ pub struct Mqtt {
     outbox: Outbox,
     requests: Requests,
     /// Charges the outbox and the stored results to the memory for requests.
-    held: Reservation,
+    reservation: Reservation,
     /// The callers whom an earlier daemon left waiting. They are told on the first connection.
     orphans: Vec<Route>,
     namesake: Namesake,
@@ -76,7 +76,7 @@ pub struct Mqtt {
 impl Mqtt {
     pub fn new(
         setup: Setup,
-        plans: watch::Receiver<Option<Setup>>,
+        setups: watch::Receiver<Option<Setup>>,
         scheduler: Scheduler,
         link: Link,
         runtime_dir: Option<&Path>,
@@ -87,7 +87,7 @@ impl Mqtt {
             status: scheduler.status(),
             speed: scheduler.speed(),
             queues: scheduler.queues(),
-            plans,
+            setups,
             setup: setup.clone(),
             settings: setup.settings(&node),
             switch: Switch::Stay,
@@ -100,7 +100,7 @@ impl Mqtt {
             outbox: Outbox::new(setup.topics(&node)),
             orphans: journal.recover(&setup.topics(&node)),
             requests: Requests::new(scheduler.clone(), journal),
-            held: scheduler.memory().empty_reservation(),
+            reservation: scheduler.memory().empty_reservation(),
             namesake: Namesake::new(),
             retained_messages: Throttle::default(),
             scheduler,
@@ -117,7 +117,7 @@ impl Mqtt {
             }
             let _ = timeout(FLUSH_LIMIT, self.sign_off()).await;
             self.forget_connection();
-            let Some(setup) = self.plans.borrow_and_update().clone() else { return self.link.leave() };
+            let Some(setup) = self.setups.borrow_and_update().clone() else { return self.link.leave() };
             self.adopt(setup);
             self.link.restart();
             self.namesake = Namesake::new();
@@ -152,7 +152,7 @@ impl Mqtt {
         tokio::select! {
             biased;
             Some((serial, event)) = self.requests.next() => self.requests.relay(serial, &event, &mut self.outbox),
-            Ok(()) = self.plans.changed() => self.on_plan(),
+            Ok(()) = self.setups.changed() => self.on_setup(),
             Ok(()) = self.status.changed() => self.push_status(),
             Ok(()) = self.speed.changed(), if config.discovery_prefix.is_some() => self.push_speed(),
             Ok(()) = self.queues.changed(), if config.fleet => {}
@@ -169,7 +169,7 @@ impl Mqtt {
         for record in self.outbox.take_closed_records() {
             self.requests.journal.remove(record);
         }
-        self.held.resize(self.outbox.bytes() + self.requests.stored_bytes());
+        self.reservation.resize(self.outbox.bytes() + self.requests.stored_bytes());
     }
 
     fn wake_at(&self) -> Option<Instant> {
@@ -263,7 +263,7 @@ impl Mqtt {
     }
 
     fn on_request(&mut self, message: &Received) {
-        let admission = if self.plans.borrow().is_none() {
+        let admission = if self.setups.borrow().is_none() {
             Err(Error::new(ErrorKind::Unavailable, "This board is leaving the broker."))
         } else if self.outbox.is_full() {
             Err(Error::new(ErrorKind::Busy, "The broker is not taking replies fast enough; try again shortly."))

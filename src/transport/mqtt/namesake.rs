@@ -1,4 +1,5 @@
-//! Notices another daemon with this one's node name, from the statuses on the topic that the two then share.
+//! Detects a name collision: notices another daemon with this one's node name, from the statuses on the topic that the
+//! two then share.
 //!
 //! Each status is stamped with its process and a count. A retained one may be an earlier run's, so it proves a
 //! namesake only once that count has been seen to grow. There is no I/O here.

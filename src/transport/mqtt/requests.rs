@@ -114,10 +114,9 @@ impl Requests {
     /// A cancellation to the fleet spares the requests that were sent to this board by name.
     pub fn cancel(&self, cancel: &Cancel, is_fleet: bool) {
         let is_meant = |route: &Route| cancel.matches(route) && (route.is_fleet || !is_fleet);
-        self.running
-            .values()
-            .filter(|running| is_meant(&running.first.route))
-            .for_each(|running| running.canceller.cancel());
+        for running in self.running.values().filter(|running| is_meant(&running.first.route)) {
+            running.canceller.cancel();
+        }
     }
 
     /// `None` at once if nothing is running. Safe to cancel.
@@ -132,7 +131,9 @@ impl Requests {
         if let Event::Done(outcome) = event
             && let Some(Running { first, joiners, .. }) = self.running.remove(&serial)
         {
-            joiners.iter().for_each(|joiner| outbox.push_event(&joiner.route, event));
+            for joiner in &joiners {
+                outbox.push_event(&joiner.route, event);
+            }
             self.dedup.settle(first.route.key(), serial, outcome, Instant::now());
         }
     }

@@ -29,7 +29,8 @@ impl Setup {
     }
 
     pub(super) fn settings(&self, node: &str) -> Settings {
-        let (config, topics) = (&self.config, self.topics(node));
+        let config = &self.config;
+        let topics = self.topics(node);
         let own = [Channel::Request, Channel::Cancel].map(|channel| topics.own(channel));
         Settings {
             host: config.host.clone(),

@@ -33,8 +33,8 @@ pub enum Switch {
 }
 
 impl Mqtt {
-    pub(super) fn on_plan(&mut self) {
-        let setup = self.plans.borrow_and_update().clone();
+    pub(super) fn on_setup(&mut self) {
+        let setup = self.setups.borrow_and_update().clone();
         let node = self.scheduler.status().borrow().node.clone();
         let announced = setup.as_ref().and_then(|setup| self.announcement(setup, &setup.topics(&node)));
         if let Some((topic, _)) = self.announcement(&self.setup, &self.outbox.topics)
@@ -70,14 +70,14 @@ impl Mqtt {
     /// Serves, through any handovers, until the connection has to end before another is made.
     pub(super) async fn serve_until_break(&mut self) {
         loop {
-            let has_next = self.plans.borrow().is_some();
+            let has_next = self.setups.borrow().is_some();
             match self.switch {
                 Switch::HandOver | Switch::Leave(_) if !self.is_online() => return,
                 Switch::Leave(limit) if self.is_idle() || (has_next && Instant::now() >= limit) => return,
                 Switch::Stay | Switch::Leave(_) => self.turn().await,
                 Switch::HandOver => {
                     if self.hand_over().await {
-                        self.on_plan();
+                        self.on_setup();
                     } else if self.switch == Switch::HandOver {
                         self.switch = Switch::Leave(Instant::now() + LEAVE_LIMIT);
                     }
@@ -105,7 +105,7 @@ impl Mqtt {
     }
 
     fn next_settings(&self) -> Option<Settings> {
-        let mut next = self.plans.borrow().as_ref()?.settings(self.outbox.topics.node());
+        let mut next = self.setups.borrow().as_ref()?.settings(self.outbox.topics.node());
         if next.client_id == self.settings.client_id {
             next.client_id += &format!("-{:04x}", fastrand::u16(..));
             // The broker would send it if this attempt were given up.

@@ -1,4 +1,4 @@
-//! What the host computes before the first graph: embeddings, and Gemma 4's input for each layer.
+//! What the host computes before the first graph: embeddings, and Gemma 4's per-layer embeddings (PLE).
 
 use std::f32::consts::FRAC_1_SQRT_2;
 use std::sync::Arc;
@@ -88,7 +88,9 @@ impl PerLayer {
         cancel: &CancelToken,
     ) -> Result<(), Cancelled> {
         let layout = resident.layout;
-        let (hidden, width, all) = (layout.sizes.hidden, self.norm.len(), self.projection.rows());
+        let hidden = layout.sizes.hidden;
+        let width = self.norm.len();
+        let all = self.projection.rows();
         let root = (hidden as f32).sqrt();
         self.scaled.clear();
         for value in &mut values(resident.area(layout.input()))[first * hidden..][..tokens.len() * hidden] {

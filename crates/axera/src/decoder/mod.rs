@@ -1,4 +1,5 @@
-//! The decoder for Axera's compiled graphs. The host looks up embeddings, and the helper does the rest.
+//! The decoder for Axera's compiled graphs. The host looks up embeddings, and the helper does the rest, with chunked
+//! prefill.
 
 mod inputs;
 mod kv;
@@ -17,7 +18,7 @@ use promptd_util::{CancelToken, lock};
 
 use self::inputs::Inputs;
 use self::kv::{DeviceState, KvHandle};
-use crate::device::{Error, Ladder, Resident, Settings};
+use crate::device::{CompiledShapes, Error, Resident, Settings};
 use crate::folder::Folder;
 
 /// Why a decoder is of no more use. Its caches may be in any state, so the model has to be loaded again.
@@ -34,7 +35,7 @@ pub type FaultLatch = Arc<OnceLock<Fault>>;
 pub struct AxeraDecoder {
     device: Arc<Mutex<DeviceState>>,
     inputs: Inputs,
-    ladder: Ladder,
+    compiled_shapes: CompiledShapes,
     vocabulary: usize,
     name: Arc<str>,
     /// The configured context, which can only shorten the compiled one.
@@ -54,7 +55,7 @@ impl AxeraDecoder {
         let fault_latch = FaultLatch::default();
         Ok(Self {
             inputs: Inputs::new(folder, pool),
-            ladder: resident.ladder.clone(),
+            compiled_shapes: resident.compiled_shapes.clone(),
             vocabulary: resident.layout.sizes.vocabulary,
             name: settings.device.to_string().into(),
             cap: context.unwrap_or(usize::MAX),
@@ -63,8 +64,8 @@ impl AxeraDecoder {
         })
     }
 
-    pub fn ladder(&self) -> &Ladder {
-        &self.ladder
+    pub fn compiled_shapes(&self) -> &CompiledShapes {
+        &self.compiled_shapes
     }
 
     /// Calls `listener` if the helper ends.
@@ -90,7 +91,8 @@ fn forward_chunk(
         Err(Error::Cancelled) => return Err(DecodeError::Cancelled),
         Err(error) => return Err(device.fail(error, false)),
     }
-    let (layout, start) = (device.resident.layout, logits.len());
+    let layout = device.resident.layout;
+    let start = logits.len();
     let computed: &[bf16] =
         bytemuck::cast_slice(device.resident.area(layout.logits(0).start..layout.logits(rows).start));
     logits.resize(start + computed.len(), 0.0);
@@ -104,8 +106,8 @@ fn forward_chunk(
 impl Decoder for AxeraDecoder {
     fn limits(&self) -> Limits {
         Limits {
-            context: self.ladder.context().min(self.cap),
-            prompt: self.ladder.prompt().min(self.cap),
+            context: self.compiled_shapes.context().min(self.cap),
+            prompt: self.compiled_shapes.prompt().min(self.cap),
             vocabulary: self.vocabulary,
         }
     }
@@ -118,8 +120,10 @@ impl Decoder for AxeraDecoder {
     fn forward_one(&mut self, input: &mut SequenceInput<'_>) -> Result<(), DecodeError> {
         let device = &mut *lock(&self.device);
         device.claim(input.state.kv.downcast());
-        let (mut tokens, vocabulary) = (input.batch.ids(), self.vocabulary);
-        let (needed, context) = (device.n_past + tokens.len(), self.ladder.context());
+        let mut tokens = input.batch.ids();
+        let vocabulary = self.vocabulary;
+        let needed = device.n_past + tokens.len();
+        let context = self.compiled_shapes.context();
         if let Some(fault) = self.fault_latch.get() {
             return Err(DecodeError::Device(fault.cause.clone()));
         } else if needed > context {
@@ -130,7 +134,7 @@ impl Decoder for AxeraDecoder {
         input.state.logits.clear();
         while !tokens.is_empty() {
             let chunk;
-            (chunk, tokens) = tokens.split_at(self.ladder.next_chunk(device.n_past, tokens.len()));
+            (chunk, tokens) = tokens.split_at(self.compiled_shapes.next_chunk(device.n_past, tokens.len()));
             let rows = match input.logits {
                 LogitsRequest::None => 0,
                 LogitsRequest::Last | LogitsRequest::Among(_) => usize::from(tokens.is_empty()),

@@ -23,7 +23,8 @@ pub struct Shortfall {
 
 /// The sizes of a model's graph files, in the order of loading: the head, then the layers.
 ///
-/// A card holds a second copy of each file while it loads. The head is the largest, so it goes while there is most room.
+/// A card holds a second copy of each file while it loads. The head is the largest, so it goes while there is most
+/// room.
 #[derive(Clone, Debug)]
 pub struct Budget {
     files: Vec<u64>,

@@ -5,14 +5,14 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::Npu;
 use promptd_npu_helper::axera::protocol::{LONGEST_CHUNK, Reply, Request, Role, Signals, Sizes};
 use promptd_npu_helper::shared::Shared;
 use promptd_util::CancelToken;
 use tracing::warn;
 
 use super::budget::Budget;
-use super::{Error, Failure, Ladder, Session, Settings, SharedLayout};
+use super::{CompiledShapes, Error, Failure, Session, Settings, SharedLayout};
+use crate::Npu;
 use crate::folder::{Folder, Graph, Layer, LayerKind};
 
 /// Cards are known to fail a load now and then with plenty of memory free.
@@ -21,7 +21,7 @@ const ATTEMPTS: usize = 3;
 /// A model that is loaded and has its buffers.
 pub struct Resident {
     pub session: Session,
-    pub ladder: Ladder,
+    pub compiled_shapes: CompiledShapes,
     pub layout: SharedLayout,
     shared: Shared,
     stall: Duration,
@@ -37,8 +37,8 @@ impl Resident {
             let budget = Budget::new(folder, settings.device != Npu::Soc);
             let mut load = Load { session: Session::start(settings, cancel)?, budget, loaded: 0, cancel };
             let cause = match load.all(folder) {
-                Ok((ladder, layout, shared)) => {
-                    return Ok(Self { session: load.session, ladder, layout, shared, stall: settings.stall });
+                Ok((compiled_shapes, layout, shared)) => {
+                    return Ok(Self { session: load.session, compiled_shapes, layout, shared, stall: settings.stall });
                 }
                 Err(cause @ (Error::Failed(_) | Error::Graph { .. })) if !cause.is_in_the_build() => cause,
                 Err(other) => return Err(other),
@@ -60,7 +60,7 @@ impl Resident {
     pub fn forward(&mut self, tokens: usize, logits: usize, cancel: &CancelToken) -> Result<(), Error> {
         let signals = Signals::of(&self.shared);
         let mut seen = signals.progress.load(Relaxed);
-        let reply = self.session.exchange(&Request::Feed { tokens, logits }, None, self.stall, || {
+        let reply = self.session.exchange(&Request::Forward { tokens, logits }, None, self.stall, || {
             cancel.step();
             signals.cancel.store(cancel.is_cancelled().into(), Relaxed);
             Ok(std::mem::replace(&mut seen, signals.progress.load(Relaxed)) != seen)
@@ -75,7 +75,7 @@ impl Resident {
     /// Returns how many tokens are really left.
     pub fn rollback(&mut self, keep: usize) -> Result<usize, Error> {
         match self.session.exchange(&Request::Rollback { keep }, None, self.stall, || Ok(false))? {
-            Reply::Held(held) if held <= keep => Ok(held),
+            Reply::NPast(n_past) if n_past <= keep => Ok(n_past),
             _ => Err(Error::OutOfTurn),
         }
     }
@@ -91,7 +91,7 @@ struct Load<'a> {
 }
 
 impl Load<'_> {
-    fn all(&mut self, folder: &Folder) -> Result<(Ladder, SharedLayout, Shared), Error> {
+    fn all(&mut self, folder: &Folder) -> Result<(CompiledShapes, SharedLayout, Shared), Error> {
         let sizes = Sizes {
             layers: folder.layers.len(),
             hidden: folder.hidden,
@@ -103,19 +103,20 @@ impl Load<'_> {
             self.graph(&layer.graph, &Request::LoadLayer { path: layer.graph.path.clone(), role: role(layer) })?;
         }
 
-        let Reply::Planned { ladder, buffer_bytes } = self.session.call(&Request::Plan, None, self.cancel)? else {
+        let Reply::Planned { compiled_shapes, buffer_bytes } = self.session.call(&Request::Plan, None, self.cancel)?
+        else {
             return Err(Error::OutOfTurn);
         };
-        if !(1..=LONGEST_CHUNK).contains(&ladder.chunk) {
-            return Err(Failure::Build(format!("its chunks have {} tokens", ladder.chunk)).into());
+        if !(1..=LONGEST_CHUNK).contains(&compiled_shapes.chunk) {
+            return Err(Failure::Build(format!("its chunks have {} tokens", compiled_shapes.chunk)).into());
         }
         if let Some(memory) = self.session.memory(self.cancel)? {
             Budget::check_buffers(buffer_bytes, memory.free)?;
         }
-        let layout = SharedLayout { sizes, chunk: ladder.chunk };
+        let layout = SharedLayout { sizes, chunk: compiled_shapes.chunk };
         let shared = Shared::create(layout.bytes()).map_err(Error::Shared)?;
         self.session.call(&Request::Allocate, Some(shared.as_fd()), self.cancel)?;
-        Ok((ladder, layout, shared))
+        Ok((compiled_shapes, layout, shared))
     }
 
     fn graph(&mut self, graph: &Graph, request: &Request) -> Result<(), Error> {

@@ -8,7 +8,7 @@ use std::io;
 use std::time::Duration;
 
 use promptd_npu::{HelperError, LockError};
-pub use promptd_npu_helper::axera::protocol::{Cmm, Failure, Ladder, SharedLayout, VALUE};
+pub use promptd_npu_helper::axera::protocol::{Cmm, CompiledShapes, Failure, SharedLayout, VALUE};
 
 pub use self::load::Resident;
 pub use self::session::Session;

@@ -4,14 +4,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::Hardware;
-use crate::Npu;
 use promptd_npu::{Helper, HelperError, Launch, Lock, LockError};
 use promptd_npu_helper::Vendor;
 use promptd_npu_helper::axera::protocol::{Library, Reply, Request};
 use promptd_util::CancelToken;
 
 use super::{Cmm, Error, Settings};
+use crate::Hardware;
+use crate::Npu;
 
 /// For starting a card or loading one graph. The driver itself waits 120 s for a card's handshake.
 const SET_UP: Duration = Duration::from_secs(150);

@@ -98,7 +98,8 @@ impl Files {
 
     /// A file of nothing but bf16 values.
     pub fn table(&self, name: &str, rows: usize, columns: usize) -> Result<Bytes, FolderError> {
-        let (table, expected) = (self.map(name)?, rows as u64 * columns as u64 * 2);
+        let table = self.map(name)?;
+        let expected = rows as u64 * columns as u64 * 2;
         if table.len() as u64 != expected {
             let cause =
                 format!("it has {} bytes, and {rows} rows of {columns} bf16 values take {expected}", table.len());

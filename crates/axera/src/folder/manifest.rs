@@ -137,14 +137,17 @@ impl Manifest {
             }
         };
 
-        let keepers = layers - own("num_kv_shared_layers", layers)?;
+        let own_kv_layers = layers - own("num_kv_shared_layers", layers)?;
         let source = |layer: usize| {
-            let found = kinds[..keepers].iter().rposition(|&kind| kind == kinds[layer] && kind != LayerKind::Linear);
+            let found =
+                kinds[..own_kv_layers].iter().rposition(|&kind| kind == kinds[layer] && kind != LayerKind::Linear);
             found.ok_or_else(|| {
                 wrong(format!("num_kv_shared_layers leaves layer {layer} no cache of its kind to share"))
             })
         };
-        (0..layers).map(|layer| Ok((kinds[layer], (layer >= keepers).then(|| source(layer)).transpose()?))).collect()
+        (0..layers)
+            .map(|layer| Ok((kinds[layer], (layer >= own_kv_layers).then(|| source(layer)).transpose()?)))
+            .collect()
     }
 }
 

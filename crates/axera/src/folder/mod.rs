@@ -1,4 +1,5 @@
-//! Axera's model folders, as they are downloaded: a compiled graph for each layer, and the tables that stay on the host.
+//! Axera's model folders, as they are downloaded: a compiled graph for each layer, and the tables that stay on the
+//! host.
 
 mod family;
 mod files;
@@ -13,11 +14,11 @@ use std::path::{Path, PathBuf};
 use promptd_gguf::Bytes;
 use promptd_tokenizer::Tokenizer;
 
-use family::Family;
-use files::Files;
-pub use files::is_folder;
-pub use manifest::{CONFIG, LayerKind, Manifest, TOKENIZER_FOLDER_FILES, is_tokenizer_folder};
-pub use per_layer::PerLayer;
+use self::family::Family;
+use self::files::Files;
+pub use self::files::is_folder;
+pub use self::manifest::{CONFIG, LayerKind, Manifest, TOKENIZER_FOLDER_FILES, is_tokenizer_folder};
+pub use self::per_layer::PerLayer;
 
 /// What a reference to a model calls this format, and what the store ends its folder's name with.
 pub const VARIANT: &str = "axera";

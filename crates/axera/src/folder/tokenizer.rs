@@ -1,4 +1,4 @@
-//! Builds a tokenizer from the text file in an Axera model folder.
+//! Builds a BPE tokenizer from the text file in an Axera model folder.
 //!
 //! The vendor's runner encodes some kinds of file by greedy longest match, which gives other ids than the model was
 //! trained on. Here every kind is merged by rank, within the words of its family's split pattern.
@@ -50,7 +50,8 @@ pub fn parse(text: &str, family: Option<Pattern>, template: &str) -> Result<Toke
     };
     let alphabet = if has_characters { Alphabet::Characters } else { Alphabet::Bytes };
 
-    let (mut tokens, mut scores) = (Vec::with_capacity(spelled.len()), Vec::with_capacity(spelled.len()));
+    let mut tokens = Vec::with_capacity(spelled.len());
+    let mut scores = Vec::with_capacity(spelled.len());
     for (id, line) in spelled.iter().enumerate() {
         let unreadable = || damaged(format!("token {id} cannot be read"));
         let (token, score) = token(header.kind, alphabet, line).ok_or_else(unreadable)?;
@@ -121,14 +122,17 @@ impl Header {
             }
             _ => return Err(damaged(format!("the file does not start with {MAGIC}, as Axera's tokenizer files do"))),
         };
-        let (counts, ids, sizes) =
-            (numbers::<usize>(lines.next()), numbers::<u32>(lines.next()), numbers(lines.next()));
+        let counts = numbers::<usize>(lines.next());
+        let ids = numbers::<u32>(lines.next());
+        let sizes = numbers(lines.next());
         let parts = || {
             let &[special, stops, prefix] = counts.as_deref()? else { return None };
             let (special, rest) = ids.as_deref()?.split_at_checked(special)?;
             let (stops, rest) = rest.split_at_checked(stops).filter(|(_, rest)| rest.len() == prefix)?;
             let size = |place| sizes.as_deref()?.get(place).copied();
-            let (tokens, merges, pattern) = (size(0)?, size(1).unwrap_or(0), size(2).unwrap_or(0));
+            let tokens = size(0)?;
+            let merges = size(1).unwrap_or(0);
+            let pattern = size(2).unwrap_or(0);
             Some(Self {
                 kind,
                 special: special.into(),

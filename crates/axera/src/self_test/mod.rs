@@ -1,4 +1,4 @@
-//! The self-test at each load, for a device that can be wrong at full speed and report nothing.
+//! The self-test at each load: a known-answer test, for a device that can be wrong at full speed and report nothing.
 //!
 //! One known fault gets the first token right and then repeats one or two for ever. So a whole answer is decoded and
 //! compared with the known one, and then its logits are computed again the other way, by prefill.
@@ -23,7 +23,7 @@ const AGREEMENT: f64 = 0.9;
 /// Lengthens a prompt.
 const FILLER: &str = "This is a test of the device, and it has a plain answer. ";
 
-/// A question, and an answer whose start is put in the model's mouth, so that even the smallest chat model knows the rest.
+/// A question, and an answer whose start is prefilled, so that even the smallest chat model knows the rest.
 struct Probe {
     question: &'static str,
     begun: &'static str,
@@ -76,7 +76,7 @@ pub fn run(chat: &mut ChatModel, compiled: Limits, chunk: usize, cancel: &Cancel
 }
 
 /// A quick look after a reply: whether its last step gives the same logits by decode as by prefill. It is false
-/// too if `compiled` has no prefill that far in. The tokens that were held are held again afterwards.
+/// too if `compiled` has no prefill that far in. The KV cache has the same tokens afterwards.
 pub fn last_step_agrees(chat: &mut ChatModel, compiled: Limits, cancel: &CancelToken) -> Result<bool, DecodeError> {
     let mut context = chat.raw_context();
     let ids = context.tokens().to_vec();
@@ -103,13 +103,16 @@ fn run_probe(
     cancel: &CancelToken,
 ) -> Result<(), SelfTestError> {
     let mut ids = probe_prompt(chat, probe, chunk, room).map_err(SelfTestError::Prompt)?;
-    let (start, tokenizer) = (ids.len(), chat.tokenizer().clone());
+    let start = ids.len();
+    let tokenizer = chat.tokenizer().clone();
     chat.reset();
     let mut context = chat.raw_context();
     // The logits of the last step, and of the one halfway.
-    let (mut last, mut middle, mut fed) = (Vec::new(), Vec::new(), 0);
+    let mut last = Vec::new();
+    let mut middle = Vec::new();
+    let mut n_past = 0;
     for step in 0..STEPS {
-        let logits = context.forward(&ids[fed..], LogitsRequest::Last, cancel)?;
+        let logits = context.forward(&ids[n_past..], LogitsRequest::Last, cancel)?;
         let logits = &logits[..logits.len().min(tokenizer.size())];
         if logits == last {
             return Err(SelfTestError::Frozen);
@@ -118,7 +121,7 @@ fn run_probe(
         if step == STEPS / 2 {
             middle.clone_from(&last);
         }
-        fed = ids.len();
+        n_past = ids.len();
         ids.extend((0..).zip(&last).max_by(|a, b| a.1.total_cmp(b.1)).map(|(id, _)| id));
     }
 
@@ -134,7 +137,7 @@ fn run_probe(
     chat.reset();
     let mut context = chat.raw_context();
     let halfway = start + STEPS / 2;
-    for (tokens, decoded) in [(&ids[..halfway], middle), (&ids[halfway..fed], last)] {
+    for (tokens, decoded) in [(&ids[..halfway], middle), (&ids[halfway..n_past], last)] {
         let agreement = correlation(&decoded, context.forward(tokens, LogitsRequest::Last, cancel)?);
         if agreement.is_nan() || agreement < AGREEMENT {
             return Err(SelfTestError::Disagreement(agreement));
@@ -168,12 +171,13 @@ fn cycle(tokens: &[u32]) -> Option<usize> {
     (1..=end.len() / 2).find(|&length| end[length..] == end[..end.len() - length])
 }
 
-/// Over as many values as `a` has.
+/// Pearson's, over as many values as `a` has.
 fn correlation(a: &[f32], b: &[f32]) -> f64 {
     let mean = |term: &dyn Fn(f64, f64) -> f64| {
         a.iter().zip(b).map(|(&a, &b)| term(a.into(), b.into())).sum::<f64>() / a.len() as f64
     };
-    let (of_a, of_b) = (mean(&|a, _| a), mean(&|_, b| b));
+    let of_a = mean(&|a, _| a);
+    let of_b = mean(&|_, b| b);
     let spread = mean(&|a, _| (a - of_a).powi(2)) * mean(&|_, b| (b - of_b).powi(2));
     mean(&|a, b| (a - of_a) * (b - of_b)) / spread.sqrt()
 }

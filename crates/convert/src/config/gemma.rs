@@ -23,7 +23,7 @@ pub struct Gemma {
     pub query_factor: f32,
 }
 
-/// A model that also sees keeps the keys of its text model in an object of their own.
+/// A vision model keeps the keys of its text model in an object of their own.
 #[derive(Deserialize)]
 struct Outer {
     text_config: Option<Text>,

@@ -96,11 +96,11 @@ impl Config {
     pub fn read(folder: &Folder) -> Result<Self, ImportError> {
         let identity: Identity = folder.required_json(CONFIG)?;
         let is_nested = identity.model_type == GEMMA3.name;
-        let sees = smolvlm::MODEL_TYPES.contains(&identity.model_type.as_str());
+        let has_vision = smolvlm::MODEL_TYPES.contains(&identity.model_type.as_str());
         let family = identity.family()?;
         let (mut keys, gemma, vision) = if family.name == GEMMA3.name {
             gemma::read(folder, is_nested).map(|(keys, gemma)| (keys, Some(gemma), None))?
-        } else if sees {
+        } else if has_vision {
             smolvlm::read(folder).map(|(keys, vision)| (keys, None, Some(vision)))?
         } else {
             (folder.required_json(CONFIG)?, None, None)
@@ -230,15 +230,16 @@ impl Rope {
         }
     }
 
-    /// Slows the pairs that turn few times over the original context, keeps the fast ones, and blends those between.
+    /// Llama 3's RoPE scaling: slows the pairs that rotate few times over the original context, keeps the fast ones,
+    /// and blends those between.
     fn llama3_divisors(&self, base: f32, head_size: u32) -> Result<Vec<f32>, ImportError> {
         let factor = positive("the RoPE factor", self.factor)?;
         let context = positive("original_max_position_embeddings", self.original_max_position_embeddings)?;
         let low = positive("low_freq_factor", self.low_freq_factor)?;
         let band = positive("high_freq_factor less low_freq_factor", self.high_freq_factor.map(|high| high - low))?;
         let divisor = |pair: u32| {
-            let turns = context * base.powf(-2.0 * pair as f32 / head_size as f32) / TAU;
-            let kept = ((turns - low) / band).clamp(0.0, 1.0);
+            let rotations = context * base.powf(-2.0 * pair as f32 / head_size as f32) / TAU;
+            let kept = ((rotations - low) / band).clamp(0.0, 1.0);
             (kept + (1.0 - kept) / factor).recip()
         };
         Ok((0..head_size / 2).map(divisor).collect())

@@ -60,7 +60,7 @@ fn windows_and_rotation_are_read_in_the_old_and_the_new_spelling() {
 }
 
 #[test]
-fn a_model_that_also_sees_gives_its_text_model() {
+fn a_vision_model_gives_its_text_model() {
     for prefix in ["language_model.model.", "model.language_model."] {
         let mut checkpoint = gemma();
         let class = json!(["Gemma3ForConditionalGeneration"]);

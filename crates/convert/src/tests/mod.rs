@@ -13,9 +13,9 @@ use super::*;
 
 /// The bytes that progress has counted, and those that it was promised.
 #[derive(Default)]
-struct Tally(u64, u64);
+struct ProgressCounter(u64, u64);
 
-impl Progress for Tally {
+impl Progress for ProgressCounter {
     fn start(&mut self, _: &str, done: u64, total: u64) {
         *self = Self(done, total);
     }
@@ -32,12 +32,13 @@ fn import_with(checkpoint: &Checkpoint, quant: Quant, tamper: impl FnOnce(&Path)
     let (folder, out) = (tempdir().unwrap(), tempdir().unwrap());
     checkpoint.write(folder.path());
     tamper(folder.path());
-    let (path, mut tally) = (out.path().join("out.gguf"), Tally::default());
-    let result = Import::plan(folder.path(), "tiny", quant)?.write(&path, &mut tally);
+    let path = out.path().join("out.gguf");
+    let mut progress = ProgressCounter::default();
+    let result = Import::plan(folder.path(), "tiny", quant)?.write(&path, &mut progress);
     assert_eq!(fs::read_dir(&out).unwrap().count(), usize::from(result.is_ok()), "no half file is left");
     result?;
     let gguf = Gguf::open(&path).unwrap();
-    assert_eq!((tally.0, tally.1), (gguf.size(), gguf.size()));
+    assert_eq!((progress.0, progress.1), (gguf.size(), gguf.size()));
     Ok(gguf)
 }
 
@@ -259,7 +260,7 @@ fn only_a_gguf_is_replaced_and_a_model_that_is_open_stays_as_it_was() {
     let folder = tempdir().unwrap();
     llama().write(folder.path());
     let write = |name: &str, quant| {
-        Import::plan(folder.path(), "tiny", quant)?.write(&folder.path().join(name), &mut Tally::default())
+        Import::plan(folder.path(), "tiny", quant)?.write(&folder.path().join(name), &mut ProgressCounter::default())
     };
     assert!(matches!(write(WEIGHTS, Quant::F16), Err(ImportError::Occupied(_))));
 

@@ -8,11 +8,13 @@ use super::*;
 fn the_encoder_goes_into_a_projector_beside_the_model() {
     let (folder, out) = (tempdir().unwrap(), tempdir().unwrap());
     Checkpoint::smolvlm().write(folder.path());
-    let (path, mut tally) = (out.path().join("tiny.gguf"), Tally::default());
-    let beside = Import::plan(folder.path(), "tiny", Quant::Q4_0).unwrap().write(&path, &mut tally).unwrap().unwrap();
+    let path = out.path().join("tiny.gguf");
+    let mut progress = ProgressCounter::default();
+    let beside =
+        Import::plan(folder.path(), "tiny", Quant::Q4_0).unwrap().write(&path, &mut progress).unwrap().unwrap();
     assert_eq!(beside, out.path().join("mmproj-tiny.gguf"));
     let [model, projector] = [path, beside].map(|path| Gguf::open(&path).unwrap());
-    assert_eq!([tally.0, tally.1], [model.size() + projector.size(); 2]);
+    assert_eq!([progress.0, progress.1], [model.size() + projector.size(); 2]);
 
     assert_eq!(Family::of(&model), Some(Family::SmolVlm));
     assert!(model.tensor_names().all(|name| !name.starts_with("v.")));

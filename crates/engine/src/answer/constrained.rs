@@ -1,4 +1,4 @@
-//! A stretch of a reply that is bound to a grammar: how its tokens are chosen, and its values checked.
+//! Constrained decoding of one part of a reply: samples under the grammar's token mask, and checks the values.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::StepError;
 use super::constraints::{Constraints, Part};
 use crate::Error;
 use crate::grammar::GrammarMatcher;
-use crate::sampler::{Manner, Sampler};
+use crate::sampler::{Sampler, SamplingMode};
 use crate::tools::Opening;
 use crate::values::{Distribution, Intent, Lookahead, Rules, Syntax, ValueGuard};
 
@@ -46,14 +46,17 @@ impl Constrained {
         logits: &[f32],
         sampler: &mut Sampler,
     ) -> Result<Chosen, StepError> {
-        let manner =
-            if self.part == Part::Json && !self.values.is_in_doubt() { Manner::AsAsked } else { Manner::Greedy };
+        let mode = if self.part == Part::Json && !self.values.is_in_doubt() {
+            SamplingMode::AsAsked
+        } else {
+            SamplingMode::Greedy
+        };
         let distribution =
-            Distribution::new(logits, sampler.temperature(manner), self.matcher.well_formed()?, &self.tokenizer)?;
-        let wished = Some(distribution.likeliest).filter(|&token| self.matcher.permits(token));
-        let mut token = match wished {
-            Some(token) if sampler.is_greedy(manner) => token,
-            _ => sampler.draw_among(logits, self.matcher.allowed()?.iter().chain(wished), manner)?,
+            Distribution::new(logits, sampler.temperature(mode), self.matcher.well_formed()?, &self.tokenizer)?;
+        let permitted_best = Some(distribution.likeliest).filter(|&token| self.matcher.permits(token));
+        let mut token = match permitted_best {
+            Some(token) if sampler.is_greedy(mode) => token,
+            _ => sampler.sample_among(logits, self.matcher.allowed()?.iter().chain(permitted_best), mode)?,
         };
         if let (Part::Call(_), Some(tool_set)) = (self.part, &constraints.tool_set)
             && tool_set.obscure.begins(self.matcher.written(), token, &self.tokenizer)
@@ -61,7 +64,8 @@ impl Constrained {
             token =
                 tool_set.obscure.rival(token, logits, self.matcher.allowed()?.iter(), &self.tokenizer).unwrap_or(token);
         }
-        let lookahead = if wished.is_none() { self.values.look_ahead(&mut self.matcher, &distribution) } else { None };
+        let lookahead =
+            if permitted_best.is_none() { self.values.look_ahead(&mut self.matcher, &distribution) } else { None };
         self.values.record(distribution.choice(token, self.matcher.written().len()));
         Ok(Chosen { token, lookahead })
     }

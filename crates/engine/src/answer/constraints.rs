@@ -9,7 +9,7 @@ use crate::tools::{Opening, ToolCallFormat, ToolSet};
 use crate::values::Mentions;
 use crate::{Error, ErrorKind, Prompt, ToolChoice};
 
-/// A bound stretch of a reply.
+/// A part of a reply that follows a grammar.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     Json,
@@ -21,7 +21,8 @@ pub struct Constraints {
     /// Prepared, or null.
     pub schema: Value,
     pub mentions: Mentions,
-    /// What must follow the reasoning. A call of the model's own accord takes its place.
+    /// What must follow the reasoning. A call of the model's own accord takes its place. The answer moves it out when
+    /// it starts.
     pub required_grammar: Option<(Part, Grammar)>,
     pub single_call: bool,
     /// The token that starts a call, if the request rules calls out.

@@ -1,7 +1,7 @@
 //! A reply in the making: which tokens may come next, and what each one adds.
 //!
-//! A reply is free until a call starts, or until the [`constraints`]'s duty falls due, which is after the [`preface`]. Then
-//! it is bound to a grammar. After a call only another call may follow.
+//! A reply is free text until a tool call starts, or until the required grammar of its [`constraints`] does, which is
+//! after the [`preface`]. From there decoding is constrained. After a call only another call may follow.
 
 mod constrained;
 mod constraints;
@@ -18,13 +18,12 @@ use self::constrained::Constrained;
 pub use self::constraints::Constraints;
 use self::constraints::Part;
 use self::preface::Preface;
-
-use super::grammar::Compiler;
 use super::grammar::schema::fits_doubles;
+use super::grammar::{Compiler, Grammar, GrammarMatcher};
 use super::recheck::Suspect;
 use super::repetition::LoopGuard;
 use super::reply::Reply;
-use super::sampler::{Manner, Sampler};
+use super::sampler::{Sampler, SamplingMode};
 use super::tools::ToolCallDetector;
 use super::values::{Intent, Mentions};
 use crate::{Error, ErrorKind, FinishReason, ToolCall};
@@ -60,15 +59,47 @@ pub struct Answer {
     reply: Reply,
     /// Sees only free text, since JSON may rightly hold a thousand zeros.
     guard: LoopGuard,
-    preface: Preface,
+    mode: Mode,
     detector: ToolCallDetector,
-    constrained: Option<Constrained>,
     /// The rest of a tag that closes the reasoning for the model.
     closing: VecDeque<u32>,
     calls: Vec<ToolCall>,
     /// The least of the parts that are whole.
     confidence: Option<f32>,
     suspect: Option<Suspect>,
+}
+
+/// What governs the next token.
+enum Mode {
+    /// No grammar, although a tool call may start one.
+    Free,
+    /// The required grammar has yet to start.
+    Pending(Box<Pending>),
+    Constrained(Box<Constrained>),
+}
+
+struct Pending {
+    preface: Preface,
+    part: Part,
+    grammar: Grammar,
+}
+
+impl Mode {
+    fn constrained(&mut self) -> Option<&mut Constrained> {
+        match self {
+            Self::Constrained(constrained) => Some(constrained),
+            Self::Free | Self::Pending(_) => None,
+        }
+    }
+
+    /// The part that is under way, or still owed.
+    fn part(&self) -> Option<Part> {
+        match self {
+            Self::Free => None,
+            Self::Pending(pending) => Some(pending.part),
+            Self::Constrained(constrained) => Some(constrained.part),
+        }
+    }
 }
 
 pub struct Parts {
@@ -85,27 +116,35 @@ impl Answer {
     pub fn new(
         tokenizer: Arc<Tokenizer>,
         compiler: Arc<Compiler>,
-        constraints: Constraints,
+        mut constraints: Constraints,
         reply: Reply,
         guard: LoopGuard,
     ) -> Self {
-        let may_call =
-            constraints.tool_set.as_ref().filter(|_| matches!(constraints.required_grammar, Some((Part::Json, _))));
+        let mode = match constraints.required_grammar.take() {
+            Some((part, grammar)) => {
+                let may_call = constraints.tool_set.as_ref().filter(|_| part == Part::Json);
+                let preface = Preface::new(constraints.think, may_call.map(|tool_set| tool_set.call_format.open()));
+                Mode::Pending(Box::new(Pending { preface, part, grammar }))
+            }
+            None => Mode::Free,
+        };
         let mut this = Self {
-            preface: Preface::new(constraints.think, may_call.map(|tool_set| tool_set.call_format.open())),
             tokenizer,
             compiler,
             constraints,
             reply,
             guard,
+            mode,
             detector: ToolCallDetector::default(),
-            constrained: None,
             closing: VecDeque::new(),
             calls: Vec::new(),
             confidence: None,
             suspect: None,
         };
-        if !this.preface.has_choice() && this.reply.closing_tag().is_none() {
+        if let Mode::Pending(pending) = &this.mode
+            && !pending.preface.has_choice()
+            && this.reply.closing_tag().is_none()
+        {
             this.begin_required("");
         }
         this
@@ -118,7 +157,7 @@ impl Answer {
         }
         self.reply.take_over(begun);
         self.begin_required("");
-        let fits = self.constrained.as_mut().is_none_or(|Constrained { matcher, .. }| {
+        let fits = self.mode.constrained().is_none_or(|Constrained { matcher, .. }| {
             matcher.catch_up(begun);
             matcher.take_text() == begun
         });
@@ -128,15 +167,15 @@ impl Answer {
 
     /// The next token, if the model has no say in it. It must be pushed next.
     pub fn forced(&mut self) -> Option<u32> {
-        self.closing.pop_front().or_else(|| self.constrained.as_mut()?.matcher.forced())
+        self.closing.pop_front().or_else(|| self.mode.constrained()?.matcher.forced())
     }
 
     /// The only tokens among which the next will be chosen, in rising order, if there are no more than `most`. Under
     /// limits on values every logit is needed, to tell how sure the model is.
     pub fn allowed_if_at_most(&mut self, most: usize) -> Result<Option<Vec<u32>>, Error> {
         let allowed = self
-            .constrained
-            .as_mut()
+            .mode
+            .constrained()
             .filter(|it| !it.matcher.has_limits())
             .map(|it| it.matcher.well_formed())
             .transpose()?;
@@ -145,22 +184,22 @@ impl Answer {
 
     /// The tokens that will follow unless the reply fails, although the model must still be asked about them.
     pub fn inevitable(&mut self) -> Vec<u32> {
-        self.constrained.as_mut().map(|it| it.matcher.inevitable()).unwrap_or_default()
+        self.mode.constrained().map(|it| it.matcher.inevitable()).unwrap_or_default()
     }
 
     /// The next token, when none is forced.
     pub fn choose(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<Chosen, StepError> {
-        if let Some(constrained) = &mut self.constrained {
+        if let Mode::Constrained(constrained) = &mut self.mode {
             return constrained.choose(&self.constraints, logits, sampler);
         }
         let token = match self.constraints.banned {
-            Some(banned) => sampler.draw_except(logits, banned),
-            None if self.detector.suspects() || !self.calls.is_empty() => sampler.draw_in(logits, Manner::Greedy),
-            None => sampler.draw(logits),
+            Some(banned) => sampler.sample_except(logits, banned),
+            None if self.detector.suspects() || !self.calls.is_empty() => {
+                sampler.sample_in(logits, SamplingMode::Greedy)
+            }
+            None => sampler.sample(logits),
         }?;
-        if self.constraints.required_grammar.is_none() {
-            return Ok(token.into());
-        }
+        let Mode::Pending(pending) = &self.mode else { return Ok(token.into()) };
         match self.reply.closing_tag() {
             // The model would stop without having answered.
             Some(tag) if self.tokenizer.ends_turn(token) => {
@@ -168,8 +207,8 @@ impl Answer {
                 self.closing = markup.unwrap_or_else(|| self.tokenizer.encode(tag)).into();
             }
             Some(_) => return Ok(token.into()),
-            None if self.preface.admits(self.tokenizer.bytes(token)) => return Ok(token.into()),
-            None => self.begin_required(&self.preface.text()),
+            None if pending.preface.admits(self.tokenizer.bytes(token)) => return Ok(token.into()),
+            None => self.begin_required(&pending.preface.text()),
         }
         self.forced().map_or_else(|| self.choose(logits, sampler), |token| Ok(token.into()))
     }
@@ -181,7 +220,7 @@ impl Answer {
     /// Takes the value that a lookahead has found. The reply now fails unless it comes to hold that value. Returns a
     /// token to push in place of the chosen one, if one leads there.
     pub fn expect(&mut self, intent: Intent) -> Option<u32> {
-        self.constrained.as_mut()?.expect(&self.constraints, intent)
+        self.mode.constrained()?.expect(&self.constraints, intent)
     }
 
     pub fn push(&mut self, token: u32) -> Step {
@@ -189,13 +228,14 @@ impl Answer {
             // A grammar allows this only where its text is whole.
             return Ok(self.end_part()?.or(Some(FinishReason::Stop)));
         }
-        if let Some(constrained) = &mut self.constrained {
+        if let Mode::Constrained(constrained) = &mut self.mode {
             constrained.matcher.push(token)?;
             return self.settle();
         }
-        let (bytes, in_reasoning) = (self.tokenizer.bytes(token), self.reply.closing_tag().is_some());
-        if self.constraints.required_grammar.is_some() {
-            self.preface.push(bytes, in_reasoning);
+        let bytes = self.tokenizer.bytes(token);
+        let in_reasoning = self.reply.closing_tag().is_some();
+        if let Mode::Pending(pending) = &mut self.mode {
+            pending.preface.push(bytes, in_reasoning);
         }
         // Control tokens never show, but some vocabularies have the tags of a call among them.
         let is_call_tag = self.tokenizer.kind(token) == Kind::Control
@@ -208,8 +248,7 @@ impl Answer {
 
     /// Releases what was held back, now that no token will follow.
     pub fn flush(&mut self, reason: FinishReason) {
-        let is_free =
-            self.constrained.is_none() && self.constraints.required_grammar.is_none() && self.calls.is_empty();
+        let is_free = matches!(self.mode, Mode::Free) && self.calls.is_empty();
         let mut rest = if is_free { self.reply.read_rest() } else { String::new() };
         if let Some(tool_set) = self.constraints.tool_set.as_ref().filter(|_| is_free) {
             // What could have begun reasoning could also have begun a call.
@@ -227,10 +266,11 @@ impl Answer {
     }
 
     pub fn into_parts(self, reason: FinishReason) -> Result<Parts, Error> {
-        let Self { constraints, reply, constrained, detector, mut calls, mut confidence, suspect, compiler, .. } = self;
+        let Self { constraints, reply, mode, detector, mut calls, mut confidence, suspect, compiler, .. } = self;
         let left_open = reply.closing_tag().is_some();
         let (text, thinking) = reply.into_parts();
-        let (stopped, cancelled) = (reason == FinishReason::Stop, reason == FinishReason::Cancelled);
+        let stopped = reason == FinishReason::Stop;
+        let cancelled = reason == FinishReason::Cancelled;
         if let (Some(tool_set), Some(thinking)) = (&constraints.tool_set, &thinking)
             && left_open
             && stopped
@@ -240,7 +280,7 @@ impl Answer {
         }
         let only_reasoned =
             constraints.tool_set.is_some() && thinking.is_some() && calls.is_empty() && text.trim().is_empty();
-        let unfinished = match constrained.map(|it| it.part).or(constraints.required_grammar.map(|(part, _)| part)) {
+        let unfinished = match mode.part() {
             Some(Part::Json) => Some("JSON"),
             Some(Part::Call(_)) => Some("tool call"),
             None if (detector.suspects() && !stopped) || (cancelled && !calls.is_empty()) => Some("tool call"),
@@ -269,7 +309,7 @@ impl Answer {
                 if !self.constraints.tool_set.as_ref().is_some_and(|tool_set| tool_set.only_separates(&plain)) {
                     return Ok(Some(FinishReason::Stop));
                 }
-            } else if self.constraints.required_grammar.is_none() {
+            } else if !matches!(self.mode, Mode::Pending(_)) {
                 if self.reply.release(&plain).is_break() {
                     return Ok(Some(FinishReason::Stop));
                 }
@@ -281,31 +321,35 @@ impl Answer {
             }
             let Some((tool_set, (opening, rest))) = opened else { return Ok(None) };
             let (matcher, left) = tool_set.open(opening, &rest, &self.compiler)?;
-            self.constrained =
-                Some(Constrained::new(self.tokenizer.clone(), &self.constraints, Part::Call(opening), matcher));
-            self.constraints.required_grammar = None;
+            self.constrain(Part::Call(opening), matcher);
             text = left;
             let end = self.settle()?;
-            if end.is_some() || self.constrained.is_some() {
+            if end.is_some() || matches!(self.mode, Mode::Constrained(_)) {
                 return Ok(end);
             }
         }
     }
 
-    /// Of what the model has `written` so far, what does not fit is dropped.
+    /// Starts the required grammar, if it is pending. Of what the model has `written` so far, what does not fit is
+    /// dropped.
     fn begin_required(&mut self, written: &str) {
-        if let Some((part, grammar)) = self.constraints.required_grammar.take() {
-            let mut matcher = grammar.start();
+        if let Mode::Pending(pending) = &self.mode {
+            let mut matcher = pending.grammar.start();
             matcher.catch_up(written.trim_start());
-            self.constrained = Some(Constrained::new(self.tokenizer.clone(), &self.constraints, part, matcher));
+            self.constrain(pending.part, matcher);
             self.detector.take_held();
             self.reply.read_rest();
         }
     }
 
-    /// Takes what the bound part has gained.
+    fn constrain(&mut self, part: Part, matcher: GrammarMatcher) {
+        let constrained = Constrained::new(self.tokenizer.clone(), &self.constraints, part, matcher);
+        self.mode = Mode::Constrained(Box::new(constrained));
+    }
+
+    /// Takes what the constrained part has gained.
     fn settle(&mut self) -> Step {
-        let Some(constrained) = &mut self.constrained else { return Ok(None) };
+        let Mode::Constrained(constrained) = &mut self.mode else { return Ok(None) };
         if constrained.matcher.is_complete() {
             return self.end_part();
         }
@@ -317,7 +361,13 @@ impl Answer {
     }
 
     fn end_part(&mut self) -> Step {
-        let Some(mut constrained) = self.constrained.take() else { return Ok(Some(FinishReason::Stop)) };
+        let mut constrained = match std::mem::replace(&mut self.mode, Mode::Free) {
+            Mode::Constrained(constrained) => *constrained,
+            other => {
+                self.mode = other;
+                return Ok(Some(FinishReason::Stop));
+            }
+        };
         constrained.check_values(true)?;
         let is_call = constrained.part != Part::Json;
         let suspect_field = is_call.then(|| constrained.suspect_field(&self.constraints)).flatten();

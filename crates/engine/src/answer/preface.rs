@@ -1,4 +1,4 @@
-//! What a model may write before the part of its reply that must be JSON or a call.
+//! What a model may write before the required grammar starts: white space, reasoning, or the opening of a call.
 
 use crate::reply::reasoning_tags;
 

@@ -1,4 +1,5 @@
-//! The folder of saved prompts, which all models share. Whatever goes wrong in it costs only time.
+//! The prefix cache's disk tier: a folder of saved prompts that all models share, with LRU eviction. Whatever goes
+//! wrong in it costs only time.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
@@ -66,15 +67,17 @@ impl DiskCache {
             write_budget: Mutex::new(write_budget.unwrap_or_default()),
             has_complained: AtomicBool::new(false),
         };
-        disk_cache.in_the_way(0, u64::MAX).iter().flatten().for_each(|saved| disk_cache.remove(saved));
+        for saved in disk_cache.to_evict(0, u64::MAX).unwrap_or_default() {
+            disk_cache.remove(&saved);
+        }
         Arc::new(disk_cache)
     }
 
-    /// The file that has the longest start in common with `tokens`, after that length.
+    /// The file that has the longest prefix in common with `tokens`, after that length.
     pub(super) fn best(&self, key: u128, tokens: Scoped<'_>) -> Option<(usize, Arc<Saved>)> {
         let files = lock(&self.files);
-        let offers = files.iter().filter(|saved| saved.key == key).map(|saved| (saved.tokens().shared(tokens), saved));
-        offers.max_by_key(|(shared, saved)| (*shared, saved.last_use())).map(|(shared, saved)| (shared, saved.clone()))
+        let matches = files.iter().filter(|saved| saved.key == key).map(|saved| (saved.tokens().shared(tokens), saved));
+        matches.max_by_key(|(shared, saved)| (*shared, saved.last_use())).map(|(shared, saved)| (shared, saved.clone()))
     }
 
     /// Returns a new stamp, which also goes on the file that `tokens` have most use for.
@@ -99,8 +102,8 @@ impl DiskCache {
             cancel.step();
             !cancel.is_cancelled()
         };
-        let outcome = file::read(&saved.path, (saved.key, saved.tokens()), decoder, goes_on);
-        if let Some(error) = outcome.as_ref().err().filter(|error| !file::is_called_off(error)) {
+        let outcome = file::read(&saved.path, saved.key, saved.tokens(), decoder, goes_on);
+        if let Some(error) = outcome.as_ref().err().filter(|error| !file::is_cancelled(error)) {
             warn!("dropping the saved prompt {}: {error}", saved.path.display());
             self.remove(saved);
         }
@@ -115,7 +118,7 @@ impl DiskCache {
     /// Gives up if `is_wanted` turns false. The log hears only of the first of several failures in a row.
     pub(super) fn write(&self, key: u128, entry: &Entry, is_wanted: impl Fn() -> bool) {
         match self.try_write(key, entry, is_wanted) {
-            Err(error) if file::is_called_off(&error) => {}
+            Err(error) if file::is_cancelled(&error) => {}
             Err(_) if self.has_complained.swap(true, Relaxed) => {}
             Err(error) => warn!("cannot save a prompt in {}: {error}", self.folder.display()),
             Ok(()) => self.has_complained.store(false, Relaxed),
@@ -123,8 +126,10 @@ impl DiskCache {
     }
 
     fn try_write(&self, key: u128, entry: &Entry, is_wanted: impl Fn() -> bool) -> io::Result<()> {
-        let (tokens, stamp) = (entry.savable_tokens(), entry.stamp);
-        let (ids, snapshot) = (tokens.ids, &entry.snapshot.prefix(tokens.ids.len()));
+        let tokens = entry.savable_tokens();
+        let stamp = entry.stamp;
+        let ids = tokens.ids;
+        let snapshot = &entry.snapshot.prefix(tokens.ids.len());
         // The ids and the numbers that describe the state take far less than this margin.
         let bytes = Snapshot::bytes_of([snapshot]) * 33 / 32 + 4 * ids.len() as u64 + 4096;
         let mut write_budget = lock(&self.write_budget);
@@ -134,7 +139,7 @@ impl DiskCache {
             let message = format!("it takes {} MiB, which is more than prompt_cache_mb", bytes.div_ceil(1 << 20));
             return Err(io::Error::new(ErrorKind::FileTooLarge, message));
         }
-        let Some(in_the_way) = self.in_the_way(bytes, stamp) else { return Ok(()) };
+        let Some(to_evict) = self.to_evict(bytes, stamp) else { return Ok(()) };
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         *write_budget = write_budget.at_the_latest(now);
         let left = write_budget.spend(bytes, self.limit.saturating_mul(2), now);
@@ -143,9 +148,11 @@ impl DiskCache {
         // The ids are the prompt's text.
         fs::create_dir_all(self.folder.parent().unwrap_or(&self.folder))?;
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        let freed: u64 = in_the_way.iter().map(|saved| saved.bytes).sum();
+        let freed: u64 = to_evict.iter().map(|saved| saved.bytes).sum();
         ensure_room(&self.folder, bytes.saturating_sub(freed) + LEFT_FREE)?;
-        in_the_way.iter().for_each(|saved| self.remove(saved));
+        for saved in &to_evict {
+            self.remove(saved);
+        }
         // First, so that a daemon that dies while writing, again and again, pays each time.
         *write_budget = left;
         let staged = Staged::create(&self.folder.join(WRITE_BUDGET_FILE))?;
@@ -154,19 +161,21 @@ impl DiskCache {
 
         let path = self.folder.join(format!("{stamp}.{EXTENSION}"));
         let staged = Staged::create(&path)?;
-        file::write(&staged.file, (key, tokens), snapshot, is_wanted)?;
+        file::write(&staged.file, key, tokens, snapshot, is_wanted)?;
         staged.commit()?;
         let is_covered = |old: &&Arc<Saved>| {
             old.key == key && snapshot.reach(tokens.shared(old.tokens())) >= old.ids.len() * 31 / 32
         };
         let covered: Vec<_> = lock(&self.files).iter().filter(is_covered).cloned().collect();
-        covered.iter().for_each(|old| self.remove(old));
+        for old in &covered {
+            self.remove(old);
+        }
         lock(&self.files).extend(Saved::open(&path).map(Arc::new));
         Ok(())
     }
 
     /// The files that must go for one of `bytes` to fit, unless some of them were used after its `stamp`.
-    fn in_the_way(&self, bytes: u64, stamp: u64) -> Option<Vec<Arc<Saved>>> {
+    fn to_evict(&self, bytes: u64, stamp: u64) -> Option<Vec<Arc<Saved>>> {
         let mut files = lock(&self.files).clone();
         files.sort_by_key(|saved| u64::MAX - saved.last_use());
         let mut total = bytes;
@@ -183,7 +192,7 @@ impl Saved {
     fn open(path: &Path) -> Option<Self> {
         let stamp: u32 = path.file_name()?.to_str()?.strip_suffix(EXTENSION)?.strip_suffix('.')?.parse().ok()?;
         let bytes = path.metadata().ok().filter(|file| file.is_file())?.len();
-        let file::Label { key, scope, ids } = file::read_label(path).ok()?;
+        let file::Header { key, scope, ids } = file::read_header(path).ok()?;
         Some(Self { path: path.to_owned(), key, ids, scope, bytes, last_use: AtomicU64::new(stamp.into()) })
     }
 

@@ -1,4 +1,4 @@
-//! The states of recent prompts, so that callers who take turns each go on from their own.
+//! Prefix caching: keeps the KV state of recent prompts, so that callers who take turns each go on from their own.
 //!
 //! Prompts with a common start share its memory. The [`scope`] keeps callers apart. System text, tools and starts that
 //! different requests shared also go to the [`disk`].
@@ -34,7 +34,7 @@ struct Entry {
     /// How many may go to the disk.
     savable: usize,
     snapshot: Snapshot,
-    /// Orders it among all that the vault has seen.
+    /// Orders it among all that the disk cache has seen.
     stamp: u64,
 }
 
@@ -44,7 +44,7 @@ impl Entry {
     }
 
     /// How many of `tokens` a decoder would hold after going back from here, and how many the two have in common.
-    fn offer(&self, tokens: Scoped<'_>) -> (usize, usize) {
+    fn prefix_match(&self, tokens: Scoped<'_>) -> (usize, usize) {
         let shared = self.tokens().shared(tokens);
         (self.snapshot.reach(shared), shared)
     }
@@ -61,10 +61,10 @@ pub struct PrefixCache {
     /// The latest last.
     entries: Vec<Arc<Entry>>,
     disk_cache: Arc<DiskCache>,
-    /// Tells this model and its settings from any other in the vault.
+    /// Tells this model and its settings from any other in the disk cache.
     key: u128,
     io_thread: Option<JoinHandle<()>>,
-    /// What the errand is writing. It gives up if it becomes the only holder.
+    /// What the I/O thread is writing. It gives up if it becomes the only holder.
     being_saved: Option<Arc<Entry>>,
 }
 
@@ -75,8 +75,8 @@ impl PrefixCache {
         cache
     }
 
-    /// Puts `kv` in the state that has most to offer to `tokens`, and returns what that state was fed.
-    pub(super) fn recall(
+    /// Puts `kv` in the state that shares the longest prefix with `tokens`, and returns that state's tokens.
+    pub(super) fn restore_best(
         &mut self,
         tokens: Scoped<'_>,
         kv: &mut dyn KvState,
@@ -100,13 +100,13 @@ impl PrefixCache {
                 self.add(saved.tokens(), 0, saved.ids.len(), snapshot);
             }
         }
-        let best = self.entries.iter().max_by_key(|entry| entry.offer(tokens))?;
+        let best = self.entries.iter().max_by_key(|entry| entry.prefix_match(tokens))?;
         kv.restore(&best.snapshot).then(|| best.tokens())
     }
 
     /// Drops the oldest states until `more` bytes fit beside the rest and the decoder's `own`.
     pub(super) fn make_room(&mut self, own: Option<&Snapshot>, more: u64) {
-        if self.is_free() {
+        if self.is_io_idle() {
             self.being_saved = None;
         }
         let fits = |cache: &Self| {
@@ -124,19 +124,20 @@ impl PrefixCache {
     }
 
     /// Keeps the state after a request. Of its `tokens`, `prompt_len` were the prompt and `reused` were cached.
-    pub(super) fn remember(&mut self, tokens: Scoped<'_>, prompt_len: usize, reused: usize, snapshot: Snapshot) {
+    pub(super) fn insert(&mut self, tokens: Scoped<'_>, prompt_len: usize, reused: usize, snapshot: Snapshot) {
         let savable = self.savable(tokens.prefix(prompt_len));
-        let (entry, key) = (self.add(tokens, prompt_len, savable, snapshot), self.key);
+        let entry = self.add(tokens, prompt_len, savable, snapshot);
+        let key = self.key;
         // Only a start that came twice is written while serving. A conversation is written again each time it has
         // grown by a third, so all its copies add up to four times the last.
-        let is_proven = self.adds_to_disk(entry.savable_tokens().prefix(reused), 4 * LEAST_GAIN, 4);
-        if is_proven && self.is_free() {
+        let is_worth_saving = self.adds_to_disk(entry.savable_tokens().prefix(reused), 4 * LEAST_GAIN, 4);
+        if is_worth_saving && self.is_io_idle() {
             self.being_saved = Some(entry.clone());
             self.start_io(move |disk_cache| disk_cache.write(key, &entry, || Arc::strong_count(&entry) > 1));
         }
     }
 
-    /// Writes what the vault lacks, the latest first.
+    /// Writes what the disk cache lacks, the latest first.
     pub(super) fn save(&mut self) {
         self.finish_io();
         for entry in self.entries.iter().rev().filter(|entry| self.adds_to_disk(entry.savable_tokens(), LEAST_GAIN, 32))
@@ -159,7 +160,7 @@ impl PrefixCache {
         self.entries.iter().map(shared).fold(prompt.scope.preamble, usize::max)
     }
 
-    /// Whether the vault lacks at least `least` of `tokens`, and at least one in `parts`.
+    /// Whether the disk cache lacks at least `least` of `tokens`, and at least one in `parts`.
     fn adds_to_disk(&self, tokens: Scoped<'_>, least: usize, parts: usize) -> bool {
         let saved = self.disk_cache.best(self.key, tokens).map_or(0, |(shared, _)| shared);
         tokens.ids.len() - saved >= least.max(tokens.ids.len() / parts)
@@ -179,18 +180,19 @@ impl PrefixCache {
         entry
     }
 
-    /// The tokens that no later entry offers, less with each of those.
+    /// The tokens that no later entry can supply, discounted by the number of those entries.
     fn worth(&self, index: usize) -> usize {
-        let (tokens, later) = (self.entries[index].tokens(), &self.entries[index + 1..]);
-        let own = tokens.ids.len() - later.iter().map(|entry| entry.offer(tokens).0).max().unwrap_or(0);
+        let tokens = self.entries[index].tokens();
+        let later = &self.entries[index + 1..];
+        let own = tokens.ids.len() - later.iter().map(|entry| entry.prefix_match(tokens).0).max().unwrap_or(0);
         own * MAX_ENTRIES / later.len()
     }
 
-    fn is_free(&self) -> bool {
+    fn is_io_idle(&self) -> bool {
         self.io_thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
-    /// Does `work` beside the requests.
+    /// Runs `work` on the I/O thread.
     fn start_io(&mut self, work: impl FnOnce(&DiskCache) + Send + 'static) {
         let disk_cache = self.disk_cache.clone();
         let unpinned = move || {

@@ -1,4 +1,4 @@
-//! Who may reuse how much of a cached prompt.
+//! Isolates callers in the prefix cache, against a timing side channel: who may reuse how much of a cached prompt.
 //!
 //! The count of cached tokens, and the time that they save, tell a caller how far a guess matches. So another caller's
 //! conversation is never reused, and a system text only in whole blocks, which cannot be guessed a token at a time.
@@ -41,7 +41,7 @@ pub struct Scoped<'a> {
 }
 
 impl Scoped<'_> {
-    /// The length of the start that the two have in common, as far as either may learn that of the other.
+    /// The length of the prefix that the two have in common, as far as either may learn that of the other.
     pub fn shared(self, other: Scoped<'_>) -> usize {
         if self.scope.caller == other.scope.caller {
             return shared(self.ids, other.ids);
@@ -55,7 +55,7 @@ impl Scoped<'_> {
     }
 }
 
-/// The length of the start that the two have in common.
+/// The length of the prefix that the two have in common.
 pub fn shared(a: &[u32], b: &[u32]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }

@@ -85,7 +85,7 @@ fn ask_as(loaded: &mut Loaded, user: u32, ids: &[u32], preamble: usize) -> (usiz
     let cached = loaded.context.resume(prompt, 1, loaded.cache.as_mut(), &*loaded.decoder, &CancelToken::default());
     let logits = loaded.forward(&ids[cached..]);
     if let Some(cache) = &mut loaded.cache {
-        loaded.context.remember(cache, ids.len(), cached);
+        loaded.context.save_to(cache, ids.len(), cached);
     }
     (cached, logits)
 }

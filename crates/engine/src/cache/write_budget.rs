@@ -1,6 +1,6 @@
-//! How much may be written, since these boards boot from SD cards that wear out.
+//! The disk cache's write budget, since these boards boot from SD cards that wear out.
 //!
-//! It is a bucket that refills in a day. So any day sees at most twice its size, and a clock that jumps gives one
+//! It is a token bucket that refills in a day. So any day sees at most twice its size, and a clock that jumps gives one
 //! bucket at most.
 
 use serde::{Deserialize, Serialize};

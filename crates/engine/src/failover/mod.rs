@@ -1,4 +1,4 @@
-//! A primary that cannot be trusted, such as an NPU card, with a model on the CPU that takes over when it fails.
+//! Failover from a primary that cannot be trusted, such as an NPU card, to a fallback model on the CPU.
 //!
 //! The two share neither weights nor tokenizer. So the unit of failover is a request: the fallback starts it again, or
 //! goes on from the text that was sent.
@@ -158,7 +158,8 @@ impl Engine for Failover {
     }
 
     fn step(&mut self, sequences: &mut [&mut dyn Sequence]) {
-        let (mut on_primary, mut on_fallback) = (Vec::new(), Vec::new());
+        let mut on_primary = Vec::new();
+        let mut on_fallback = Vec::new();
         for sequence in sequences.iter_mut() {
             match &mut sequence.downcast_mut::<FailoverSequence>().stage {
                 Stage::Primary(own) => on_primary.push(&mut **own),
@@ -194,7 +195,7 @@ impl Engine for Failover {
     }
 
     fn refused_paths(&self) -> Vec<PathBuf> {
-        let of_primary = self.primary.iter().filter_map(|primary| primary.refused_path());
+        let of_primary = self.primary.as_ref().ok().and_then(|primary| primary.refused_path());
         self.refused.iter().cloned().chain(of_primary).collect()
     }
 

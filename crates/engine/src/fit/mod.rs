@@ -1,4 +1,4 @@
-//! Makes a conversation fit the context by leaving out its oldest turns.
+//! Context truncation: makes a conversation fit the context by leaving out its oldest turns.
 //!
 //! A turn is one or more messages of the user, and all that follows up to the user's next. System messages and the
 //! last turn stay.
@@ -21,7 +21,7 @@ const MOST_BYTES_PER_TOKEN: usize = 32;
 
 /// How a context is shared between a prompt and its reply.
 #[derive(Clone, Copy, Debug)]
-pub struct Room {
+pub struct ContextBudget {
     context: usize,
     max_tokens: usize,
     /// The longest prompt that can be answered at all.
@@ -30,7 +30,7 @@ pub struct Room {
     target: usize,
 }
 
-impl Room {
+impl ContextBudget {
     pub fn new(limits: Limits, max_tokens: Option<usize>) -> Self {
         let context = limits.context;
         let share = max_tokens.map_or(DEFAULT_SHARE.min(context / 4), |asked| asked.min(context / 2));
@@ -67,18 +67,18 @@ pub struct Fitted {
 
 type Encode<'a> = dyn FnMut(&[&Message]) -> Result<Vec<u32>, RenderError> + 'a;
 
-/// Only the template knows what a turn costs, so this tries lengths: doubling, then halving. No try has more than
-/// twice the turns that fit, however long the history.
-pub fn fit(messages: &[Message], room: Room, encode: &mut Encode<'_>) -> Result<Fitted, Error> {
+/// Only the template knows what a turn costs, so this is an exponential search over the number of turns. No try has
+/// more than twice the turns that fit, however long the history.
+pub fn fit(messages: &[Message], budget: ContextBudget, encode: &mut Encode<'_>) -> Result<Fitted, Error> {
     if messages.is_empty() {
         return Err(Error::new(ErrorKind::BadRequest, "The request has no messages."));
     }
-    let mut history = History::new(messages, room.target, encode);
+    let mut history = History::new(messages, budget.target, encode);
     let turns = history.starts.len();
 
     let bytes: usize = messages.iter().map(|message| text_bytes(message) + GENEROUS_BYTES_PER_TOKEN).sum();
     if turns > 1
-        && bytes / GENEROUS_BYTES_PER_TOKEN <= room.target
+        && bytes / GENEROUS_BYTES_PER_TOKEN <= budget.target
         && let Some(ids) = history.fitting(turns)?
     {
         return Ok(Fitted { ids, dropped_turns: 0 });
@@ -86,10 +86,11 @@ pub fn fit(messages: &[Message], room: Room, encode: &mut Encode<'_>) -> Result<
 
     let shortest = history.last(1);
     let mut ids = (history.encode)(&shortest)?;
-    if ids.len() > room.limit {
-        return Err(room.overflow(ids.len()));
+    if ids.len() > budget.limit {
+        return Err(budget.overflow(ids.len()));
     }
-    let (mut kept, mut too_many) = (1, if ids.len() > room.target { 2 } else { turns + 1 });
+    let mut kept = 1;
+    let mut too_many = if ids.len() > budget.target { 2 } else { turns + 1 };
     while kept + 1 < too_many {
         let next = if too_many > turns { turns.min(2 * kept) } else { kept.midpoint(too_many) };
         match history.fitting(next)? {
@@ -120,7 +121,8 @@ struct History<'a, 'e> {
 impl<'a, 'e> History<'a, 'e> {
     fn new(messages: &'a [Message], target: usize, encode: &'a mut Encode<'e>) -> Self {
         // An assistant's greeting before the first question is a turn of its own.
-        let (mut starts, mut previous) = (Vec::new(), None);
+        let mut starts = Vec::new();
+        let mut previous = None;
         for (index, message) in messages.iter().enumerate().filter(|(_, message)| message.role != Role::System) {
             if previous.is_none_or(|previous| message.role == Role::User && previous != Role::User) {
                 starts.push(index);

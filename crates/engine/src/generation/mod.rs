@@ -1,4 +1,5 @@
-//! The decode loop as a state machine: it plans a forward pass, and takes that pass's logits.
+//! The decode loop as a state machine: it plans a forward pass, and takes that pass's logits. Draft verification and
+//! jump-forward decoding happen here.
 
 mod pass;
 mod start;
@@ -50,14 +51,14 @@ enum Phase {
     Ended(FinishReason),
 }
 
-/// The model is finishing a value that it wished for, in tokens that will be taken back.
+/// The model is finishing a value that the mask forbids, in tokens that will be taken back.
 struct Detour {
     lookahead: Lookahead,
     /// The mask's choice, which comes next unless the lookahead finds a better.
     token: u32,
     /// Taken before the first pass, if one is needed.
     checkpoint: Option<Checkpoint>,
-    /// All that has been or is about to be fed since.
+    /// Those since the checkpoint, including any that still wait for their pass.
     tokens: Vec<u32>,
 }
 
@@ -107,7 +108,7 @@ impl Generation {
             Pass::Image { .. } => return Ok(()),
             Pass::Decode { tokens, drafted, .. } => {
                 self.stopwatch.lap(self.released, Instant::now());
-                self.sample(context, &tokens[tokens.len() - drafted..])?;
+                self.sample_and_verify(context, &tokens[tokens.len() - drafted..])?;
             }
             Pass::Lookahead { .. } => {
                 if let Phase::LookingAhead(detour) = &mut self.phase {
@@ -135,7 +136,7 @@ impl Generation {
     pub fn finish(self, model: &mut ChatModel, context: &Context, failure: Option<Error>) -> Result<Generated, Error> {
         let timing = self.stopwatch.stop(self.tokens.len() - self.reply_start, Instant::now());
         if let Some(cache) = &mut model.prefix_cache {
-            context.remember(cache, self.prompt_len, self.cached_tokens);
+            context.save_to(cache, self.prompt_len, self.cached_tokens);
         }
         let reason = match (failure, self.phase) {
             (Some(error), _) => return Err(error),
@@ -162,10 +163,11 @@ impl Generation {
         }
     }
 
-    /// Draws tokens for as long as they bear out the `draft`, whose logits are there already. The sampler never learns
-    /// of the draft, so the answer is the same with and without one.
-    fn sample(&mut self, context: &mut Context, draft: &[u32]) -> Result<(), StepError> {
-        let (draft_start, vocabulary) = (self.tokens.len(), self.limits.vocabulary);
+    /// Verifies the `draft`, whose logits are there already: samples for as long as the tokens match it. The sampler
+    /// never learns of the draft, so the answer is the same with and without one.
+    fn sample_and_verify(&mut self, context: &mut Context, draft: &[u32]) -> Result<(), StepError> {
+        let draft_start = self.tokens.len();
+        let vocabulary = self.limits.vocabulary;
         let mut accepted = 0;
         let outcome = loop {
             let row = context.logits().len() - (draft.len() - accepted + 1) * vocabulary;
@@ -204,7 +206,7 @@ impl Generation {
         let Phase::LookingAhead(detour) = &mut self.phase else { return Ok(()) };
         let room = self.limits.context - self.tokens.len() - detour.tokens.len();
         let intent = match detour.lookahead.advance(self.answer.mentions(), room)? {
-            Progress::Feed(tokens) => {
+            Progress::Forward(tokens) => {
                 detour.checkpoint.get_or_insert_with(|| context.checkpoint());
                 detour.tokens.extend(tokens);
                 return Ok(());
@@ -228,8 +230,8 @@ impl Generation {
         self.push_forced()
     }
 
-    /// Forced tokens need no logits, so they pile up and go to the decoder as one batch. Their text waits for that
-    /// pass, or the first would seem to come before the prompt was read.
+    /// Jump-forward decoding: forced tokens need no logits, so they pile up and go to the decoder as one batch. Their
+    /// text waits for that pass, or the first would seem to come before the prompt was read.
     fn push_forced(&mut self) -> Result<(), Error> {
         while !self.has_ended()
             && let Some(token) = self.answer.forced()

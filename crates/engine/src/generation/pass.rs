@@ -5,7 +5,7 @@ use promptd_model::{Batch, LogitsRequest, Tile};
 pub enum Pass {
     /// The prompt up to the end of an image.
     Image { tokens: Vec<u32>, tiles: Vec<Tile> },
-    /// The tokens that the state lacks, followed by `drafted` guesses. `among` are the only logits needed, if they are few.
+    /// The tokens that the state lacks, followed by a draft of `drafted`. `among` are the only logits needed, if few.
     Decode { tokens: Vec<u32>, drafted: usize, among: Option<Vec<u32>> },
     /// Tokens that will be taken back.
     Lookahead { tokens: Vec<u32> },

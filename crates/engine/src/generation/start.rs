@@ -4,7 +4,7 @@ use super::{Generation, Phase};
 use crate::answer::{Answer, Constraints};
 use crate::cache::{Scope, Scoped};
 use crate::context::Context;
-use crate::fit::{self, Fitted, Room};
+use crate::fit::{self, ContextBudget, Fitted};
 use crate::images::PromptImage;
 use crate::recheck::Recheck;
 use crate::repetition::LoopGuard;
@@ -36,8 +36,8 @@ impl Generation {
             None => &prompt.tools[..],
         };
         let think = constraints.think && begun.is_empty();
-        let room = Room::new(limits, prompt.options.max_tokens);
-        let Fitted { ids, dropped_turns } = fit::fit(&prompt.messages, room, &mut |messages| {
+        let budget = ContextBudget::new(limits, prompt.options.max_tokens);
+        let Fitted { ids, dropped_turns } = fit::fit(&prompt.messages, budget, &mut |messages| {
             work.cancel.step();
             template.encode(tokenizer, messages, &images, tools, think)
         })?;
@@ -50,7 +50,7 @@ impl Generation {
         answer.take_over(begun)?;
 
         let scope = Scope::new(&prompt.caller, template.preamble_len(tokenizer, &ids, &prompt.messages, tools, think));
-        let longest_reply = room.reply_after(ids.len());
+        let longest_reply = budget.reply_after(ids.len());
         let cached_tokens =
             context.resume(Scoped { ids: &ids, scope }, longest_reply, prefix_cache.as_mut(), &**decoder, &work.cancel);
         let inherited = tokenizer.encode(begun);

@@ -1,4 +1,4 @@
-//! A stretch of a reply that follows a grammar.
+//! The grammar matcher: gives the token mask for each step, and the forced tokens for jump-forward decoding.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ impl GrammarMatcher {
         Self { bytes: self.bytes.clone(), ..Self::new(self.relaxed.clone(), None, self.vocabulary.clone()) }
     }
 
-    /// Takes as much as fits of what the model wrote before it was bound, and returns the rest.
+    /// Takes as much as fits of what the model wrote before the grammar applied, and returns the rest.
     pub fn catch_up<'t>(&mut self, text: &'t str) -> &'t str {
         let vocabulary = self.vocabulary.clone();
         let mut markup = vocabulary.tokenizer.find_markup(text).peekable();
@@ -73,7 +73,7 @@ impl GrammarMatcher {
         self.strict.as_mut().map(Matcher::compute_ff_tokens).unwrap_or_default()
     }
 
-    /// The tokens that the syntax allows next, among which can be ids past the model's last.
+    /// The mask of the tokens that the syntax allows next, among which can be ids past the model's last.
     pub fn well_formed(&mut self) -> Result<&SimpleVob, Error> {
         let mask = self.well_formed.take().map_or_else(|| mask(&mut self.relaxed, &self.vocabulary), Ok)?;
         Ok(self.well_formed.insert(mask))
@@ -136,7 +136,9 @@ impl GrammarMatcher {
 fn mask(matcher: &mut Matcher, vocabulary: &Vocabulary) -> Result<SimpleVob, Error> {
     let mut mask = matcher.compute_mask_or_eos().map_err(stuck)?;
     if matcher.is_accepting().map_err(stuck)? {
-        vocabulary.ends.iter().for_each(|&end| mask.allow_token(end));
+        for &end in &vocabulary.ends {
+            mask.allow_token(end);
+        }
     }
     Ok(mask)
 }

@@ -1,4 +1,4 @@
-//! Grammars that bind what a model writes, compiled and followed by llguidance.
+//! Grammars for constrained decoding (structured output), compiled and matched by llguidance.
 //!
 //! Each comes in two forms. The strict one is the schema. The relaxed one holds only its syntax, and so shows what the
 //! model would write if no value had a limit.
@@ -114,11 +114,11 @@ impl Grammar {
 
     /// A schema that requires itself compiles, and fails only here.
     fn check_opening(&self) -> Result<(), Flaw> {
-        let mut trial = self.start();
+        let mut matcher = self.start();
         for _ in 0..=MAX_OPENING_TOKENS {
-            match trial.forced() {
-                Some(token) => trial.push(token).map_err(|_| Flaw::Endless)?,
-                None => return trial.well_formed().map(drop).map_err(|_| Flaw::Endless),
+            match matcher.forced() {
+                Some(token) => matcher.push(token).map_err(|_| Flaw::Endless)?,
+                None => return matcher.well_formed().map(drop).map_err(|_| Flaw::Endless),
             }
         }
         Err(Flaw::Endless)

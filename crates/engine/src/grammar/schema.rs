@@ -112,7 +112,8 @@ fn embed(schema: Value, Spacing { comma, colon }: Spacing, one_of_overlaps: bool
 /// A schema that allows nothing that `schema` does not.
 pub fn prepare(schema: &Schema) -> Result<Value, Flaw> {
     let mut schema = Value::Object(schema.keywords());
-    let (mut flaw, mut combined) = (None, false);
+    let mut flaw = None;
+    let mut combined = false;
     visit(&mut schema, &mut |keywords| {
         keywords.retain(|name, value| !is_idle(name, value));
         flaw = flaw.or(UNENFORCEABLE.into_iter().find(|name| keywords.contains_key(*name)));

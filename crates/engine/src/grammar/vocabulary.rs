@@ -1,4 +1,4 @@
-//! A tokenizer as llguidance wants it.
+//! A tokenizer as llguidance's token trie.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! A decoder that tries to say a text, whatever tokens are forced on it, and templates for each way to call a tool.
+//! A mock decoder that follows a scripted reply, whatever tokens are forced on it, and a template for each tool-call
+//! format.
 #![allow(clippy::unwrap_used, reason = "only tests and fuzzers use it")]
 
 mod request;
@@ -70,13 +71,13 @@ pub fn plain() -> String {
 
 #[derive(Default)]
 pub struct State {
-    /// It goes on with the first that starts with the reply so far. Failing that, it is random.
-    wishes: Vec<String>,
-    /// A byte that is always this far behind a byte that is wished for.
+    /// The scripted replies. It goes on with the first that starts with the reply so far. Failing that, it is random.
+    replies: Vec<String>,
+    /// A byte that is always this far behind a scripted byte.
     pub runner_up: Option<(u8, f32)>,
-    /// Replaces the certainty of a wish: any other token is only about this far behind.
+    /// Replaces the certainty of the script: any other token is only about this far behind.
     pub lead: Option<f32>,
-    /// Takes the place of the wishes while the prompt has this text.
+    /// Takes the place of the scripted replies while the prompt has this text.
     pub swayed_by: Option<(&'static str, String)>,
     /// The length of each batch.
     pub batches: Vec<usize>,
@@ -121,14 +122,14 @@ impl Decoder for MockDecoder {
         let turn = past.rsplit(|&id| id == 256).next().unwrap();
         let turn: Vec<u8> = turn.iter().flat_map(|&id| self.words[id as usize].clone()).collect();
         // A random token can have started another turn.
-        let held = || Vec::from_iter(past.iter().flat_map(|&id| &self.words[id as usize]).copied());
-        let swayed = state.swayed_by.iter().filter(|(text, _)| String::from_utf8_lossy(&held()).contains(text));
-        let mut wishes = swayed.map(|(_, wish)| wish).chain(&state.wishes);
-        let wish = wishes.find_map(|wish| wish.as_bytes().strip_prefix(turn.strip_prefix(b"assistant:")?));
+        let context = || Vec::from_iter(past.iter().flat_map(|&id| &self.words[id as usize]).copied());
+        let swayed = state.swayed_by.iter().filter(|(text, _)| String::from_utf8_lossy(&context()).contains(text));
+        let mut replies = swayed.map(|(_, reply)| reply).chain(&state.replies);
+        let reply = replies.find_map(|reply| reply.as_bytes().strip_prefix(turn.strip_prefix(b"assistant:")?));
         for (id, (logit, word)) in input.state.logits.iter_mut().zip(&self.words).enumerate() {
-            *logit = match wish {
+            *logit = match reply {
                 Some([]) if id == TURN_END => state.lead.unwrap_or(1000.0),
-                Some(wish) if wish.starts_with(word) => state.lead.unwrap_or(100.0) * word.len() as f32,
+                Some(reply) if reply.starts_with(word) => state.lead.unwrap_or(100.0) * word.len() as f32,
                 Some(_) if state.runner_up.is_some_and(|(byte, _)| *word == [byte]) => {
                     100.0 - state.runner_up.unwrap().1
                 }
@@ -154,7 +155,9 @@ pub fn generate(
     let work = Work { task: Arc::new(Task::Chat(prompt.clone())), cancel: cancel.clone(), is_streamed: true };
     let mut sequence = chat.start_after(work, begun);
     loop {
-        iter::from_fn(|| sequence.next_chunk()).for_each(|chunk| on_chunk(&chunk));
+        while let Some(chunk) = sequence.next_chunk() {
+            on_chunk(&chunk);
+        }
         if sequence.is_finished() {
             let Output::Chat(completion) = chat.finish_chat(sequence)?.output;
             return Ok(completion);
@@ -184,17 +187,18 @@ impl Model {
     fn with_tokens(template: &str, tokens: &[(&str, Kind)]) -> Self {
         let tokenizer = byte_level(tokens, template);
         let words: Vec<_> = (0..tokenizer.size() as u32).map(|id| tokenizer.bytes(id).to_vec()).collect();
-        let (state, rng) = (Arc::<Mutex<State>>::default(), fastrand::Rng::with_seed(1));
+        let state = Arc::<Mutex<State>>::default();
+        let rng = fastrand::Rng::with_seed(1);
         let decoder = MockDecoder { state: state.clone(), words, rng };
         Self { chat: ChatModel::new(tokenizer, Some(template), Box::new(decoder)).unwrap(), state, chunks: Vec::new() }
     }
 
     /// `request` needs no prompt.
-    pub fn ask(&mut self, wishes: &[&str], mut request: Value) -> Result<Completion, Error> {
+    pub fn ask(&mut self, replies: &[&str], mut request: Value) -> Result<Completion, Error> {
         if request["messages"].is_null() {
             request["prompt"] = json!("hi");
         }
-        self.wish(wishes);
+        self.script(replies);
         self.answer(&prompt(request))
     }
 
@@ -208,13 +212,14 @@ impl Model {
         outcome
     }
 
-    pub fn wish(&self, wishes: &[&str]) {
+    pub fn script(&self, replies: &[&str]) {
         let state = &mut *self.state.lock().unwrap();
-        state.wishes = wishes.iter().map(|&wish| wish.into()).collect();
+        state.replies = replies.iter().map(|&reply| reply.into()).collect();
         state.batches.clear();
     }
 
-    pub fn held(&self) -> String {
+    /// The tokens in the KV cache, as text.
+    pub fn context_text(&self) -> String {
         show(&self.chat.tokenizer, self.chat.idle.as_ref().map_or(&[], |context| context.tokens()))
     }
 }

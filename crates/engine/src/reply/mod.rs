@@ -1,4 +1,4 @@
-//! Turns sampled tokens into the text that may be sent.
+//! Incremental detokenization: turns sampled tokens into the text that may be sent.
 //!
 //! Text passes three stages, each of which holds back what the next token could still change: [`utf8`],
 //! [`reasoning`] and [`stop`]. Reading takes it through the first two and releasing through the last, so that tool
@@ -59,13 +59,15 @@ impl Reply {
     /// Starts in the answer, of which `begun` has been released already.
     pub fn take_over(&mut self, begun: &str) {
         self.reasoning.skip_to_answer();
-        (self.text, self.taken) = (begun.to_owned(), begun.len());
+        self.text = begun.to_owned();
+        self.taken = begun.len();
     }
 
     /// The text outside the reasoning that `token` makes sure of.
     pub fn read(&mut self, token: u32) -> String {
         let tokenizer = self.tokenizer.clone();
-        let (kind, bytes) = (tokenizer.kind(token), tokenizer.bytes(token));
+        let kind = tokenizer.kind(token);
+        let bytes = tokenizer.bytes(token);
         let was_tag = matches!(kind, Kind::Markup | Kind::Control) && self.reasoning.take_tag(bytes);
         if was_tag || matches!(kind, Kind::Control | Kind::Unused) { String::new() } else { self.read_bytes(bytes) }
     }

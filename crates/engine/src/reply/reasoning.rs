@@ -1,4 +1,4 @@
-//! Keeps a model's reasoning apart from its answer.
+//! The reasoning parser: keeps a model's thinking apart from its answer.
 //!
 //! A tag that is spelled out opens a block only before the answer has begun: later, the model is talking about the
 //! tag. One that comes as its own markup token counts anywhere.
@@ -60,7 +60,8 @@ impl Reasoning {
 
     /// The answer has begun elsewhere.
     pub fn skip_to_answer(&mut self) {
-        (self.place, self.answered) = (Place::Answer, true);
+        self.place = Place::Answer;
+        self.answered = true;
     }
 
     /// Acts on a markup token if it is a tag of reasoning, and says whether it was.
@@ -112,7 +113,8 @@ impl Reasoning {
             Place::Before | Place::Answer => answer.push_str(&self.held),
         }
         self.held.clear();
-        (self.place, self.answered) = (Place::Answer, true);
+        self.place = Place::Answer;
+        self.answered = true;
     }
 
     /// All blocks, with one that never closed.

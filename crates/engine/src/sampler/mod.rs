@@ -1,4 +1,5 @@
-//! Draws a token from logits, in time linear in the vocabulary and without allocating.
+//! Samples a token from logits, greedily or with temperature, top-k, top-p (nucleus) and min-p. It takes time linear in
+//! the vocabulary, and does not allocate.
 //!
 //! The order is that of transformers: temperature, then `top_k`, `top_p` and `min_p`.
 
@@ -47,7 +48,7 @@ impl Sampling {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
+pub enum SamplingMode {
     AsAsked,
     /// The likeliest token, whatever the temperature.
     Greedy,
@@ -84,7 +85,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// Draws among the first `vocabulary` logits of a row.
+    /// Samples among the first `vocabulary` logits of a row.
     pub fn new(vocabulary: usize, sampling: Sampling) -> Self {
         Self {
             sampling,
@@ -97,45 +98,48 @@ impl Sampler {
     }
 
     /// A logit of minus infinity rules its token out.
-    pub fn draw(&mut self, logits: &[f32]) -> Result<u32, DecodeError> {
-        self.draw_in(logits, Manner::AsAsked)
+    pub fn sample(&mut self, logits: &[f32]) -> Result<u32, DecodeError> {
+        self.sample_in(logits, SamplingMode::AsAsked)
     }
 
-    /// Ids past the vocabulary may be among the `allowed`, and are never drawn.
-    pub fn draw_among(
+    /// Ids past the vocabulary may be among the `allowed`, and are never sampled.
+    pub fn sample_among(
         &mut self,
         logits: &[f32],
         allowed: impl Iterator<Item = u32>,
-        manner: Manner,
+        mode: SamplingMode,
     ) -> Result<u32, DecodeError> {
-        let (vocabulary, mut row) = (self.weights.len(), std::mem::take(&mut self.narrowed));
+        let vocabulary = self.weights.len();
+        let mut row = std::mem::take(&mut self.narrowed);
         row.clear();
         row.resize(vocabulary, f32::NEG_INFINITY);
-        allowed.map(|id| id as usize).filter(|&id| id < vocabulary).for_each(|id| row[id] = logits[id]);
-        let drawn = self.draw_in(&row, manner);
+        for id in allowed.map(|id| id as usize).filter(|&id| id < vocabulary) {
+            row[id] = logits[id];
+        }
+        let sampled = self.sample_in(&row, mode);
         self.narrowed = row;
-        drawn
+        sampled
     }
 
-    pub fn draw_except(&mut self, logits: &[f32], banned: u32) -> Result<u32, DecodeError> {
-        self.draw_among(logits, (0..self.weights.len() as u32).filter(|&id| id != banned), Manner::AsAsked)
+    pub fn sample_except(&mut self, logits: &[f32], banned: u32) -> Result<u32, DecodeError> {
+        self.sample_among(logits, (0..self.weights.len() as u32).filter(|&id| id != banned), SamplingMode::AsAsked)
     }
 
-    pub fn is_greedy(&self, manner: Manner) -> bool {
-        manner == Manner::Greedy || self.sampling.temperature < GREEDY_BELOW || self.sampling.top_k == 1
+    pub fn is_greedy(&self, mode: SamplingMode) -> bool {
+        mode == SamplingMode::Greedy || self.sampling.temperature < GREEDY_BELOW || self.sampling.top_k == 1
     }
 
-    pub fn temperature(&self, manner: Manner) -> f32 {
-        if self.is_greedy(manner) { 0.0 } else { self.sampling.temperature }
+    pub fn temperature(&self, mode: SamplingMode) -> f32 {
+        if self.is_greedy(mode) { 0.0 } else { self.sampling.temperature }
     }
 
-    pub fn draw_in(&mut self, logits: &[f32], manner: Manner) -> Result<u32, DecodeError> {
+    pub fn sample_in(&mut self, logits: &[f32], mode: SamplingMode) -> Result<u32, DecodeError> {
         let Sampling { temperature, top_k, top_p, min_p, .. } = self.sampling;
         let logits = &logits[..self.weights.len()];
         let max = rows::max(logits);
         let id = if !max.is_finite() {
             None
-        } else if self.is_greedy(manner) {
+        } else if self.is_greedy(mode) {
             logits.chunks(BLOCK).position(|block| rows::reaches(block, max)).and_then(|block| {
                 let start = block * BLOCK;
                 Some(start + logits[start..].iter().position(|&logit| logit == max)?)
@@ -146,18 +150,22 @@ impl Sampler {
                 rows::weigh(logits, max, temperature, weights);
                 *sum = rows::sum(weights);
             }
-            if top_k < logits.len() || top_p < 1.0 || min_p > 0.0 { self.draw_filtered() } else { self.draw_any() }
+            if top_k < logits.len() || top_p < 1.0 || min_p > 0.0 {
+                self.sample_filtered()
+            } else {
+                self.sample_unfiltered()
+            }
         };
         id.map(|id| id as u32).ok_or(DecodeError::NotFinite)
     }
 
-    fn draw_any(&mut self) -> Option<usize> {
+    fn sample_unfiltered(&mut self) -> Option<usize> {
         let block = choose(&mut self.rng, self.block_sums.iter().copied())?;
         let weights = self.weights.chunks(BLOCK).nth(block)?;
         Some(block * BLOCK + choose(&mut self.rng, weights.iter().copied())?)
     }
 
-    fn draw_filtered(&mut self) -> Option<usize> {
+    fn sample_filtered(&mut self) -> Option<usize> {
         let Sampling { top_k, top_p, min_p, .. } = self.sampling;
         let vocabulary = self.weights.len();
         let total = if top_k < vocabulary {
@@ -210,7 +218,8 @@ fn keep_likeliest(candidates: &mut Vec<Candidate>, count: usize) -> Candidate {
 
 /// Moves to the front the fewest candidates that weigh `wanted` together, at least one, and counts them.
 fn nucleus(candidates: &mut [Candidate], mut wanted: f64) -> usize {
-    let (mut inside, mut end) = (0, candidates.len());
+    let mut inside = 0;
+    let mut end = candidates.len();
     while end - inside > 1 {
         let half = (end - inside) / 2;
         let likelier = mass(candidates[inside..end].select_nth_unstable(half).0);

@@ -1,6 +1,6 @@
 //! Loops over rows of floats, in forms that the compiler turns into vector code.
 //!
-//! It may not reorder a float sum or maximum, so these keep one running value for each lane.
+//! It may not reorder a float sum or maximum, so these keep one running value for each SIMD lane.
 
 const LANES: usize = 16;
 
@@ -18,7 +18,8 @@ pub fn reaches(row: &[f32], floor: f32) -> bool {
     row.iter().fold(false, |found, &value| found | (value >= floor))
 }
 
-/// Sets each weight to `exp((logit - max) / temperature)`, within five parts in a million. Those below 2⁻⁶⁴ become 0.
+/// An unnormalised softmax: sets each weight to `exp((logit - max) / temperature)`, within five parts in a million.
+/// Those below 2⁻⁶⁴ become 0.
 pub fn weigh(logits: &[f32], max: f32, temperature: f32, weights: &mut [f32]) {
     /// Adding this rounds to a whole number, and leaves it in the low bits.
     const ROUND: f32 = 1.5 * (1 << 23) as f32;

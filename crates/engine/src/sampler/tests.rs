@@ -36,7 +36,7 @@ fn the_filters_keep_the_tokens_that_sorting_would() {
         };
         let chances = reference(&logits, &options);
         let mut sampler = started(logits.len(), options.clone());
-        sampler.draw(&logits).unwrap();
+        sampler.sample(&logits).unwrap();
         let mut kept: Vec<_> = sampler.candidates.iter().map(|candidate| candidate.id()).collect();
         kept.sort_unstable();
         assert_eq!(kept, (0..logits.len()).filter(|&id| chances[id] > 0.0).collect::<Vec<_>>(), "{options:?}");
@@ -59,7 +59,7 @@ fn tokens_are_drawn_as_often_as_their_chance() {
         let mut sampler = started(logits.len(), options.clone());
         let mut counts = vec![0.0; logits.len()];
         for _ in 0..DRAWS {
-            counts[sampler.draw(&logits).unwrap() as usize] += 1.0;
+            counts[sampler.sample(&logits).unwrap() as usize] += 1.0;
         }
         for (count, chance) in counts.iter().zip(reference(&logits, &options)) {
             let deviation = (DRAWS as f64 * chance * (1.0 - chance)).sqrt();
@@ -81,7 +81,7 @@ fn the_strictest_settings_are_greedy_and_padding_is_never_drawn() {
         Options { min_p: Some(1.0), ..Options::default() },
     ] {
         let mut sampler = started(300, options.clone());
-        assert!((0..50).all(|_| sampler.draw(&logits) == Ok(200)), "{options:?}");
+        assert!((0..50).all(|_| sampler.sample(&logits) == Ok(200)), "{options:?}");
     }
 }
 
@@ -89,7 +89,7 @@ fn the_strictest_settings_are_greedy_and_padding_is_never_drawn() {
 fn a_seed_repeats_its_draws_and_no_seed_does_not() {
     let draws = |seed| {
         let mut sampler = Sampler::new(1000, Sampling::from(&Options { seed, ..Options::default() }));
-        [(); 20].map(|()| sampler.draw(&[0.0; 1000]).unwrap())
+        [(); 20].map(|()| sampler.sample(&[0.0; 1000]).unwrap())
     };
     assert_eq!(draws(Some(7)), draws(Some(7)));
     assert_ne!(draws(Some(7)), draws(Some(8)));
@@ -99,7 +99,7 @@ fn a_seed_repeats_its_draws_and_no_seed_does_not() {
 #[test]
 fn logits_without_a_finite_maximum_are_an_error() {
     for logits in [[f32::NAN; 2], [f32::NEG_INFINITY; 2], [0.0, f32::INFINITY]] {
-        assert_eq!(started(2, Options::default()).draw(&logits), Err(DecodeError::NotFinite));
+        assert_eq!(started(2, Options::default()).sample(&logits), Err(DecodeError::NotFinite));
     }
 }
 

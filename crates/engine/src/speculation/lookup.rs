@@ -1,8 +1,8 @@
-//! N-gram lookup: drafts the next tokens from what followed the same ones earlier in the prompt or the reply.
+//! N-gram prompt lookup: drafts the next tokens from what followed the same ones earlier in the prompt or the reply.
 
 /// A match of this many tokens earns a draft of one, and each further token one more.
 const LEAST_MATCH: usize = 2;
-const MAX_DOUBT: usize = 6;
+const MAX_PENALTY: usize = 6;
 /// A longer match would earn no more.
 const LONGEST_MATCH: usize = 16;
 /// A reply that copies a text often changes a word. So a match may reach across one edit, of up to this many tokens on
@@ -12,24 +12,25 @@ const LEAST_BEFORE_EDIT: usize = 3;
 
 pub struct Lookup {
     /// How much longer than the least a match must be. It rises with misses, so that free text stops paying for them.
-    doubt: usize,
+    penalty: usize,
 }
 
 impl Lookup {
     pub fn new() -> Self {
-        Self { doubt: 1 }
+        Self { penalty: 1 }
     }
 
     /// Up to `most` tokens that may follow `text`.
     pub fn draft<'a>(&self, text: &'a [u32], most: usize) -> &'a [u32] {
         let (length, end) = (1..text.len()).map(|end| (matched(&text[..end], text), end)).max().unwrap_or_default();
-        let earned = (length + 1).saturating_sub(LEAST_MATCH + self.doubt);
+        let earned = (length + 1).saturating_sub(LEAST_MATCH + self.penalty);
         &text[end..text.len().min(end + earned.min(most))]
     }
 
-    /// Hears how many of its last drafted tokens were `right`.
-    pub fn learn(&mut self, right: usize) {
-        self.doubt = if right == 0 { MAX_DOUBT.min(self.doubt + 1) } else { self.doubt.saturating_sub(right) };
+    /// Hears how many of its last drafted tokens were `accepted`.
+    pub fn learn(&mut self, accepted: usize) {
+        self.penalty =
+            if accepted == 0 { MAX_PENALTY.min(self.penalty + 1) } else { self.penalty.saturating_sub(accepted) };
     }
 }
 

@@ -1,4 +1,5 @@
-//! Speculative decoding: drafts a few tokens to go behind the real ones, since a short batch reads the weights only once.
+//! Speculative decoding with no draft model: drafts a few tokens for the next pass to verify, since a short batch reads
+//! the weights only once.
 
 mod lookup;
 

@@ -1,4 +1,5 @@
-//! Moves today's date out from in front of a long system text, which it would make a new prompt at each midnight.
+//! Moves today's date out from in front of a long system text, whose cached prefix it would invalidate at each
+//! midnight.
 //!
 //! The line that holds it goes to the end of what comes before the user's first words. A prompt with little there
 //! stays exactly as the template wrote it.
@@ -19,7 +20,9 @@ impl Template {
         &self,
         tokenizer: &Tokenizer,
         text: &str,
-        (messages, tools, think): (&[&Message], &[Tool], bool),
+        messages: &[&Message],
+        tools: &[Tool],
+        think: bool,
     ) -> Option<String> {
         // With a secret for both the date and the user's words, a rendering shows where each goes.
         let secret = self.date_secret.as_ref()?;
@@ -34,12 +37,13 @@ impl Template {
         let is_plain = label.len() + rest_of_line.len() <= LABEL_BYTES && self.marks.strip(line) == line;
         let conversation = rest.strip_prefix(body).filter(|_| is_plain && body.len() >= LONG_BYTES)?;
         let mut end = body.len();
-        for (cancel, _) in self.marks.find(tokenizer, body).filter(|&(_, id)| tokenizer.kind(id) == Kind::Control).rev()
+        for (control, _) in
+            self.marks.find(tokenizer, body).filter(|&(_, id)| tokenizer.kind(id) == Kind::Control).rev()
         {
-            if end - cancel.end > LABEL_BYTES {
+            if end - control.end > LABEL_BYTES {
                 break;
             }
-            end = cancel.start;
+            end = control.start;
         }
         let (system, seam) = body.split_at(end);
         let gap = if system.ends_with('\n') { "" } else { "\n" };

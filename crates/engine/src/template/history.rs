@@ -39,7 +39,8 @@ impl Entry<'_> {
 impl ToolSupport {
     pub fn arrange<'a>(&self, messages: &[&'a Message], tools: &[Tool]) -> Vec<Entry<'a>> {
         let mut entries = Vec::new();
-        let (mut numbers, mut after_results) = (0.., false);
+        let mut numbers = 0..;
+        let mut after_results = false;
         for group in messages.chunk_by(|_, next| next.role == Role::Tool) {
             let (head, results) = group.split_at(usize::from(group[0].role != Role::Tool));
             let calls: Vec<_> = head
@@ -56,7 +57,9 @@ impl ToolSupport {
                 None => {}
             }
             // Templates drop or garble a result whose call is gone.
-            orphans.iter().for_each(|orphan| add_user_text(&mut entries, &self.result_text(orphan)));
+            for orphan in orphans {
+                add_user_text(&mut entries, &self.result_text(orphan));
+            }
             after_results = !results.is_empty();
         }
         if !self.shows_tools && !tools.is_empty() {
@@ -145,7 +148,8 @@ fn pair<'m>(calls: &[(usize, &ToolCall)], results: &[&'m Message]) -> (Vec<Optio
         |call, result| result.name.as_ref() == Some(&call.name),
         |_, _| true,
     ];
-    let (mut answers, mut left) = (vec![None; calls.len()], results.to_vec());
+    let mut answers = vec![None; calls.len()];
+    let mut left = results.to_vec();
     for matches in matches {
         left.retain(|&result| {
             let free =

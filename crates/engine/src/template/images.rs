@@ -1,7 +1,7 @@
 //! Images on their way through a template.
 //!
 //! An image goes in as its family's placeholder, with a mark that no user can write. The placeholders that come out
-//! give way to the markup and the views of their images, before any text is cut into tokens.
+//! give way to the markup and the tiles of their images, before any text is cut into tokens.
 
 use std::borrow::Cow;
 
@@ -24,7 +24,7 @@ impl Template {
     /// Prepares for images.
     pub fn enable_vision(&mut self, tokenizer: &Tokenizer, family: Family) -> Result<(), TemplateError> {
         let is_plain = |token: &&str| tokenizer.find_markup(token).next().is_none();
-        if let Some(token) = [family.placeholder()].into_iter().chain(family.marks()).find(is_plain) {
+        if let Some(token) = [family.placeholder()].into_iter().chain(family.delimiters()).find(is_plain) {
             return Err(TemplateError::NoVision(token));
         }
         let placeholder = self.marks.mark(tokenizer, family.placeholder());
@@ -39,7 +39,9 @@ impl Template {
     pub(super) fn with_placeholders<'a>(&self, message: &'a Message) -> Cow<'a, Message> {
         let mut result = Cow::Borrowed(message);
         if let Some(Vision { placeholder, .. }) = &self.vision {
-            message.images.iter().rev().for_each(|(at, _)| result.to_mut().content.insert_str(*at, placeholder));
+            for (at, _) in message.images.iter().rev() {
+                result.to_mut().content.insert_str(*at, placeholder);
+            }
         }
         result
     }
@@ -68,14 +70,15 @@ impl Template {
         if output.matches(&vision.placeholder).count() != images.len() {
             return Err(RenderError::Raised("it does not show each picture once".into()));
         }
-        let (mut ids, mut texts) = (Vec::new(), output.split(&vision.placeholder));
+        let mut ids = Vec::new();
+        let mut texts = output.split(&vision.placeholder);
         let mut text = texts.next().unwrap_or_default().to_owned();
         for (image, after) in images.iter().zip(texts) {
             let mut own = image.ids();
             for piece in image.tiling.pieces() {
                 match piece {
                     Piece::Markup(markup) => text += &self.marks.mark(tokenizer, &markup),
-                    Piece::View => {
+                    Piece::Tile => {
                         ids.extend(self.marks.encode(tokenizer, &std::mem::take(&mut text)));
                         ids.extend(own.by_ref().take(image.tiling.grid.area()));
                     }

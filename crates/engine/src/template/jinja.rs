@@ -89,7 +89,8 @@ impl Program {
 fn standard(source: &str) -> String {
     let source = source.replace("\r\n", "\n").replace('\r', "\n");
     let tags = Regex::new(r"(?-u)\{%[-+]?\s*(?:end)?generation\s*[-+]?%\}").expect("the pattern is valid");
-    let (mut standard, mut done) = (String::new(), 0);
+    let mut standard = String::new();
+    let mut done = 0;
     for tag in tags.find_iter(&source) {
         standard += &source[done..tag.start()];
         standard += &source[tag.range()].replace("generation", "with");

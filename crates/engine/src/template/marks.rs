@@ -1,4 +1,4 @@
-//! Tells the markup that a template wrote from the same characters in a user's text.
+//! Prevents special-token injection: tells the markup that a template wrote from the same characters in a user's text.
 //!
 //! Before a template is compiled, a secret mark is put in front of each control or markup token in its source. In
 //! the output, only marked markup becomes a token. Users' text is never changed, and no splitting, joining or
@@ -40,7 +40,8 @@ impl Marks {
         places.sort_unstable();
         places.dedup_by_key(|&mut (at, _)| at);
 
-        let (mut marked, mut done) = (String::new(), 0);
+        let mut marked = String::new();
+        let mut done = 0;
         for (at, id) in places {
             marked += &format!("{}{}{id:0ID_DIGITS$}", &source[done..at], self.secret);
             done = at;

@@ -128,7 +128,7 @@ impl Template {
         let messages = Vec::from_iter(messages.iter().map(|message| self.with_placeholders(message)));
         let messages = &Vec::from_iter(messages.iter().map(AsRef::as_ref))[..];
         let text = self.render(messages, tools, think)?;
-        let text = self.move_date(tokenizer, &text, (messages, tools, think)).unwrap_or(text);
+        let text = self.move_date(tokenizer, &text, messages, tools, think).unwrap_or(text);
         let mut ids = self.ids(tokenizer, &text, images)?;
         // Some templates write the BOS, and some leave it to the tokenizer.
         let first = ids.iter().find(|&&id| !tokenizer.bytes(id).trim_ascii().is_empty());
@@ -170,7 +170,8 @@ impl Template {
         let marked = Source { text: marks.mark(tokenizer, source), globals: globals.collect() };
         let renderer = Renderer::new(marked).map_err(|why| broken(&marks, why))?;
         let tool_support = ToolSupport::trusting(history::TAGS.map(|tag| marks.mark(tokenizer, tag)));
-        let (transcript, date_secret) = (source == TRANSCRIPT, source.contains("strftime_now").then(marks::secret));
+        let transcript = source == TRANSCRIPT;
+        let date_secret = source.contains("strftime_now").then(marks::secret);
         let mut this =
             Self { renderer, marks, tool_support, wants_parts: false, transcript, date_secret, vision: None };
 

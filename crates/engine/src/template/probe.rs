@@ -27,7 +27,7 @@ impl ToolSupport {
 }
 
 impl Template {
-    /// The template's layout must still be [`ToolSupport::trusting`].
+    /// The template's tool support must still be [`ToolSupport::trusting`].
     pub(super) fn probe_tool_support(&self) -> ToolSupport {
         let parameters =
             json!({ "type": "object", "properties": { "place": { "type": "string", "description": "" } } });
@@ -36,17 +36,19 @@ impl Template {
         let arguments = JsonObject::new(&Map::from_iter([("place".to_owned(), ARGUMENT.into())]));
         let tool_calls = vec![ToolCall { id: String::new(), name: NAME.into(), arguments }];
         let call = Message { tool_calls, ..Message::new(Role::Assistant, "") };
-        let (question, result) = (Message::new(Role::User, PROBE), Message::new(Role::Tool, RESULT));
+        let question = Message::new(Role::User, PROBE);
+        let result = Message::new(Role::Tool, RESULT);
 
         let text =
             |messages: &[&Message], tools| self.marks.strip(&self.render(messages, tools, false).unwrap_or_default());
-        let (offer, history) = (text(&[&question], &tools[..]), text(&[&question, &call, &result], &tools[..]));
+        let with_tools = text(&[&question], &tools[..]);
+        let history = text(&[&question, &call, &result], &tools[..]);
         let shows_calls = history.contains(ARGUMENT);
         // A template that drops calls can still say how to write them.
         let tagged_json = if shows_calls {
             history.contains(&format!("<tool_call>\n{{\"name\": \"{NAME}\", \"arguments\""))
         } else {
-            offer.contains("<tool_call>") && offer.contains("\"arguments\"")
+            with_tools.contains("<tool_call>") && with_tools.contains("\"arguments\"")
         };
         let signs = [
             (ToolCallFormat::Json, tagged_json),
@@ -57,8 +59,10 @@ impl Template {
             ),
             (ToolCallFormat::Gemma, history.contains(&format!("<|tool_call>call:{NAME}{{"))),
         ];
-        let own =
-            signs.into_iter().find(|&(_, found)| found && offer.contains(NAME)).map(|(call_format, _)| call_format);
+        let own = signs
+            .into_iter()
+            .find(|&(_, found)| found && with_tools.contains(NAME))
+            .map(|(call_format, _)| call_format);
         ToolSupport {
             call_format: own.unwrap_or(ToolCallFormat::Json),
             shows_tools: own.is_some(),

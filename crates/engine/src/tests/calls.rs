@@ -9,7 +9,7 @@ const LAMP: &str = "<tool_call>\n{\"name\": \"light_on\", \"arguments\": {\"name
 const TIME: &str = "<tool_call>\n{\"name\": \"time\", \"arguments\": {}}\n</tool_call>";
 
 /// A request with two tools, and `extra`.
-fn offer(mut extra: Value) -> Value {
+fn with_tools(mut extra: Value) -> Value {
     let light = json!({ "type": "object", "required": ["name"], "properties": {
         "name": { "type": "string" },
         "level": { "type": "integer", "minimum": 0, "maximum": 100 },
@@ -33,7 +33,7 @@ fn lamp() -> Value {
 }
 
 #[test]
-fn each_dialect_gives_its_calls_with_arguments_in_any_order() {
+fn each_tool_call_format_gives_its_calls_with_arguments_in_any_order() {
     let arguments = r#"{"domain": ["light"], "slow": true, "name": "5 <a> \"ü\"", "area": null, "fade": {"to": "red"}, "level": 7, "extra": [1, {"a": "b"}]}"#;
     let tagged = format!("<tool_call>\n{{\"name\": \"light_on\", \"arguments\": {arguments}}}\n</tool_call>\n{TIME}");
     let bare = format!(r#"{{"name": "light_on", "parameters": {arguments}}}; {{"name": "time", "parameters": {{}}}}"#);
@@ -55,7 +55,7 @@ fn each_dialect_gives_its_calls_with_arguments_in_any_order() {
         (Model::new(&qwen35()), xml),
         (Model::new(&gemma()), &quoted),
     ] {
-        let completion = model.ask(&[&format!("On it.\n\n{said}")], offer(json!({}))).unwrap();
+        let completion = model.ask(&[&format!("On it.\n\n{said}")], with_tools(json!({}))).unwrap();
         assert_eq!((completion.text.as_str(), &calls(&completion)), ("On it.", &expected), "{said}");
         assert_ne!(completion.tool_calls[0].id, completion.tool_calls[1].id);
     }
@@ -107,7 +107,7 @@ fn a_random_model_makes_only_calls_that_fit() {
 #[test]
 fn a_call_keeps_to_the_tools_and_is_greedy_at_any_temperature() {
     let said = |seed| {
-        let request = offer(json!({ "temperature": 2, "seed": seed }));
+        let request = with_tools(json!({ "temperature": 2, "seed": seed }));
         calls(&Model::new(&qwen()).ask(&["<tool_call>\n{\"name\": \"light_on\""], request).unwrap())
     };
     let first = said(0);
@@ -122,12 +122,12 @@ fn a_call_without_its_wrapper_is_a_call_if_the_tool_was_offered() {
     for template in [qwen(), qwen35(), gemma(), plain()] {
         for said in [bare, typed, &format!("```json\n{bare}\n```")] {
             for mut model in [Model::new(&template), Model::without_tags(&template, &[said])] {
-                let completion = model.ask(&[said], offer(json!({}))).unwrap();
+                let completion = model.ask(&[said], with_tools(json!({}))).unwrap();
                 assert_eq!((completion.text.as_str(), calls(&completion)), ("", json!([lamp()])), "{said}");
             }
         }
         for said in [r#"{"name":"fan_on","parameters":{}}"#, r#"{"name": "time", "age": 3}"#, "a < b `c` {", "x \n"] {
-            let completion = Model::new(&template).ask(&[said], offer(json!({}))).unwrap();
+            let completion = Model::new(&template).ask(&[said], with_tools(json!({}))).unwrap();
             assert_eq!((completion.text.as_str(), calls(&completion)), (said, json!([])));
         }
     }
@@ -137,7 +137,7 @@ fn a_call_without_its_wrapper_is_a_call_if_the_tool_was_offered() {
 fn text_streams_although_tools_are_offered() {
     for template in [qwen(), llama()] {
         let mut model = Model::new(&template);
-        model.ask(&["Once up"], offer(json!({}))).unwrap();
+        model.ask(&["Once up"], with_tools(json!({}))).unwrap();
         assert_eq!(model.chunks, ["O", "n", "c", "e", " u", "p"]);
     }
 }
@@ -145,7 +145,7 @@ fn text_streams_although_tools_are_offered() {
 #[test]
 fn a_call_in_reasoning_that_never_closes_is_a_call_or_an_error() {
     let mut model = Model::new(&qwen());
-    let mut ask = |said: String| model.ask(&[&said], offer(json!({ "think": true })));
+    let mut ask = |said: String| model.ask(&[&said], with_tools(json!({ "think": true })));
     assert_eq!(calls(&ask(format!("<think>{TIME} No. {LAMP}\n{TIME}")).unwrap()), json!([lamp(), ["time", {}]]));
     assert_eq!(calls(&ask(format!("<think>{TIME}? No.</think>\n{LAMP}")).unwrap()), json!([lamp()]));
     for said in [&format!("{LAMP} Or not"), &LAMP.replace("light_on", "fan_on"), &LAMP[..50], "Hm.</think>"] {
@@ -153,13 +153,13 @@ fn a_call_in_reasoning_that_never_closes_is_a_call_or_an_error() {
     }
 
     let said = "<think>So: <|tool_call>call:light_on{name:<|\"|>desk lamp<|\"|>}<tool_call|>";
-    assert_eq!(calls(&Model::new(&gemma()).ask(&[said], offer(json!({}))).unwrap()), json!([lamp()]));
+    assert_eq!(calls(&Model::new(&gemma()).ask(&[said], with_tools(json!({}))).unwrap()), json!([lamp()]));
 }
 
 #[test]
 fn tool_choice_decides_whether_and_what_the_model_calls() {
     let mut model = Model::new(&qwen());
-    let choose = |choice: &str| offer(json!({ "tool_choice": choice, "think": true }));
+    let choose = |choice: &str| with_tools(json!({ "tool_choice": choice, "think": true }));
     let both = format!("{TIME}{LAMP}");
     assert_eq!(calls(&model.ask(&["Hello", &both], choose("required")).unwrap()), json!([["time", {}], lamp()]));
     assert_eq!(calls(&model.ask(&["Hello", &both], choose("time")).unwrap()), json!([["time", {}]]));
@@ -168,12 +168,12 @@ fn tool_choice_decides_whether_and_what_the_model_calls() {
     assert_eq!((reasoned.text.as_str(), calls(&reasoned)), ("", json!([lamp()])));
 
     assert_eq!(calls(&model.ask(&[TIME], choose("none")).unwrap()), json!([]));
-    assert!(!model.held().contains("light_on") && !model.held().contains("⟦<tool_call>⟧"));
+    assert!(!model.context_text().contains("light_on") && !model.context_text().contains("⟦<tool_call>⟧"));
 }
 
 #[test]
 fn with_a_schema_too_a_reply_is_a_call_or_fits_it() {
-    let request = offer(json!({ "schema": { "const": { "nap": true } } }));
+    let request = with_tools(json!({ "schema": { "const": { "nap": true } } }));
     for (template, call) in [(qwen(), TIME), (llama(), r#"{"name": "time", "parameters": {}}"#)] {
         let mut model = Model::new(&template);
         assert_eq!(calls(&model.ask(&[call], request.clone()).unwrap()), json!([["time", {}]]));
@@ -188,7 +188,7 @@ fn a_call_that_is_cut_short_takes_the_others_with_it() {
     let said = format!("{TIME}{LAMP}");
     let mut model = Model::without_tags(&qwen(), &[]);
     for limit in (2..TIME.len()).chain(TIME.len() + 2..said.len()) {
-        let error = model.ask(&[&said], offer(json!({ "max_tokens": limit }))).unwrap_err();
+        let error = model.ask(&[&said], with_tools(json!({ "max_tokens": limit }))).unwrap_err();
         let cut = error.at_limit.unwrap();
         assert_eq!(
             (error.kind, cut.finish_reason, cut.completion_tokens),
@@ -201,9 +201,9 @@ fn a_call_that_is_cut_short_takes_the_others_with_it() {
 #[test]
 fn after_a_call_the_model_may_only_make_more_and_not_for_ever() {
     let mut model = Model::new(&qwen());
-    let completion = model.ask(&[&format!("{TIME}\nIt is noon. {LAMP}")], offer(json!({}))).unwrap();
+    let completion = model.ask(&[&format!("{TIME}\nIt is noon. {LAMP}")], with_tools(json!({}))).unwrap();
     assert_eq!((completion.text.as_str(), calls(&completion)), ("", json!([["time", {}]])));
-    let mut ask = |count| model.ask(&[&TIME.repeat(count)], offer(json!({ "max_tokens": 3000 })));
+    let mut ask = |count| model.ask(&[&TIME.repeat(count)], with_tools(json!({ "max_tokens": 3000 })));
     assert_eq!(ask(32).unwrap().tool_calls.len(), 32);
     assert_eq!(ask(33).unwrap_err().kind, ErrorKind::Incomplete);
 }

@@ -18,7 +18,7 @@ fn two_calls() -> Value {
 fn prompt(template: &str, request: Value) -> String {
     let mut model = Model::new(template);
     model.ask(&[""], request).unwrap();
-    model.held().replace("⟦<|im_start|>⟧", "»").replace("⟦<|im_end|>⟧", "«")
+    model.context_text().replace("⟦<|im_start|>⟧", "»").replace("⟦<|im_end|>⟧", "«")
 }
 
 #[test]

@@ -25,11 +25,11 @@ const CHATML: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.cont
 /// What a [`Scripted`] decoder holds and how it behaves, shared with the test.
 #[derive(Default)]
 struct State {
-    held: Vec<u32>,
+    past: Vec<u32>,
     script: Vec<u32>,
     /// How much of the script this reply has said.
     said: usize,
-    fed: usize,
+    n_forwarded: usize,
     /// Rollback reaches only multiples of this, as with snapshots of recurrent state.
     stride: usize,
     /// Fails the next batch, having kept this many of its tokens.
@@ -58,12 +58,12 @@ impl Decoder for Scripted {
         let tokens = input.batch.ids();
         let state = &mut *self.state.lock().unwrap();
         if let Some((kept, error)) = state.fault.take() {
-            state.held.extend(&tokens[..kept]);
+            state.past.extend(&tokens[..kept]);
             return Err(error);
         }
-        state.held.extend(tokens);
-        state.fed += tokens.len();
-        assert!(!tokens.is_empty() && state.held.len() <= self.context);
+        state.past.extend(tokens);
+        state.n_forwarded += tokens.len();
+        assert!(!tokens.is_empty() && state.past.len() <= self.context);
         input.state.logits = vec![0.0; self.vocabulary];
         input.state.logits[*state.script.get(state.said).unwrap_or(&TURN_END) as usize] = 1000.0;
         state.said += 1;
@@ -73,16 +73,16 @@ impl Decoder for Scripted {
 
 impl KvState for ScriptedKv {
     fn n_past(&self) -> usize {
-        self.0.lock().unwrap().held.len()
+        self.0.lock().unwrap().past.len()
     }
 
     fn rollback(&mut self, keep: usize) -> usize {
         let state = &mut *self.0.lock().unwrap();
-        if keep < state.held.len() {
-            state.held.truncate(keep - keep % state.stride);
+        if keep < state.past.len() {
+            state.past.truncate(keep - keep % state.stride);
         }
         state.said = 0;
-        state.held.len()
+        state.past.len()
     }
 }
 
@@ -114,8 +114,8 @@ impl Model {
         self.state.lock().unwrap()
     }
 
-    fn held(&self) -> String {
-        show(&self.chat.tokenizer, &self.state().held)
+    fn context_text(&self) -> String {
+        show(&self.chat.tokenizer, &self.state().past)
     }
 
     fn ask(&mut self, text: &str, options: Options) -> Result<Completion, Error> {
@@ -169,7 +169,7 @@ fn reasoning_is_off_unless_asked() {
     let mut model = Model::new("{{ 'brief' if enable_thinking is false else 'ponder' }}", 512, &[]);
     for (think, expected) in [(None, "brief"), (Some(true), "ponder"), (Some(false), "brief")] {
         assert_eq!(model.ask("hi", Options { think, ..Options::default() }).unwrap().thinking, None);
-        assert_eq!(model.held(), expected);
+        assert_eq!(model.context_text(), expected);
     }
 }
 
@@ -182,7 +182,7 @@ fn old_turns_go_and_the_system_text_stays() {
     messages.pop();
     let mut model = Model::spelling(512, "");
     let completion = model.answer(messages.clone(), Options::default()).unwrap();
-    let (dropped, held) = (completion.dropped_turns.unwrap(), model.held());
+    let (dropped, held) = (completion.dropped_turns.unwrap(), model.context_text());
     let start = "⟦<|im_start|>⟧system\nThe devices: attic fan.⟦<|im_end|>⟧\n⟦<|im_start|>⟧user\n";
     assert!(held.starts_with(&format!("{start}ask {}⟦", dropped + 1)), "{held}");
     assert_eq!(held.matches("ask").count(), 30 - dropped);
@@ -203,7 +203,7 @@ fn a_prompt_past_the_context_is_refused_before_any_compute() {
     assert!(
         error.kind == ErrorKind::ContextOverflow && error.message.contains("4200") && error.message.contains("4096")
     );
-    assert_eq!(model.state().fed, 0);
+    assert_eq!(model.state().n_forwarded, 0);
 
     let completion = model.ask(&"x".repeat(4000 - FRAME), Options::default()).unwrap();
     assert_eq!((completion.prompt_tokens, completion.completion_tokens), (4000, 96));
@@ -233,7 +233,7 @@ fn a_follow_up_pays_only_for_what_is_new() {
     let messages: Vec<_> = roles.map(|(role, text)| Message::new(role, text)).into();
     let second = model.answer(messages.clone(), Options::default()).unwrap();
     assert_eq!(second.cached_tokens, first.prompt_tokens + 3);
-    assert_eq!(model.state().fed, second.prompt_tokens + 3);
+    assert_eq!(model.state().n_forwarded, second.prompt_tokens + 3);
 
     let again = model.answer(messages.clone(), Options::default()).unwrap();
     assert_eq!((again.text.as_str(), again.cached_tokens), ("On.", second.prompt_tokens - 1));
@@ -247,7 +247,7 @@ fn a_rollback_that_falls_short_is_made_up_for() {
     model.state().stride = 16;
     model.ask("Is the light in the hall on?", Options::default()).unwrap();
     assert_eq!(model.ask("Is the light in the porch on?", Options::default()).unwrap().cached_tokens, 16);
-    assert!(model.held().starts_with("⟦<|im_start|>⟧user\nIs the light in the porch on?⟦<|im_end|>⟧"));
+    assert!(model.context_text().starts_with("⟦<|im_start|>⟧user\nIs the light in the porch on?⟦<|im_end|>⟧"));
 }
 
 #[test]
@@ -256,12 +256,12 @@ fn a_cancelled_prefill_keeps_what_it_reached_and_a_failed_one_nothing() {
     model.state().fault = Some((8, DecodeError::Cancelled));
     assert_eq!(outcome(&model.ask("Lamp?", Options::default()).unwrap()), ("", FinishReason::Cancelled));
     let completion = model.ask("Lamp?", Options::default()).unwrap();
-    assert_eq!((completion.cached_tokens, model.state().held.len()), (8, completion.prompt_tokens + 3));
+    assert_eq!((completion.cached_tokens, model.state().past.len()), (8, completion.prompt_tokens + 3));
 
     model.state().fault = Some((1, DecodeError::NotFinite));
     assert_eq!(model.ask("Lamp?", Options::default()).unwrap_err().kind, ErrorKind::Internal);
     assert_eq!(model.ask("Lamp?", Options::default()).unwrap().cached_tokens, 0);
-    assert_eq!(model.state().held[0], TURN_START);
+    assert_eq!(model.state().past[0], TURN_START);
 }
 
 #[test]
@@ -281,7 +281,7 @@ fn cancelling_gives_the_text_so_far() {
 fn warming_runs_a_pass_and_reports_a_broken_model() {
     let mut model = Model::spelling(512, "");
     model.chat.warm(&CancelToken::default()).unwrap();
-    assert_eq!((model.held().as_str(), model.state().fed), ("", 1));
+    assert_eq!((model.context_text().as_str(), model.state().n_forwarded), ("", 1));
     model.state().fault = Some((0, DecodeError::NotFinite));
     assert!(model.chat.warm(&CancelToken::default()).unwrap_err().message.contains("not a number"));
 }

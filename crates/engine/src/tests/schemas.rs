@@ -73,21 +73,21 @@ fn the_schema_binds_only_what_follows_the_reasoning() {
     let request = json!({ "schema": room(), "think": true });
     let models = [Model::new(&qwen()), Model::without_tags(&qwen(), &["<th", "k>\n\nSure", "k>\n{\"ro"])];
     for mut model in models {
-        for (wishes, thinking) in [
+        for (replies, thinking) in [
             (&[r#"<think>Not JSON.</think> {"room": "hall"}"#][..], Some("Not JSON.")),
             (&["<think>a</think>\n{\"room\": \"hall\"}"], Some("a")),
             (&["<think>never closed", r#"<think>never closed</think>{"room": "hall"}"#], Some("never closed")),
             (&["Sure!", HALL], None),
         ] {
-            let completion = model.ask(wishes, request.clone()).unwrap();
-            assert_eq!((completion.text.as_str(), completion.thinking.as_deref()), (HALL, thinking), "{wishes:?}");
+            let completion = model.ask(replies, request.clone()).unwrap();
+            assert_eq!((completion.text.as_str(), completion.thinking.as_deref()), (HALL, thinking), "{replies:?}");
         }
         let text = model.ask(&["<think>a</think>\n\nSure, the hall."], request.clone()).unwrap().text;
         assert!(serde_json::from_str::<Value>(&text).unwrap()["room"].is_string());
     }
 
-    let wish = r#"<think>a</think>{"room": "hall"}"#;
-    let completion = Model::new(&(qwen() + "<think>")).ask(&[wish], json!({ "schema": room() })).unwrap();
+    let reply = r#"<think>a</think>{"room": "hall"}"#;
+    let completion = Model::new(&(qwen() + "<think>")).ask(&[reply], json!({ "schema": room() })).unwrap();
     assert_eq!((completion.text.as_str(), completion.thinking.as_deref()), (HALL, Some("a")));
 }
 
@@ -98,7 +98,7 @@ fn an_answer_that_another_model_began_is_continued_within_its_schema() {
         let prompt = mock::prompt(request.clone());
         for cut in 1..HALL.len() {
             let mut sent = HALL[..cut].to_owned();
-            model.wish(&[HALL]);
+            model.script(&[HALL]);
             let completion =
                 mock::generate(&mut model.chat, &prompt, &HALL[..cut], &Arc::default(), &mut |text| sent += text);
             assert_eq!([completion.unwrap().text, sent], [HALL; 2]);
@@ -140,7 +140,7 @@ fn a_reply_that_is_cut_short_is_incomplete() {
 #[test]
 fn a_reply_that_is_cancelled_says_so() {
     let mut model = Model::new(&qwen());
-    model.wish(&[HALL]);
+    model.script(&[HALL]);
     let prompt = mock::prompt(json!({ "prompt": "hi", "schema": room() }));
     let cancel = Arc::<CancelToken>::default();
     let cancelled = mock::generate(&mut model.chat, &prompt, "", &cancel, &mut |_| cancel.cancel()).unwrap();
@@ -180,7 +180,7 @@ fn a_schema_that_cannot_be_enforced_is_refused_by_its_keyword() {
     for schema in [endless, json!({ "$ref": "#" })] {
         assert!(model.ask(&[], json!({ "schema": schema })).unwrap_err().message.contains("\"$ref\""));
     }
-    assert_eq!(model.held(), "");
+    assert_eq!(model.context_text(), "");
 }
 
 #[test]

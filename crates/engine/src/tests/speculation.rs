@@ -1,4 +1,4 @@
-//! Guessing and skipping rows of the head save passes, and change no answer.
+//! Speculative decoding and skipping rows of the head save passes, and change no answer.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 

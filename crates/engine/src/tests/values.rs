@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::mock::{Model, gemma, llama, qwen, qwen35};
 use crate::{Completion, Error, ErrorKind};
 
-/// The field `x` as a schema's property, and as an argument in each dialect and in a bare call.
+/// The field `x` as a schema's property, and as an argument in each tool-call format and in a bare call.
 const PLACES: usize = 6;
 
 /// What comes of a model that wants `value` for a field with this `schema`, in each of the places.
@@ -27,9 +27,9 @@ fn outcomes(
         (gemma(), format!("<|tool_call>call:f{{x:{quoted}}}<tool_call|>")),
     ];
     std::array::from_fn(|place| {
-        let (template, wish) = &places[place];
-        // Where the dialect's own syntax cannot express a limit, the value is JSON.
-        let as_json = [wish.replace(&format!("\n{raw}\n"), &format!("\n{spaced}\n")), wish.replace("<|\"|>", "\"")];
+        let (template, reply) = &places[place];
+        // Where the format's own syntax cannot express a limit, the value is JSON.
+        let as_json = [reply.replace(&format!("\n{raw}\n"), &format!("\n{spaced}\n")), reply.replace("<|\"|>", "\"")];
         let mut request = json!({ "messages": [{ "role": "user", "content": prompt }], "max_tokens": 200 });
         match place {
             0 => request["schema"] = object.clone(),
@@ -37,7 +37,7 @@ fn outcomes(
         }
         let mut model = Model::new(template);
         model.state.lock().unwrap().lead = lead;
-        let completion = model.ask(&[wish, &as_json[0], &as_json[1]], request)?;
+        let completion = model.ask(&[reply, &as_json[0], &as_json[1]], request)?;
         let fields = match &completion.tool_calls[..] {
             [call] => json!(call.arguments),
             _ => serde_json::from_str(&completion.text).unwrap(),
@@ -98,7 +98,7 @@ fn a_value_that_the_model_is_sure_of_is_never_turned_into_another() {
 
 #[test]
 fn the_mask_may_mend_how_a_value_is_written() {
-    for (schema, wished, expected) in [
+    for (schema, scripted, expected) in [
         (percent(), json!(100), json!(100)),
         (percent(), json!(50.0), json!(50)),
         (rooms(), json!("Living Room"), json!("living_room")),
@@ -108,14 +108,14 @@ fn the_mask_may_mend_how_a_value_is_written() {
     ] {
         for (place, outcome) in outcomes(
             &schema,
-            &wished,
-            if wished == "Turn left" { "Pick a way. Turn left." } else { "Do as I said." },
+            &scripted,
+            if scripted == "Turn left" { "Pick a way. Turn left." } else { "Do as I said." },
             None,
         )
         .into_iter()
         .enumerate()
         {
-            let (value, _) = outcome.unwrap_or_else(|error| panic!("{wished} in place {place}: {error}"));
+            let (value, _) = outcome.unwrap_or_else(|error| panic!("{scripted} in place {place}: {error}"));
             assert_eq!(value.as_f64().map_or(value, |number| json!(number as i64)), expected, "place {place}");
         }
     }
@@ -151,10 +151,10 @@ fn confidence_is_the_probability_of_the_least_certain_value() {
 #[test]
 fn a_bare_value_is_checked_to_its_end_and_what_the_mask_made_of_it_is_never_sent() {
     let mut model = Model::new(&qwen());
-    for (schema, wish, sent) in [(percent(), "8", "8"), (percent(), "1000", "100"), (rooms(), "\"garage\"", "\"gar")] {
+    for (schema, reply, sent) in [(percent(), "8", "8"), (percent(), "1000", "100"), (rooms(), "\"garage\"", "\"gar")] {
         for temperature in [0.0, 1.5] {
-            let error = model.ask(&[wish], json!({ "schema": schema, "temperature": temperature })).unwrap_err();
-            assert!(error.message.starts_with(&format!("The value {wish} is not allowed for the answer,")), "{error}");
+            let error = model.ask(&[reply], json!({ "schema": schema, "temperature": temperature })).unwrap_err();
+            assert!(error.message.starts_with(&format!("The value {reply} is not allowed for the answer,")), "{error}");
             assert_eq!(model.chunks.concat(), sent);
         }
     }
@@ -170,8 +170,8 @@ fn a_tool_that_was_not_offered_is_not_swapped_for_one_that_was() {
         (gemma(), "<|tool_call>call:NAME{}<tool_call|>"),
     ] {
         let ask = |name: &str, choice: &str| {
-            let wishes = [name, "light_on"].map(|name| call.replace("NAME", name));
-            Model::new(&template).ask(&[&wishes[0], &wishes[1]], json!({ "tools": tools, "tool_choice": choice }))
+            let replies = [name, "light_on"].map(|name| call.replace("NAME", name));
+            Model::new(&template).ask(&[&replies[0], &replies[1]], json!({ "tools": tools, "tool_choice": choice }))
         };
         for name in ["light_off", "light", "light_one"] {
             let expected = format!(
@@ -196,7 +196,7 @@ fn a_long_integer_keeps_its_digits_in_a_call_and_in_the_history() {
         let messages = json!([{ "role": "user", "content": "Go" }, call, { "role": "tool", "content": "Done" }]);
         let mut model = Model::new(&qwen());
         model.ask(&["Yes"], json!({ "messages": messages, "tools": [{ "name": "f" }] })).unwrap();
-        assert!(model.held().contains(&format!("{{\"x\": {digits}}}")), "{}", model.held());
+        assert!(model.context_text().contains(&format!("{{\"x\": {digits}}}")), "{}", model.context_text());
     }
 }
 

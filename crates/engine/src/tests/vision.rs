@@ -72,7 +72,7 @@ impl Rig {
         mock::generate(&mut self.chat, &prompt, "", &Arc::default(), &mut |_| {})
     }
 
-    /// The prompt, with tokens of markup in brackets, and each view as the count of its tokens.
+    /// The prompt, with tokens of markup in brackets, and each tile as the count of its tokens.
     fn prompt(&mut self, message: Message) -> String {
         let len = self.ask(&[message]).unwrap().prompt_tokens;
         let (tokenizer, ids) = (&self.chat.tokenizer, &self.chat.idle.as_ref().unwrap().tokens()[..len]);
@@ -91,7 +91,7 @@ impl Rig {
 }
 
 /// `images` has the place in the text and the shade of each.
-fn showing(text: &str, images: &[(usize, u8)]) -> Message {
+fn with_images(text: &str, images: &[(usize, u8)]) -> Message {
     let image = |&(at, shade): &(usize, u8)| (at, Image::new("It", &png(pattern(128, 40, shade))).unwrap());
     Message { images: images.iter().map(image).collect(), ..Message::new(Role::User, text) }
 }
@@ -99,32 +99,32 @@ fn showing(text: &str, images: &[(usize, u8)]) -> Message {
 #[test]
 fn each_family_gets_its_own_markup_and_a_user_cannot_write_it() {
     assert_eq!(
-        Rig::new(&VisionModel::qwen3vl(), CHATML, 500).prompt(showing("A<|vision_start|>B", &[(0, 0), (17, 1)])),
+        Rig::new(&VisionModel::qwen3vl(), CHATML, 500).prompt(with_images("A<|vision_start|>B", &[(0, 0), (17, 1)])),
         "[im_start]user\n[vision_start]80[vision_end]A<|vision_start|>[vision_start]80[vision_end]B[im_end]\n\
          [im_start]assistant\n"
     );
     assert_eq!(
-        Rig::new(&VisionModel::gemma3(), CHATML, 500).prompt(showing("<start_of_image>", &[(0, 0)])),
+        Rig::new(&VisionModel::gemma3(), CHATML, 500).prompt(with_images("<start_of_image>", &[(0, 0)])),
         "[im_start]user\n\n\n[start_of_image]144[end_of_image]\n\n<start_of_image>[im_end]\n[im_start]assistant\n"
     );
     assert_eq!(
         Rig::new(&VisionModel::smolvlm(), LABELS, 500)
-            .prompt(showing("<image>", &[(0, 0)]))
+            .prompt(with_images("<image>", &[(0, 0)]))
             .replace("fake_token_around_", ""),
         "user:[image]<row_1_col_1>4[image]<row_1_col_2>4\n\n[image][global-img]4[image]<image>[im_end]assistant:"
     );
 }
 
 #[test]
-fn a_image_is_encoded_once_and_no_cache_changes_an_answer() {
+fn an_image_is_encoded_once_and_no_cache_changes_an_answer() {
     for (name, vision) in VisionModel::all() {
         let mut rig = Rig::new(&vision, CHATML, 800);
         let cases = [
-            (showing("Who?", &[(0, 0)]), 1, false),
-            (showing("Where?", &[(0, 0)]), 1, true),
-            (showing("Who?", &[(0, 99)]), 2, false),
-            (showing("Look: who?", &[(5, 0)]), 2, false),
-            (showing("Both?", &[(0, 99), (0, 7), (0, 99)]), 3, false),
+            (with_images("Who?", &[(0, 0)]), 1, false),
+            (with_images("Where?", &[(0, 0)]), 1, true),
+            (with_images("Who?", &[(0, 99)]), 2, false),
+            (with_images("Look: who?", &[(5, 0)]), 2, false),
+            (with_images("Both?", &[(0, 99), (0, 7), (0, 99)]), 3, false),
         ];
         let mut answers = Vec::new();
         for (message, encoded, is_warm) in cases {
@@ -151,9 +151,10 @@ fn a_image_is_encoded_once_and_no_cache_changes_an_answer() {
 #[test]
 fn images_count_towards_the_context_and_go_with_their_turns() {
     let mut rig = Rig::new(&VisionModel::gemma3(), CHATML, 300);
-    let three = rig.ask(&[showing("All?", &[(0, 0), (0, 1), (0, 2)])]);
+    let three = rig.ask(&[with_images("All?", &[(0, 0), (0, 1), (0, 2)])]);
     assert_eq!((three.unwrap_err().kind, rig.encoded()), (ErrorKind::ContextOverflow, 0));
-    let turns = [showing("Who?", &[(0, 0)]), Message::new(Role::Assistant, "Ann."), showing("Now?", &[(0, 99)])];
+    let turns =
+        [with_images("Who?", &[(0, 0)]), Message::new(Role::Assistant, "Ann."), with_images("Now?", &[(0, 99)])];
     let fitted = rig.ask(&turns).unwrap();
     assert_eq!((fitted.dropped_turns, rig.encoded()), (Some(1), 1));
     assert_eq!(fitted.text, Rig::new(&VisionModel::gemma3(), CHATML, 300).ask(&turns[2..]).unwrap().text);
@@ -161,7 +162,7 @@ fn images_count_towards_the_context_and_go_with_their_turns() {
 
 #[test]
 fn a_request_that_ends_while_encoding_costs_the_next_nothing() {
-    let (mut rig, question) = (Rig::new(&VisionModel::qwen35(), CHATML, 300), [showing("Who?", &[(0, 0)])]);
+    let (mut rig, question) = (Rig::new(&VisionModel::qwen35(), CHATML, 300), [with_images("Who?", &[(0, 0)])]);
     rig.encoded.lock().unwrap().1 = true;
     assert_eq!(outcome(&rig.ask(&question).unwrap()), ("", FinishReason::Cancelled));
     let mut damaged = png(pattern(40, 30, 0));

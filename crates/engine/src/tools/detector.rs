@@ -1,4 +1,5 @@
-//! Finds the start of a call in an answer, and lets all other text through as soon as it can.
+//! The tool-call detector, which triggers a lazy grammar: finds the start of a call in streamed text, and lets all
+//! other text through as soon as it can.
 
 use super::{Opening, ToolCallFormat, ToolSet};
 
@@ -47,7 +48,7 @@ impl ToolCallDetector {
 fn opening<'t>(tool_set: &ToolSet, text: &'t str) -> Result<(Opening, &'t str), Miss> {
     if tool_set.call_format != ToolCallFormat::Llama && text.starts_with('<') {
         let rest = expect(text, &[tool_set.call_format.open()])?;
-        // Only text that comes all at once has got this far, and nothing made it keep to the dialect's spacing.
+        // Only text that comes all at once has got this far, and nothing made it keep to the format's spacing.
         let json = name_start(rest).and_then(|name| arguments_start(tool_set, name));
         return Ok(json.unwrap_or((Opening::Proper, rest)));
     }

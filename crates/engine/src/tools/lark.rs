@@ -1,8 +1,8 @@
-//! Writes the grammar of a call.
+//! Writes the Lark grammar of a tool call.
 //!
 //! llguidance knows only JSON, and wants an object's members in the order of the schema. A model that starts with
 //! its tool's third argument could then never give the first. So arguments get rules of their own, in any order and
-//! in the dialect's syntax, and llguidance gets the values that they leave to JSON.
+//! in the tool-call format's syntax, and llguidance gets the values that they leave to JSON.
 
 use std::collections::HashMap;
 
@@ -42,7 +42,8 @@ pub fn call(call_format: ToolCallFormat, tools: &[PreparedTool], picks_tool: boo
     };
     let mut calls = Source::same(tools.iter().map(each).collect::<Vec<_>>().join(" | "));
     if picks_tool {
-        let (known, name_end) = (one_of(tools.iter().map(|tool| &tool.name)), literal(name_end));
+        let known = one_of(tools.iter().map(|tool| &tool.name));
+        let name_end = literal(name_end);
         writer.source.relaxed += &format!("UNKNOWN: {} ({ANY_NAME} & ~{known}) {name_end}\n", literal(before));
         calls.relaxed += " | UNKNOWN";
     }
@@ -98,8 +99,9 @@ impl Writer {
             }
             ToolCallFormat::Gemma => {
                 let scalar = self.json(&json!({ "type": ["number", "boolean", "null"] }));
-                let (text, list, object) =
-                    (self.quoted_text(0, None), listed("[", "any", "]"), listed("{", "pair", "}"));
+                let text = self.quoted_text(0, None);
+                let list = listed("[", "any", "]");
+                let object = listed("{", "pair", "}");
                 self.define("any", &Source::same(format!("{scalar} | {text} | {list} | {object}")));
                 self.define("pair", &Source::same("/[A-Za-z0-9_]+:/ any".into()));
             }
@@ -196,7 +198,8 @@ impl Writer {
         if self.names.len() > MAX_RULES {
             return None;
         }
-        let (mut choices, comma) = (Vec::new(), object.comma.clone());
+        let mut choices = Vec::new();
+        let comma = object.comma.clone();
         for index in (0..object.members.len()).filter(|index| progress.open >> index & 1 == 1) {
             let member: Set = 1 << index;
             let open = progress.open & if object.any_order { !member } else { Set::MAX << (index + 1) };
@@ -245,7 +248,7 @@ impl Writer {
         }
     }
 
-    /// A rule for a string in the dialect's own syntax, which in the relaxed grammar is any string.
+    /// A rule for a string in the format's own syntax, which in the relaxed grammar is any string.
     fn limited_text(&mut self, strict: String) -> String {
         let relaxed = if self.call_format == ToolCallFormat::Xml { "raw".into() } else { self.quoted_text(0, None) };
         self.value_rule(Source { strict, relaxed })

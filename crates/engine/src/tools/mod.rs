@@ -1,6 +1,6 @@
-//! Tool calls: how each family of models writes them, and the tools on offer to one reply.
+//! Tool calling: each family's tool-call format, and the tool set of one reply.
 //!
-//! The [`detector`] finds where a call starts. From there the reply is bound to a grammar from [`lark`], so that
+//! The [`detector`] finds where a call starts. From there the reply is constrained by a grammar from [`lark`], so that
 //! [`read`] only ever sees a whole call that fits its tool.
 
 mod detector;
@@ -72,7 +72,7 @@ impl ToolCallFormat {
 /// How a call began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Opening {
-    /// As the dialect has it.
+    /// As the tool-call format has it.
     Proper,
     /// As plain JSON, up to the arguments of the tool with this index.
     Bare(usize),
@@ -87,7 +87,7 @@ pub struct PreparedTool {
 /// The tools that a reply may call.
 pub struct ToolSet {
     pub call_format: ToolCallFormat,
-    /// Of one whole call in the dialect.
+    /// Of one whole call in that format.
     pub grammar: Grammar,
     pub obscure: Obscure,
     pub tools: Vec<PreparedTool>,
@@ -119,7 +119,8 @@ impl ToolSet {
         Ok(Self { call_format, grammar, obscure, tools })
     }
 
-    /// Binds a call that has begun, of which `rest` came after the opening. Also returns the text that did not fit.
+    /// Starts a matcher for a call that has begun, of which `rest` came after the opening. Also returns the text that
+    /// did not fit.
     pub fn open(&self, opening: Opening, rest: &str, compiler: &Compiler) -> Result<(GrammarMatcher, String), Error> {
         let (mut matcher, text) = match opening {
             Opening::Proper => {
@@ -138,7 +139,7 @@ impl ToolSet {
         Ok((matcher, left))
     }
 
-    /// Reads the text of a bound that is complete.
+    /// Parses the text of a matcher that is complete.
     pub fn read(&self, opening: Opening, text: &str) -> Result<ToolCall, Error> {
         let call = match opening {
             Opening::Proper => read::call(self.call_format, &self.tools, text),
@@ -152,7 +153,8 @@ impl ToolSet {
 
     /// The valid calls with which `text` ends. Earlier ones were only thought about.
     pub fn closing_calls(&self, text: &str, compiler: &Compiler) -> Result<Vec<ToolCall>, Error> {
-        let (mut calls, mut text) = (Vec::new(), text.to_owned());
+        let mut calls = Vec::new();
+        let mut text = text.to_owned();
         loop {
             let mut plain = String::new();
             let opened = ToolCallDetector::default().push(self, &text, &mut plain);

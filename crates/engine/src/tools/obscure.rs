@@ -27,14 +27,16 @@ impl Obscure {
         tools: impl Iterator<Item = &'a Tool>,
         messages: &[Message],
     ) -> Self {
-        let (mut names, mut others) = (HashSet::new(), HashSet::new());
+        let mut names = HashSet::new();
+        let mut others = HashSet::new();
         for keywords in tools.map(|tool| tool.parameters.keywords()) {
             let required = keywords.get("required").and_then(Value::as_array).into_iter().flatten();
             let required = HashSet::<_>::from_iter(required.filter_map(Value::as_str));
             for (name, schema) in keywords.get("properties").and_then(Value::as_object).into_iter().flatten() {
                 let is_described = schema["description"].as_str().is_some_and(|text| !text.is_empty());
                 let is_explained = is_described || required.contains(name.as_str());
-                if is_explained { &mut others } else { &mut names }.insert(name.clone());
+                let set = if is_explained { &mut others } else { &mut names };
+                set.insert(name.clone());
             }
         }
         let mut unsaid = HashSet::<_>::from_iter(names.iter().flat_map(|name| words(name)));

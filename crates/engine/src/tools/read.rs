@@ -1,4 +1,4 @@
-//! Reads a call that has followed its grammar.
+//! The tool-call parser, for a call that has followed its grammar.
 
 use serde_json::{Deserializer, Map, Value};
 

@@ -1,4 +1,4 @@
-//! The kinds of schema that a dialect can write in its own way. A value of any other kind is written as JSON.
+//! The kinds of schema that a tool-call format can write in its own way. A value of any other kind is written as JSON.
 
 use serde_json::{Map, Value};
 
@@ -54,7 +54,8 @@ impl<'a> Shape<'a> {
             inner["type"] = other_of_two(kind, |kind| kind == "null")?.clone();
             Some(Self::Nullable(inner))
         } else if kind == "string" && only(&["type", "minLength", "maxLength"]) {
-            let (min, max) = (count("minLength")?.unwrap_or(0), count("maxLength")?);
+            let min = count("minLength")?.unwrap_or(0);
+            let max = count("maxLength")?;
             max.is_none_or(|max| max >= min.max(1)).then_some(Self::Text { min, max })
         } else if (kind == "string" || kind.is_null()) && only(&["type", "enum"]) {
             let choices = schema["enum"].as_array().filter(|choices| !choices.is_empty())?.iter();

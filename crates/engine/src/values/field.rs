@@ -9,7 +9,7 @@ use crate::tools::PreparedTool;
 /// Of the schemas that are read for one field. References can form a circle.
 const MAX_VISITS: usize = 512;
 
-/// What a stretch of a reply is bound to.
+/// What constrains a part of a reply.
 #[derive(Clone, Copy)]
 pub enum Rules<'a> {
     Schema(&'a Value),

@@ -27,13 +27,13 @@ pub struct Lookahead {
     choices: Vec<Choice>,
     /// Of the value in question, among the spans.
     index: usize,
-    /// Tokens that the decoder has yet to see.
-    unfed: Vec<u32>,
+    /// Tokens that wait for a forward pass.
+    pending: Vec<u32>,
     tokens_left: usize,
     has_ended_turn: bool,
 }
 
-/// A value that the model meant, and that the limits have kept it from writing as it wished.
+/// A value that the model meant, and that the limits have kept it from writing its own way.
 pub struct Intent {
     /// The text as the model would have it, and the values in that.
     pub text: Vec<u8>,
@@ -43,16 +43,16 @@ pub struct Intent {
 }
 
 pub enum Progress {
-    /// The decoder is to take these, and its logits go to [`Lookahead::choose`].
-    Feed(Vec<u32>),
+    /// These need a forward pass, whose logits go to [`Lookahead::choose`].
+    Forward(Vec<u32>),
     /// The model has no opinion, so the mask may choose.
     Indifferent,
     Meant(Intent),
 }
 
 impl Lookahead {
-    /// `matcher` does not permit the likeliest token of `distribution`. There is nothing to follow if that token belongs
-    /// to no value.
+    /// `matcher` does not permit the likeliest token of `distribution`. There is nothing to follow if that token
+    /// belongs to no value.
     pub(super) fn new(
         tokenizer: Arc<Tokenizer>,
         syntax: Syntax,
@@ -60,21 +60,21 @@ impl Lookahead {
         distribution: &Distribution<'_>,
         choices: &[Choice],
     ) -> Option<Self> {
-        let Distribution { likeliest: wished, temperature, .. } = *distribution;
-        let bytes = if tokenizer.ends_turn(wished) { &[] } else { tokenizer.bytes(wished) };
+        let Distribution { likeliest, temperature, .. } = *distribution;
+        let bytes = if tokenizer.ends_turn(likeliest) { &[] } else { tokenizer.bytes(likeliest) };
         let index = disputed_value(syntax, matcher, bytes)?;
         let mut lookahead = Self {
             tokenizer,
             syntax,
             temperature,
             matcher: matcher.fork_relaxed(),
-            choices: [choices, &[distribution.choice(wished, matcher.written().len())]].concat(),
+            choices: [choices, &[distribution.choice(likeliest, matcher.written().len())]].concat(),
             index,
-            unfed: Vec::new(),
+            pending: Vec::new(),
             tokens_left: MAX_TOKENS,
             has_ended_turn: false,
         };
-        lookahead.push(wished).ok()?;
+        lookahead.push(likeliest).ok()?;
         Some(lookahead)
     }
 
@@ -86,14 +86,14 @@ impl Lookahead {
             let span = &spans[self.index];
             if !self.is_opinion(&spans, mentions) {
                 return Ok(Progress::Indifferent);
-            } else if span.is_closed || self.tokens_left == 0 || self.unfed.len() > room {
+            } else if span.is_closed || self.tokens_left == 0 || self.pending.len() > room {
                 let probability = likelihood(span, &self.choices).whole;
                 let text = self.matcher.written().to_vec();
                 return Ok(Progress::Meant(Intent { text, spans, index: self.index, probability }));
             }
             match self.matcher.forced() {
                 Some(token) => self.push(token)?,
-                None => return Ok(Progress::Feed(std::mem::take(&mut self.unfed))),
+                None => return Ok(Progress::Forward(std::mem::take(&mut self.pending))),
             }
         }
     }
@@ -108,7 +108,7 @@ impl Lookahead {
         self.tokens_left -= 1;
         self.has_ended_turn = self.tokenizer.ends_turn(token);
         if !self.has_ended_turn {
-            self.unfed.push(token);
+            self.pending.push(token);
             self.matcher.push(token)?;
         }
         Ok(())

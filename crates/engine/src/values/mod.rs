@@ -81,7 +81,8 @@ impl ValueGuard {
         rechecked: Option<&str>,
     ) -> Option<Vec<u8>> {
         let Intent { text, spans, index, .. } = &intent;
-        let (span, field) = (&spans[*index], Field::of(rules, text, spans, *index));
+        let span = &spans[*index];
+        let field = Field::of(rules, text, spans, *index);
         let meant = (span.is_leaf() && span.is_closed).then(|| span.text(text));
         if rechecked.is_some_and(|name| name != field.name || !meant.as_ref().is_some_and(|meant| mentions.has(meant)))
         {
@@ -93,7 +94,8 @@ impl ValueGuard {
             let content = if span.kind == Kind::Quoted { &quoted[1..quoted.len() - 1] } else { member };
             [&text[..span.content.start], content.as_bytes()].concat().strip_prefix(written).map(<[u8]>::to_vec)
         });
-        let (wanted, error) = (member.map(str::to_owned).or(meant), out_of_range(&field, text, span));
+        let wanted = member.map(str::to_owned).or(meant);
+        let error = out_of_range(&field, text, span);
         self.doubt = Some(Doubt { intent, wanted, error });
         steering
     }
@@ -123,7 +125,8 @@ impl ValueGuard {
         let spans = spans::find(self.syntax, text);
         let arguments = spans.iter().enumerate().filter(|(_, span)| span.is_leaf() && span.kind != Kind::ToolName);
         arguments.take(MAX_SUSPECTED).find_map(|(index, span)| {
-            let (field, value) = (Field::of(rules, text, &spans, index), span.text(text));
+            let field = Field::of(rules, text, &spans, index);
+            let value = span.text(text);
             let is_guess = field.is_required && field.has_limits() && likelihood(span, &self.choices).whole < SURE;
             let is_clamped = field.is_end_of_range(&value) && mentions.has_any_number();
             ((is_guess || is_clamped) && !mentions.has(&value)).then_some(field.name)

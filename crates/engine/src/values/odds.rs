@@ -63,7 +63,9 @@ impl<'a> Distribution<'a> {
         let plausible = scaled.filter(|&(_, exponent)| exponent > -NEGLIGIBLE);
         let mut probabilities = Vec::from_iter(plausible.map(|(id, exponent)| (id, exponent.exp())));
         let total: f32 = probabilities.iter().map(|(_, weight)| weight).sum();
-        probabilities.iter_mut().for_each(|(_, weight)| *weight /= total);
+        for (_, weight) in &mut probabilities {
+            *weight /= total;
+        }
 
         let exponents = logits.iter().map(|logit| (logit - max) / temperature);
         let compliance = total / exponents.filter(|&exponent| exponent > -NEGLIGIBLE).map(f32::exp).sum::<f32>();

@@ -98,7 +98,8 @@ impl Scanner<'_> {
 
     /// Qwen 3.5's arguments, each of which is JSON or raw text.
     fn parameters(&mut self) {
-        let (root, whole) = (self.spans.len(), self.text);
+        let root = self.spans.len();
+        let whole = self.text;
         self.spans.push(Span { kind: Kind::Object, parent: None, content: self.at..whole.len(), is_closed: false });
         while self.take("\n<parameter=")
             && let (key, true) = self.take_until(">\n")
@@ -107,11 +108,15 @@ impl Scanner<'_> {
             let (content, is_closed) = self.take_until(PARAMETER_END);
             if matches!(whole.get(content.start), Some(b'[' | b'{' | b'"')) {
                 let after = self.at;
-                (self.text, self.at) = (&whole[..content.end], content.start);
+                self.text = &whole[..content.end];
+                self.at = content.start;
                 let first = self.spans.len();
                 self.json(parent);
-                self.spans[first..].iter_mut().for_each(|span| span.is_closed |= is_closed);
-                (self.text, self.at) = (whole, after);
+                for span in &mut self.spans[first..] {
+                    span.is_closed |= is_closed;
+                }
+                self.text = whole;
+                self.at = after;
             } else {
                 self.spans.push(Span { kind: Kind::Raw, parent, content, is_closed });
             }
@@ -224,7 +229,7 @@ mod tests {
     ];
 
     #[test]
-    fn every_dialect_gives_the_same_values() {
+    fn every_tool_call_format_gives_the_same_values() {
         for (call_format, text) in CALLS {
             let spans = find(Syntax::Call(call_format), text.as_bytes());
             let leaves = Vec::from_iter(spans.iter().filter(|span| span.is_leaf() && span.is_closed));

@@ -8,7 +8,8 @@ use crate::{Message, Role};
 
 /// Of a conversation's latest text, which is searched for values.
 const MAX_MENTION_BYTES: usize = 32 << 10;
-/// Those in which a number is known when it is written in words. All are tried, so Danish, whose 2 is "to", is not here.
+/// Those in which a number is known when it is written in words. All are tried, so Danish, whose 2 is "to", is not
+/// here.
 const LANGUAGES: [fn() -> Language; 7] = [
     Language::english,
     Language::german,
@@ -26,7 +27,8 @@ const FIRST_IDEOGRAPH: char = '\u{2e80}';
 
 /// Whether two values differ only in how they are written, as `Living Room` and `living_room` or `2` and `2.0` do.
 pub fn is_same_value(a: &str, b: &str) -> bool {
-    let (a_words, b_words) = (words(a), words(b));
+    let a_words = words(a);
+    let b_words = words(b);
     if a_words.is_empty() || b_words.is_empty() {
         return a == b;
     }

@@ -1,4 +1,5 @@
-//! Blocks to floats, in plain scalar code. It defines each layout, and is the reference for the tuned kernels.
+//! Dequantisation: blocks to floats, in plain scalar code. It defines each layout, and is the reference for the tuned
+//! kernels.
 
 use half::{bf16, f16};
 

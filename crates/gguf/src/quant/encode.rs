@@ -1,4 +1,5 @@
-//! Floats to blocks, for the types that `import` writes. The rounding is ggml's, so both make the same bytes.
+//! Quantisation: floats to blocks, for the types that `import` writes. The rounding is ggml's, so both make the same
+//! bytes.
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;

@@ -1,4 +1,4 @@
-//! Walks an image's segments from its signature to its end mark.
+//! Walks an image's segments from its signature to its end marker.
 //!
 //! Decoders fill in what a truncated JPEG lacks with grey, and a model would describe that.
 
@@ -13,7 +13,7 @@ pub enum Flaw {
     Oversized(u32, u32),
 }
 
-/// `fits` judges the width and the height. Whatever follows the end mark is ignored, as cameras pad their frames.
+/// `fits` judges the width and the height. Whatever follows the end marker is ignored, as cameras pad their frames.
 ///
 /// Returns how many DCT coefficients a decoder must hold at once: all of them for a JPEG in several scans, else none.
 pub fn check(bytes: &[u8], fits: impl Fn(u32, u32) -> bool) -> Result<u64, Flaw> {
@@ -54,22 +54,22 @@ fn jpeg(mut rest: &[u8], size: impl Fn(u32, u32) -> Result<(), Flaw>) -> Result<
     const END: u8 = 0xd9;
     let (mut samples, mut scans, mut is_progressive) = (None, 0, false);
     loop {
-        // Within a scan, 0xff is followed only by a stuffed zero or by a restart mark.
-        let is_mark = |pair: &[u8]| pair[0] == 0xff && !matches!(pair[1], 0 | 1 | 0xd0..=0xd8 | 0xff);
-        let at = rest.windows(2).position(is_mark).ok_or(Flaw::Truncated)?;
-        let mark = take(&mut rest, at + 2)?[at + 1];
-        if mark == END {
+        // Within a scan, 0xff is followed only by a stuffed zero or by a restart marker.
+        let is_marker = |pair: &[u8]| pair[0] == 0xff && !matches!(pair[1], 0 | 1 | 0xd0..=0xd8 | 0xff);
+        let at = rest.windows(2).position(is_marker).ok_or(Flaw::Truncated)?;
+        let marker = take(&mut rest, at + 2)?[at + 1];
+        if marker == END {
             let samples = samples.filter(|_| scans > 0).ok_or(Flaw::Damaged)?;
             return Ok(if is_progressive || scans > 1 { samples } else { 0 });
         }
-        // Skipping a segment whole also skips the end mark of any thumbnail in it.
+        // Skipping a segment whole also skips the end marker of any thumbnail in it.
         let len = number(&mut rest, 2)?.checked_sub(2).ok_or(Flaw::Damaged)?;
-        match (mark, take(&mut rest, len as usize)?) {
+        match (marker, take(&mut rest, len as usize)?) {
             (0xc0..=0xc3 | 0xc5..=0xc7 | 0xc9..=0xcb | 0xcd..=0xcf, &[_, h0, h1, w0, w1, _, ref components @ ..]) => {
                 let (width, height) = (u16::from_be_bytes([w0, w1]), u16::from_be_bytes([h0, h1]));
                 size(width.into(), height.into())?;
                 samples = samples.max(Some(count_samples(u64::from(width) * u64::from(height), components)));
-                is_progressive |= mark == PROGRESSIVE;
+                is_progressive |= marker == PROGRESSIVE;
             }
             (START_OF_SCAN, _) if samples.is_some() => scans += 1,
             _ => {}

@@ -1,4 +1,4 @@
-//! Attention over a paged KV cache.
+//! Grouped-query attention (GQA) over a paged KV cache: causal, sliding-window or with bidirectional spans.
 #![allow(unsafe_code, reason = "tasks write different heads of the same output rows")]
 
 mod page;
@@ -27,8 +27,10 @@ pub struct Partials(Vec<f32>);
 
 impl Partials {
     pub const BYTES: usize = 4 << 20;
+}
 
-    pub fn new() -> Self {
+impl Default for Partials {
+    fn default() -> Self {
         Self(vec![0.0; Self::BYTES / size_of::<f32>()])
     }
 }
@@ -38,7 +40,7 @@ pub struct Attention<'a> {
     pub pages: &'a [Arc<Page>],
     /// The number of `pages[0]`, counted from the first slot.
     pub first_page: usize,
-    /// Query heads: a multiple of the cached heads.
+    /// Query heads: a multiple of the KV heads.
     pub heads: usize,
     /// The factor on each score.
     pub scale: f32,
@@ -60,20 +62,22 @@ impl Attention<'_> {
     }
 
     fn run_as<S: Simd, E: Stored>(&self, s: S, lease: &Lease<'_>, partials: &mut [f32], out: &Columns<'_, f32>) {
-        let (tokens, kv_heads, stride) = (self.tokens(), self.shape.heads, self.shape.value_stride());
+        let tokens = self.tokens();
+        let kv_heads = self.shape.heads;
+        let stride = self.shape.value_stride();
         let tile_tokens = (TILE_ROWS / self.group()).clamp(1, tokens);
         let tiles = tokens.div_ceil(tile_tokens);
         let partial_len = tile_tokens * self.group() * partial_width(stride);
         let segments = self.segments(&(0..tokens));
 
-        // A few tokens with few cached heads make too few tiles to keep the threads even, so they share segments.
+        // A few tokens with few KV heads make too few tiles to keep the threads even, so they share segments.
         let few_tiles = tiles == 1 && kv_heads < 4 * lease.threads() && segments.len() > 1;
         let mut shared = partials.get_mut(..kv_heads * segments.len() * partial_len).filter(|_| few_tiles);
         if let Some(shared) = &mut shared {
             lease.for_each_chunk(shared, partial_len, |task, partial, scratch| {
                 let tile = Tile { kv_head: task / segments.len(), tokens: 0..tokens };
                 let (queries, scratch) = self.gather_queries(&tile, scratch);
-                self.segment::<S, E>(s, (&tile, queries), segments.start + task % segments.len(), partial, scratch);
+                self.segment::<S, E>(s, &tile, queries, segments.start + task % segments.len(), partial, scratch);
             });
         }
         lease.run(kv_heads * tiles, |task, scratch| {
@@ -88,7 +92,7 @@ impl Attention<'_> {
                 let partial = match &shared {
                     Some(shared) => &shared[(task * segments.len() + index) * partial_len..][..partial_len],
                     None => {
-                        self.segment::<S, E>(s, (&tile, queries), segment, partial, scratch);
+                        self.segment::<S, E>(s, &tile, queries, segment, partial, scratch);
                         &*partial
                     }
                 };
@@ -103,7 +107,7 @@ impl Attention<'_> {
         self.queries.len() / (self.heads * self.shape.key_width)
     }
 
-    /// The query heads that read each cached head.
+    /// The GQA group size: the query heads that read each KV head.
     fn group(&self) -> usize {
         self.heads / self.shape.heads
     }
@@ -131,7 +135,8 @@ impl Attention<'_> {
     }
 
     fn finish(&self, tile: &Tile, total: &[f32], out: &Columns<'_, f32>) {
-        let (width, stride) = (self.shape.value_width, self.shape.value_stride());
+        let width = self.shape.value_width;
+        let stride = self.shape.value_stride();
         for (row, total) in total.chunks_exact(partial_width(stride)).enumerate() {
             let (token, head) =
                 (tile.tokens.start + row / self.group(), tile.kv_head * self.group() + row % self.group());

@@ -167,7 +167,8 @@ impl PageShape {
     }
 
     fn write_as<E: Stored>(&self, lease: &Lease<'_>, page: &mut Page, first: usize, keys: &[f32], values: &[f32]) {
-        let (isa, parts) = (lease.isa(), self.parts::<E>());
+        let isa = lease.isa();
+        let parts = self.parts::<E>();
         let bytes: &mut [u8] = cast_slice_mut(&mut page.0);
         lease.for_each_chunk(bytes, parts.iter().sum(), |head, mut rest, scratch| {
             let [to_keys, to_values, key_scales, value_scales] =

@@ -1,20 +1,20 @@
-//! Attention of a tile of queries over one segment of the cache.
+//! Attention of a tile of queries over one segment of the KV cache. Segments are merged by flash-style online softmax.
 //!
-//! Segments start at fixed slots and each is normalised on its own, so the result does not depend on whether one
+//! Segments start at fixed slots and each has a softmax of its own, so the result does not depend on whether one
 //! thread walks through them or several share them.
 
 use std::ops::Range;
 
 use super::Attention;
 use super::page::{PAGE, Stored};
-use crate::dense::Product;
+use crate::dense::FloatGemm;
 use crate::simd::{MAX_LANES, Simd, enter};
 use crate::vector::exp;
 
 /// The slots of a segment.
 pub const SEGMENT: usize = 4 * PAGE;
 
-/// Some tokens' queries for all the heads that read one cached head, so that it is read once for all of them.
+/// Some tokens' queries for all the heads that read one KV head, so that it is read once for all of them.
 pub struct Tile {
     pub kv_head: usize,
     pub tokens: Range<usize>,
@@ -49,30 +49,34 @@ impl Attention<'_> {
     pub(super) fn segment<S: Simd, E: Stored>(
         &self,
         s: S,
-        (tile, queries): (&Tile, &[f32]),
+        tile: &Tile,
+        queries: &[f32],
         segment: usize,
         partial: &mut [f32],
         scratch: &mut [f32],
     ) {
-        let (shape, rows) = (self.shape, tile.tokens.len() * self.group());
-        let (start, seen) = (segment * SEGMENT, self.seen_by(&tile.tokens));
+        let shape = self.shape;
+        let rows = tile.tokens.len() * self.group();
+        let start = segment * SEGMENT;
+        let seen = self.seen_by(&tile.tokens);
         let slots = seen.start.max(start)..seen.end.min(start + SEGMENT);
         let pages = slots.start / PAGE..slots.end.div_ceil(PAGE);
         let head = |page: usize| shape.head::<E>(&self.pages[page - self.first_page], tile.kv_head);
         let (scores, scratch) = scratch.split_at_mut(rows * pages.len() * PAGE);
-        let (staged, score_width) = (&mut scratch[..rows * PAGE], pages.len() * PAGE);
+        let staged = &mut scratch[..rows * PAGE];
+        let score_width = pages.len() * PAGE;
 
         scores.fill(0.0);
         for (index, page) in pages.clone().enumerate() {
-            let (keys, upcoming) =
-                (head(page), if page + 1 < pages.end { head(page + 1).keys } else { head(pages.start).values });
+            let keys = head(page);
+            let upcoming = if page + 1 < pages.end { head(page + 1).keys } else { head(pages.start).values };
             for (run, scales) in keys.key_scales.chunks_exact(PAGE).enumerate() {
                 let first = run * E::RUN;
                 staged.fill(0.0);
-                Product {
-                    rows,
-                    depth: E::RUN.min(shape.key_width - first),
-                    columns: PAGE,
+                FloatGemm {
+                    m: rows,
+                    k: E::RUN.min(shape.key_width - first),
+                    n: PAGE,
                     left: (&queries[first..], shape.key_width),
                     right: (&keys.keys[first * PAGE..], PAGE),
                     out: (staged, PAGE),
@@ -83,27 +87,30 @@ impl Attention<'_> {
             }
         }
 
-        let (stride, width) = (shape.value_stride(), partial_width(shape.value_stride()));
+        let stride = shape.value_stride();
+        let width = partial_width(shape.value_stride());
         partial.fill(0.0);
         for (row, (scores, partial)) in
             scores.chunks_exact_mut(score_width).zip(partial.chunks_exact_mut(width)).enumerate()
         {
             let visible = (self.visible)(tile.tokens.start + row / self.group());
             let within = |slot: usize| slot.saturating_sub(pages.start * PAGE).min(score_width);
-            (partial[stride], partial[stride + 1]) = weigh(s, scores, within(visible.start)..within(visible.end));
+            (partial[stride], partial[stride + 1]) =
+                masked_softmax(s, scores, within(visible.start)..within(visible.end));
         }
 
         for (index, page) in pages.clone().enumerate() {
-            let (values, upcoming) = (head(page), head((page + 1).min(pages.end - 1)).values);
-            // Slots that no query sees may hold anything, so they stay out of the product.
+            let values = head(page);
+            let upcoming = head((page + 1).min(pages.end - 1)).values;
+            // Slots that no query sees may hold anything, so they stay out of the matmul.
             let used = slots.start.saturating_sub(page * PAGE)..(slots.end - page * PAGE).min(PAGE);
             for (run, scales) in values.value_scales.chunks_exact(PAGE).enumerate() {
                 let first = run * E::RUN;
                 copy_scaled(s, staged, &scores[index * PAGE..], score_width, scales);
-                Product {
-                    rows,
-                    depth: used.len(),
-                    columns: E::RUN.min(stride - first),
+                FloatGemm {
+                    m: rows,
+                    k: used.len(),
+                    n: E::RUN.min(stride - first),
                     left: (&staged[used.start..], PAGE),
                     right: (&values.values[used.start * stride + first..], stride),
                     out: (&mut partial[first..], width),
@@ -139,7 +146,7 @@ fn copy_scaled<S: Simd>(s: S, page_rows: &mut [f32], rows: &[f32], width: usize,
 
 /// Turns the `visible` scores into weights of at most 1, and the others into 0. Returns the largest score and the
 /// sum of the weights.
-fn weigh<S: Simd>(s: S, scores: &mut [f32], visible: Range<usize>) -> (f32, f32) {
+fn masked_softmax<S: Simd>(s: S, scores: &mut [f32], visible: Range<usize>) -> (f32, f32) {
     if visible.is_empty() {
         scores.fill(0.0);
         return (0.0, 0.0);
@@ -151,7 +158,8 @@ fn weigh<S: Simd>(s: S, scores: &mut [f32], visible: Range<usize>) -> (f32, f32)
         for scores in scores.chunks_exact(S::LANES) {
             top = s.max(top, s.load(scores));
         }
-        let (top, mut sum) = (s.reduce_max(top), s.splat(0.0));
+        let top = s.reduce_max(top);
+        let mut sum = s.splat(0.0);
         for scores in scores.chunks_exact_mut(S::LANES) {
             let weights = exp(s, s.sub(s.load(scores), s.splat(top)));
             s.store(weights, scores);

@@ -96,7 +96,8 @@ impl Case {
                 Arc::new(page)
             })
             .collect();
-        let (mut out, mut partials) = (vec![f32::NAN; self.tokens * self.heads * self.value_width], Partials::new());
+        let mut out = vec![f32::NAN; self.tokens * self.heads * self.value_width];
+        let mut partials = Partials::default();
         let batches = data.queries.chunks(batch * self.heads * self.key_width);
         for (index, (queries, out)) in batches.zip(out.chunks_mut(batch * self.heads * self.value_width)).enumerate() {
             let visible = &|token| self.visible(index * batch + token);

@@ -1,4 +1,5 @@
-//! The gated delta rule: attention whose memory is one matrix for each head, whatever the length.
+//! The gated delta rule of Gated DeltaNet: linear attention whose state is one matrix for each head, whatever the
+//! length.
 //!
 //! For each token the matrix decays, is corrected so that the token's key recalls its value, and is then read with the
 //! query. Its columns never meet, so a strip of them goes through all the tokens while it stays in the L1 cache.
@@ -18,8 +19,8 @@ const MOST_VECTORS: usize = STRIP / 4;
 /// A layer's constants.
 ///
 /// Its state is the matrices, strip by strip, and then the channels of the last tokens that the convolution needs.
-/// A token's row is its channels (all queries, all keys, all values), each head's rate of correction, and each head's
-/// step of time.
+/// A token's row is its channels (all queries, all keys, all values), each head's rate of correction (beta), and each
+/// head's time step (dt).
 pub struct DeltaRule {
     pub key_heads: usize,
     /// Head `h` has the query and key of number `h % key_heads`.
@@ -59,12 +60,15 @@ impl DeltaRule {
     pub fn run(
         &self,
         lease: &Lease<'_>,
-        (before, state): (Option<&[f32]>, &mut [f32]),
+        before: Option<&[f32]>,
+        state: &mut [f32],
         rows: Rows<'_>,
         convolved: &mut [f32],
         out: &mut [f32],
     ) {
-        let (isa, channels, tokens) = (lease.isa(), self.channels(), rows.values.len().div_ceil(rows.stride));
+        let isa = lease.isa();
+        let channels = self.channels();
+        let tokens = rows.values.len().div_ceil(rows.stride);
         let (matrices, recent) = state.split_at_mut(self.matrices_len());
         if let Some(before) = before {
             recent.copy_from_slice(&before[matrices.len()..]);
@@ -80,7 +84,8 @@ impl DeltaRule {
             to.copy_from_slice(&row[..channels]);
         }
 
-        let (convolved, out) = (&*convolved, &Columns::new(out));
+        let convolved = &*convolved;
+        let out = &Columns::new(out);
         lease.for_each_chunk(matrices, self.key_width * STRIP, |number, strip, _| {
             if let Some(before) = before {
                 strip.copy_from_slice(&before[number * strip.len()..][..strip.len()]);
@@ -90,7 +95,7 @@ impl DeltaRule {
                 {
                     // SAFETY: each strip belongs to one task, and has its own columns of the output.
                     let out = unsafe { out.part(token * self.heads * self.value_width + number * STRIP, STRIP) };
-                    self.step(s, number, strip, (mixed, &row[channels..]), out);
+                    self.step(s, number, strip, mixed, &row[channels..], out);
                 }
             })
         });
@@ -100,10 +105,11 @@ impl DeltaRule {
         self.heads * self.key_width * self.value_width
     }
 
-    /// Mixes each channel of a token with its past, and gives each query and key its length.
+    /// The causal depthwise conv1d and SiLU, then the L2 norm of each query and key.
     #[inline(always)]
     fn convolve<S: Simd>(&self, s: S, earlier: &[f32], rows: Rows<'_>, token: usize, out: &mut [f32]) {
-        let (channels, past) = (out.len(), earlier.len() / out.len());
+        let channels = out.len();
+        let past = earlier.len() / out.len();
         out.fill(0.0);
         for (at, taps) in (token..).zip(self.taps.chunks_exact(channels)) {
             let row = if at < past { &earlier[at * channels..] } else { &rows.values[(at - past) * rows.stride..] };
@@ -126,14 +132,16 @@ impl DeltaRule {
 
     /// One token on the strip of that number.
     #[inline(always)]
-    fn step<S: Simd>(&self, s: S, number: usize, strip: &mut [f32], (mixed, gates): (&[f32], &[f32]), out: &mut [f32]) {
-        let (head, keys_len) = (number * STRIP / self.value_width, self.key_heads * self.key_width);
+    fn step<S: Simd>(&self, s: S, number: usize, strip: &mut [f32], mixed: &[f32], gates: &[f32], out: &mut [f32]) {
+        let head = number * STRIP / self.value_width;
+        let keys_len = self.key_heads * self.key_width;
         let first = head % self.key_heads * self.key_width;
         let (query, key) = (&mixed[first..][..self.key_width], &mixed[keys_len + first..][..self.key_width]);
         let values = &mixed[2 * keys_len + number * STRIP..][..STRIP];
         let rate = s.splat((1.0 + (-gates[head]).exp()).recip());
         let decay = s.splat((self.log_decay[head] * softplus(gates[self.heads + head] + self.step_bias[head])).exp());
-        let (strip, vectors) = (strip.as_chunks_mut::<STRIP>().0, STRIP / S::LANES);
+        let strip = strip.as_chunks_mut::<STRIP>().0;
+        let vectors = STRIP / S::LANES;
 
         // Reading the old matrix with both key and query leaves the second pass without sums to wait for.
         let [mut recalled, mut read, mut corrections] = [[s.splat(0.0); MOST_VECTORS]; 3];

@@ -14,7 +14,8 @@ const SHAPES: [[usize; 5]; 4] = [[1, 1, 32, 32, 4], [2, 4, 128, 128, 4], [2, 6, 
 fn case([key_heads, heads, key_width, value_width, taps]: [usize; 5]) -> (DeltaRule, Vec<f32>) {
     let mut rng = fastrand::Rng::with_seed(5);
     let mut random = |len: usize, low: f32, high: f32| (0..len).map(|_| low + rng.f32() * (high - low)).collect();
-    let (step_bias, log_decay) = (random(heads, -3.0, 1.0), random(heads, -0.5, -0.01));
+    let step_bias = random(heads, -3.0, 1.0);
+    let log_decay = random(heads, -0.5, -0.01);
     let mut rule =
         DeltaRule { key_heads, heads, key_width, value_width, taps: Vec::new(), step_bias, log_decay, epsilon: 1e-6 };
     rule.taps = random(taps * rule.channels(), -0.5, 0.5);
@@ -23,7 +24,8 @@ fn case([key_heads, heads, key_width, value_width, taps]: [usize; 5]) -> (DeltaR
 }
 
 fn reference(rule: &DeltaRule, rows: &[f32]) -> Vec<f64> {
-    let (channels, width) = (rule.channels(), rule.key_width);
+    let channels = rule.channels();
+    let width = rule.key_width;
     let input = |token: usize, at: usize| f64::from(rows[token * rule.row_len() + at]);
     let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
     let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
@@ -56,13 +58,16 @@ fn reference(rule: &DeltaRule, rows: &[f32]) -> Vec<f64> {
 
 /// Every other batch starts from a copy of the state.
 fn run(rule: &DeltaRule, rows: &[f32], pool: &Pool, batch: usize) -> Vec<f32> {
-    let (cancel, stride, out_len) = (CancelToken::default(), rule.row_len(), rule.heads * rule.value_width);
+    let cancel = CancelToken::default();
+    let stride = rule.row_len();
+    let out_len = rule.heads * rule.value_width;
     let lease = pool.lease(&cancel).unwrap();
-    let (mut state, mut convolved) = (vec![0.0; rule.state_len()], vec![f32::NAN; batch * rule.channels()]);
+    let mut state = vec![0.0; rule.state_len()];
+    let mut convolved = vec![f32::NAN; batch * rule.channels()];
     let mut out = vec![f32::NAN; TOKENS * out_len];
     for (index, (values, out)) in rows.chunks(batch * stride).zip(out.chunks_mut(batch * out_len)).enumerate() {
         let before = (index % 2 == 1).then(|| std::mem::replace(&mut state, vec![f32::NAN; rule.state_len()]));
-        rule.run(&lease, (before.as_deref(), &mut state), Rows { values, stride }, &mut convolved, out);
+        rule.run(&lease, before.as_deref(), &mut state, Rows { values, stride }, &mut convolved, out);
     }
     out
 }

@@ -1,14 +1,14 @@
-//! The product with F32, F16 and BF16 weights, whose inputs are not quantised.
+//! The matmul with F32, F16 and BF16 weights, whose inputs are not quantised.
 
 use promptd_gguf::quant::DType;
 
 use super::matrix::BAND;
 use super::rows::Rows;
-use crate::dense::Product;
+use crate::dense::FloatGemm;
 use crate::simd::{Simd, enter};
 
 /// The columns of a panel, which stays in the L1 cache.
-const DEPTH: usize = 128;
+const PANEL_K: usize = 128;
 
 /// The bytes of a row that are read at once.
 const READ: usize = 16;
@@ -23,12 +23,14 @@ pub fn band<S: Simd>(
     out: &mut [f32],
 ) {
     out.fill(0.0);
-    for first in (0..width).step_by(DEPTH) {
-        let depth = DEPTH.min(width - first);
-        let panel = &mut scratch[..depth * BAND];
+    for first in (0..width).step_by(PANEL_K) {
+        let k = PANEL_K.min(width - first);
+        let panel = &mut scratch[..k * BAND];
         unpack(s, dtype, band, dtype.bytes(first) / READ, panel);
-        let (rows, left, right) = (out.len() / BAND, (&inputs[first..], width), (&*panel, BAND));
-        Product { rows, depth, columns: BAND, left, right, out: (out, BAND), upcoming: panel }.add(s);
+        let m = out.len() / BAND;
+        let left = (&inputs[first..], width);
+        let right = (&*panel, BAND);
+        FloatGemm { m, k, n: BAND, left, right, out: (out, BAND), upcoming: panel }.add(s);
     }
 }
 

@@ -1,5 +1,5 @@
-//! The product for many tokens, which arithmetic bounds: weights are unpacked to bytes, a panel at a time, and each
-//! panel meets every token.
+//! GEMM, the compute-bound matmul for many tokens: weights are unpacked to bytes, a panel at a time, and each panel
+//! meets every token.
 //!
 //! A panel stays in the L1 cache. The slice of the inputs that it covers stays in L2 for the task's other rows.
 
@@ -13,7 +13,7 @@ use super::rows::Rows;
 use crate::simd::{Group, PanelGroup, Simd, Sums, TILE_TOKENS, enter};
 
 /// The columns of a panel: a whole number of blocks of any type.
-const DEPTH: usize = 512;
+const PANEL_K: usize = 512;
 
 /// Some bands that follow each other, for one thread.
 pub struct Task<'a> {
@@ -24,22 +24,22 @@ pub struct Task<'a> {
 
 impl Task<'_> {
     /// `emit` gets a token, a row of the matrix and results from that row on.
-    pub fn run<S: Simd, L: BlockFormat<Q>, const Q: usize>(
+    pub fn run<S: Simd, B: BlockFormat<Q>, const Q: usize>(
         &self,
         s: S,
-        _: L,
+        _: B,
         inputs: &[Group<Q>],
         scratch: &mut [f32],
         emit: impl Fn(usize, usize, &[f32]),
     ) {
         if const { S::TILE_VECTORS == 3 } {
-            self.tiles::<S, L, 3, Q>(s, inputs.as_chunks().0, scratch, emit);
+            self.tiles::<S, B, 3, Q>(s, inputs.as_chunks().0, scratch, emit);
         } else {
-            self.tiles::<S, L, 2, Q>(s, inputs.as_chunks().0, scratch, emit);
+            self.tiles::<S, B, 2, Q>(s, inputs.as_chunks().0, scratch, emit);
         }
     }
 
-    fn tiles<S: Simd, L: BlockFormat<Q>, const V: usize, const Q: usize>(
+    fn tiles<S: Simd, B: BlockFormat<Q>, const V: usize, const Q: usize>(
         &self,
         s: S,
         inputs: &[[Group<Q>; TILE_TOKENS]],
@@ -47,7 +47,8 @@ impl Task<'_> {
         emit: impl Fn(usize, usize, &[f32]),
     ) {
         let token_tiles = self.tokens.div_ceil(TILE_TOKENS);
-        let (groups, panel_groups) = (inputs.len() / token_tiles, DEPTH / (4 * Q));
+        let groups = inputs.len() / token_tiles;
+        let panel_groups = PANEL_K / (4 * Q);
         let share = (V * S::LANES).div_ceil(token_tiles);
         let vectors = self.bands.start * BAND / S::LANES..self.bands.end * BAND / S::LANES;
         let (panel, sums) = scratch.split_at_mut(panel_groups * size_of::<PanelGroup<S, V, Q>>() / size_of::<f32>());
@@ -57,12 +58,13 @@ impl Task<'_> {
 
         for first in (0..groups).step_by(panel_groups) {
             let panel = &mut panel[..panel_groups.min(groups - first)];
-            let bytes = |group: usize| group.min(groups) / L::GROUPS * L::DTYPE.block_bytes();
+            let bytes = |group: usize| group.min(groups) / B::GROUPS * B::DTYPE.block_bytes();
             let next = &(bytes(first + panel_groups)..bytes(first + 2 * panel_groups));
             for (start, sums) in vectors.clone().step_by(V).zip(sums.chunks_exact_mut(token_tiles)) {
                 let tile = start..vectors.end.min(start + V);
-                self.unpack::<S, L, V, Q>(s, tile.clone(), first / L::GROUPS, panel);
-                let (panel, emit) = (&*panel, &emit);
+                self.unpack::<S, B, V, Q>(s, tile.clone(), first / B::GROUPS, panel);
+                let panel = &*panel;
+                let emit = &emit;
                 enter!(s, {
                     for (index, (sums, inputs)) in sums.iter_mut().zip(inputs.chunks_exact(groups)).enumerate() {
                         if first == 0 {
@@ -71,7 +73,7 @@ impl Task<'_> {
                         // The rows of a panel lie far apart, so each tile of tokens asks for a few of the next slice's.
                         let rows = tile.start * S::LANES..tile.end * S::LANES;
                         self.matrix.prefetch(s, rows.skip(index * share).take(share), next.clone());
-                        s.tile(panel, &inputs[first..], L::code::<S>(), sums);
+                        s.tile(panel, &inputs[first..], B::code::<S>(), sums);
                         if first + panel.len() == groups {
                             emit_tile::<S, V>(index * TILE_TOKENS..self.tokens, tile.clone(), sums, emit);
                         }
@@ -82,7 +84,7 @@ impl Task<'_> {
     }
 
     /// A tile that the matrix cannot fill repeats its last vector.
-    fn unpack<S: Simd, L: BlockFormat<Q>, const V: usize, const Q: usize>(
+    fn unpack<S: Simd, B: BlockFormat<Q>, const V: usize, const Q: usize>(
         &self,
         s: S,
         tile: Range<usize>,
@@ -93,16 +95,16 @@ impl Task<'_> {
             for vector in 0..V {
                 let row = (tile.start + vector).min(tile.end - 1) * S::LANES;
                 let rows = Rows::new(s, self.matrix.band(row / BAND), row % BAND / S::LANES);
-                for (index, groups) in panel.chunks_exact_mut(L::GROUPS).enumerate() {
-                    let block = rows.block(first_block + index, L::DTYPE.block_bytes());
-                    L::decode(s, block, &mut Unpack { groups: groups.iter_mut(), vector });
+                for (index, groups) in panel.chunks_exact_mut(B::GROUPS).enumerate() {
+                    let block = rows.block(first_block + index, B::DTYPE.block_bytes());
+                    B::decode(s, block, &mut Unpack { groups: groups.iter_mut(), vector });
                 }
             }
             for group in panel {
                 for (offset, scale) in group.offset.iter_mut().zip(group.scale) {
                     *offset = s.offset(scale);
                 }
-                s.finish_panel_group(group, L::code::<S>());
+                s.finish_panel_group(group, B::code::<S>());
             }
         });
     }

@@ -1,5 +1,5 @@
-//! The product for a few tokens, which memory bounds: each weight goes from the mapped file to a register, and is
-//! used there.
+//! GEMV, the memory-bound matmul for a few tokens: each weight goes from the mapped file to a register, and is used
+//! there.
 
 use std::marker::PhantomData;
 
@@ -12,31 +12,31 @@ use crate::simd::{Group, LINE, Simd, enter};
 pub const MAX_TOKENS: usize = 8;
 
 /// Writes a row of [`BAND`] results for each token to `out`.
-pub fn band<S: Simd, L: BlockFormat<Q>, const Q: usize>(s: S, _: L, band: &[u8], inputs: &[Group<Q>], out: &mut [f32]) {
+pub fn band<S: Simd, B: BlockFormat<Q>, const Q: usize>(s: S, _: B, band: &[u8], inputs: &[Group<Q>], out: &mut [f32]) {
     match out.len() / BAND {
         // With the count known, the sum stays in a register.
-        1 => enter!(s, multiply::<S, L, Q>(s, band, inputs, &mut [s.splat(0.0)], out)),
-        tokens => enter!(s, multiply::<S, L, Q>(s, band, inputs, &mut [s.splat(0.0); MAX_TOKENS][..tokens], out)),
+        1 => enter!(s, gemv::<S, B, Q>(s, band, inputs, &mut [s.splat(0.0)], out)),
+        tokens => enter!(s, gemv::<S, B, Q>(s, band, inputs, &mut [s.splat(0.0); MAX_TOKENS][..tokens], out)),
     }
 }
 
 #[inline(always)]
-fn multiply<S: Simd, L: BlockFormat<Q>, const Q: usize>(
+fn gemv<S: Simd, B: BlockFormat<Q>, const Q: usize>(
     s: S,
     band: &[u8],
     inputs: &[Group<Q>],
     sums: &mut [S::F],
     out: &mut [f32],
 ) {
-    let block_bytes = L::DTYPE.block_bytes();
-    let apart = band.len() / BAND * S::LANES / const { streams::<S, L, Q>().0 };
+    let block_bytes = B::DTYPE.block_bytes();
+    let apart = band.len() / BAND * S::LANES / const { streams::<S, B, Q>().0 };
     for vector in 0..BAND / S::LANES {
         let rows = Rows::new(s, band, vector);
         let mut upcoming = rows.end();
         sums.fill(s.splat(0.0));
-        for (index, inputs) in inputs.chunks_exact(L::GROUPS * sums.len()).enumerate() {
-            let mut dots = Dots::<S, L, Q> { s, inputs, sums, upcoming: &mut upcoming, apart, layout: PhantomData };
-            L::decode(s, rows.block(index, block_bytes), &mut dots);
+        for (index, inputs) in inputs.chunks_exact(B::GROUPS * sums.len()).enumerate() {
+            let mut dots = Dots::<S, B, Q> { s, inputs, sums, upcoming: &mut upcoming, apart, format: PhantomData };
+            B::decode(s, rows.block(index, block_bytes), &mut dots);
         }
         for (sum, out) in sums.iter().zip(out.chunks_exact_mut(BAND)) {
             s.store(*sum, &mut out[vector * S::LANES..]);
@@ -45,29 +45,30 @@ fn multiply<S: Simd, L: BlockFormat<Q>, const Q: usize>(
 }
 
 /// Reading several rows side by side looks random to the hardware's prefetcher. So the next rows are prefetched in
-/// address order, at the pace at which these are used, and in several streams, which keep more lines in flight than one.
+/// address order, at the pace at which these are used, and in several streams, to keep more lines in flight.
 /// Gives their number, and the bytes that each moves on for a group.
-const fn streams<S: Simd, L: BlockFormat<Q>, const Q: usize>() -> (usize, usize) {
-    let bytes = (S::LANES * L::DTYPE.block_bytes()).div_ceil(L::GROUPS);
+const fn streams<S: Simd, B: BlockFormat<Q>, const Q: usize>() -> (usize, usize) {
+    let bytes = (S::LANES * B::DTYPE.block_bytes()).div_ceil(B::GROUPS);
     let streams = bytes.div_ceil(LINE);
     (streams, bytes.div_ceil(streams))
 }
 
-struct Dots<'a, S: Simd, L, const Q: usize> {
+struct Dots<'a, S: Simd, B, const Q: usize> {
     s: S,
     inputs: &'a [Group<Q>],
     sums: &'a mut [S::F],
     /// The place in the first of the [`streams`], and the bytes from one to the next.
     upcoming: &'a mut *const u8,
     apart: usize,
-    layout: PhantomData<L>,
+    format: PhantomData<B>,
 }
 
-impl<S: Simd, L: BlockFormat<Q>, const Q: usize> Sink<S, Q> for Dots<'_, S, L, Q> {
+impl<S: Simd, B: BlockFormat<Q>, const Q: usize> Sink<S, Q> for Dots<'_, S, B, Q> {
     #[inline(always)]
     fn group(&mut self, quads: [S::I; Q], scale: S::F, min: S::F) {
-        let (s, code) = (self.s, L::code::<S>());
-        let (streams, pace) = const { streams::<S, L, Q>() };
+        let s = self.s;
+        let code = B::code::<S>();
+        let (streams, pace) = const { streams::<S, B, Q>() };
         for stream in 0..streams {
             s.prefetch(self.upcoming.wrapping_add(stream * self.apart));
         }

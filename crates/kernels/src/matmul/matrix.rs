@@ -31,7 +31,8 @@ pub struct Matrix {
 impl Matrix {
     /// `data` holds `rows` rows of `columns` values, which are whole blocks and at most [`MAX_COLUMNS`].
     pub fn new(dtype: DType, rows: usize, columns: usize, mut data: Bytes) -> Self {
-        let (row_bytes, stride) = (dtype.bytes(columns), dtype.bytes(columns.next_multiple_of(FLOAT_STEP)));
+        let row_bytes = dtype.bytes(columns);
+        let stride = dtype.bytes(columns.next_multiple_of(FLOAT_STEP));
         assert!(columns <= MAX_COLUMNS && data.len() == rows * row_bytes);
         if stride != row_bytes {
             let mut padded = vec![0; rows * stride];

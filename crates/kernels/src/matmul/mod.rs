@@ -1,4 +1,4 @@
-//! Products of a batch of inputs with weight matrices in any of the file's types.
+//! Matmuls of a batch of inputs with weight matrices in any of the file's types.
 #![allow(unsafe_code, reason = "tasks write different columns of the same output rows")]
 
 mod float;
@@ -16,29 +16,29 @@ use promptd_gguf::quant::DType;
 use super::pool::Columns;
 use super::simd::{Simd, with_simd};
 use super::{Input, Lease, MAX_BATCH};
-use formats::with_layout;
+use formats::with_format;
 use matrix::BAND;
 pub use matrix::{MAX_COLUMNS, Matrix};
 use staging::Form;
 pub use staging::Staging;
 
-/// The most products that share one job, and so one barrier.
-const MAX_PRODUCTS: usize = 4;
+/// The most matmuls that share one job, and so one barrier.
+const MAX_MATMULS: usize = 4;
 
 /// Multiplies `input` by each matrix, and writes a row of results for each token to the slice beside it.
-pub fn multiply<'a>(
+pub fn matmul<'a>(
     lease: &Lease<'_>,
     staging: &mut Staging,
     input: &Input<'_>,
-    products: impl IntoIterator<Item = (&'a Matrix, &'a mut [f32])>,
+    matmuls: impl IntoIterator<Item = (&'a Matrix, &'a mut [f32])>,
 ) {
     assert!((1..=MAX_BATCH).contains(&input.tokens()));
-    let products = &mut products.into_iter();
-    with_simd!(lease.isa(), |s| multiply_with(s, lease, staging, input, products));
+    let matmuls = &mut matmuls.into_iter();
+    with_simd!(lease.isa(), |s| matmul_with(s, lease, staging, input, matmuls));
 }
 
 /// For one token, computes only the bands that hold some rising `rows`. The other results are zero.
-pub fn multiply_rows(
+pub fn matmul_rows(
     lease: &Lease<'_>,
     staging: &mut Staging,
     input: &Input<'_>,
@@ -49,53 +49,54 @@ pub fn multiply_rows(
     assert!(input.tokens() == 1 && matrix.columns() == input.width() && out.len() == matrix.rows());
     assert!(rows.is_sorted(), "two tasks would share a band");
     out.fill(0.0);
-    let product = Product { matrix, out: Columns::new(out), tasks: 0..rows.len() };
-    with_simd!(lease.isa(), |s| product.run_rows(s, lease, staging, input, rows));
+    let matmul = Matmul { matrix, out: Columns::new(out), tasks: 0..rows.len() };
+    with_simd!(lease.isa(), |s| matmul.run_rows(s, lease, staging, input, rows));
 }
 
-fn multiply_with<'a, S: Simd>(
+fn matmul_with<'a, S: Simd>(
     s: S,
     lease: &Lease<'_>,
     staging: &mut Staging,
     input: &Input<'_>,
-    products: &mut dyn Iterator<Item = (&'a Matrix, &'a mut [f32])>,
+    matmuls: &mut dyn Iterator<Item = (&'a Matrix, &'a mut [f32])>,
 ) {
-    let mut products = products.peekable();
+    let mut matmuls = matmuls.peekable();
     let mut staged = None;
     // Enough bands for whole tiles. More would share the inputs further, but leave fewer tasks to balance.
     let bands_per_task = if input.tokens() <= gemv::MAX_TOKENS { 1 } else { S::TILE_VECTORS };
-    while let Some(form) = products.peek().map(|(matrix, _)| Form::of::<S>(matrix.dtype())) {
+    while let Some(form) = matmuls.peek().map(|(matrix, _)| Form::of::<S>(matrix.dtype())) {
         if staged.replace(form) != Some(form) {
             staging.fill(s, lease, input, form);
         }
         let mut tasks = 0;
-        let job: [_; MAX_PRODUCTS] = std::array::from_fn(|_| {
-            let (matrix, out) = products.next_if(|(matrix, _)| Form::of::<S>(matrix.dtype()) == form)?;
+        let job: [_; MAX_MATMULS] = std::array::from_fn(|_| {
+            let (matrix, out) = matmuls.next_if(|(matrix, _)| Form::of::<S>(matrix.dtype()) == form)?;
             assert!(matrix.columns() == input.width() && out.len() == input.tokens() * matrix.rows());
             let first_task = tasks;
             tasks += matrix.bands().div_ceil(bands_per_task);
-            Some(Product { matrix, out: Columns::new(out), tasks: first_task..tasks })
+            Some(Matmul { matrix, out: Columns::new(out), tasks: first_task..tasks })
         });
         let staging = &*staging;
         lease.run(tasks, |task, scratch| {
-            for product in job.iter().flatten().filter(|product| product.tasks.contains(&task)) {
-                let first = (task - product.tasks.start) * bands_per_task;
-                product.run(s, first..product.matrix.bands().min(first + bands_per_task), staging, scratch);
+            for matmul in job.iter().flatten().filter(|matmul| matmul.tasks.contains(&task)) {
+                let first = (task - matmul.tasks.start) * bands_per_task;
+                matmul.run(s, first..matmul.matrix.bands().min(first + bands_per_task), staging, scratch);
             }
         });
     }
 }
 
-struct Product<'a> {
+struct Matmul<'a> {
     matrix: &'a Matrix,
     out: Columns<'a, f32>,
     tasks: Range<usize>,
 }
 
-impl Product<'_> {
+impl Matmul<'_> {
     fn run_rows<S: Simd>(&self, s: S, lease: &Lease<'_>, staging: &mut Staging, input: &Input<'_>, rows: &[u32]) {
         staging.fill(s, lease, input, Form::of::<S>(self.matrix.dtype()));
-        let (staging, band) = (&*staging, |task: usize| rows[task] as usize / BAND);
+        let staging = &*staging;
+        let band = |task: usize| rows[task] as usize / BAND;
         lease.run(self.tasks.len(), |task, scratch| {
             if band(task) < self.matrix.bands() && (task == 0 || band(task - 1) < band(task)) {
                 self.run(s, band(task)..band(task) + 1, staging, scratch);
@@ -104,18 +105,19 @@ impl Product<'_> {
     }
 
     fn run<S: Simd>(&self, s: S, bands: Range<usize>, staging: &Staging, scratch: &mut [f32]) {
-        let (dtype, tokens) = (self.matrix.dtype(), staging.tokens());
+        let dtype = self.matrix.dtype();
+        let tokens = staging.tokens();
         if tokens > gemv::MAX_TOKENS && Form::of::<S>(dtype) != Form::Floats {
             let task = gemm::Task { matrix: self.matrix, bands, tokens };
             let emit = |token, row, results: &[f32]| self.write(token, row, results);
-            return with_layout!(dtype, |layout| task.run(s, layout, staging.groups(), scratch, emit), ());
+            return with_format!(dtype, |format| task.run(s, format, staging.groups(), scratch, emit), ());
         }
         let (results, scratch) = scratch.split_at_mut(tokens * BAND);
         for index in bands {
             let band = self.matrix.band(index);
-            with_layout!(
+            with_format!(
                 dtype,
-                |layout| gemv::band(s, layout, band, staging.groups(), results),
+                |format| gemv::band(s, format, band, staging.groups(), results),
                 float::band(s, dtype, band, staging.floats(), scratch, results)
             );
             for (token, results) in results.chunks_exact(BAND).enumerate() {

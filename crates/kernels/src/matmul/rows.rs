@@ -60,7 +60,8 @@ impl<S: Simd> Block<'_, S> {
     /// The 32 bytes at `offset`.
     #[inline(always)]
     pub fn eight_quads(&self, offset: usize) -> [S::I; 8] {
-        let ([a, b, c, d], [e, f, g, h]) = (self.quads(offset), self.quads(offset + 16));
+        let [a, b, c, d] = self.quads(offset);
+        let [e, f, g, h] = self.quads(offset + 16);
         [a, b, c, d, e, f, g, h]
     }
 

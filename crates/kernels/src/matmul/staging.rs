@@ -1,8 +1,9 @@
-//! Puts the input of a product in the form that its weights multiply with, once for all that share it.
+//! Activation quantisation: puts the input of a matmul in the form that its weights multiply with, once for all that
+//! share it.
 
 use promptd_gguf::quant::DType;
 
-use super::formats::{BlockFormat, with_layout};
+use super::formats::{BlockFormat, with_format};
 use super::gemv::MAX_TOKENS;
 use super::matrix::FLOAT_STEP;
 use crate::simd::{Group, Simd, TILE_TOKENS, Zero, enter};
@@ -21,18 +22,18 @@ pub enum Form {
 
 impl Form {
     pub fn of<S: Simd>(dtype: DType) -> Self {
-        fn bytes<S: Simd, L: BlockFormat<Q>, const Q: usize>(_: L) -> Form {
-            let code = L::code::<S>();
+        fn bytes<S: Simd, B: BlockFormat<Q>, const Q: usize>(_: B) -> Form {
+            let code = B::code::<S>();
             Form::Bytes { quads: Q, zero: code.zero, bound_pairs: S::PAIRS_SATURATE && code.bits == 8 }
         }
-        with_layout!(dtype, |layout| bytes::<S, _, _>(layout), Self::Floats)
+        with_format!(dtype, |format| bytes::<S, _, _>(format), Self::Floats)
     }
 }
 
-/// Room for the input of any one product.
+/// Room for the input of any one matmul.
 ///
 /// Floats lie row by row. Quantised tokens lie in tiles: all of a small batch, or else [`TILE_TOKENS`] each. Within a
-/// tile the tokens take turns, group by group, so a kernel reads straight through.
+/// tile the tokens are interleaved group by group, so a kernel reads straight through.
 pub struct Staging {
     words: Vec<f32>,
     tokens: usize,
@@ -94,17 +95,20 @@ impl Staging {
         zero: Zero,
         bound_pairs: bool,
     ) {
-        let (tile_tokens, width, words) = (self.tile_tokens(), self.width, self.words_of_groups(Q));
+        let tile_tokens = self.tile_tokens();
+        let width = self.width;
+        let words = self.words_of_groups(Q);
         let groups: &mut [Group<Q>] = bytemuck::cast_slice_mut(&mut self.words[..words]);
         lease.for_each_chunk(groups, tile_tokens * width / (4 * Q), |tile, groups, scratch| {
             enter!(s, {
                 let row = &mut scratch[..width];
-                for turn in 0..tile_tokens {
+                for token in 0..tile_tokens {
                     // The last tile is filled up with copies of the last token, whose results nobody reads.
-                    if tile * tile_tokens + turn < input.tokens() {
-                        input.row(s, tile * tile_tokens + turn, row);
+                    if tile * tile_tokens + token < input.tokens() {
+                        input.row(s, tile * tile_tokens + token, row);
                     }
-                    for (group, values) in groups[turn..].iter_mut().step_by(tile_tokens).zip(row.chunks_exact(4 * Q)) {
+                    for (group, values) in groups[token..].iter_mut().step_by(tile_tokens).zip(row.chunks_exact(4 * Q))
+                    {
                         quantise(s, values, zero, bound_pairs, group);
                     }
                 }

@@ -6,7 +6,7 @@ use promptd_util::CancelToken;
 use super::*;
 use crate::Pool;
 use crate::simd::Isa;
-use crate::vector::{Activation, Norm};
+use crate::vector::{Activation, RmsNorm};
 
 /// Random bytes reach every code and every scale of a type. Blocks whose floats come out wild are drawn again.
 fn random_matrix(rng: &mut fastrand::Rng, dtype: DType, rows: usize, columns: usize) -> Matrix {
@@ -36,8 +36,8 @@ fn exact_inputs(rng: &mut fastrand::Rng, len: usize) -> Vec<f32> {
 fn run(pool: &Pool, input: &Input<'_>, matrices: &[&Matrix]) -> Vec<Vec<f32>> {
     let cancel = CancelToken::default();
     let mut outs: Vec<_> = matrices.iter().map(|matrix| vec![f32::NAN; input.tokens() * matrix.rows()]).collect();
-    let products = matrices.iter().copied().zip(outs.iter_mut().map(Vec::as_mut_slice));
-    multiply(&pool.lease(&cancel).unwrap(), &mut Staging::new(input.width()), input, products);
+    let matmuls = matrices.iter().copied().zip(outs.iter_mut().map(Vec::as_mut_slice));
+    matmul(&pool.lease(&cancel).unwrap(), &mut Staging::new(input.width()), input, matmuls);
     outs
 }
 
@@ -50,7 +50,8 @@ fn assert_matches_reference(matrix: &Matrix, inputs: &[f32], got: &[f32], slack:
             let products = || weights.iter().zip(inputs).map(|(w, x)| f64::from(*w) * f64::from(*x));
             let rounding = 8.0 * f64::from(f32::EPSILON) * products().map(f64::abs).sum::<f64>();
             let tolerance = rounding + slack * weights.iter().map(|w| f64::from(w.abs())).sum::<f64>();
-            let (got, want) = (f64::from(got[token * matrix.rows() + row]), products().sum::<f64>());
+            let got = f64::from(got[token * matrix.rows() + row]);
+            let want = products().sum::<f64>();
             assert!((got - want).abs() <= tolerance, "{case}, row {row}, token {token}: {got} against {want}");
         }
     }
@@ -130,7 +131,9 @@ fn a_norm_or_a_gate_is_applied_on_the_way_in() {
     let mut rng = fastrand::Rng::with_seed(3);
     let width = 45;
     let mut random = |len: usize| (0..len).map(|_| rng.f32() * 8.0 - 4.0).collect::<Vec<f32>>();
-    let (values, up, norm) = (random(2 * width), random(2 * width), Norm { weight: random(width), epsilon: 0.5 });
+    let values = random(2 * width);
+    let up = random(2 * width);
+    let norm = RmsNorm { weight: random(width), epsilon: 0.5 };
     let mut bytes = Vec::new();
     quantize(DType::F32, &random(5 * width), &mut bytes);
     let matrix = Matrix::new(DType::F32, 5, width, bytes.into());
@@ -139,13 +142,12 @@ fn a_norm_or_a_gate_is_applied_on_the_way_in() {
         let rms = (row.iter().map(|x| x * x).sum::<f32>() / width as f32 + 0.5).sqrt();
         row.iter().zip(&norm.weight).map(|(x, weight)| x / rms * weight).collect::<Vec<_>>()
     };
-    let rms_norm: Vec<f32> = values.chunks(width).flat_map(rms_norm).collect();
+    let normed: Vec<f32> = values.chunks(width).flat_map(rms_norm).collect();
     let gated: Vec<f32> = values.iter().zip(&up).map(|(x, up)| x / (1.0 + (-x).exp()) * up).collect();
     for isa in Isa::available() {
-        for (input, rows) in [
-            (Input::rms_norm(&values, &norm), &rms_norm),
-            (Input::gated(Activation::Silu, &values, &up, width), &gated),
-        ] {
+        for (input, rows) in
+            [(Input::rms_norm(&values, &norm), &normed), (Input::gated(Activation::Silu, &values, &up, width), &gated)]
+        {
             let got = run(&Pool::for_tests(1, isa), &input, &[&matrix]);
             assert_matches_reference(&matrix, rows, &got[0], 0.0, isa.name());
         }

@@ -27,7 +27,7 @@ pub struct Pool {
     isa: Isa,
     workers: Workers,
     scheduler: Mutex<CoreScheduler>,
-    turn_changed: Condvar,
+    holder_changed: Condvar,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -44,7 +44,7 @@ impl Pool {
             isa,
             workers: Workers::start(cpus)?,
             scheduler: Mutex::default(),
-            turn_changed: Condvar::new(),
+            holder_changed: Condvar::new(),
         }))
     }
 
@@ -65,7 +65,7 @@ impl Pool {
         let ticket = self.scheduler().join(cancel.priority());
         let mut lease =
             Lease { pool: self, cancel, ticket, since: Instant::now(), pinned: None, not_sync: Default::default() };
-        lease.wait_for_turn()?;
+        lease.wait_for_cores()?;
         lease.pinned = self.workers.pin_caller();
         Ok(lease)
     }
@@ -96,14 +96,14 @@ impl Lease<'_> {
     }
 
     /// To be called between layers: reports progress, lets waiting work in if it is due, and notices cancellation.
-    pub fn checkpoint(&mut self) -> Result<(), Cancelled> {
+    pub fn yield_point(&mut self) -> Result<(), Cancelled> {
         self.cancel.step();
         if self.cancel.is_cancelled() {
             return Err(Cancelled);
         }
         if self.pool.scheduler().give_way(self.since.elapsed()) {
-            self.pool.turn_changed.notify_all();
-            self.wait_for_turn()?;
+            self.pool.holder_changed.notify_all();
+            self.wait_for_cores()?;
         }
         Ok(())
     }
@@ -124,7 +124,7 @@ impl Lease<'_> {
         columns::for_each_chunk(self, data, len, task);
     }
 
-    fn wait_for_turn(&mut self) -> Result<(), Cancelled> {
+    fn wait_for_cores(&mut self) -> Result<(), Cancelled> {
         let mut scheduler = self.pool.scheduler();
         while !scheduler.holds(self.ticket) {
             if self.cancel.is_cancelled() {
@@ -132,7 +132,7 @@ impl Lease<'_> {
             }
             self.cancel.step();
             scheduler =
-                self.pool.turn_changed.wait_timeout(scheduler, CANCEL_POLL).unwrap_or_else(PoisonError::into_inner).0;
+                self.pool.holder_changed.wait_timeout(scheduler, CANCEL_POLL).unwrap_or_else(PoisonError::into_inner).0;
         }
         self.since = Instant::now();
         Ok(())
@@ -144,7 +144,7 @@ impl Drop for Lease<'_> {
         // First, so that this thread need not wait behind the next holder for the core.
         drop(self.pinned.take());
         if self.pool.scheduler().leave(self.ticket) {
-            self.pool.turn_changed.notify_all();
+            self.pool.holder_changed.notify_all();
         }
     }
 }

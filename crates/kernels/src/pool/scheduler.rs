@@ -1,4 +1,4 @@
-//! Whose turn it is on the cores. Only decisions: the pool does the waiting.
+//! The core scheduler: who holds the cores, by priority and time slice. Only decisions: the pool does the waiting.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -46,11 +46,11 @@ impl CoreScheduler {
         self.holder.is_some()
     }
 
-    /// Sends the holder, which has had the cores for `held`, back to wait if another ticket is due.
-    pub fn give_way(&mut self, held: Duration) -> bool {
+    /// Sends the holder, which has had the cores for `elapsed`, back to wait if another ticket is due.
+    pub fn give_way(&mut self, elapsed: Duration) -> bool {
         let (Some(holder), Some(index)) = (self.holder, self.next()) else { return false };
         let rival = self.waiting[index].priority;
-        let due = rival > holder.priority || (rival == holder.priority && held >= SLICE);
+        let due = rival > holder.priority || (rival == holder.priority && elapsed >= SLICE);
         if due {
             self.holder = Some(self.waiting.remove(index));
             self.waiting.push(holder);
@@ -80,12 +80,12 @@ mod tests {
 
     #[test]
     fn a_holder_gives_way_at_once_to_higher_work_after_a_slice_to_equal_work_and_never_to_lower() {
-        for (rival, held, expected) in
+        for (rival, elapsed, expected) in
             [(1, Duration::ZERO, true), (0, Duration::ZERO, false), (0, SLICE, true), (-1, SLICE * 100, false)]
         {
             let mut scheduler = CoreScheduler::default();
             let (holder, other) = (scheduler.join(0), scheduler.join(rival));
-            assert_eq!(scheduler.give_way(held), expected, "rival {rival} after {held:?}");
+            assert_eq!(scheduler.give_way(elapsed), expected, "rival {rival} after {elapsed:?}");
             assert!(scheduler.holds(if expected { other } else { holder }));
         }
     }

@@ -22,7 +22,8 @@ impl Pool {
 
 #[test]
 fn every_task_runs_exactly_once() {
-    let (pool, cancel) = (Pool::for_tests(3, Isa::best()), CancelToken::default());
+    let pool = Pool::for_tests(3, Isa::best());
+    let cancel = CancelToken::default();
     let lease = pool.lease(&cancel).unwrap();
     for tasks in (0..40).chain([1000]) {
         let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
@@ -36,8 +37,10 @@ fn every_task_runs_exactly_once() {
 #[test]
 fn each_thread_is_pinned_to_one_of_the_cpus() {
     let cpus = allowed_cpus();
-    let (pool, cancel) = (Pool::new(&cpus).unwrap(), CancelToken::default());
-    let (all_inside, masks) = (Barrier::new(cpus.len()), Mutex::new(BTreeSet::new()));
+    let pool = Pool::new(&cpus).unwrap();
+    let cancel = CancelToken::default();
+    let all_inside = Barrier::new(cpus.len());
+    let masks = Mutex::new(BTreeSet::new());
     pool.lease(&cancel).unwrap().run(cpus.len(), |_, _| {
         masks.lock().unwrap().insert(allowed_cpus());
         all_inside.wait();
@@ -60,7 +63,8 @@ fn a_thread_is_pinned_only_while_it_holds_the_lease() {
 
 #[test]
 fn a_panic_on_any_thread_reaches_the_caller_and_leaves_the_pool_working() {
-    let (pool, cancel) = (Pool::for_tests(2, Isa::best()), CancelToken::default());
+    let pool = Pool::for_tests(2, Isa::best());
+    let cancel = CancelToken::default();
     for culprit in 0..2 {
         let both_inside = Barrier::new(2);
         let outcome = catch_unwind(AssertUnwindSafe(|| {
@@ -78,7 +82,9 @@ fn a_panic_on_any_thread_reaches_the_caller_and_leaves_the_pool_working() {
 
 #[test]
 fn work_that_waits_for_the_cores_can_be_cancelled() {
-    let (pool, holder, waiter) = (Pool::for_tests(1, Isa::best()), CancelToken::default(), CancelToken::default());
+    let pool = Pool::for_tests(1, Isa::best());
+    let holder = CancelToken::default();
+    let waiter = CancelToken::default();
     let _held = pool.lease(&holder).unwrap();
     thread::scope(|scope| {
         let waiting = scope.spawn(|| pool.lease(&waiter).err());
@@ -91,8 +97,10 @@ fn work_that_waits_for_the_cores_can_be_cancelled() {
 }
 
 #[test]
-fn urgent_work_runs_at_the_next_checkpoint() {
-    let (pool, slow, urgent) = (Pool::for_tests(1, Isa::best()), CancelToken::new(0), CancelToken::new(1));
+fn urgent_work_runs_at_the_next_yield_point() {
+    let pool = Pool::for_tests(1, Isa::best());
+    let slow = CancelToken::new(0);
+    let urgent = CancelToken::new(1);
     let ran = AtomicUsize::new(0);
     let mut lease = pool.lease(&slow).unwrap();
     thread::scope(|scope| {
@@ -101,7 +109,7 @@ fn urgent_work_runs_at_the_next_checkpoint() {
             thread::yield_now();
         }
         assert_eq!(ran.load(Ordering::Relaxed), 0);
-        lease.checkpoint().unwrap();
+        lease.yield_point().unwrap();
         assert_eq!(ran.load(Ordering::Relaxed), 1);
     });
 }

@@ -1,4 +1,4 @@
-//! The pinned threads, and how one job is spread over them.
+//! The pinned worker threads, and how one job is spread over them by work stealing.
 //!
 //! A job waits only for the threads that joined it. One that is asleep, or whose core is busy with another program,
 //! costs its share of the work and no more.
@@ -78,7 +78,8 @@ impl Workers {
         let scratch = || MmapMut::map_anon(SCRATCH_BYTES).map(Scratch);
         let mut workers = Self { shared, threads: Vec::new(), first_cpu, caller: Mutex::new(scratch()?) };
         for (index, &cpu) in others.iter().enumerate() {
-            let (shared, mut scratch) = (Arc::clone(&workers.shared), scratch()?);
+            let shared = Arc::clone(&workers.shared);
+            let mut scratch = scratch()?;
             workers.threads.push(thread::Builder::new().name(format!("compute-{cpu}")).spawn(move || {
                 pin(cpu);
                 shared.serve(index + 1, &mut scratch);

@@ -1,11 +1,12 @@
-//! An exact check of an integer product, for the price of one more row and one more column.
+//! An ABFT checksum: an exact check of an integer matmul, for the price of one more row and one more column.
 //!
 //! Each output `n` has a coefficient `r[n]`. When a weight is packed, `s[k] = sum of r[n] * B[k][n]` is kept. A right
 //! result then has `sum of r[n] * C[m][n] = sum of s[k] * A[m][k]` in every row, modulo a prime.
 //!
 //! A true result is under 2^27 in size and a false one under 2^31, so an error is smaller than the prime, and so is
 //! every coefficient. One wrong element in a row therefore always shows. So does an exchange of two, as no two
-//! coefficients are equal. Any other fault passes only by a chance of about one in four million for each row it touches.
+//! coefficients are equal. Any other fault passes only by a chance of about one in four million for each row it
+//! touches.
 //!
 //! The sums are plain loops, which the compiler turns into widening multiplies on every instruction set.
 

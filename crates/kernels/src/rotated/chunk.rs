@@ -50,19 +50,23 @@ impl Chunk {
         weights: &[impl AsRef<[Segment]> + Sync],
         out: &mut [i8],
     ) {
-        let (isa, depth, segments) = (lease.isa(), input.width(), weights[0].as_ref());
-        let (rows, sums_per_row) = (out.len() / depth, weights.len() * segments.len());
+        let isa = lease.isa();
+        let k = input.width();
+        let segments = weights[0].as_ref();
+        let rows = out.len() / k;
+        let sums_per_row = weights.len() * segments.len();
         assert!((tokens.len()..=MAX_CHUNK).contains(&rows));
         (self.tokens, self.rows) = (tokens.clone(), rows);
         self.scales.resize(rows * segments.len(), 0.0);
         self.expected.resize(rows * sums_per_row, 0);
-        let (out, scales, expected) =
-            (Columns::new(out), Columns::new(&mut self.scales), Columns::new(&mut self.expected));
+        let out = Columns::new(out);
+        let scales = Columns::new(&mut self.scales);
+        let expected = Columns::new(&mut self.expected);
         let (out, scales, expected, tokens) = (&out, &scales, &expected, &tokens);
 
         lease.run(rows.div_ceil(ROWS_PER_LINE), |task, scratch| {
-            let (values, scratch) = scratch.split_at_mut(depth);
-            let bytes: &mut [i8] = bytemuck::cast_slice_mut(&mut scratch[..depth / 4]);
+            let (values, scratch) = scratch.split_at_mut(k);
+            let bytes: &mut [i8] = bytemuck::cast_slice_mut(&mut scratch[..k / 4]);
             dispatch!(isa, |s| for row in task * ROWS_PER_LINE..rows.min((task + 1) * ROWS_PER_LINE) {
                 // SAFETY: each row belongs to one task.
                 let (scales, expected) = unsafe {
@@ -94,26 +98,29 @@ impl Chunk {
         results: &[i32],
         out: &mut [f32],
     ) -> Result<(), Mismatch> {
-        let (isa, rows, width) = (lease.isa(), self.rows, segments[0].scales.len());
-        assert_eq!(results.len(), segments.len() * rows * width);
-        let out = &Columns::new(&mut out[self.tokens.start * width..self.tokens.end * width]);
+        let isa = lease.isa();
+        let rows = self.rows;
+        let n = segments[0].scales.len();
+        assert_eq!(results.len(), segments.len() * rows * n);
+        let out = &Columns::new(&mut out[self.tokens.start * n..self.tokens.end * n]);
 
-        for (index, (segment, results)) in segments.iter().zip(results.chunks_exact(rows * width)).enumerate() {
+        for (index, (segment, results)) in segments.iter().zip(results.chunks_exact(rows * n)).enumerate() {
             let totals = Mutex::new([0i64; MAX_CHUNK]);
-            lease.run(width.div_ceil(MAX_RESULTS), |task, scratch| {
+            lease.run(n.div_ceil(MAX_RESULTS), |task, scratch| {
                 let first = task * MAX_RESULTS;
-                let scales = &segment.scales[first..width.min(first + MAX_RESULTS)];
+                let scales = &segment.scales[first..n.min(first + MAX_RESULTS)];
                 let results = &results[first * rows..][..scales.len() * rows];
                 let sums = dispatch!(isa, |s| {
                     for_each_row(
                         results,
-                        (first, rows),
+                        first,
+                        rows,
                         scratch,
                         #[inline(always)]
                         |row, results| {
                             if row < self.tokens.len() {
                                 // SAFETY: these columns belong to this task.
-                                let out = unsafe { out.part(row * width + first, scales.len()) };
+                                let out = unsafe { out.part(row * n + first, scales.len()) };
                                 scale_row(
                                     s,
                                     results,
@@ -132,7 +139,8 @@ impl Chunk {
 
             let totals = totals.into_inner().unwrap_or_else(PoisonError::into_inner);
             let expected = self.expected[weight * segments.len() + index..].iter().step_by(self.expected.len() / rows);
-            if let Some(row) = expected.zip(totals).position(|(&wanted, total)| checksum::residue(total) != wanted) {
+            if let Some(row) = expected.zip(totals).position(|(&expected, total)| checksum::residue(total) != expected)
+            {
                 return Err(Mismatch { row });
             }
         }
@@ -168,7 +176,8 @@ fn quantise_row<S: Simd>(
 #[inline(always)]
 fn for_each_row(
     results: &[i32],
-    (first, rows): (usize, usize),
+    first: usize,
+    rows: usize,
     scratch: &mut [f32],
     each: impl Fn(usize, &[i32]),
 ) -> [i32; MAX_CHUNK] {
@@ -198,10 +207,12 @@ fn for_each_row(
 
 #[inline(always)]
 fn scale_row<S: Simd>(s: S, results: &[i32], row_scale: f32, scales: &[f32], add: bool, out: &mut [f32]) {
-    let (results, row_scale) = (bytemuck::cast_slice::<i32, f32>(results), s.splat(row_scale));
+    let results = bytemuck::cast_slice::<i32, f32>(results);
+    let row_scale = s.splat(row_scale);
     let operands = results.chunks_exact(S::LANES).zip(scales.chunks_exact(S::LANES));
     for (out, (results, scales)) in out.chunks_exact_mut(S::LANES).zip(operands) {
-        let (whole, scale) = (s.to_float(bytemuck::cast(s.load(results))), s.mul(s.load(scales), row_scale));
+        let whole = s.to_float(bytemuck::cast(s.load(results)));
+        let scale = s.mul(s.load(scales), row_scale);
         s.store(if add { s.mul_add(whole, scale, s.load(out)) } else { s.mul(whole, scale) }, out);
     }
 }

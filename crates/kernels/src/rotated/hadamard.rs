@@ -1,4 +1,4 @@
-//! A random-sign Hadamard rotation, and int8 quantisation after it.
+//! A random-sign Hadamard rotation, as in QuaRot, and int8 quantisation after it.
 
 use std::array::from_fn;
 use std::f64::consts::TAU;
@@ -61,7 +61,7 @@ impl Rotation {
         }
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.signs.len()
     }
 
@@ -87,7 +87,7 @@ impl Rotation {
     #[inline(always)]
     pub(super) fn apply<S: Simd>(&self, s: S, row: &mut [f32]) {
         assert_eq!(row.len(), self.len());
-        // Within a vector, a dense product is as cheap as shuffles and is the same on every instruction set.
+        // Within a vector, a dense matmul is as cheap as shuffles and is the same on every instruction set.
         for (values, signs) in row.chunks_exact_mut(S::LANES).zip(self.signs.chunks_exact(S::LANES)) {
             let signed = [s.mul(s.load(values), s.load(signs))];
             let signed: &[f32] = bytemuck::cast_slice(&signed);
@@ -154,7 +154,10 @@ fn butterflies_of_four<S: Simd>(s: S, row: &mut [f32], span: usize) {
         let low = a.chunks_exact_mut(S::LANES).zip(b.chunks_exact_mut(S::LANES));
         for ((a, b), (c, d)) in low.zip(c.chunks_exact_mut(S::LANES).zip(d.chunks_exact_mut(S::LANES))) {
             let (va, vb, vc, vd) = (s.load(a), s.load(b), s.load(c), s.load(d));
-            let (sum_low, gap_low, sum_high, gap_high) = (s.add(va, vb), s.sub(va, vb), s.add(vc, vd), s.sub(vc, vd));
+            let sum_low = s.add(va, vb);
+            let gap_low = s.sub(va, vb);
+            let sum_high = s.add(vc, vd);
+            let gap_high = s.sub(vc, vd);
             s.store(s.add(sum_low, sum_high), a);
             s.store(s.add(gap_low, gap_high), b);
             s.store(s.sub(sum_low, sum_high), c);

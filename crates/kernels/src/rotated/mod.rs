@@ -1,11 +1,11 @@
-//! The CPU's half of an int8 product that an NPU computes: rotating, quantising and packing both sides, then checking
-//! and scaling the result.
+//! The CPU's half of a W8A8 matmul that an NPU computes: QuaRot-style rotation, quantising and packing of both sides,
+//! then the ABFT check and scaling of the result.
 //!
-//! An NPU takes one scale for each row and each column, where a GGUF file has one for every 32 values. One outlier would
-//! then crush the rest of its row. So both sides are first turned by the same orthogonal matrix, which spreads outliers
-//! and leaves the product as it was.
+//! An NPU takes one scale for each row and each column, where a GGUF file has one for every 32 values. One outlier
+//! would then crush the rest of its row. So both sides are first rotated by the same orthogonal matrix, which spreads
+//! outliers and leaves the matmul as it was.
 //!
-//! The layouts are the RK3588's native ones, for M rows of K inputs and N outputs:
+//! The layouts are those that the NPU reads and writes natively, for M rows of K inputs and N outputs:
 //!
 //! | Matrix | Dimensions |
 //! |---|---|

@@ -1,4 +1,4 @@
-//! Requantises a weight from the file's blocks to int8 with one scale for each output.
+//! Requantises a weight from the file's blocks to per-channel int8: one scale for each output.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -38,12 +38,14 @@ impl<'a> Packer<'a> {
 
     /// Fills `out` with whole tiles, from output `first` on. Each output must be packed once.
     pub fn pack(&mut self, lease: &Lease<'_>, first: usize, out: &mut [i8]) {
-        let (isa, depth, this) = (lease.isa(), self.rotation.len(), &*self);
-        assert!(out.len().is_multiple_of(TILE * depth));
-        lease.for_each_chunk(out, TILE * depth, |band, out, scratch| {
+        let isa = lease.isa();
+        let k = self.rotation.len();
+        let this = &*self;
+        assert!(out.len().is_multiple_of(TILE * k));
+        lease.for_each_chunk(out, TILE * k, |band, out, scratch| {
             let first = first + band * TILE;
-            let (sums, scratch) = scratch.split_at_mut(2 * depth);
-            let (bytes, scratch) = scratch.split_at_mut(depth / 4);
+            let (sums, scratch) = scratch.split_at_mut(2 * k);
+            let (bytes, scratch) = scratch.split_at_mut(k / 4);
             let (sums, bytes): (&mut [i64], &mut [i8]) =
                 (bytemuck::cast_slice_mut(sums), bytemuck::cast_slice_mut(bytes));
             let row = &mut scratch[..this.matrix.columns()];
@@ -52,7 +54,10 @@ impl<'a> Packer<'a> {
             sums.fill(0);
             let scales: [f32; TILE] = std::array::from_fn(|output| {
                 this.matrix.read_row(first + output, row);
-                let (row, bytes, sums, tiles) = (&mut row[this.start..][..depth], &mut *bytes, &mut *sums, &mut *tiles);
+                let row = &mut row[this.start..][..k];
+                let bytes = &mut *bytes;
+                let sums = &mut *sums;
+                let tiles = &mut *tiles;
                 dispatch!(isa, |s| {
                     let scale = this.rotation.quantise(s, row, bytes);
                     checksum::add_weights(sums, bytes, first + output);

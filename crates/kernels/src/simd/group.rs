@@ -1,4 +1,4 @@
-//! The operands of an integer product, and the arithmetic that turns it back into floats.
+//! The operands of an integer dot product, and the arithmetic that turns it back into floats.
 //!
 //! A group is the run of `4 * Q` values that share a scale: 32 in most formats, 16 in some.
 
@@ -39,7 +39,7 @@ pub enum Zero {
 pub struct Group<const Q: usize> {
     pub quads: [i32; Q],
     pub scale: f32,
-    /// What the weights' zero point adds to the product, which depends on the inputs alone. For [`Zero::At`] it is
+    /// What the weights' zero point adds to the dot product, which depends on the inputs alone. For [`Zero::At`] it is
     /// that amount, on top of [`MAGIC`]; for [`Zero::Min`] it is the sum of the bytes, as the bits of a float.
     correction: i32,
 }

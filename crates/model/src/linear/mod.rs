@@ -6,7 +6,7 @@ mod catalogue;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use promptd_kernels::matmul::{Staging, multiply, multiply_rows};
+use promptd_kernels::matmul::{Staging, matmul, matmul_rows};
 use promptd_kernels::{Input, Lease, Matrix};
 
 pub use backend::{DeviceUsage, MAX_MATMULS, MatmulBackend};
@@ -43,7 +43,8 @@ impl Weight {
     /// A weight that is not used as its file has it. It is made when first needed, so that planning reads no weights.
     pub fn deferred(name: &str, shape: Shape, make: impl FnOnce() -> Matrix + Send + 'static) -> Self {
         static IDS: AtomicU64 = AtomicU64::new(0);
-        let (id, matrix) = (IDS.fetch_add(1, Ordering::Relaxed), Arc::new(LazyLock::new(Box::new(make) as Box<_>)));
+        let id = IDS.fetch_add(1, Ordering::Relaxed);
+        let matrix = Arc::new(LazyLock::new(Box::new(make) as Box<_>));
         Self { id, name: name.into(), shape, matrix }
     }
 
@@ -120,7 +121,7 @@ impl Linear {
     /// As [`apply`](Self::apply) for one token, when only some rising `rows` of the weight matter.
     pub fn apply_rows(&mut self, lease: &Lease<'_>, input: Input<'_>, weight: &Weight, rows: &[u32], out: &mut [f32]) {
         if self.stays_on_cpu(1) {
-            multiply_rows(lease, &mut self.staging, &input, weight.matrix(), rows, out);
+            matmul_rows(lease, &mut self.staging, &input, weight.matrix(), rows, out);
         } else {
             self.apply(lease, input, &mut [(weight, out)]);
         }
@@ -134,7 +135,7 @@ impl Linear {
             let done =
                 self.backend.as_mut().map_or(0, |backend| backend.matmul(lease, &input, matmuls, &mut self.usage));
             let rest = matmuls.iter_mut().enumerate().filter(|(index, _)| done >> index & 1 == 0);
-            multiply(lease, &mut self.staging, &input, rest.map(|(_, (weight, out))| (weight.matrix(), &mut **out)));
+            matmul(lease, &mut self.staging, &input, rest.map(|(_, (weight, out))| (weight.matrix(), &mut **out)));
         }
     }
 }

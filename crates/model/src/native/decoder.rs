@@ -10,7 +10,7 @@ use promptd_kernels::{Cancelled, Pool};
 use promptd_util::CancelToken;
 
 use super::pass::{Pass, Workspace};
-use super::state::{DRAFT, KvLayout, Span, State};
+use super::state::{KvLayout, MAX_DRAFT, Span, State};
 use super::vision::Buffers;
 use super::{KvType, Model};
 use crate::linear::MatmulBackend;
@@ -143,7 +143,7 @@ impl Decoder for NativeDecoder {
     }
 
     fn max_draft(&self) -> usize {
-        (1..=DRAFT).take_while(|&tokens| self.space.linear.stays_on_cpu(tokens)).last().unwrap_or(1)
+        (1..=MAX_DRAFT).take_while(|&tokens| self.space.linear.stays_on_cpu(tokens)).last().unwrap_or(1)
     }
 
     fn read_snapshot(&self, input: &mut dyn Read) -> io::Result<Snapshot> {

@@ -7,7 +7,7 @@ use promptd_gguf::quant::{DType, dequantize};
 use promptd_gguf::{FromValue, Gguf, GgufError, Tensor};
 use promptd_kernels::Matrix;
 use promptd_kernels::matmul::MAX_COLUMNS;
-use promptd_kernels::vector::Norm;
+use promptd_kernels::vector::RmsNorm;
 
 use super::LoadError;
 use super::pass::Needs;
@@ -48,16 +48,18 @@ pub struct ModelFile<'a> {
 
 impl<'a> ModelFile<'a> {
     pub fn new(gguf: &'a Gguf, architecture: &'static str) -> Result<Self, LoadError> {
-        let (unread, cold, needs) = (gguf.tensor_names().collect(), BTreeMap::new(), Needs::default());
+        let unread = gguf.tensor_names().collect();
+        let cold = BTreeMap::new();
+        let needs = Needs::default();
         let mut file = Self { gguf, architecture, blocks: 0, layers: 0, unread, cold, copied: 0, needs };
         file.needs.width = file.size("embedding_length", MAX_COLUMNS)?;
         file.blocks = file.size("block_count", MAX_LAYERS)?;
-        // The last blocks may only guess further tokens, for engines that speculate with them.
-        let guessing = file.get::<usize>("nextn_predict_layers")?.unwrap_or(0);
-        if guessing >= file.blocks {
-            return Err(file.bad_value("nextn_predict_layers", guessing, "less than the count of blocks"));
+        // The last blocks may be for multi-token prediction (MTP), which other engines draft with.
+        let mtp_layers = file.get::<usize>("nextn_predict_layers")?.unwrap_or(0);
+        if mtp_layers >= file.blocks {
+            return Err(file.bad_value("nextn_predict_layers", mtp_layers, "less than the count of blocks"));
         }
-        file.layers = file.blocks - guessing;
+        file.layers = file.blocks - mtp_layers;
         (file.layers..file.blocks).for_each(|block| file.ignore(&format!("blk.{block}.")));
         Ok(file)
     }
@@ -165,7 +167,8 @@ impl<'a> ModelFile<'a> {
 
     /// Where some weights are, given the name and rows that each has on its own, and the name that they have `fused`.
     pub fn parts<const N: usize>(&self, fused: &str, separate: [(String, usize); N]) -> [Part; N] {
-        let (of, mut end) = (separate.iter().map(|(_, rows)| rows).sum(), 0);
+        let of = separate.iter().map(|(_, rows)| rows).sum();
+        let mut end = 0;
         separate.map(|(tensor, rows)| {
             end += rows;
             if self.has(fused) {
@@ -235,22 +238,23 @@ impl<'a> ModelFile<'a> {
         self.has(name).then(|| self.vector(name, len)).transpose()
     }
 
-    pub fn norm(&mut self, name: &str, len: usize) -> Result<Norm, LoadError> {
+    pub fn norm(&mut self, name: &str, len: usize) -> Result<RmsNorm, LoadError> {
         self.vector(name, len).and_then(|weight| self.norm_with(weight))
     }
 
-    /// One of a layer's norms on the whole width.
-    pub fn layer_norm(&mut self, layer: usize, name: &str) -> Result<Norm, LoadError> {
+    /// The RMSNorm `blk.{layer}.{name}`, over the whole width.
+    pub fn block_norm(&mut self, layer: usize, name: &str) -> Result<RmsNorm, LoadError> {
         self.norm(&format!("blk.{layer}.{name}.weight"), self.needs.width)
     }
 
-    pub fn norm_with(&self, weight: Vec<f32>) -> Result<Norm, LoadError> {
-        Ok(Norm { weight, epsilon: self.positive("attention.layer_norm_rms_epsilon")? })
+    pub fn norm_with(&self, weight: Vec<f32>) -> Result<RmsNorm, LoadError> {
+        Ok(RmsNorm { weight, epsilon: self.positive("attention.layer_norm_rms_epsilon")? })
     }
 
     /// Some `rows` of a tensor.
     pub fn matrix(&mut self, name: &str, dims: &[usize], rows: Range<usize>) -> Result<Matrix, LoadError> {
-        let (tensor, columns) = (self.tensor(name, dims)?, dims[0]);
+        let tensor = self.tensor(name, dims)?;
+        let columns = dims[0];
         if columns > MAX_COLUMNS {
             return Err(wrong_shape(&tensor, format!("at most {MAX_COLUMNS} wide")));
         }

@@ -1,6 +1,6 @@
 //! Layers, which change the residual stream. Most are a few blocks that each add to it.
 
-use promptd_kernels::vector::{Activation, Norm, for_each_row};
+use promptd_kernels::vector::{Activation, RmsNorm, for_each_row};
 
 use super::LoadError;
 use super::blocks::{Attention, AttentionSpec, Block, FeedForward};
@@ -15,20 +15,20 @@ pub trait Layer: Send + Sync {
 #[derive(Default)]
 pub struct Residual {
     /// Each with the norm that its result goes through.
-    blocks: Vec<(Box<dyn Block>, Option<Norm>)>,
+    blocks: Vec<(Box<dyn Block>, Option<RmsNorm>)>,
     /// The factor on the whole stream at the end.
     pub scale: Option<f32>,
 }
 
 impl Residual {
-    /// Attention and then a feed-forward block, as Llama has them.
-    pub fn usual(file: &mut ModelFile<'_>, layer: usize, attention: &AttentionSpec) -> Result<Self, LoadError> {
+    /// Pre-norm attention, and then a SwiGLU feed-forward block.
+    pub fn llama_style(file: &mut ModelFile<'_>, layer: usize, attention: &AttentionSpec) -> Result<Self, LoadError> {
         Ok(Self::default()
             .then(Attention::load(file, layer, attention)?, None)
             .then(FeedForward::load(file, layer, "ffn_norm", Activation::Silu)?, None))
     }
 
-    pub fn then(mut self, block: impl Block + 'static, norm: Option<Norm>) -> Self {
+    pub fn then(mut self, block: impl Block + 'static, norm: Option<RmsNorm>) -> Self {
         self.blocks.push((Box::new(block), norm));
         self
     }
@@ -44,7 +44,8 @@ impl Layer for Residual {
             pass.add_update(norm.as_ref());
         }
         if let Some(scale) = self.scale {
-            let (len, width) = (pass.stream_len(), pass.width());
+            let len = pass.stream_len();
+            let width = pass.width();
             for_each_row(&pass.lease, &mut pass.space.residual[..len], width, |_, row| {
                 row.iter_mut().for_each(|value| *value *= scale);
             });

@@ -50,7 +50,7 @@ impl Model {
         Ok(Self { network, trained_context, needs, weight_bytes, files: gguf.files().to_vec(), projector: None })
     }
 
-    /// Lets the model, which was loaded from `own`, see through `projector`. An image may cost `most_tokens`.
+    /// Adds vision to the model, which was loaded from `own`. An image may cost `most_tokens`.
     pub fn add_projector(&mut self, own: &Gguf, projector: &Gguf, most_tokens: Option<usize>) -> Result<(), LoadError> {
         self.files.extend_from_slice(projector.files());
         let projector = Projector::load(projector, own, most_tokens)?;
@@ -80,8 +80,8 @@ impl Model {
 
     /// The KV cache and the buffers, once a context of that size is full.
     pub fn working_bytes(&self, context: usize, kv_type: KvType) -> u64 {
-        // A trial's rows, and the caller's copy of them.
-        let logits = 2 * state::DRAFT * self.network.vocabulary() * size_of::<f32>();
+        // The rows that verify a draft, and the caller's copy of them.
+        let logits = 2 * state::MAX_DRAFT * self.network.vocabulary() * size_of::<f32>();
         self.state_bytes(context, kv_type).saturating_add(self.needs.buffer_bytes() + logits as u64)
     }
 

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use promptd_kernels::attention::{KvType, PageShape, Partials};
-use promptd_kernels::rope::{Rope, Rotation};
-use promptd_kernels::vector::{Norm, add_batch, add_rms_norm};
+use promptd_kernels::rope::{Rope, RopeTable};
+use promptd_kernels::vector::{RmsNorm, add_batch, add_rms_norm};
 use promptd_kernels::{Lease, MAX_BATCH};
 
 use super::state::{CacheShape, KvLayout, RecurrentShape, State};
@@ -76,7 +76,7 @@ pub struct Workspace {
     pub update: Vec<f32>,
     /// For use within one block.
     pub temporaries: [Vec<f32>; 5],
-    pub rotations: Vec<Rotation>,
+    pub rotations: Vec<RopeTable>,
     pub partials: Partials,
     pub linear: Linear,
 }
@@ -91,8 +91,8 @@ impl Workspace {
             streams: buffer(needs.streams_width),
             update: buffer(needs.width),
             temporaries: needs.temporaries.map(buffer),
-            rotations: needs.ropes.iter().cloned().map(Rotation::new).collect(),
-            partials: Partials::new(),
+            rotations: needs.ropes.iter().cloned().map(RopeTable::new).collect(),
+            partials: Partials::default(),
             linear: Linear::new(needs.widest_input),
         }
     }
@@ -109,7 +109,7 @@ pub struct Pass<'a> {
     /// What stands in some slots in place of tokens.
     pub tiles: &'a [Tile],
     /// How many of the last tokens get logits.
-    wanted: usize,
+    n_outputs: usize,
     /// The layers that have yet to write to the state.
     writers: usize,
 }
@@ -122,10 +122,10 @@ impl<'a> Pass<'a> {
         slots: Range<usize>,
         ids: &'a [u32],
         tiles: &'a [Tile],
-        wanted: usize,
+        n_outputs: usize,
     ) -> Self {
         space.linear.begin_batch();
-        let mut pass = Self { writers: state.writers(), lease, space, state, slots, ids, tiles, wanted };
+        let mut pass = Self { writers: state.writers(), lease, space, state, slots, ids, tiles, n_outputs };
         pass.set_positions();
         pass
     }
@@ -144,9 +144,10 @@ impl<'a> Pass<'a> {
     }
 
     /// Adds the update to the residual stream, through `norm` if there is one.
-    pub fn add_update(&mut self, norm: Option<&Norm>) {
+    pub fn add_update(&mut self, norm: Option<&RmsNorm>) {
         let len = self.stream_len();
-        let (residual, update) = (&mut self.space.residual[..len], &self.space.update);
+        let residual = &mut self.space.residual[..len];
+        let update = &self.space.update;
         match norm {
             Some(norm) => add_rms_norm(&self.lease, residual, update, norm),
             None => add_batch(&self.lease, residual, update),
@@ -154,14 +155,14 @@ impl<'a> Pass<'a> {
     }
 
     pub fn narrows_after_next_write(&self) -> bool {
-        self.writers == 1 && self.wanted < self.tokens()
+        self.writers == 1 && self.n_outputs < self.tokens()
     }
 
     /// A layer has stored what it keeps of all the tokens. After the last such layer nobody will read what becomes of
     /// a token without logits, so work on those stops.
     pub fn state_written(&mut self) {
         if self.narrows_after_next_write() {
-            let kept = self.tokens() - self.wanted..self.tokens();
+            let kept = self.tokens() - self.n_outputs..self.tokens();
             for buffer in [&mut self.space.residual, &mut self.space.embedded, &mut self.space.streams] {
                 let width = buffer.len() / MAX_BATCH;
                 buffer.copy_within(kept.start * width..kept.end * width, 0);

@@ -1,6 +1,6 @@
 //! The stack that every architecture is: embeddings, layers, and an output head.
 
-use promptd_kernels::vector::{Norm, add, for_each_row, soft_cap};
+use promptd_kernels::vector::{RmsNorm, add, for_each_row, soft_cap};
 use promptd_kernels::{Cancelled, Input, Matrix};
 
 use super::LoadError;
@@ -14,10 +14,10 @@ pub struct Transformer {
     embeddings: Matrix,
     pub embedding_scale: f32,
     pub layers: Vec<Box<dyn Layer>>,
-    output_norm: Norm,
+    output_norm: RmsNorm,
     output: Weight,
-    /// What the logits approach but never pass.
-    pub logit_cap: Option<f32>,
+    /// The final logit soft-capping, if any.
+    pub logit_softcap: Option<f32>,
 }
 
 impl Transformer {
@@ -39,7 +39,7 @@ impl Transformer {
             embeddings,
             embedding_scale: 1.0,
             layers,
-            logit_cap: None,
+            logit_softcap: None,
         })
     }
 
@@ -47,10 +47,13 @@ impl Transformer {
         self.output.rows()
     }
 
-    /// Fills `logits` with a row for each of the pass's wanted tokens. Of a single row, it may compute only what
-    /// is `among` some ids.
+    /// Fills `logits` with a row for each of the pass's tokens that get logits. Of a single row, it may compute only
+    /// what is `among` some ids.
     pub fn forward(&self, pass: &mut Pass<'_>, logits: &mut [f32], among: Option<&[u32]>) -> Result<(), Cancelled> {
-        let (ids, tiles, first, len) = (pass.ids, pass.tiles, pass.slots.start, pass.stream_len());
+        let ids = pass.ids;
+        let tiles = pass.tiles;
+        let first = pass.slots.start;
+        let len = pass.stream_len();
         for_each_row(&pass.lease, &mut pass.space.residual[..len], self.embeddings.columns(), |token, row| {
             if let Some(embedding) = Tile::row(tiles, first + token, 0) {
                 return row.copy_from_slice(embedding);
@@ -59,31 +62,36 @@ impl Transformer {
             row.iter_mut().for_each(|value| *value *= self.embedding_scale);
         });
         for (number, layer) in self.layers.iter().enumerate() {
-            pass.lease.checkpoint()?;
+            pass.lease.yield_point()?;
             layer.forward(pass);
             if pass.tokens() == 0 {
                 return Ok(());
             }
-            add_features(pass, number);
+            add_deepstack(pass, number);
         }
         let input = Input::rms_norm(&pass.space.residual[..pass.stream_len()], &self.output_norm);
         match among {
             Some(ids) => pass.space.linear.apply_rows(&pass.lease, input, &self.output, ids, logits),
             None => pass.space.linear.apply(&pass.lease, input, &mut [(&self.output, logits)]),
         }
-        if let Some(cap) = self.logit_cap {
+        if let Some(cap) = self.logit_softcap {
             soft_cap(&pass.lease, logits, cap);
         }
         Ok(())
     }
 }
 
-/// Qwen3-VL adds what some of its encoder's inner layers saw to the results of its own first layers.
-fn add_features(pass: &mut Pass<'_>, layer: usize) {
-    let (tiles, first, len, width) = (pass.tiles, pass.slots.start, pass.stream_len(), pass.width());
+/// DeepStack: Qwen3-VL adds features from some of its encoder's inner layers to the results of its own first layers.
+fn add_deepstack(pass: &mut Pass<'_>, layer: usize) {
+    let tiles = pass.tiles;
+    let first = pass.slots.start;
+    let len = pass.stream_len();
+    let width = pass.width();
     if tiles.first().is_some_and(|tile| layer + 1 < tile.embedded.depth()) {
         for_each_row(&pass.lease, &mut pass.space.residual[..len], width, |token, row| {
-            Tile::row(tiles, first + token, layer + 1).into_iter().for_each(|features| add(row, features));
+            if let Some(features) = Tile::row(tiles, first + token, layer + 1) {
+                add(row, features);
+            }
         });
     }
 }

@@ -1,4 +1,4 @@
-//! The inputs that tell a graph where its tokens stand: positions and masks.
+//! A graph's auxiliary inputs: position ids, and causal or sliding-window attention masks.
 
 use super::protocol::{Role, VALUE};
 use super::shapes::{INDEX, Shape};
@@ -9,9 +9,9 @@ const HIDDEN: [u8; VALUE] = 0xC780_u16.to_le_bytes();
 /// 1.0 in bf16.
 const OPEN: [u8; VALUE] = 0x3F80_u16.to_le_bytes();
 
-/// All that the contents of such an input depend on, besides the batch. Layers with equal signs share one buffer.
+/// All that the contents of such an input depend on, besides the batch. Equal ones share one buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sign {
+pub enum AuxInput {
     /// A row of positions, repeated for each axis of the rotary embedding.
     Positions { width: usize },
     /// For each token, a row over the cache and then over the batch.
@@ -20,7 +20,7 @@ pub enum Sign {
     Gate { width: usize },
 }
 
-impl Sign {
+impl AuxInput {
     pub fn mask(shape: &Shape, role: Role) -> Self {
         match role {
             Role::Attention { window, .. } => Self::Attention { width: shape.width, window },
@@ -28,12 +28,12 @@ impl Sign {
         }
     }
 
-    /// Fills `out` for `tokens` that follow `held` earlier ones.
-    pub fn draw(self, held: usize, tokens: usize, out: &mut [u8]) {
+    /// Fills `out` for `tokens` that follow `n_past` earlier ones.
+    pub fn fill(self, n_past: usize, tokens: usize, out: &mut [u8]) {
         match self {
             Self::Positions { width } => {
                 for (slot, out) in (0..width).cycle().zip(out.as_chunks_mut::<INDEX>().0) {
-                    *out = if slot < tokens { (held + slot) as u32 } else { 0 }.to_le_bytes();
+                    *out = if slot < tokens { (n_past + slot) as u32 } else { 0 }.to_le_bytes();
                 }
             }
             Self::Gate { width } => {
@@ -46,11 +46,11 @@ impl Sign {
                 out.fill(HIDDEN);
                 let columns = out.len() / width;
                 for (slot, row) in out.chunks_exact_mut(columns).take(tokens).enumerate() {
-                    let first = window.map_or(0, |window| (held + slot + 1).saturating_sub(window));
+                    let first = window.map_or(0, |window| (n_past + slot + 1).saturating_sub(window));
                     // The batch starts after all the cache's columns, however few of them are in use.
                     let (cache, batch) = row.split_at_mut(columns - width);
-                    cache[first.min(held)..held].fill(VISIBLE);
-                    batch[first.saturating_sub(held)..=slot].fill(VISIBLE);
+                    cache[first.min(n_past)..n_past].fill(VISIBLE);
+                    batch[first.saturating_sub(n_past)..=slot].fill(VISIBLE);
                 }
             }
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::masks::Sign;
-use super::protocol::{Failure, Ladder, Role, Sizes, VALUE};
+use super::masks::AuxInput;
+use super::protocol::{CompiledShapes, Failure, Role, Sizes, VALUE};
 use super::runtime::{ALIGNMENT, Runtime};
 use super::shapes::{self, Shape, Shapes, Use};
 use super::states::SLOTS;
@@ -23,20 +23,20 @@ pub struct Layer {
     /// The bytes of one position's keys and of its values, or of a linear layer's two states.
     pub rows: [usize; 2],
     /// Whether later layers read its cache.
-    pub lends: bool,
+    pub shares_kv: bool,
 }
 
 /// Names a block of device memory. What has no layer in its name serves all layers in turn. Only caches are ever
 /// bound in part, and a layer's input is never its output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Buffer {
-    /// Two take turns, so that one layer's output is the next one's input where it lies.
+    /// A ping-pong pair, so that one layer's output is the next one's input where it lies.
     Hidden {
         width: usize,
-        turn: usize,
+        parity: usize,
     },
-    Sign {
-        sign: Sign,
+    AuxInput {
+        aux: AuxInput,
         bytes: usize,
     },
     PerLayer {
@@ -47,7 +47,7 @@ pub enum Buffer {
         layer: usize,
         side: usize,
     },
-    /// New rows on their way to a cache. A layer that lends needs them until the pass ends, so it has its own.
+    /// New rows on their way to a cache. A layer that shares its KV cache has its own, kept until the pass ends.
     Fresh {
         owner: Option<usize>,
         side: usize,
@@ -79,18 +79,18 @@ impl Model {
                 let keeps_cache = |layer: &&mut Layer| matches!(layer.role, Role::Attention { source: None, .. });
                 let source = self.layers.get_mut(source).filter(keeps_cache);
                 let source = source.ok_or_else(|| Failure::Refused("a source that has no cache".into()))?;
-                source.lends = true;
+                source.shares_kv = true;
                 source.rows
             }
             _ => [0, 1].map(|side| shapes.decode[0].bytes(Use::CacheOut(side))),
         };
         shapes.check_caches(role, rows)?;
-        self.layers.push(Layer { graph, role, shapes, rows, lends: false });
+        self.layers.push(Layer { graph, role, shapes, rows, shares_kv: false });
         Ok(())
     }
 
-    pub fn ladder(&self) -> Result<Ladder, Failure> {
-        shapes::ladder(self.layers.iter().map(|layer| (&layer.shapes, layer.role)))
+    pub fn compiled_shapes(&self) -> Result<CompiledShapes, Failure> {
+        shapes::compiled_shapes(self.layers.iter().map(|layer| (&layer.shapes, layer.role)))
     }
 
     /// Every buffer that some pass can need, with its size.
@@ -101,9 +101,9 @@ impl Model {
         };
         for (number, layer) in self.layers.iter().enumerate() {
             for shape in layer.shapes.all() {
-                (0..2).for_each(|turn| {
-                    need(Buffer::Hidden { width: shape.width, turn }, shape.width * self.sizes.hidden * VALUE);
-                });
+                for parity in 0..2 {
+                    need(Buffer::Hidden { width: shape.width, parity }, shape.width * self.sizes.hidden * VALUE);
+                }
                 for &(usage, bytes) in &shape.tensors {
                     if let (Role::Linear, Use::Cache(side) | Use::CacheOut(side)) = (layer.role, usage) {
                         (0..SLOTS).for_each(|slot| need(Buffer::State { layer: number, side, slot }, bytes));
@@ -125,15 +125,16 @@ impl Model {
 impl Layer {
     /// The buffer behind one of its tensors, other than a linear layer's states.
     pub fn buffer(&self, number: usize, shape: &Shape, usage: Use) -> Buffer {
-        let (width, bytes) = (shape.width, shape.bytes(usage));
+        let width = shape.width;
+        let bytes = shape.bytes(usage);
         match usage {
-            Use::Input => Buffer::Hidden { width, turn: number % 2 },
-            Use::Output => Buffer::Hidden { width, turn: (number + 1) % 2 },
-            Use::Indices => Buffer::Sign { sign: Sign::Positions { width }, bytes },
-            Use::Mask => Buffer::Sign { sign: Sign::mask(shape, self.role), bytes },
+            Use::Input => Buffer::Hidden { width, parity: number % 2 },
+            Use::Output => Buffer::Hidden { width, parity: (number + 1) % 2 },
+            Use::Indices => Buffer::AuxInput { aux: AuxInput::Positions { width }, bytes },
+            Use::Mask => Buffer::AuxInput { aux: AuxInput::mask(shape, self.role), bytes },
             Use::PerLayer => Buffer::PerLayer { width },
             Use::Cache(side) => Buffer::Cache { layer: self.source().unwrap_or(number), side },
-            Use::CacheOut(side) => Buffer::Fresh { owner: self.lends.then_some(number), side, bytes },
+            Use::CacheOut(side) => Buffer::Fresh { owner: self.shares_kv.then_some(number), side, bytes },
         }
     }
 

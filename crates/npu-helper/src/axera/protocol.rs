@@ -41,8 +41,8 @@ pub enum Request {
     /// Makes the buffers of the plan. The shared memory of the [`SharedLayout`] travels with this message.
     Allocate,
     /// Appends one chunk of tokens, whose rows are in shared memory. Answered by `Done` or `Cancelled`.
-    Feed { tokens: usize, logits: usize },
-    /// Answered by `Held`.
+    Forward { tokens: usize, logits: usize },
+    /// Answered by `NPast`.
     Rollback { keep: usize },
 }
 
@@ -55,12 +55,12 @@ pub enum Reply {
     },
     Memory(Option<Cmm>),
     Planned {
-        ladder: Ladder,
+        compiled_shapes: CompiledShapes,
         buffer_bytes: u64,
     },
     /// Nothing of the chunk was kept.
     Cancelled,
-    Held(usize),
+    NPast(usize),
     Failed(Failure),
 }
 
@@ -83,16 +83,17 @@ pub struct Sizes {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
-    /// It sees the last `window` positions, or all. With a `source` it reads that earlier layer's cache and keeps none.
+    /// Sliding-window attention over the last `window` positions, or full attention. With a `source` it reads that
+    /// earlier layer's cache and keeps none.
     Attention { window: Option<usize>, source: Option<usize> },
-    /// It keeps a state of a fixed size.
+    /// Linear attention, which keeps a recurrent state of a fixed size.
     Linear,
 }
 
 /// The shapes that a model was compiled for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ladder {
-    /// The most tokens in one `Feed`.
+pub struct CompiledShapes {
+    /// The most tokens in one `Forward`.
     pub chunk: usize,
     /// For each prefill group, the most tokens that may come before its chunk. Ascending, and empty if there is none.
     pub histories: Vec<usize>,
@@ -100,7 +101,7 @@ pub struct Ladder {
     pub capacities: Vec<usize>,
 }
 
-impl Ladder {
+impl CompiledShapes {
     pub fn context(&self) -> usize {
         self.capacities.last().copied().unwrap_or(0)
     }
@@ -110,9 +111,9 @@ impl Ladder {
         self.histories.last().map_or(usize::MAX, |history| history.saturating_add(self.chunk)).min(self.context())
     }
 
-    /// How many of the `left` tokens to feed next, after `held`.
-    pub fn next_chunk(&self, held: usize, left: usize) -> usize {
-        match self.histories.last().and_then(|history| history.checked_sub(held)) {
+    /// How many of the `left` tokens to forward next, after `n_past`.
+    pub fn next_chunk(&self, n_past: usize, left: usize) -> usize {
+        match self.histories.last().and_then(|history| history.checked_sub(n_past)) {
             None => 1,
             // Stepping over the last group's start would leave the rest to go one by one.
             Some(room @ 1..) if left > self.chunk => room.min(self.chunk),

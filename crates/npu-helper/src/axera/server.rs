@@ -56,19 +56,22 @@ impl Server {
             Request::LoadLayer { path, role } => present(self.loading.as_mut())?.add_layer(runtime, &path, role)?,
             Request::Plan => {
                 let model = present(self.loading.as_ref())?;
-                return Ok(Reply::Planned { ladder: model.ladder()?, buffer_bytes: model.buffer_bytes() });
+                return Ok(Reply::Planned {
+                    compiled_shapes: model.compiled_shapes()?,
+                    buffer_bytes: model.buffer_bytes(),
+                });
             }
             Request::Allocate => {
                 let shared = Shared::open(present(descriptor)?);
                 let shared = shared.map_err(|error| Failure::Refused(format!("the shared memory: {error}")))?;
                 self.runner = Some(Runner::new(runtime, present(self.loading.take())?, shared)?);
             }
-            Request::Feed { tokens, logits } => {
-                if !present(self.runner.as_mut())?.feed(runtime, tokens, logits)? {
+            Request::Forward { tokens, logits } => {
+                if !present(self.runner.as_mut())?.forward(runtime, tokens, logits)? {
                     return Ok(Reply::Cancelled);
                 }
             }
-            Request::Rollback { keep } => return Ok(Reply::Held(present(self.runner.as_mut())?.rollback(keep))),
+            Request::Rollback { keep } => return Ok(Reply::NPast(present(self.runner.as_mut())?.rollback(keep))),
         }
         Ok(Reply::Done)
     }

@@ -2,7 +2,7 @@
 //!
 //! Everything that the passes later assume of a size is checked here.
 
-use super::protocol::{Failure, LONGEST_CHUNK, Ladder, Role, Sizes, VALUE};
+use super::protocol::{CompiledShapes, Failure, LONGEST_CHUNK, Role, Sizes, VALUE};
 use super::runtime::{Group, Tensor};
 
 /// Prefill groups of shorter chunks are reported not to write their output, so they are passed over.
@@ -96,7 +96,9 @@ impl Shape {
     }
 
     fn expect(&self, usage: Use, is_right: impl FnOnce(usize) -> bool) -> Result<(), Failure> {
-        let (name, group, bytes) = (name_of(usage), self.group, self.bytes(usage));
+        let name = name_of(usage);
+        let group = self.group;
+        let bytes = self.bytes(usage);
         match bytes {
             _ if is_right(bytes) => Ok(()),
             0 => Err(unsupported(format!("it has no tensor {name:?}, so it is not what config.json describes"))),
@@ -161,7 +163,10 @@ impl Shapes {
     /// Checks the caches against `rows`: the bytes of one position's keys and values, or of a linear layer's states.
     pub fn check_caches(&self, role: Role, rows: [usize; 2]) -> Result<(), Failure> {
         for (shape, (side, row)) in self.all().flat_map(|shape| [0, 1].map(|side| (shape, (side, rows[side])))) {
-            let (cache, out, width, history) = (Use::Cache(side), Use::CacheOut(side), shape.width, shape.history);
+            let cache = Use::Cache(side);
+            let out = Use::CacheOut(side);
+            let width = shape.width;
+            let history = shape.history;
             match role {
                 Role::Linear => {
                     shape.expect(out, |bytes| bytes > 0 && bytes == row)?;
@@ -202,7 +207,9 @@ impl Shape {
 }
 
 /// What all the layers can do together.
-pub fn ladder<'a>(layers: impl Iterator<Item = (&'a Shapes, Role)> + Clone) -> Result<Ladder, Failure> {
+pub fn compiled_shapes<'a>(
+    layers: impl Iterator<Item = (&'a Shapes, Role)> + Clone,
+) -> Result<CompiledShapes, Failure> {
     let attending = layers.clone().filter(|(_, role)| *role != Role::Linear).map(|(shapes, _)| shapes);
     let rungs = |count: fn(&Shapes) -> usize, rung: fn(usize) -> Rung| -> Vec<usize> {
         let least = |place| attending.clone().map(|shapes| shapes.at(rung(place)).history).min();
@@ -215,9 +222,9 @@ pub fn ladder<'a>(layers: impl Iterator<Item = (&'a Shapes, Role)> + Clone) -> R
 
     let mut widths = layers.clone().flat_map(|(shapes, _)| &shapes.prefill).map(|shape| shape.width);
     match widths.next().filter(|_| layers.clone().all(|(shapes, _)| !shapes.prefill.is_empty())) {
-        None => Ok(Ladder { chunk: 1, histories: Vec::new(), capacities }),
+        None => Ok(CompiledShapes { chunk: 1, histories: Vec::new(), capacities }),
         Some(chunk) if widths.all(|width| width == chunk) => {
-            Ok(Ladder { chunk, histories: rungs(|shapes| shapes.prefill.len(), Rung::Prefill), capacities })
+            Ok(CompiledShapes { chunk, histories: rungs(|shapes| shapes.prefill.len(), Rung::Prefill), capacities })
         }
         Some(_) => Err(unsupported("its layers were built for chunks of different lengths")),
     }

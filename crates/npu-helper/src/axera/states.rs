@@ -6,7 +6,7 @@
 /// The states at the ends of this many prefill chunks are kept, the latest ones.
 const SNAPSHOTS: usize = 4;
 
-/// Two more take turns while decoding.
+/// Two more alternate while decoding.
 pub const SLOTS: usize = SNAPSHOTS + 2;
 
 #[derive(Debug, Default)]
@@ -28,21 +28,21 @@ impl States {
         (0..SLOTS).find(is_free).expect("there are more slots than states")
     }
 
-    /// A run has written the spare slot, which now stands for `held` tokens.
-    pub fn advance(&mut self, held: usize, keep: bool) {
+    /// A run has written the spare slot, which now stands for `n_past` tokens.
+    pub fn advance(&mut self, n_past: usize, keep: bool) {
         let slot = self.spare();
         self.current = Some(slot);
         if keep {
-            self.snapshots.push((held, slot));
+            self.snapshots.push((n_past, slot));
             self.snapshots.drain(..self.snapshots.len().saturating_sub(SNAPSHOTS));
         }
     }
 
     /// Goes back to the latest snapshot of at most `keep` tokens, and returns how many that has.
     pub fn rewind(&mut self, keep: usize) -> usize {
-        self.snapshots.retain(|&(held, _)| held <= keep);
+        self.snapshots.retain(|&(n_past, _)| n_past <= keep);
         self.current = self.snapshots.last().map(|&(_, slot)| slot);
-        self.snapshots.last().map_or(0, |&(held, _)| held)
+        self.snapshots.last().map_or(0, |&(n_past, _)| n_past)
     }
 }
 
@@ -52,10 +52,11 @@ mod tests {
 
     #[test]
     fn a_snapshot_is_never_written_over() {
-        let (mut states, mut written) = (States::default(), [0; SLOTS]);
-        for held in 1..=40 {
-            written[states.spare()] = held;
-            states.advance(held, held % 5 == 0 && held <= 30);
+        let mut states = States::default();
+        let mut written = [0; SLOTS];
+        for n_past in 1..=40 {
+            written[states.spare()] = n_past;
+            states.advance(n_past, n_past % 5 == 0 && n_past <= 30);
         }
         let reached =
             [39, 29, 25, 16, 14].map(|keep| (states.rewind(keep), states.current().map(|slot| written[slot])));

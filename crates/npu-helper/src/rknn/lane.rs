@@ -1,4 +1,4 @@
-//! The threads that run products. A run blocks its thread, so each core needs its own.
+//! The threads that run matmuls. A run blocks its thread, so each core needs its own.
 
 use std::io;
 use std::sync::mpsc::{self, Sender};
@@ -52,7 +52,7 @@ impl Multiplier {
     }
 }
 
-/// One `Multiply` message, shared by the cores that work on it.
+/// One `Matmul` message, shared by the cores that work on it.
 pub struct Job {
     pub serial: u64,
     pub lane: u8,
@@ -91,7 +91,8 @@ pub struct Lane {
 }
 
 impl Lane {
-    /// The lanes of a core take turns through `core`, so that the driver's timeout never includes a wait in its queue.
+    /// The lanes of a core run one at a time under the lock `core`, so that the driver's timeout never includes a wait
+    /// in its queue.
     pub fn start(name: String, core: Arc<Mutex<()>>) -> io::Result<Self> {
         let (queue, work) = mpsc::channel::<(Arc<Job>, Vec<Step>)>();
         let thread = thread::Builder::new().name(name).spawn(move || {

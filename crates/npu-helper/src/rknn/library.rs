@@ -85,18 +85,19 @@ pub struct Context {
 impl Context {
     /// The shape must be a listed one.
     pub fn create(library: &Arc<Library>, domain: u8, rows: usize, cut: Cut) -> Result<Arc<Self>, Failure> {
-        let [m, k, n] = [rows, cut.depth, cut.width].map(|size| size as u32);
+        let [m, k, n] = [rows, cut.k, cut.n].map(|size| size as u32);
         let mut info = abi::Info {
             m: m.cast_signed(),
             k: k.cast_signed(),
             n: n.cast_signed(),
-            kind: abi::INT8_PRODUCT,
+            kind: abi::INT8_MATMUL,
             b_layout: abi::NATIVE_LAYOUT,
             ac_layout: abi::NATIVE_LAYOUT,
             iommu_domain: domain.into(),
             ..Default::default()
         };
-        let (mut handle, mut attributes) = (0, [abi::Attribute::EMPTY; 3]);
+        let mut handle = 0;
+        let mut attributes = [abi::Attribute::EMPTY; 3];
         // SAFETY: the three pointers are to live values with the layouts that `abi` asserts.
         checked(Call::Create, || unsafe { (library.create)(&mut handle, &mut info, &mut attributes) })?;
         let context = Arc::new(Self { library: library.clone(), handle, attributes });
@@ -151,13 +152,13 @@ impl Context {
         checked(Call::Bind, || unsafe { (self.library.bind)(self.handle, buffer.memory.as_ptr(), attribute) })
     }
 
-    /// Binds the operands and, only if all three are bound, runs. `turn` is called in between, and what it returns is
-    /// held for the run.
-    pub fn run<T>(&self, [a, b, c]: [&Buffer; 3], turn: impl FnOnce() -> T) -> Result<(), Failure> {
+    /// Binds the operands and, only if all three are bound, runs. `lock_core` is called in between, and what it returns
+    /// is held for the run.
+    pub fn run<T>(&self, [a, b, c]: [&Buffer; 3], lock_core: impl FnOnce() -> T) -> Result<(), Failure> {
         self.bind(Operand::A, a)?;
         self.bind(Operand::B, b)?;
         self.bind(Operand::C, c)?;
-        let _turn = turn();
+        let _core = lock_core();
         // SAFETY: the handle is live, and so are the buffers that it has just bound.
         checked(Call::Run, || unsafe { (self.library.run)(self.handle) })
     }

@@ -1,6 +1,6 @@
 //! What the daemon asks of an RKNN helper.
 //!
-//! Every product is int8 A (M by K) times int8 B (K by N), giving int32 C, all in the NPU's native layouts. B is a
+//! Every matmul is int8 A (M by K) times int8 B (K by N), giving int32 C, all in the NPU's native layouts. B is a
 //! *piece* of a weight, uploaded once. A and C pass through shared memory.
 
 use std::borrow::Cow;
@@ -13,28 +13,26 @@ use serde::{Deserialize, Serialize};
 /// K and N must be multiples of this.
 pub const ALIGNMENT: usize = 32;
 
-/// The library lays out a deeper B differently, and aborts on some such shapes.
-pub const MAX_DEPTH: usize = 8192;
+/// The library lays out a B with a larger K differently, and aborts on some such shapes.
+pub const MAX_K: usize = 8192;
 
 /// The most rows in one run.
 pub const MAX_ROWS: usize = 128;
 
 /// The most columns in one piece, which keeps every buffer at 64 MiB or less.
-pub const MAX_WIDTH: usize = 8192;
+pub const MAX_N: usize = 8192;
 
 pub const CORES: usize = 3;
 
-/// Each core has this many threads, so that one can copy while the other's product runs.
+/// Each core has this many threads, so that one can copy while the other's matmul runs.
 pub const LANES: usize = 2;
 
 /// Where a piece runs and how large it is. Pieces that agree in this share their contexts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Cut {
     pub core: u8,
-    /// K.
-    pub depth: usize,
-    /// N.
-    pub width: usize,
+    pub k: usize,
+    pub n: usize,
 }
 
 /// One vendor context, with its own A and C.
@@ -49,17 +47,17 @@ pub struct Station {
 impl Station {
     /// Whether the shape is of those that are known to work.
     pub fn is_listed(&self) -> bool {
-        let Cut { core, depth, width } = self.cut;
+        let Cut { core, k, n } = self.cut;
         let aligned = |size: usize, most| (1..=most).contains(&size) && size.is_multiple_of(ALIGNMENT);
         usize::from(core) < CORES
             && usize::from(self.lane) < LANES
             && (1..=MAX_ROWS).contains(&self.rows)
-            && aligned(depth, MAX_DEPTH)
-            && aligned(width, MAX_WIDTH)
+            && aligned(k, MAX_K)
+            && aligned(n, MAX_N)
     }
 }
 
-/// One product on one core.
+/// One matmul on one core.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Run {
     /// Which [`Reply::Part`] waits for this run.
@@ -70,7 +68,7 @@ pub struct Run {
     pub output: usize,
 }
 
-/// Only a `Multiply` may be sent while another is unanswered: on another lane, and in the same domain.
+/// Only a `Matmul` may be sent while another is unanswered: on another lane, and in the same domain.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request<'a> {
     /// Loads the library. It comes first.
@@ -88,7 +86,7 @@ pub enum Request<'a> {
     /// Copies a piece from the start of shared memory to the device.
     Upload { domain: u8, cut: Cut },
     /// Answered by one [`Reply::Part`] for each of `parts`, in any order.
-    Multiply { domain: u8, lane: u8, rows: usize, parts: usize, runs: Cow<'a, [Run]> },
+    Matmul { domain: u8, lane: u8, rows: usize, parts: usize, runs: Cow<'a, [Run]> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

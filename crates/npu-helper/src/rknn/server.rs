@@ -25,7 +25,7 @@ pub fn serve(mut requests: Channel) -> io::Result<()> {
             Request::Discard { domain, first } => server.discard(domain, first),
             Request::Close { domain } => server.close(domain),
             Request::Upload { domain, cut } => server.upload(domain, cut),
-            Request::Multiply { domain, lane, rows, parts, runs } => {
+            Request::Matmul { domain, lane, rows, parts, runs } => {
                 match server.multiply(domain, lane, rows, parts, &runs) {
                     Ok(()) => continue,
                     Err(failure) => Err(failure),
@@ -51,7 +51,7 @@ struct Server {
 struct Domain {
     pieces: Vec<(Cut, Arc<Buffer>)>,
     multipliers: BTreeMap<Station, Arc<Mutex<Multiplier>>>,
-    /// For each depth and width, a context that never runs. It owns the pieces and tries binding each.
+    /// For each K and N, a context that never runs. It owns the pieces and tries binding each.
     owners: BTreeMap<(usize, usize), Arc<Context>>,
 }
 
@@ -67,9 +67,9 @@ impl Server {
     fn new(replies: Channel) -> io::Result<Self> {
         let mut lanes = Vec::new();
         for core in 0..CORES {
-            let turn = Arc::default();
+            let core_lock = Arc::default();
             for lane in 0..LANES {
-                lanes.push(Lane::start(format!("core{core}-lane{lane}"), Arc::clone(&turn))?);
+                lanes.push(Lane::start(format!("core{core}-lane{lane}"), Arc::clone(&core_lock))?);
             }
         }
         let replies = Arc::new(Mutex::new(replies));
@@ -107,7 +107,7 @@ impl Server {
         for &station in stations {
             let multiplier = Multiplier::new(&library, id, listed(station)?)?;
             added.multipliers.insert(station, Arc::new(Mutex::new(multiplier)));
-            let size = (station.cut.depth, station.cut.width);
+            let size = (station.cut.k, station.cut.n);
             if !domain.owners.contains_key(&size) && !added.owners.contains_key(&size) {
                 added.owners.insert(size, Context::create(&library, id, 1, station.cut)?);
             }
@@ -134,7 +134,7 @@ impl Server {
     fn upload(&mut self, id: u8, cut: Cut) -> Result<Reply, Failure> {
         let shared = self.shared()?;
         let domain = self.domain(id)?;
-        let owner = domain.owners.get(&(cut.depth, cut.width)).ok_or_else(|| refused("a piece with no station"))?;
+        let owner = domain.owners.get(&(cut.k, cut.n)).ok_or_else(|| refused("a piece with no station"))?;
         let mut piece = owner.allocate(Operand::B)?;
         piece.upload(&shared, 0)?;
         // Mapping can be put off until the first bind. Better that it fails now than in a request.
@@ -160,7 +160,8 @@ impl Server {
         }
 
         self.jobs += 1;
-        let (shared, replies) = (self.shared()?, self.replies.clone());
+        let shared = self.shared()?;
+        let replies = self.replies.clone();
         let job = Job { serial: self.jobs, lane, shared, replies, pending: pending.into(), failure: Mutex::default() };
         let job = Arc::new(job);
         for (core, steps) in steps.into_iter().enumerate().filter(|(_, steps)| !steps.is_empty()) {

@@ -78,7 +78,8 @@ impl Child {
 
     /// Returns at once. The helper ends itself after the same time, unless it is stopped or is not a helper at all.
     pub fn kill_after(&self, grace: Duration) {
-        let (child, deadline) = (self.clone(), Instant::now() + grace);
+        let child = self.clone();
+        let deadline = Instant::now() + grace;
         let killer = thread::Builder::new().name("helper-killer".into()).spawn(move || {
             child.wait(deadline);
             child.kill();

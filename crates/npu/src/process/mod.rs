@@ -115,7 +115,8 @@ impl Helper {
         })?;
         let socket = Arc::new(ours);
         let stopper = Stopper(Arc::downgrade(&socket));
-        let (grace, welcome) = (launch.grace, Welcome::default());
+        let grace = launch.grace;
+        let welcome = Welcome::default();
         Ok(Self { channel, stopper, _socket: socket, child, output, grace, welcome, lost: false })
     }
 
@@ -180,7 +181,8 @@ impl Helper {
         self.lose(io::ErrorKind::TimedOut.into(), limit)
     }
 
-    /// Gives the helper up. It gets its grace in the background, since a kill in the middle of a call can hang a device.
+    /// Gives the helper up. It gets its grace in the background, since a kill in the middle of a call can hang a
+    /// device.
     fn lose(&mut self, error: io::Error, limit: Duration) -> HelperError {
         if !std::mem::replace(&mut self.lost, true) {
             self.stopper.stop();

@@ -55,7 +55,7 @@ impl MatmulBackend for Backend {
         };
 
         let mut done = 0;
-        let result = resident.multiply(lease, input, matmuls, &mut done);
+        let result = resident.matmul(lease, input, matmuls, &mut done);
         usage.fallback |= result.is_err() || matmuls.iter().any(|(weight, _)| resident.left_out(weight));
         if done != 0 {
             usage.npu = Some(self.name.clone());

@@ -19,7 +19,7 @@ use crate::plan::{DeviceBudget, Limit, Limits, Offer};
 use crate::self_test::{StartError, StartObserver, Tested};
 use crate::{Failure, Geometry, self_test};
 
-/// After this many failed allocations the rest is not tried. Each can take seconds, and the system needs its last pages.
+/// After this many failed allocations the rest is not tried. Each can take seconds, and memory is short.
 const MAX_FAILURES: usize = 3;
 
 /// The most groups that are timed, if no group before repeats the shapes of another.
@@ -62,13 +62,16 @@ pub struct Placement {
 pub fn bring_up(
     target: &Target,
     catalogue: &Catalogue,
-    cores: (&Pool, &CancelToken),
-    (observer, patience): (&dyn StartObserver, Duration),
+    pool: &Pool,
+    cancel: &CancelToken,
+    observer: &dyn StartObserver,
+    lock_timeout: Duration,
 ) -> Result<Option<Placement>, PlaceError> {
-    let tested = self_test::start(&target.settings, patience, observer)?;
+    let tested = self_test::start(&target.settings, lock_timeout, observer)?;
     let bad_cores = tested.faults().map(|faults| format!("the NPU's self-test failed on {faults}"));
     let Tested { mut session, cores: good, domain, .. } = tested;
-    let (geometry, limits) = (target.geometry(good), target.limits(session.helper().descriptors()));
+    let geometry = target.geometry(good);
+    let limits = target.limits(session.helper().descriptors());
     let shared_bytes = geometry.shared_bytes(&catalogue.shapes(target.may_decode()));
     session.share(shared_bytes.max(1))?;
     let mut placer = Placer {
@@ -76,7 +79,8 @@ pub fn bring_up(
         budget: DeviceBudget::new(&geometry, limits, shared_bytes),
         geometry: &geometry,
         limits,
-        cores,
+        pool,
+        cancel,
         rotations: BTreeMap::new(),
         failures: Vec::new(),
         record: Record::default(),
@@ -94,8 +98,13 @@ pub fn bring_up(
         let repeats = |next: &Vec<Weight>| shapes(next) == shapes(&layers[0]);
         if untimed && placer.record.placed > 0 && (index + 1 >= MAX_SAMPLE || layers.get(index + 1).is_none_or(repeats))
         {
-            batches =
-                Batches::fastest(&timing::measure(&mut placer.resident, &layers[..=index], &geometry.buckets, cores)?);
+            batches = Batches::fastest(&timing::measure(
+                &mut placer.resident,
+                &layers[..=index],
+                &geometry.buckets,
+                pool,
+                cancel,
+            )?);
             untimed = false;
             if batches.is_empty() {
                 return Ok(None);
@@ -142,7 +151,8 @@ struct Placer<'a> {
     budget: DeviceBudget<'a>,
     geometry: &'a Geometry,
     limits: Limits,
-    cores: (&'a Pool, &'a CancelToken),
+    pool: &'a Pool,
+    cancel: &'a CancelToken,
     rotations: BTreeMap<usize, Arc<Rotation>>,
     failures: Vec<Failure>,
     record: Record,
@@ -221,7 +231,7 @@ impl Placer<'_> {
     }
 
     fn upload_pieces(&mut self, weight: &Weight, placed: &mut Placed) -> Result<(), PlaceError> {
-        let (session, (pool, cancel)) = (&mut self.resident.session, self.cores);
+        let session = &mut self.resident.session;
         let pieces = self.geometry.pieces(placed.shape);
         for (range, pieces) in
             self.geometry.segments(placed.shape.k).zip(pieces.chunk_by(|a, b| a.segment == b.segment))
@@ -229,8 +239,8 @@ impl Placer<'_> {
             let rotation = self.rotations.entry(range.len()).or_insert_with(|| Rotation::new(range.len()).into());
             let mut packer = Packer::new(weight.matrix(), range.start, rotation.clone());
             for &piece in pieces {
-                let out = bytemuck::cast_slice_mut(&mut session.shared_mut()[..piece.cut.depth * piece.cut.width]);
-                packer.pack(&pool.lease(cancel)?, piece.column, out);
+                let out = bytemuck::cast_slice_mut(&mut session.shared_mut()[..piece.cut.k * piece.cut.n]);
+                packer.pack(&self.pool.lease(self.cancel)?, piece.column, out);
                 placed.pieces.push((piece, session.upload(placed.domain, piece.cut)?));
             }
             placed.segments.push(packer.finish());

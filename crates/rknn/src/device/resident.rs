@@ -41,8 +41,8 @@ pub struct Placed {
 
 /// A weight in the message that is being put together.
 struct Part {
-    /// Its place among the op's products.
-    product: usize,
+    /// Its place among the op's matmuls.
+    matmul: usize,
     weight: Arc<Placed>,
 }
 
@@ -77,8 +77,16 @@ pub struct Resident {
 impl Resident {
     /// The session's shared memory must be of the size that `geometry` asks for these weights.
     pub fn new(session: Session, geometry: Geometry) -> Self {
-        let (placed, left_out, lanes, parts, runs, in_flight) = Default::default();
-        Self { session, geometry, placed, left_out, lanes, parts, runs, in_flight }
+        Self {
+            session,
+            geometry,
+            placed: HashMap::default(),
+            left_out: HashSet::default(),
+            lanes: Default::default(),
+            parts: Vec::new(),
+            runs: Vec::new(),
+            in_flight: 0,
+        }
     }
 
     pub fn insert(&mut self, weight: &Weight, placed: Placed) {
@@ -97,19 +105,19 @@ impl Resident {
         self.left_out.contains(&weight.id())
     }
 
-    /// Computes the products whose weights are here, and sets a bit in `done` for each once it is checked.
-    pub fn multiply(
+    /// Computes the matmuls whose weights are here, and sets a bit in `done` for each once it is checked.
+    pub fn matmul(
         &mut self,
         lease: &Lease<'_>,
         input: &Input<'_>,
-        products: &mut [(&Weight, &mut [f32])],
+        matmuls: &mut [(&Weight, &mut [f32])],
         done: &mut u64,
     ) -> Result<(), Fault> {
         // After a fault the CPU starts at once, and leaves the NPU's other runs to end in their own time.
         self.session.drain(self.in_flight)?;
-        while self.gather(products, *done) {
-            self.exchange(lease, input, products)?;
-            *done = self.parts.iter().fold(*done, |bits, part| bits | 1 << part.product);
+        while self.gather(matmuls, *done) {
+            self.exchange(lease, input, matmuls)?;
+            *done = self.parts.iter().fold(*done, |bits, part| bits | 1 << part.matmul);
         }
         Ok(())
     }
@@ -120,14 +128,14 @@ impl Resident {
 
     /// Picks the weights of the next message, and returns whether there are any. An op takes more than one message only
     /// if a domain filled up in the middle of it.
-    fn gather(&mut self, products: &[(&Weight, &mut [f32])], done: u64) -> bool {
+    fn gather(&mut self, matmuls: &[(&Weight, &mut [f32])], done: u64) -> bool {
         self.parts.clear();
-        for (product, (weight, _)) in products.iter().enumerate().filter(|(product, _)| done >> product & 1 == 0) {
+        for (matmul, (weight, _)) in matmuls.iter().enumerate().filter(|(matmul, _)| done >> matmul & 1 == 0) {
             let Some(weight) = self.placed.get(&weight.id()) else { continue };
             let shapes = self.parts.iter().map(|part| part.weight.shape).chain([weight.shape]);
             let joins = self.parts.first().is_none_or(|first| first.weight.domain == weight.domain);
             if joins && self.geometry.lane_bytes(shapes) <= self.lane_bytes() {
-                self.parts.push(Part { product, weight: weight.clone() });
+                self.parts.push(Part { matmul, weight: weight.clone() });
             }
         }
         !self.parts.is_empty()
@@ -138,7 +146,7 @@ impl Resident {
         &mut self,
         lease: &Lease<'_>,
         input: &Input<'_>,
-        products: &mut [(&Weight, &mut [f32])],
+        matmuls: &mut [(&Weight, &mut [f32])],
     ) -> Result<(), Fault> {
         let shapes = self.parts.iter().map(|part| part.weight.shape);
         let step = shapes.clone().map(|shape| self.geometry.chunk(shape)).fold(MAX_ROWS, usize::min);
@@ -161,7 +169,7 @@ impl Resident {
             let (lane, index) = self.session.next_part(self.in_flight)?;
             let (Lane { chunk, rows, bounds }, part) = (&self.lanes[lane], &self.parts[index]);
             let results = bytemuck::cast_slice(&self.session.shared()[bounds[index]..bounds[index + 1]]);
-            let (weight, out) = &mut products[part.product];
+            let (weight, out) = &mut matmuls[part.matmul];
             chunk.unpack(lease, index, part.as_ref(), results, out).map_err(|Mismatch { row }| Fault::Wrong {
                 weight: weight.name().into(),
                 row,
@@ -177,8 +185,10 @@ impl Resident {
         lane: usize,
         tokens: std::ops::Range<usize>,
     ) -> Result<(), crate::Error> {
-        let (base, rows) = (lane * self.lane_bytes(), self.geometry.bucket(tokens.len()));
-        let (state, mut end) = (&mut self.lanes[lane], base + rows * input.width());
+        let base = lane * self.lane_bytes();
+        let rows = self.geometry.bucket(tokens.len());
+        let state = &mut self.lanes[lane];
+        let mut end = base + rows * input.width();
         let packed = bytemuck::cast_slice_mut(&mut self.session.shared_mut()[base..end]);
         state.chunk.pack(lease, input, tokens, &self.parts, packed);
 
@@ -189,9 +199,9 @@ impl Resident {
             state.bounds.push(end);
             // In both layouts, neighbouring slices simply follow each other.
             for &(Piece { segment, cut, .. }, piece) in &weight.pieces {
-                let input = base + rows * segment * self.geometry.max_depth;
+                let input = base + rows * segment * self.geometry.max_k;
                 self.runs.push(Run { part, piece, input, output: end });
-                end += rows * cut.width * size_of::<i32>();
+                end += rows * cut.n * size_of::<i32>();
             }
         }
         state.bounds.push(end);

@@ -1,4 +1,4 @@
-//! Keeps the NPU in service: brings it up, takes it out when the breaker opens, and tries again later.
+//! Keeps the NPU in service: brings it up, takes it out when the circuit breaker opens, and tries again later.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -23,8 +23,8 @@ const BREAKER: Breaker =
 
 /// How long to wait for the NPU's lock: at first for the helper of a daemon that has just been killed, and later for
 /// one of our own to use up its grace.
-const FIRST_PATIENCE: Duration = Duration::from_millis(500);
-const LATER_PATIENCE: Duration = Duration::from_secs(3);
+const FIRST_LOCK_TIMEOUT: Duration = Duration::from_millis(500);
+const LATER_LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a batch needs to know.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +50,7 @@ struct State {
     terms: Terms,
     breaker: Breaker,
     /// How long the breaker stays open, once it has opened.
-    rest: Option<Duration>,
+    cooldown: Option<Duration>,
     /// Counts helpers that have served, so that news of an old one's end is ignored.
     generation: u64,
     shortfalls: Vec<String>,
@@ -64,30 +64,31 @@ pub fn run(link: &Arc<Link>, target: &Target, catalogue: &Catalogue, pool: &Pool
 }
 
 fn supervise(link: &Arc<Link>, target: &Target, catalogue: &Catalogue, pool: &Pool) {
-    let mut patience = FIRST_PATIENCE;
+    let mut lock_timeout = FIRST_LOCK_TIMEOUT;
     loop {
         let started = Instant::now();
-        match place::bring_up(target, catalogue, (pool, &link.cancel), (&**link, patience)) {
+        match place::bring_up(target, catalogue, pool, &link.cancel, &**link, lock_timeout) {
             _ if link.cancel.is_cancelled() => return,
             Ok(None) => return link.stand_down(),
             Ok(Some(placement)) => link.enter_service(placement, started),
             Err(error) => link.open_breaker(&mut link.state(), &error.to_string()),
         }
-        let rest = link.wait_for_breaker();
+        let cooldown = link.wait_for_breaker();
         // Out of the lock first, since the helper's shutdown takes time.
         let retired = link.resident().take();
         drop(retired);
-        if !rest.is_some_and(|rest| link.pause(rest)) {
+        if !cooldown.is_some_and(|cooldown| link.pause(cooldown)) {
             return;
         }
-        patience = LATER_PATIENCE;
+        lock_timeout = LATER_LOCK_TIMEOUT;
     }
 }
 
 impl Link {
     pub fn new(model: &str, mode: OffloadMode) -> Self {
         let terms = Terms { batches: Batches::allowed(mode), in_service: false, is_broken: false };
-        let state = State { terms, breaker: BREAKER, rest: None, generation: 0, shortfalls: Vec::new(), stopper: None };
+        let state =
+            State { terms, breaker: BREAKER, cooldown: None, generation: 0, shortfalls: Vec::new(), stopper: None };
         Self {
             monitor: Monitor::new(model, "the CPU serves while weights are being placed on the NPU"),
             model: model.into(),
@@ -114,7 +115,7 @@ impl Link {
             self.withdraw(&mut state, &fault.to_string());
         } else if state.terms.in_service {
             match state.breaker.fault(Instant::now()) {
-                Some(rest) => self.rest(&mut state, rest, &format!("after repeated faults, {fault}")),
+                Some(cooldown) => self.cool_down(&mut state, cooldown, &format!("after repeated faults, {fault}")),
                 None => self.publish_service(&state, Some(format!("an op was redone on the CPU, since {fault}"))),
             }
         }
@@ -130,7 +131,7 @@ impl Link {
     }
 
     pub fn give_up(&self, cause: &str) {
-        self.rest(&mut self.state(), Duration::MAX, cause);
+        self.cool_down(&mut self.state(), Duration::MAX, cause);
     }
 
     fn enter_service(
@@ -147,7 +148,8 @@ impl Link {
         state.breaker.close(Instant::now());
         self.publish_service(&state, None);
 
-        let (link, generation) = (Arc::downgrade(self), state.generation);
+        let link = Arc::downgrade(self);
+        let generation = state.generation;
         drop(state);
         slot.insert(resident).session.helper().on_exit(move |ended| {
             let Some(link) = link.upgrade().filter(|link| !link.cancel.is_cancelled()) else { return };
@@ -182,12 +184,12 @@ impl Link {
     }
 
     fn open_breaker(&self, state: &mut State, cause: &str) {
-        let rest = state.breaker.open(Instant::now());
-        self.rest(state, rest, cause);
+        let cooldown = state.breaker.open(Instant::now());
+        self.cool_down(state, cooldown, cause);
     }
 
-    fn rest(&self, state: &mut State, rest: Duration, cause: &str) {
-        (state.terms.in_service, state.terms.is_broken, state.rest) = (false, true, Some(rest));
+    fn cool_down(&self, state: &mut State, cooldown: Duration, cause: &str) {
+        (state.terms.in_service, state.terms.is_broken, state.cooldown) = (false, true, Some(cooldown));
         let reason = format!("running on the CPU: {cause}");
         self.monitor.publish(Condition { device: None, degraded: true, reason, ..Condition::default() });
         self.changed.notify_all();
@@ -195,8 +197,9 @@ impl Link {
 
     /// How long the breaker has opened for, or `None` on being stopped.
     fn wait_for_breaker(&self) -> Option<Duration> {
-        let waited = self.changed.wait_while(self.state(), |state| state.rest.is_none() && !self.cancel.is_cancelled());
-        waited.unwrap_or_else(PoisonError::into_inner).rest.take()
+        let waited =
+            self.changed.wait_while(self.state(), |state| state.cooldown.is_none() && !self.cancel.is_cancelled());
+        waited.unwrap_or_else(PoisonError::into_inner).cooldown.take()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -60,7 +60,7 @@ impl Target {
     }
 
     pub(super) fn geometry(&self, cores: Vec<u8>) -> Geometry {
-        Geometry::new(cores, self.hardware.max_depth, self.max_batch, self.may_decode())
+        Geometry::new(cores, self.hardware.max_k, self.max_batch, self.may_decode())
     }
 
     /// This asks the driver, so it can block.

@@ -31,8 +31,8 @@ const SELF_TEST_RUNS: usize = 6;
 
 impl Target {
     pub fn for_double(double: &Double) -> Self {
-        let (settings, hardware) =
-            (Settings::for_double(double), Hardware::find(&Board::probe(&promptd_board::Settings::AUTO).unwrap()));
+        let settings = Settings::for_double(double);
+        let hardware = Hardware::find(&Board::probe(&promptd_board::Settings::AUTO).unwrap());
         Self { settings, mode: OffloadMode::Always, hardware, ram: u64::MAX, max_batch: 256 }
     }
 }
@@ -54,25 +54,28 @@ fn noise(seed: usize, len: usize) -> Vec<f32> {
 
 impl Rig {
     /// One group of weights, once placement has ended.
-    fn new(script: &str, depth: usize, widths: &[usize], amend: impl FnOnce(&mut Target)) -> Self {
-        let weight = |(index, &width): (usize, &usize)| {
+    fn new(script: &str, k: usize, ns: &[usize], amend: impl FnOnce(&mut Target)) -> Self {
+        let weight = |(index, &n): (usize, &usize)| {
             let mut bytes = Vec::new();
-            quantize(DType::Q8_0, &noise(index, width * depth), &mut bytes);
-            Weight::new(&format!("w{index}"), Matrix::new(DType::Q8_0, width, depth, bytes.into()))
+            quantize(DType::Q8_0, &noise(index, n * k), &mut bytes);
+            Weight::new(&format!("w{index}"), Matrix::new(DType::Q8_0, n, k, bytes.into()))
         };
-        let weights: Vec<Weight> = widths.iter().enumerate().map(weight).collect();
+        let weights: Vec<Weight> = ns.iter().enumerate().map(weight).collect();
         let mut catalogue = Catalogue::default();
         catalogue.share_input(&Vec::from_iter(&weights));
 
-        let (double, pool) = (Double::new("rknn", script), Pool::for_tests(2, Isa::best()));
+        let double = Double::new("rknn", script);
+        let pool = Pool::for_tests(2, Isa::best());
         let mut target = Target::for_double(&double);
         amend(&mut target);
-        let (device, mut linear) = (Device::new("test", target), Linear::new(depth));
+        let device = Device::new("test", target);
+        let mut linear = Linear::new(k);
         let mut backend = device.backend();
         backend.register(&catalogue);
         linear.use_backend(backend);
         device.start(pool.clone());
-        let (placed, (sender, conditions)) = (device.monitor().settled(), mpsc::channel());
+        let placed = device.monitor().settled();
+        let (sender, conditions) = mpsc::channel();
         device.monitor().listen(move |condition| drop(sender.send(condition.clone())));
         Self { linear, double, pool, weights, conditions, placed }
     }
@@ -80,19 +83,21 @@ impl Rig {
     /// Holds one op against the CPU's result, which it must equal where the CPU did the work, and says where it ran.
     #[track_caller]
     fn apply(&mut self, tokens: usize) -> Ran {
-        let (depth, cancel) = (self.weights[0].columns(), CancelToken::default());
-        let (values, lease) = (noise(fastrand::usize(100..), tokens * depth), self.pool.lease(&cancel).unwrap());
-        let [found, expected] = [&mut self.linear, &mut Linear::new(depth)].map(|linear| {
+        let k = self.weights[0].columns();
+        let cancel = CancelToken::default();
+        let values = noise(fastrand::usize(100..), tokens * k);
+        let lease = self.pool.lease(&cancel).unwrap();
+        let [found, expected] = [&mut self.linear, &mut Linear::new(k)].map(|linear| {
             let mut outputs: Vec<_> =
                 self.weights.iter().map(|weight| vec![f32::NAN; tokens * weight.rows()]).collect();
-            let mut products: Vec<_> = self.weights.iter().zip(outputs.iter_mut().map(Vec::as_mut_slice)).collect();
+            let mut matmuls: Vec<_> = self.weights.iter().zip(outputs.iter_mut().map(Vec::as_mut_slice)).collect();
             linear.begin_batch();
-            linear.apply(&lease, Input::plain(&values, depth), &mut products);
+            linear.apply(&lease, Input::plain(&values, k), &mut matmuls);
             outputs.concat()
         });
         let usage = self.linear.take_usage();
-        // Results have a deviation of the root of the depth over 12, and int8 errs by about 1.3% of that.
-        let allowed = if usage.npu.is_some() { 0.1 * (depth as f32).sqrt() / 12.0 } else { 0.0 };
+        // Results have a deviation of the root of K over 12, and int8 errs by about 1.3% of that.
+        let allowed = if usage.npu.is_some() { 0.1 * (k as f32).sqrt() / 12.0 } else { 0.0 };
         assert!(found.iter().zip(&expected).all(|(found, expected)| (found - expected).abs() <= allowed), "{usage:?}");
         assert_eq!(found == expected, usage.npu.is_none());
         let DeviceUsage { npu, fallback } = usage;
@@ -126,9 +131,9 @@ fn every_size_of_batch_runs_on_all_three_cores() {
 }
 
 #[test]
-fn a_deep_weight_is_added_up_from_segments_on_only_the_cores_allowed() {
+fn a_weight_with_a_large_k_is_added_up_from_segments_on_only_the_cores_allowed() {
     let mut rig = Rig::new("", 4096 + 96, &[64, 32], |target| {
-        (target.hardware.max_depth, target.settings.cores) = (4096, vec![0, 2]);
+        (target.hardware.max_k, target.settings.cores) = (4096, vec![0, 2]);
     });
     assert_eq!([1, 130].map(|tokens| rig.apply(tokens)), [NPU; 2]);
     assert_eq!(rig.finish().journal("core"), ["0", "2"]);

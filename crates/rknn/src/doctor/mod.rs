@@ -164,7 +164,8 @@ fn run_selftest(settings: &Settings, findings: &mut Findings) -> SelfTest {
         let (oldest, newest) = KNOWN_RUNTIMES.into_inner();
         findings.add("version", format!("the library is {runtime}; promptd knows {oldest} to {newest}"), GET_LIBRARY);
     }
-    let (passed, output) = (cores.iter().all(|core| core.error.is_none()), tested.session.helper().recent_output());
+    let passed = cores.iter().all(|core| core.error.is_none());
+    let output = tested.session.helper().recent_output();
     SelfTest { passed, error: None, runtime_version, driver_version, cores, output }
 }
 
@@ -209,7 +210,10 @@ impl Report {
         let loads = if self.library_loads { "loads" } else { "does not load" };
         fact(out, "library", format_args!("{} {loads}", self.library.display()))?;
         fact(out, "cores", format_args!("{:?}", self.cores))?;
-        self.selftest.iter().try_for_each(|test| test.print(out))
+        if let Some(test) = &self.selftest {
+            test.print(out)?;
+        }
+        Ok(())
     }
 }
 
@@ -219,7 +223,9 @@ impl SelfTest {
         for (name, text) in
             [("error", &self.error), ("runtime", &self.runtime_version), ("driver", &self.driver_version)]
         {
-            text.iter().try_for_each(|text| fact(out, name, text))?;
+            if let Some(text) = text {
+                fact(out, name, text)?;
+            }
         }
         if !self.cores.is_empty() {
             let row =

@@ -47,7 +47,8 @@ impl Placement {
         let mut places: Vec<(Result<u8, Limit>, Place)> = Vec::new();
         for (weight, &key) in catalogue.groups(target.may_decode()).flatten().zip(plan.places.iter().flatten()) {
             let index = places.iter().position(|(known, _)| *known == key).unwrap_or_else(|| {
-                let (domain, reason) = (key.ok(), key.err().map(|limit| limit.to_string()));
+                let domain = key.ok();
+                let reason = key.err().map(|limit| limit.to_string());
                 let place =
                     Place { domain, reason, weights: 0, bytes: 0, first: weight.name().into(), last: String::new() };
                 places.push((key, place));
@@ -124,7 +125,9 @@ impl Placement {
         for (name, used, limit) in
             [("pinned RAM", device + self.host_bytes, self.ram_limit_bytes), ("CMA", device, self.cma_limit_bytes)]
         {
-            limit.iter().try_for_each(|&limit| fact(out, name, format_args!("{} of {} MiB", mib(used), mib(limit))))?;
+            if let Some(limit) = limit {
+                fact(out, name, format_args!("{} of {} MiB", mib(used), mib(limit)))?;
+            }
         }
         fact(out, "descriptors", format_args!("{} of {}", self.descriptors, self.descriptor_limit))
     }

@@ -1,7 +1,7 @@
 //! The budget: where each weight goes, within pinned RAM, address space, CMA and descriptors. It does no I/O.
 //!
-//! [`plan`] is what `doctor` shows. Real placement walks the same [`DeviceBudget`], and tells it when the driver has less
-//! than was thought.
+//! [`plan`] is what `doctor` shows. Real placement walks the same [`DeviceBudget`], and tells it when the driver has
+//! less than was thought.
 
 #[cfg(test)]
 mod tests;
@@ -125,13 +125,13 @@ impl<'a> DeviceBudget<'a> {
 
     /// Moves on if that keeps weights that share an input in one domain, and so in one message.
     pub fn begin_group(&mut self, group: &[Shape]) {
-        let mut trial = self.clone();
+        let mut dry_run = self.clone();
         for &shape in group {
-            if let Ok(offer) = trial.offer(shape) {
-                trial.take(&offer);
+            if let Ok(offer) = dry_run.offer(shape) {
+                dry_run.take(&offer);
             }
         }
-        if trial.domains.len() > self.domains.len() && self.domains.last().is_some_and(|domain| domain.bytes > 0) {
+        if dry_run.domains.len() > self.domains.len() && self.domains.last().is_some_and(|domain| domain.bytes > 0) {
             self.next_domain();
         }
     }
@@ -153,7 +153,8 @@ impl<'a> DeviceBudget<'a> {
         let id = self.domains.len() - 1;
         let domain = &self.domains[id];
         let stations: Vec<Station> = self.geometry.stations(shape).difference(&domain.stations).copied().collect();
-        let (station_cost, weight_cost) = (station_cost(&stations), self.weight_cost(shape));
+        let station_cost = station_cost(&stations);
+        let weight_cost = self.weight_cost(shape);
         let mut total = self.total;
         total += station_cost;
         total += weight_cost;
@@ -174,7 +175,7 @@ impl<'a> DeviceBudget<'a> {
     fn weight_cost(&self, shape: Shape) -> Cost {
         let pieces = self.geometry.pieces(shape);
         Cost {
-            device: pieces.iter().map(|piece| pages(piece.cut.depth * piece.cut.width)).sum(),
+            device: pieces.iter().map(|piece| pages(piece.cut.k * piece.cut.n)).sum(),
             host: (self.geometry.result_bytes(shape) + shape.k * size_of::<i32>()) as u64,
             descriptors: pieces.len() as u64,
         }
@@ -203,10 +204,9 @@ fn pages(bytes: usize) -> u64 {
 
 /// Each station is a context with an A and a C, and each size of piece has one more context that owns the pieces.
 fn station_cost(stations: &[Station]) -> Cost {
-    let sizes: BTreeSet<_> = stations.iter().map(|station| (station.cut.depth, station.cut.width)).collect();
+    let sizes: BTreeSet<_> = stations.iter().map(|station| (station.cut.k, station.cut.n)).collect();
     let contexts = (stations.len() + sizes.len()) as u64;
-    let buffers =
-        stations.iter().map(|&Station { cut, rows, .. }| pages(rows * cut.depth) + pages(rows * cut.width * 4));
+    let buffers = stations.iter().map(|&Station { cut, rows, .. }| pages(rows * cut.k) + pages(rows * cut.n * 4));
     Cost {
         device: contexts * CONTEXT_BYTES + buffers.sum::<u64>(),
         host: 0,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use promptd_npu_helper::rknn::protocol::MAX_DEPTH;
+use promptd_npu_helper::rknn::protocol::MAX_K;
 
 use super::*;
 
@@ -10,11 +10,11 @@ const MIB: u64 = 1 << 20;
 const AMPLE: Limits = Limits { ram: 1 << 40, cma: None, domain: DOMAIN_BYTES, descriptors: 1 << 20 };
 
 fn three_cores() -> Geometry {
-    Geometry::new(vec![0, 1, 2], MAX_DEPTH, 256, true)
+    Geometry::new(vec![0, 1, 2], MAX_K, 256, true)
 }
 
 fn llama(layers: usize, hidden: usize, keys: usize, inner: usize, vocabulary: usize) -> Vec<Vec<Shape>> {
-    let from_hidden = |widths: &[usize]| widths.iter().map(|&width| Shape { k: hidden, n: width }).collect::<Vec<_>>();
+    let from_hidden = |ns: &[usize]| ns.iter().map(|&n| Shape { k: hidden, n }).collect::<Vec<_>>();
     let down = vec![Shape { k: inner, n: hidden }];
     let layer = [from_hidden(&[hidden, keys, keys]), from_hidden(&[hidden]), from_hidden(&[inner, inner]), down];
     layer.iter().cycle().take(4 * layers).cloned().chain([from_hidden(&[vocabulary])]).collect()
@@ -31,7 +31,7 @@ fn any_geometry(rng: &mut fastrand::Rng) -> Geometry {
     Geometry::new(cores, [4096, 8192][rng.usize(..2)], rng.usize(1..=256), rng.bool())
 }
 
-/// Counts what the helper would allocate, with none of the ledger's arithmetic, and holds it against the limits.
+/// Counts what the helper would allocate, with none of the budget's arithmetic, and holds it against the limits.
 fn assert_sound(geometry: &Geometry, limits: Limits, groups: &[Vec<Shape>], plan: &WeightPlan) {
     let mut buffers: BTreeMap<u8, Vec<usize>> = BTreeMap::new();
     let mut stations = BTreeSet::new();
@@ -42,9 +42,9 @@ fn assert_sound(geometry: &Geometry, limits: Limits, groups: &[Vec<Shape>], plan
         assert!(domain >= last_domain && domain < if limits.cma.is_some() { 1 } else { 16 });
         last_domain = domain;
         let sizes = buffers.entry(domain).or_default();
-        sizes.extend(geometry.pieces(shape).iter().map(|piece| piece.cut.depth * piece.cut.width));
+        sizes.extend(geometry.pieces(shape).iter().map(|piece| piece.cut.k * piece.cut.n));
         for station in geometry.stations(shape).into_iter().filter(|&station| stations.insert((domain, station))) {
-            sizes.extend([station.rows * station.cut.depth, 4 * station.rows * station.cut.width, 64 << 10]);
+            sizes.extend([station.rows * station.cut.k, 4 * station.rows * station.cut.n, 64 << 10]);
         }
     }
     for (&domain, sizes) in &buffers {
@@ -115,15 +115,15 @@ fn pieces_cover_a_weight_once_in_listed_shapes_and_share_it_evenly() {
         for (segment, range) in geometry.segments(shape.k).enumerate() {
             let mut shares = [0; 3];
             for piece in pieces.iter().filter(|piece| piece.segment == segment) {
-                assert_eq!((piece.column, piece.cut.depth), (shares.iter().sum(), range.len()));
-                shares[usize::from(piece.cut.core)] += piece.cut.width;
+                assert_eq!((piece.column, piece.cut.k), (shares.iter().sum(), range.len()));
+                shares[usize::from(piece.cut.core)] += piece.cut.n;
             }
             assert_eq!(shares.iter().sum::<usize>(), shape.n);
             let even = shape.n / geometry.cores.len();
             assert!(geometry.cores.iter().all(|&core| shares[usize::from(core)].abs_diff(even) <= 32), "seed {seed}");
         }
         let stations = geometry.stations(shape);
-        assert!(stations.iter().all(|station| station.is_listed() && station.cut.depth <= geometry.max_depth));
+        assert!(stations.iter().all(|station| station.is_listed() && station.cut.k <= geometry.max_k));
         for tokens in 1..=geometry.chunk(shape) {
             assert!(stations.contains(&Station { cut: pieces[0].cut, lane: 0, rows: geometry.bucket(tokens) }));
         }
@@ -133,7 +133,7 @@ fn pieces_cover_a_weight_once_in_listed_shapes_and_share_it_evenly() {
 #[test]
 fn odd_shapes_are_not_listed() {
     let shapes = [(0, 32), (32, 0), (48, 32), (32, 260), (1 << 17, 32), (32, 1 << 23), (32, usize::MAX - 31)];
-    assert!(shapes.into_iter().all(|(depth, width)| !three_cores().is_listed(Shape { k: depth, n: width })));
+    assert!(shapes.into_iter().all(|(k, n)| !three_cores().is_listed(Shape { k, n })));
 }
 
 /// SmolLM3-3B with a larger vocabulary, which brings it to 3,150 MiB as Q8_0.
@@ -157,7 +157,8 @@ fn with_an_iommu_a_3150_mib_model_goes_whole_into_two_domains_with_no_op_split()
 
 #[test]
 fn with_no_iommu_a_3150_mib_model_fills_the_cma_and_the_rest_stays_on_the_cpu() {
-    let (groups, limits) = (large_model(), Limits { cma: Some(512 * MIB), ..BOARD });
+    let groups = large_model();
+    let limits = Limits { cma: Some(512 * MIB), ..BOARD };
     let plan = plan(&three_cores(), limits, &groups);
     assert_sound(&three_cores(), limits, &groups, &plan);
     assert!(plan.places.iter().flatten().all(|place| matches!(place, Ok(0) | Err(Limit::Cma))));
@@ -166,7 +167,8 @@ fn with_no_iommu_a_3150_mib_model_fills_the_cma_and_the_rest_stays_on_the_cpu() 
 
 #[test]
 fn a_limit_of_1024_descriptors_still_leaves_room_for_weights() {
-    let (groups, limits) = (llama(30, 576, 192, 1536, 49152), Limits { descriptors: 1024, ..BOARD });
+    let groups = llama(30, 576, 192, 1536, 49152);
+    let limits = Limits { descriptors: 1024, ..BOARD };
     let plan = plan(&three_cores(), limits, &groups);
     assert_sound(&three_cores(), limits, &groups, &plan);
     assert!(plan.places.iter().flatten().any(|place| *place == Err(Limit::Descriptors)));

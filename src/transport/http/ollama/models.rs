@@ -24,7 +24,8 @@ pub async fn tags(State(app): Shared) -> Response {
 
 pub async fn ps(State(app): Shared) -> Response {
     let running = |entry: &Entry| {
-        let (context, mut model) = (context(&app, entry)?, listed(entry));
+        let context = context(&app, entry)?;
+        let mut model = listed(entry);
         model["expires_at"] = NEVER.into();
         model["size_vram"] = 0.into();
         model["context_length"] = context.into();
@@ -35,7 +36,8 @@ pub async fn ps(State(app): Shared) -> Response {
 
 pub async fn show(State(app): Shared, body: Body) -> Outcome {
     let model = fields::model(&app, named(&body::read(body, app.scheduler.memory()).await?))?;
-    let (entry, vision) = (Entry::new(&model), loader::projector(&model).map(|_| "vision"));
+    let entry = Entry::new(&model);
+    let vision = loader::projector(&model).map(|_| "vision");
     let context = context(&app, &entry);
     Ok(json_response(&json!({
         "modelfile": "",

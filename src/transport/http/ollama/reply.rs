@@ -48,7 +48,7 @@ impl Ollama {
             holder["thinking"] = thinking.into();
         }
         if !calls.is_empty() {
-            holder["tool_calls"] = calls.iter().enumerate().map(call).collect();
+            holder["tool_calls"] = calls.iter().enumerate().map(|(index, one)| call(index, one)).collect();
         }
         part["done"] = false.into();
         part
@@ -59,7 +59,8 @@ impl Ollama {
             FinishReason::Stop | FinishReason::ToolCalls => "stop",
             FinishReason::Length | FinishReason::Repetition | FinishReason::Cancelled => "length",
         };
-        let (mut part, total) = (done(part, reason), self.received.elapsed());
+        let mut part = done(part, reason);
+        let total = self.received.elapsed();
         part["total_duration"] = nanoseconds(total);
         part["load_duration"] = 0.into();
         part["prompt_eval_count"] = completion.prompt_tokens.into();
@@ -101,7 +102,7 @@ impl ReplyFormat for Ollama {
     }
 }
 
-fn call((index, call): (usize, &ToolCall)) -> Value {
+fn call(index: usize, call: &ToolCall) -> Value {
     json!({ "id": call.id, "function": { "index": index, "name": call.name, "arguments": call.arguments } })
 }
 

@@ -30,9 +30,9 @@ const LAST_RESORT_BYTES: usize = 48 << 20;
 pub const NO_SERIAL: u64 = 0;
 /// A broker that restarts forgets its subscribers, so a reply from before waits this long for its caller to return.
 const REJOIN_WAIT: Duration = Duration::from_secs(3);
-/// If the broker says that still nobody heard it, the reply is offered again, for this long after reconnecting.
+/// If the broker says that still nobody heard it, the reply is published again, for this long after reconnecting.
 const REJOIN_LIMIT: Duration = Duration::from_secs(60);
-const OFFER_INTERVAL: Duration = Duration::from_secs(1);
+const REPUBLISH_INTERVAL: Duration = Duration::from_secs(1);
 /// A message that was in flight when this many connections ended is taken to be the cause.
 const MAX_STRIKES: u8 = 3;
 
@@ -243,7 +243,7 @@ impl Outbox {
         let may_wait = self.is_patient && self.connected_at.is_some_and(|at| now < at + REJOIN_LIMIT);
         match verdict {
             Verdict::Unheard if may_wait && self.is_from_before(&entry) => {
-                self.release_at = now + OFFER_INTERVAL;
+                self.release_at = now + REPUBLISH_INTERVAL;
                 self.enqueue(Entry { strikes: 0, ..entry });
             }
             Verdict::Accepted | Verdict::Unheard => self.closed_records.extend(entry.record()),
@@ -255,7 +255,8 @@ impl Outbox {
     /// Tries a short error in place of a final message: on its own topic, and failing that on the default one.
     fn give_up(&mut self, entry: Entry, kind: ErrorKind, why: &str) {
         if self.refusals.allows() {
-            let (bytes, topic) = (entry.message.payload.len(), entry.message.topic.as_str());
+            let bytes = entry.message.payload.len();
+            let topic = entry.message.topic.as_str();
             warn!("mqtt: the broker did not take {bytes} bytes for {topic}; check its access rules and size limits");
         }
         let default = self.topics.own(Channel::Reply);

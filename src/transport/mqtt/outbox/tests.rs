@@ -91,13 +91,13 @@ fn only_final_messages_outlive_a_connection_and_they_wait_for_their_callers() {
 }
 
 #[test]
-fn a_reply_from_before_is_offered_until_it_is_heard_or_too_old() {
+fn a_reply_from_before_is_republished_until_it_is_heard_or_too_old() {
     let mut rig = Rig::new();
     rig.finish(1);
     rig.reconnect();
     assert_eq!(rig.deliver_after(REJOIN_WAIT, Verdict::Unheard).len(), 1);
     assert_eq!(rig.deliver_after(TICK, Verdict::Unheard).len(), 0);
-    assert_eq!(rig.deliver_after(OFFER_INTERVAL, Verdict::Unheard).len(), 1);
+    assert_eq!(rig.deliver_after(REPUBLISH_INTERVAL, Verdict::Unheard).len(), 1);
     assert_eq!(rig.deliver_after(REJOIN_LIMIT, Verdict::Unheard).len(), 1);
     assert!(rig.outbox.is_empty());
 }

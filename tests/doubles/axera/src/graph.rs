@@ -58,7 +58,11 @@ impl Graph {
         let decode = graph.list("capacities").into_iter().map(|capacity| (1, capacity));
         let prefill = graph.list("histories").into_iter().map(|history| (graph.number("chunk"), history));
         let shapes: Vec<_> = if graph.is("head") { vec![(1, 0)] } else { decode.chain(prefill).collect() };
-        graph.groups = shapes.into_iter().enumerate().map(|(number, shape)| graph.group(number, shape)).collect();
+        graph.groups = shapes
+            .into_iter()
+            .enumerate()
+            .map(|(number, (width, history))| graph.group(number, width, history))
+            .collect();
         Some(graph)
     }
 
@@ -75,7 +79,7 @@ impl Graph {
         self.list(key).pop().unwrap_or(0)
     }
 
-    fn group(&self, number: usize, (width, history): (usize, usize)) -> Group {
+    fn group(&self, number: usize, width: usize, history: usize) -> Group {
         let suffix = if self.number("suffixes") > 0 && number > 0 { format!("_{number}") } else { String::new() };
         let tensor =
             |name: &str, dims: &[usize], kind| Tensor { name: format!("{name}{suffix}"), dims: dims.into(), kind };
@@ -119,32 +123,36 @@ impl Graph {
         let [hidden, kv, per_layer] = ["hidden", "kv", "per_layer"].map(|key| self.number(key));
         let mut rows: Vec<Vec<f32>> = widen(&inputs["input"]).chunks(hidden).map(Vec::from).collect();
         if self.is("head") {
-            return Data::from([("output", narrow(&product(&self.weights, &normalise(&rows[0]))))]);
+            return Data::from([("output", narrow(&gemv(&self.weights, &rms_norm(&rows[0]))))]);
         }
         let mut rest = &self.weights[..];
         let [query, key, value, out, up, down, extra] =
             [kv, kv, kv, kv, hidden, hidden, per_layer].map(|size| rest.split_off(..size * hidden).expect("weights"));
 
-        let normal: Vec<_> = rows.iter().map(|row| normalise(row)).collect();
+        let normed: Vec<_> = rows.iter().map(|row| rms_norm(row)).collect();
         let mix = if self.is("linear") { Self::recur } else { Self::attend };
-        let (mixed, [keys, values]) = mix(self, group, inputs, &normal, [query, key, value]);
+        let (mixed, [keys, values]) = mix(self, group, inputs, &normed, [query, key, value]);
         let extras = inputs.get("per_layer_input").map(|bytes| widen(bytes));
         for (slot, row) in rows.iter_mut().enumerate() {
-            add(row, &product(out, &mixed[slot]));
-            let activated: Vec<_> = product(up, &normalise(row)).into_iter().map(f32::tanh).collect();
-            add(row, &product(down, &activated));
-            extras.iter().for_each(|extras| add(row, &product(extra, &extras[slot * per_layer..][..per_layer])));
+            add(row, &gemv(out, &mixed[slot]));
+            let activated: Vec<_> = gemv(up, &rms_norm(row)).into_iter().map(f32::tanh).collect();
+            add(row, &gemv(down, &activated));
+            if let Some(extras) = &extras {
+                add(row, &gemv(extra, &extras[slot * per_layer..][..per_layer]));
+            }
         }
         Data::from([("output", narrow(&rows.concat())), ("K_cache_out", keys), ("V_cache_out", values)])
     }
 
-    fn attend(&self, group: &Group, inputs: &Data<'_>, normal: &[Vec<f32>], weights: [&[f32]; 3]) -> Mixed {
-        let (kv, width, history) = (self.number("kv"), group.width, group.history);
-        // With several axes, each pair of values turns by the position on one of them.
+    fn attend(&self, group: &Group, inputs: &Data<'_>, normed: &[Vec<f32>], weights: [&[f32]; 3]) -> Mixed {
+        let kv = self.number("kv");
+        let width = group.width;
+        let history = group.history;
+        // M-RoPE: with several axes, each pair of values is rotated by the position on one of them.
         let positions: Vec<_> =
             inputs["indices"].as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes)).collect();
-        let turned = |weights, slot: usize| {
-            let mut vector = product(weights, &normal[slot]);
+        let with_rope = |weights, slot: usize| {
+            let mut vector = gemv(weights, &normed[slot]);
             for (pair, [a, b]) in vector.as_chunks_mut().0.iter_mut().enumerate() {
                 let position = positions[(pair * width + slot) % positions.len()];
                 let (sin, cos) = (position as f32 * 0.8f32.powi(pair as i32)).sin_cos();
@@ -152,8 +160,8 @@ impl Graph {
             }
             vector
         };
-        let new_keys = narrow(&(0..width).flat_map(|slot| turned(weights[1], slot)).collect::<Vec<_>>());
-        let new_values = narrow(&normal.iter().flat_map(|row| product(weights[2], row)).collect::<Vec<_>>());
+        let new_keys = narrow(&(0..width).flat_map(|slot| with_rope(weights[1], slot)).collect::<Vec<_>>());
+        let new_values = narrow(&normed.iter().flat_map(|row| gemv(weights[2], row)).collect::<Vec<_>>());
         let [keys, values] = [("K_cache", &new_keys), ("V_cache", &new_values)].map(|(name, new)| {
             let cache = widen(&inputs[name]);
             match (self.is("borrower"), width) {
@@ -165,7 +173,7 @@ impl Graph {
 
         let mask = widen(&inputs["mask"]);
         let mixed = mask.chunks(history + width).enumerate().map(|(slot, mask)| {
-            let scores = product(&keys, &turned(weights[0], slot));
+            let scores = gemv(&keys, &with_rope(weights[0], slot));
             let scores: Vec<_> =
                 scores.iter().zip(mask).map(|(score, mask)| score / (kv as f32).sqrt() + mask).collect();
             let top = scores.iter().copied().fold(f32::MIN, f32::max);
@@ -182,16 +190,16 @@ impl Graph {
     }
 
     /// One state is the last token's input, as for a convolution. The other is a decaying sum.
-    fn recur(&self, _: &Group, inputs: &Data<'_>, normal: &[Vec<f32>], [query, key, value]: [&[f32]; 3]) -> Mixed {
+    fn recur(&self, _: &Group, inputs: &Data<'_>, normed: &[Vec<f32>], [query, key, value]: [&[f32]; 3]) -> Mixed {
         let (mut previous, mut sum) = (floats(&inputs["K_cache"]), floats(&inputs["V_cache"]));
         let mut mixed = Vec::new();
-        for (row, gate) in normal.iter().zip(widen(&inputs["mask"])) {
+        for (row, gate) in normed.iter().zip(widen(&inputs["mask"])) {
             if gate == 1.0 {
-                let terms = product(key, &previous).into_iter().zip(product(value, row));
+                let terms = gemv(key, &previous).into_iter().zip(gemv(value, row));
                 sum.iter_mut().zip(terms).for_each(|(sum, (key, value))| *sum = 0.99 * *sum + 0.1 * (key + value));
                 previous = row.clone();
             }
-            mixed.push(product(query, row).iter().zip(&sum).map(|(query, sum)| query.tanh() * sum).collect());
+            mixed.push(gemv(query, row).iter().zip(&sum).map(|(query, sum)| query.tanh() * sum).collect());
         }
         (mixed, [previous, sum].map(|state| state.into_iter().flat_map(f32::to_le_bytes).collect()))
     }
@@ -200,7 +208,7 @@ impl Graph {
 /// What each token takes from the others, and the two cache outputs.
 type Mixed = (Vec<Vec<f32>>, [Vec<u8>; 2]);
 
-fn product(matrix: &[f32], vector: &[f32]) -> Vec<f32> {
+fn gemv(matrix: &[f32], vector: &[f32]) -> Vec<f32> {
     matrix.chunks(vector.len()).map(|row| row.iter().zip(vector).map(|(a, b)| a * b).sum()).collect()
 }
 
@@ -208,7 +216,7 @@ fn add(sum: &mut [f32], term: &[f32]) {
     sum.iter_mut().zip(term).for_each(|(sum, term)| *sum += term);
 }
 
-fn normalise(row: &[f32]) -> Vec<f32> {
+fn rms_norm(row: &[f32]) -> Vec<f32> {
     let scale = (row.iter().map(|value| value * value).sum::<f32>() / row.len() as f32 + 1e-6).sqrt();
     row.iter().map(|value| value / scale).collect()
 }

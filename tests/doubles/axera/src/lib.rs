@@ -1,7 +1,7 @@
 //! The NPU behind both of Axera's doubles: its memory, its graphs, the rules that it enforces and its faults.
 //!
 //! It really computes a model's layers, and writes a `violation` to the journal whenever the caller does something
-//! that is reported to go wrong on hardware. It shares no code with the product. It shows that promptd keeps its side
+//! that is reported to go wrong on hardware. It shares no code with promptd. It shows that promptd keeps its side
 //! of the contract, and nothing about the real libraries or the hardware.
 //!
 //! | Script | Effect |
@@ -51,7 +51,9 @@ fn is_due(kind: &str, count: u64) -> bool {
 }
 
 fn pause(key: &str) {
-    script::get(key).into_iter().for_each(|ms| std::thread::sleep(Duration::from_millis(ms)));
+    if let Some(ms) = script::get(key) {
+        std::thread::sleep(Duration::from_millis(ms));
+    }
 }
 
 pub struct Block {
@@ -189,7 +191,8 @@ impl Chip {
         }
         let places: Vec<_> = bindings.iter().map(|&binding| self.locate(binding)).collect::<Option<_>>()?;
         for (slot, (tensor, &(block, offset))) in tensors.iter().zip(&places).enumerate() {
-            let (role, is_output) = (tensor.role(), slot >= group.inputs.len());
+            let role = tensor.role();
+            let is_output = slot >= group.inputs.len();
             // The one exception that is reported to work: a decoded token's row, inside the cache that it belongs to.
             let may_share =
                 |other: &Tensor| group.width == 1 && !graph.is("linear") && role == other.role().to_owned() + "_out";
@@ -225,7 +228,9 @@ impl Chip {
         // Short prefill groups are reported not to write their output.
         let is_written = |tensor: &Tensor| tensor.role() != "output" || !(2..64).contains(&group.width);
         for (tensor, &binding) in group.outputs.iter().zip(targets).filter(|(tensor, _)| is_written(tensor)) {
-            self.bytes(binding).into_iter().for_each(|target| target.copy_from_slice(&outputs[tensor.role()]));
+            if let Some(target) = self.bytes(binding) {
+                target.copy_from_slice(&outputs[tensor.role()]);
+            }
         }
         true
     }
@@ -247,7 +252,7 @@ impl Chip {
         }
         self.is_stuck |= script::has("stuck") || is_due("stuck_at", position);
         if self.is_stuck {
-            // Two tokens take turns, and no two rows of logits are the same.
+            // Two tokens alternate, and no two rows of logits are the same.
             let drowned =
                 |(index, value): (usize, &f32)| ((index as u64 * (3 + position % 2)) as f32).sin() + value / 50.0;
             *output = narrow(&widen(output).iter().enumerate().map(drowned).collect::<Vec<_>>());

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use crate::matmul::{Attribute, Shape};
 use crate::memory::{self, Buffer, Descriptor, Grant, locked};
-use crate::product::{Attribute, Shape};
 use crate::{Refusal, faults, script, violation};
 
 pub const FAILED: Refusal = (-1, 0);

@@ -1,7 +1,7 @@
 //! A strict double of `librknnrt.so`'s matmul API.
 //!
 //! It computes what an RK3588 would, and writes a `violation` to its journal whenever the caller does something that
-//! is reported to go wrong on a board. It shares no code with the product. It shows that promptd keeps its side of the
+//! is reported to go wrong on a board. It shares no code with promptd. It shows that promptd keeps its side of the
 //! contract, and nothing about the real library or the hardware.
 //!
 //! | Script | Effect |
@@ -32,8 +32,8 @@
 
 mod device;
 mod faults;
+mod matmul;
 mod memory;
-mod product;
 #[cfg(test)]
 mod tests;
 
@@ -41,8 +41,8 @@ use std::ffi::c_void;
 
 use device::{Call, FAILED};
 use double_script as script;
+use matmul::{Attribute, Info, Shape};
 use memory::Descriptor;
-use product::{Attribute, Info, Shape};
 
 #[cfg(not(test))]
 #[used]

@@ -6,14 +6,14 @@ use std::thread;
 use super::*;
 use crate::memory::locked;
 
-/// The double's state is the process's, so the tests take turns.
-static TURN: Mutex<()> = Mutex::new(());
+/// The double's state is the process's, so the tests run one at a time.
+static SERIAL: Mutex<()> = Mutex::new(());
 
 pub static VIOLATIONS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 /// The rules that `misuse` breaks.
 fn broken(misuse: impl FnOnce()) -> String {
-    let _turn = TURN.lock();
+    let _serial = SERIAL.lock();
     locked(&VIOLATIONS).clear();
     misuse();
     locked(&VIOLATIONS).join("; ")
@@ -21,19 +21,21 @@ fn broken(misuse: impl FnOnce()) -> String {
 
 impl Info {
     fn new(sizes: [i32; 3], kind: i32, layout: i16) -> Self {
-        let (b_layout, ac_layout, reserved) = (layout, layout, [0; 34]);
+        let b_layout = layout;
+        let ac_layout = layout;
+        let reserved = [0; 34];
         Self { sizes, kind, b_layout, b_quant: 0, ac_layout, ac_quant: 0, domain: 0, group: 0, reserved }
     }
 }
 
 #[derive(Clone, Copy)]
-struct Product {
+struct Matmul {
     handle: u64,
     attributes: [Attribute; 3],
     buffers: [usize; 3],
 }
 
-impl Product {
+impl Matmul {
     fn create(info: &Info) -> Result<Self, i32> {
         // SAFETY: an attribute is plain numbers.
         let (mut handle, mut attributes) = (0, unsafe { std::mem::zeroed::<[Attribute; 3]>() });
@@ -80,15 +82,15 @@ impl Product {
 #[test]
 fn native_int8_follows_the_documented_indices_and_needs_its_syncs() {
     let rules = broken(|| {
-        let product = Product::int8(0);
-        (0..2).for_each(|operand| product.bytes(operand).fill(0));
+        let matmul = Matmul::int8(0);
+        (0..2).for_each(|operand| matmul.bytes(operand).fill(0));
         // A(3, 40) and B(40, 33), whose product is C(3, 33).
-        (product.bytes(0)[216], product.bytes(1)[4136]) = (7, (-9i8).cast_unsigned());
-        assert_eq!(rknn_matmul_run(product.bind_all().handle), 0);
-        assert!(product.bytes(2).iter().all(|&byte| byte == 0xa5), "C is junk until it is synced");
+        (matmul.bytes(0)[216], matmul.bytes(1)[4136]) = (7, (-9i8).cast_unsigned());
+        assert_eq!(rknn_matmul_run(matmul.bind_all().handle), 0);
+        assert!(matmul.bytes(2).iter().all(|&byte| byte == 0xa5), "C is junk until it is synced");
         let mut expected = vec![0; 4 * 5 * 64];
         expected[4 * 173..][..4].copy_from_slice(&(-63i32).to_le_bytes());
-        assert_eq!(product.result(), expected);
+        assert_eq!(matmul.result(), expected);
     });
     assert_eq!(rules, "");
 }
@@ -100,11 +102,11 @@ fn the_other_types_compute_and_a_plain_b_is_read_when_it_is_bound() {
         [(1, [0, 0xb8], &256f32.to_le_bytes()), (4, [0, 0xb8], &[0, 0x5c]), (10, [0x99; 2], &i16::MAX.to_le_bytes())];
     let rules = broken(|| {
         for (kind, pair, element) in cases {
-            let product = Product::create(&Info::new([2, 1024, 64], kind, 0)).unwrap();
-            (0..2).for_each(|operand| product.bytes(operand).as_chunks_mut().0.fill(pair));
-            product.bind_all().bytes(1).fill(0);
-            rknn_mem_sync(product.handle, product.buffer(1), 1);
-            assert_eq!(product.result(), element.repeat(2 * 64), "type {kind}");
+            let matmul = Matmul::create(&Info::new([2, 1024, 64], kind, 0)).unwrap();
+            (0..2).for_each(|operand| matmul.bytes(operand).as_chunks_mut().0.fill(pair));
+            matmul.bind_all().bytes(1).fill(0);
+            rknn_mem_sync(matmul.handle, matmul.buffer(1), 1);
+            assert_eq!(matmul.result(), element.repeat(2 * 64), "type {kind}");
         }
     });
     assert_eq!(rules, "");
@@ -117,51 +119,49 @@ fn what_a_board_refuses_is_refused() {
         (quantised.b_quant, reserved.reserved[33]) = (2, 1);
         let sizes = [[1, 48, 32], [1, 32, 16], [1, 8224, 32], [0, 32, 32]].map(|sizes| Info::new(sizes, 2, 1));
         for info in sizes.into_iter().chain([Info::new([1, 32, 32], 5, 1), quantised, reserved]) {
-            assert_eq!(Product::create(&info).err(), Some(-5));
+            assert_eq!(Matmul::create(&info).err(), Some(-5));
         }
-        assert_eq!(Product::create(&Info { domain: 16, ..Info::new([1, 32, 32], 2, 1) }).err(), Some(-4));
+        assert_eq!(Matmul::create(&Info { domain: 16, ..Info::new([1, 32, 32], 2, 1) }).err(), Some(-4));
         assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(22));
 
-        let product = Product::int8(0);
-        assert_eq!([1, 4, 3, 7].map(|mask| rknn_matmul_set_core_mask(product.handle, mask)), [0, 0, -1, -1]);
-        assert!(rknn_create_mem(product.handle, 3150 << 20).is_null());
+        let matmul = Matmul::int8(0);
+        assert_eq!([1, 4, 3, 7].map(|mask| rknn_matmul_set_core_mask(matmul.handle, mask)), [0, 0, -1, -1]);
+        assert!(rknn_create_mem(matmul.handle, 3150 << 20).is_null());
         assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(14));
-        let view = rknn_create_mem_from_fd(product.handle, 0, std::ptr::null_mut(), 96 * 64, 0);
-        assert!(!view.is_null() && product.bind(1, view) == -4);
+        let view = rknn_create_mem_from_fd(matmul.handle, 0, std::ptr::null_mut(), 96 * 64, 0);
+        assert!(!view.is_null() && matmul.bind(1, view) == -4);
     });
 }
 
 #[test]
 fn each_misuse_is_recorded() {
-    type Misuse = fn(Product) -> i32;
+    type Misuse = fn(Matmul) -> i32;
     let cases: [(&str, Misuse); 10] = [
-        ("bound before it was synced", |product| {
-            product.bytes(0)[9] = 1;
-            product.bind(0, product.buffer(0))
+        ("bound before it was synced", |matmul| {
+            matmul.bytes(0)[9] = 1;
+            matmul.bind(0, matmul.buffer(0))
         }),
-        ("wrote to a C buffer", |product| {
-            product.bytes(2).fill(0);
-            product.bind(2, product.buffer(2))
+        ("wrote to a C buffer", |matmul| {
+            matmul.bytes(2).fill(0);
+            matmul.bind(2, matmul.buffer(2))
         }),
-        ("across domains", |product| product.bind(0, Product::int8(1).buffer(0))),
-        ("undersized", |product| product.bind(1, product.buffer(0))),
-        ("not passed back unchanged", |mut product| {
-            product.attributes[0].size += 1;
-            product.bind(0, product.buffer(0))
+        ("across domains", |matmul| matmul.bind(0, Matmul::int8(1).buffer(0))),
+        ("undersized", |matmul| matmul.bind(1, matmul.buffer(0))),
+        ("not passed back unchanged", |mut matmul| {
+            matmul.attributes[0].size += 1;
+            matmul.bind(0, matmul.buffer(0))
         }),
-        ("used after it was freed", |product| [(); 2].map(|()| rknn_destroy_mem(product.handle, product.buffer(0)))[1]),
-        ("through another context", |product| rknn_mem_sync(Product::int8(0).handle, product.buffer(0), 1)),
-        ("destroyed before its buffers", |product| rknn_matmul_destroy(product.handle)),
-        ("used after it was destroyed", |product| {
-            rknn_matmul_destroy(product.handle) + rknn_matmul_run(product.handle)
-        }),
+        ("used after it was freed", |matmul| [(); 2].map(|()| rknn_destroy_mem(matmul.handle, matmul.buffer(0)))[1]),
+        ("through another context", |matmul| rknn_mem_sync(Matmul::int8(0).handle, matmul.buffer(0), 1)),
+        ("destroyed before its buffers", |matmul| rknn_matmul_destroy(matmul.handle)),
+        ("used after it was destroyed", |matmul| rknn_matmul_destroy(matmul.handle) + rknn_matmul_run(matmul.handle)),
         ("leaked", |_| {
             device::audit();
             0
         }),
     ];
     for (rule, misuse) in cases {
-        let rules = broken(|| _ = misuse(Product::int8(0)));
+        let rules = broken(|| _ = misuse(Matmul::int8(0)));
         assert!(rules.contains(rule), "{rule}: {rules}");
     }
 }
@@ -169,7 +169,9 @@ fn each_misuse_is_recorded() {
 #[test]
 fn a_run_with_an_unbound_operand_stalls_and_takes_the_other_cores_with_it() {
     let rules = broken(|| {
-        let (unbound, sound, elsewhere) = (Product::int8(0), Product::int8(0).bind_all(), Product::int8(1));
+        let unbound = Matmul::int8(0);
+        let sound = Matmul::int8(0).bind_all();
+        let elsewhere = Matmul::int8(1);
         let stalled = thread::spawn(move || rknn_matmul_run(unbound.handle));
         while locked(&VIOLATIONS).is_empty() {
             thread::yield_now();

@@ -6,7 +6,6 @@ mod faults;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::{Libraries, Npu, Site};
 use promptd_board::Board;
 use promptd_config_reader::Document;
 use promptd_fixtures::axera::{Tiny, soc_double};
@@ -16,6 +15,7 @@ use promptd_npu::{Host, Program};
 use tempfile::TempDir;
 
 use super::*;
+use crate::{Libraries, Npu, Site};
 
 const CARD: Npu = Npu::CardIndex(0);
 const BOTH: [Npu; 2] = [CARD, Npu::Soc];
@@ -136,18 +136,18 @@ fn a_prefix_is_reused_as_far_as_the_layers_allow() {
     for (tiny, device) in MODELS.into_iter().flat_map(|tiny| BOTH.map(|device| (tiny.clone(), device))) {
         let rig = Rig::new(device, "", &tiny);
         let mut decoder = rig.load().unwrap();
-        let mut held = tokens(2, 200);
-        assert_eq!(forward(&mut decoder, &held[..150], LogitsRequest::None).unwrap(), [0.0; 0]);
-        held[150..].iter().for_each(|&token| drop(forward(&mut decoder, &[token], LogitsRequest::Last).unwrap()));
+        let mut past = tokens(2, 200);
+        assert_eq!(forward(&mut decoder, &past[..150], LogitsRequest::None).unwrap(), [0.0; 0]);
+        past[150..].iter().for_each(|&token| drop(forward(&mut decoder, &[token], LogitsRequest::Last).unwrap()));
         assert_eq!(decoder.rollback(usize::MAX), 200);
 
         // A recurrent state can go back only to the end of one of the last four chunks.
         for (keep, snapshot) in [(170, 150), (140, 128), (100, 0)] {
             let kept = decoder.rollback(keep);
             assert_eq!(kept, if tiny.layers.contains('l') { snapshot } else { keep });
-            held.splice(kept.., tokens(keep as u64, 70));
-            let logits = forward(&mut decoder, &held[kept..], LogitsRequest::Last).unwrap();
-            let error = worst_error(&logits, &tiny.logits(&held)[held.len() - 1..]);
+            past.splice(kept.., tokens(keep as u64, 70));
+            let logits = forward(&mut decoder, &past[kept..], LogitsRequest::Last).unwrap();
+            let error = worst_error(&logits, &tiny.logits(&past)[past.len() - 1..]);
             assert!(error < TOLERANCE, "{} on {device} from {kept}: {error}", tiny.layers);
         }
         drop(decoder);

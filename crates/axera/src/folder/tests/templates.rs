@@ -29,14 +29,15 @@ impl Decoder for Recorder {
 
 /// Each of `roles` is a message: `s`ystem, `u`ser or `a`ssistant, which says its own letter.
 fn render(family: &str, roles: &str, think: bool) -> String {
-    let (template, fed) = (Family::named(family).unwrap().template, Arc::<Mutex<Vec<u8>>>::default());
-    let mut chat = ChatModel::new(byte_level(&[], template), Some(template), Box::new(Recorder(fed.clone()))).unwrap();
+    let (template, recorded) = (Family::named(family).unwrap().template, Arc::<Mutex<Vec<u8>>>::default());
+    let mut chat =
+        ChatModel::new(byte_level(&[], template), Some(template), Box::new(Recorder(recorded.clone()))).unwrap();
     let role = |letter| [Role::System, Role::User, Role::Assistant]["sua".find(letter).unwrap()];
     let messages = roles.chars().map(|letter| Message::new(role(letter), letter)).collect();
     let prompt =
         Prompt { messages, options: Options { think: Some(think), ..Options::default() }, ..Prompt::default() };
     generate(&mut chat, &prompt, "", &Arc::default(), &mut |_| ()).unwrap();
-    String::from_utf8(fed.lock().unwrap().clone()).unwrap()
+    String::from_utf8(recorded.lock().unwrap().clone()).unwrap()
 }
 
 #[test]

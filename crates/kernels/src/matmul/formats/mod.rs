@@ -26,25 +26,25 @@ pub trait Sink<S: Simd, const Q: usize> {
     fn group(&mut self, quads: [S::I; Q], scale: S::F, min: S::F);
 }
 
-/// Evaluates `$quantised` with `$layout` bound to the [`BlockFormat`] of a type, or `$float` if it has none.
-macro_rules! with_layout {
-    ($dtype:expr, |$layout:ident| $quantised:expr, $float:expr) => {
-        with_layout!(@arms $dtype, $layout, $quantised, $float,
+/// Evaluates `$quantised` with `$format` bound to the [`BlockFormat`] of a type, or `$float` if it has none.
+macro_rules! with_format {
+    ($dtype:expr, |$format:ident| $quantised:expr, $float:expr) => {
+        with_format!(@arms $dtype, $format, $quantised, $float,
             Q8_0: simple::Q8, Q4_0: simple::Q4, Q4_1: simple::Q4Min, Q5_0: simple::Q5, Q5_1: simple::Q5Min,
             IQ4_NL: simple::Iq4, MXFP4: simple::Fp4, Q2_K: superblock::Q2K, Q3_K: superblock::Q3K,
             Q4_K: superblock::Q4K, Q5_K: superblock::Q5K, Q6_K: superblock::Q6K, IQ4_XS: superblock::Iq4Xs)
     };
-    (@arms $dtype:expr, $layout:ident, $quantised:expr, $float:expr, $($name:ident: $file:ident::$type:ident),*) => {
+    (@arms $dtype:expr, $format:ident, $quantised:expr, $float:expr, $($name:ident: $file:ident::$type:ident),*) => {
         match $dtype {
             $(DType::$name => {
-                let $layout = $crate::matmul::formats::$file::$type;
+                let $format = $crate::matmul::formats::$file::$type;
                 $quantised
             })*
             DType::F32 | DType::F16 | DType::BF16 => $float,
         }
     };
 }
-pub(super) use with_layout;
+pub(super) use with_format;
 
 /// The code of values that fill a signed byte, once [`wide_bias`] is added to them.
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! The types with blocks of 32 values.
+//! The types with blocks of 32 values: Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, IQ4_NL and MXFP4.
 
 use promptd_gguf::quant::{IQ4_LEVELS, MXFP4_LEVELS};
 

@@ -1,4 +1,4 @@
-//! The types with blocks of 256 values, whose groups have small integer scales under one float scale.
+//! K-quants and IQ4_XS: super-blocks of 256 values, whose groups have small integer scales under one float scale.
 
 use promptd_gguf::quant::IQ4_LEVELS;
 

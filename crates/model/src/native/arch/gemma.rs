@@ -1,6 +1,7 @@
-//! What the Gemma architectures have in common: window layers between global ones, and a norm after each block.
+//! What the Gemma architectures have in common: sliding-window layers between global ones, QK-norm, and an RMSNorm
+//! after each block.
 
-use super::{AttentionSpec, LoadError, ModelFile, Pairing, Transformer};
+use super::{AttentionSpec, LoadError, ModelFile, RopeStyle, Transformer};
 use crate::native::file::{MAX_CONTEXT, MAX_LAYERS};
 
 const PATTERN: &str = "attention.sliding_window_pattern";
@@ -13,9 +14,9 @@ pub fn attention(file: &mut ModelFile<'_>, layer: usize, period: usize) -> Resul
     };
     let spec = match file.get::<usize>("attention.sliding_window")?.filter(|window| is_local && *window > 0) {
         Some(window) => AttentionSpec::read_local(file, layer, window.min(MAX_CONTEXT))?,
-        None => AttentionSpec::read(file, layer, Pairing::Halves)?,
+        None => AttentionSpec::read(file, layer, RopeStyle::Neox)?,
     };
-    Ok(AttentionSpec { head_norms: true, ..spec })
+    Ok(AttentionSpec { qk_norm: true, ..spec })
 }
 
 /// Attention as it is from Gemma 3n on. The last `sharing` layers have no keys and values of their own.
@@ -31,6 +32,7 @@ pub fn later_attention(
 
 pub fn finish(file: &ModelFile<'_>, mut network: Transformer) -> Result<Transformer, LoadError> {
     network.embedding_scale = (file.needs.width as f32).sqrt();
-    network.logit_cap = file.get::<f32>("final_logit_softcapping")?.filter(|cap| *cap > 0.0).or(network.logit_cap);
+    network.logit_softcap =
+        file.get::<f32>("final_logit_softcapping")?.filter(|cap| *cap > 0.0).or(network.logit_softcap);
     Ok(network)
 }

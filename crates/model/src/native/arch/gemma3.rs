@@ -14,8 +14,8 @@ pub fn load(file: &mut ModelFile<'_>) -> Result<Transformer, LoadError> {
         let attention = Attention::load(file, layer, &attention)?;
         let feed_forward = FeedForward::load(file, layer, "ffn_norm", Activation::Gelu)?;
         Ok(Residual::default()
-            .then(attention, Some(file.layer_norm(layer, "post_attention_norm")?))
-            .then(feed_forward, Some(file.layer_norm(layer, "post_ffw_norm")?)))
+            .then(attention, Some(file.block_norm(layer, "post_attention_norm")?))
+            .then(feed_forward, Some(file.block_norm(layer, "post_ffw_norm")?)))
     })?;
     gemma::finish(file, network)
 }

@@ -1,10 +1,10 @@
-//! Gemma 3n: four residual streams, a low-rank branch beside attention, sparse gates and per-layer inputs.
+//! Gemma 3n: AltUp, LAuReL, activation sparsity, KV cache sharing and per-layer embeddings.
 
 use promptd_kernels::altup::STREAMS;
-use promptd_kernels::vector::Norm;
+use promptd_kernels::vector::RmsNorm;
 
 use super::{Activation, Attention, FeedForward, LoadError, ModelFile, Transformer, gemma};
-use crate::native::blocks::{Block, KeepEmbeddings, Laurel, Merge, PerLayerInput, Spread, Streams};
+use crate::native::blocks::{AltUpExpand, AltUpMerge, AltUpStreams, Block, KeepEmbeddings, Laurel, PerLayerInput};
 use crate::native::layer::Layer;
 use crate::native::pass::Pass;
 
@@ -13,7 +13,7 @@ const LAYERS_WITH_CACHE: usize = 20;
 const SPARSE_LAYERS: usize = 10;
 /// The deviations below which 95% of a normal distribution lies.
 const SPARSITY: f32 = 1.644_853_6;
-const LOGIT_CAP: f32 = 30.0;
+const LOGIT_SOFTCAP: f32 = 30.0;
 
 const SHARING: &str = "attention.shared_kv_layers";
 
@@ -28,38 +28,39 @@ pub fn load(file: &mut ModelFile<'_>) -> Result<Transformer, LoadError> {
         file.get::<f32>(SHARING).map(|count| count.map(|count| count as usize)).or_else(|_| file.get(SHARING))?;
     let sharing = sharing.unwrap_or(file.layers().saturating_sub(LAYERS_WITH_CACHE));
 
-    let first: [Box<dyn Layer>; 2] = [Box::new(KeepEmbeddings::load(file)?), Box::new(Spread::load(file)?)];
+    let first: [Box<dyn Layer>; 2] = [Box::new(KeepEmbeddings::load(file)?), Box::new(AltUpExpand::load(file)?)];
     let mut network = Transformer::load(file, |file, layer| StreamLayer::load(file, layer, sharing))?;
     network.layers.splice(..0, first);
-    network.layers.push(Box::new(Merge::load(file)?));
-    network.logit_cap = Some(LOGIT_CAP);
+    network.layers.push(Box::new(AltUpMerge::load(file)?));
+    network.logit_softcap = Some(LOGIT_SOFTCAP);
     gemma::finish(file, network)
 }
 
 /// Each block with the norm on its result.
 struct StreamLayer {
-    streams: Streams,
-    attention: (Attention, Norm),
+    streams: AltUpStreams,
+    attention: (Attention, RmsNorm),
     laurel: Laurel,
-    feed_forward: (FeedForward, Norm),
-    per_layer: (PerLayerInput, Norm),
+    feed_forward: (FeedForward, RmsNorm),
+    per_layer: (PerLayerInput, RmsNorm),
 }
 
 impl StreamLayer {
     fn load(file: &mut ModelFile<'_>, layer: usize, sharing: usize) -> Result<Self, LoadError> {
         let attention = gemma::later_attention(file, layer, 5, sharing)?;
-        let (attention, laurel) = (Attention::load(file, layer, &attention)?, Laurel::load(file, layer)?);
+        let attention = Attention::load(file, layer, &attention)?;
+        let laurel = Laurel::load(file, layer)?;
         let mut feed_forward = FeedForward::load(file, layer, "ffn_norm", Activation::Gelu)?;
         feed_forward.sparsity = match file.layer_value::<f32>("activation_sparsity_scale", layer)? {
             Some(deviations) => deviations.is_finite().then_some(deviations),
             None => (layer < SPARSE_LAYERS).then_some(SPARSITY),
         };
         Ok(Self {
-            streams: Streams::load(file, layer)?,
-            attention: (attention, file.layer_norm(layer, "post_attention_norm")?),
+            streams: AltUpStreams::load(file, layer)?,
+            attention: (attention, file.block_norm(layer, "post_attention_norm")?),
             laurel,
-            feed_forward: (feed_forward, file.layer_norm(layer, "post_ffw_norm")?),
-            per_layer: (PerLayerInput::load(file, layer)?, file.layer_norm(layer, "post_norm")?),
+            feed_forward: (feed_forward, file.block_norm(layer, "post_ffw_norm")?),
+            per_layer: (PerLayerInput::load(file, layer)?, file.block_norm(layer, "post_norm")?),
         })
     }
 }
@@ -76,6 +77,6 @@ impl Layer for StreamLayer {
         pass.add_update(Some(&self.feed_forward.1));
         self.streams.correct(pass);
         self.per_layer.0.forward(pass);
-        Streams::add_to_others(pass, &self.per_layer.1);
+        AltUpStreams::add_to_others(pass, &self.per_layer.1);
     }
 }

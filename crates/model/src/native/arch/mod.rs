@@ -12,7 +12,7 @@ mod qwen3moe;
 mod smollm3;
 
 use promptd_gguf::Gguf;
-use promptd_kernels::rope::Pairing;
+use promptd_kernels::rope::RopeStyle;
 use promptd_kernels::vector::Activation;
 
 use super::LoadError;

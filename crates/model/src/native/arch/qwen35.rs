@@ -1,7 +1,9 @@
-//! Qwen3.5: mostly gated delta nets, with gated attention in every few layers.
+//! Qwen3.5: a hybrid of mostly Gated DeltaNet layers, with gated attention in every few.
 
-use super::{Activation, Attention, AttentionSpec, FeedForward, LoadError, ModelFile, Pairing, Residual, Transformer};
-use crate::native::blocks::DeltaNet;
+use super::{
+    Activation, Attention, AttentionSpec, FeedForward, LoadError, ModelFile, Residual, RopeStyle, Transformer,
+};
+use crate::native::blocks::GatedDeltaNet;
 use crate::native::file::MAX_LAYERS;
 
 pub fn load(file: &mut ModelFile<'_>) -> Result<Transformer, LoadError> {
@@ -9,10 +11,10 @@ pub fn load(file: &mut ModelFile<'_>) -> Result<Transformer, LoadError> {
     Transformer::load(file, |file, layer| {
         let is_recurrent = file.layer_flag("attention.recurrent_layers", layer)?;
         let blocks = if is_recurrent.unwrap_or(!(layer + 1).is_multiple_of(interval)) {
-            Residual::default().then(DeltaNet::load(file, layer)?, None)
+            Residual::default().then(GatedDeltaNet::load(file, layer)?, None)
         } else {
-            let usual = AttentionSpec::read(file, layer, Pairing::Halves)?;
-            let attention = AttentionSpec { head_norms: true, gated: true, ..usual };
+            let usual = AttentionSpec::read(file, layer, RopeStyle::Neox)?;
+            let attention = AttentionSpec { qk_norm: true, gated: true, ..usual };
             Residual::default().then(Attention::load(file, layer, &attention)?, None)
         };
         Ok(blocks.then(FeedForward::load(file, layer, "post_attention_norm", Activation::Silu)?, None))

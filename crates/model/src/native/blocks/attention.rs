@@ -1,7 +1,7 @@
-//! The attention block.
+//! The attention block: GQA with RoPE, and optionally QK-norm, a sliding window, an output gate or a shared KV cache.
 
-use promptd_kernels::rope::{HeadSteps, Rotation};
-use promptd_kernels::vector::{Activation, Norm, for_each_row};
+use promptd_kernels::rope::{HeadSteps, RopeTable};
+use promptd_kernels::vector::{Activation, RmsNorm, for_each_row};
 use promptd_kernels::{Input, Lease, attention};
 
 use super::{AttentionSpec, Block};
@@ -11,19 +11,19 @@ use crate::native::file::ModelFile;
 use crate::native::pass::{Pass, Workspace};
 
 pub struct Attention {
-    norm: Norm,
+    norm: RmsNorm,
     /// Its rows include the gates.
     query: Weight,
     query_heads: Heads,
     is_gated: bool,
     /// `None` if another layer fills the cache.
-    memory: Option<Memory>,
+    kv: Option<KvProjection>,
     output: Weight,
     scale: f32,
     cache: usize,
 }
 
-struct Memory {
+struct KvProjection {
     key: Weight,
     /// `None` if the keys' result serves for both.
     value: Option<Weight>,
@@ -36,13 +36,14 @@ struct Heads {
     count: usize,
     width: usize,
     bias: Option<Vec<f32>>,
-    norm: Option<Norm>,
+    norm: Option<RmsNorm>,
     rotation: Option<usize>,
 }
 
 impl Attention {
     pub fn load(file: &mut ModelFile<'_>, layer: usize, spec: &AttentionSpec) -> Result<Self, LoadError> {
-        let (name, width) = (|part: &str| format!("blk.{layer}.attn_{part}"), file.needs.width);
+        let name = |part: &str| format!("blk.{layer}.attn_{part}");
+        let width = file.needs.width;
         if spec.gated && spec.key_width != spec.value_width {
             return Err(file.bad_value("attention.value_length", spec.value_width, "the key length"));
         }
@@ -54,7 +55,7 @@ impl Attention {
 
         let rotation = spec.rope.as_ref().map(|rope| file.needs.rope(rope));
         let scoring = |file: &mut ModelFile<'_>, count: usize, norm: &str, bias: Option<Vec<f32>>| {
-            let norm = spec.head_norms.then(|| file.norm(&name(norm), spec.key_width)).transpose()?;
+            let norm = spec.qk_norm.then(|| file.norm(&name(norm), spec.key_width)).transpose()?;
             Ok::<_, LoadError>(Heads { count, width: spec.key_width, bias, norm, rotation })
         };
         if spec.shares_cache {
@@ -65,7 +66,7 @@ impl Attention {
         let query_bias = if spec.gated { None } else { file.optional_part(&query_bias)? };
         let query_heads = scoring(file, spec.heads, "q_norm.weight", query_bias)?;
 
-        let (memory, cache) = if spec.shares_cache {
+        let (kv, cache) = if spec.shares_cache {
             // The first releases have these tensors all the same.
             file.ignore(&name("k"));
             file.ignore(&name("v"));
@@ -83,49 +84,54 @@ impl Attention {
             let norm = spec.value_norm.then(|| file.norm_with(vec![1.0; spec.value_width])).transpose()?;
             let value_heads = Heads { count: spec.kv_heads, width: spec.value_width, bias, norm, rotation: None };
             let cache = file.needs.cache(spec.kv_heads, spec.key_width, spec.value_width, spec.window);
-            (Some(Memory { key, value, key_heads, value_heads }), cache)
+            (Some(KvProjection { key, value, key_heads, value_heads }), cache)
         };
         let output = file.weight(&name("output.weight"), width, spec.heads * spec.value_width)?;
         let (mixed, gates) = if spec.gated { (query_rows, output.columns()) } else { (output.columns(), 0) };
         file.needs.temporaries(&[query_heads.len(1), mixed, sizes[1], sizes[2], gates]);
         let norm = file.norm(&name("norm.weight"), width)?;
-        Ok(Self { norm, query, query_heads, is_gated: spec.gated, memory, output, scale: spec.scale, cache })
+        Ok(Self { norm, query, query_heads, is_gated: spec.gated, kv, output, scale: spec.scale, cache })
     }
 
     /// The norm on its input.
-    pub fn norm(&self) -> &Norm {
+    pub fn norm(&self) -> &RmsNorm {
         &self.norm
     }
 
     /// Queries share their input with the keys and values, so they come along if all of them will be needed.
-    fn write_kv(&self, memory: &Memory, pass: &mut Pass<'_>, with_queries: bool) {
-        let (tokens, len) = (pass.tokens(), pass.stream_len());
+    fn write_kv(&self, kv: &KvProjection, pass: &mut Pass<'_>, with_queries: bool) {
+        let tokens = pass.tokens();
+        let len = pass.stream_len();
         let Workspace { residual, temporaries: [queries, mixed, keys, values, ..], rotations, linear, .. } = pass.space;
-        let (keys, values) = (&mut keys[..memory.key_heads.len(tokens)], &mut values[..memory.value_heads.len(tokens)]);
-        let mut products = [
-            self.query_product(queries, mixed, tokens),
-            (&memory.key, &mut *keys),
-            (memory.value.as_ref().unwrap_or(&memory.key), &mut *values),
+        let (keys, values) = (&mut keys[..kv.key_heads.len(tokens)], &mut values[..kv.value_heads.len(tokens)]);
+        let mut matmuls = [
+            self.query_matmul(queries, mixed, tokens),
+            (&kv.key, &mut *keys),
+            (kv.value.as_ref().unwrap_or(&kv.key), &mut *values),
         ];
-        let wanted = usize::from(!with_queries)..2 + usize::from(memory.value.is_some());
-        linear.apply(&pass.lease, Input::rms_norm(&residual[..len], &self.norm), &mut products[wanted]);
-        if memory.value.is_none() {
+        let needed = usize::from(!with_queries)..2 + usize::from(kv.value.is_some());
+        linear.apply(&pass.lease, Input::rms_norm(&residual[..len], &self.norm), &mut matmuls[needed]);
+        if kv.value.is_none() {
             values.copy_from_slice(keys);
         }
-        memory.key_heads.finish(&pass.lease, rotations, keys);
-        memory.value_heads.finish(&pass.lease, rotations, values);
+        kv.key_heads.finish(&pass.lease, rotations, keys);
+        kv.value_heads.finish(&pass.lease, rotations, values);
         pass.state.caches[self.cache].write(&pass.lease, pass.slots.start, keys, values);
     }
 
     fn attend(&self, pass: &mut Pass<'_>, has_queries: bool) {
-        let (tokens, len, first_slot, lease) = (pass.tokens(), pass.stream_len(), pass.slots.start, &pass.lease);
+        let tokens = pass.tokens();
+        let len = pass.stream_len();
+        let first_slot = pass.slots.start;
+        let lease = &pass.lease;
         let Workspace { residual, update, temporaries, rotations, partials, linear, .. } = pass.space;
         let [queries, mixed, _, _, gates, ..] = temporaries;
         if !has_queries {
             let input = Input::rms_norm(&residual[..len], &self.norm);
-            linear.apply(lease, input, &mut [self.query_product(queries, mixed, tokens)]);
+            linear.apply(lease, input, &mut [self.query_matmul(queries, mixed, tokens)]);
         }
-        let (queries, width) = (&mut queries[..self.query_heads.len(tokens)], self.query_heads.width);
+        let queries = &mut queries[..self.query_heads.len(tokens)];
+        let width = self.query_heads.width;
         if self.is_gated {
             for (half, out) in [&mut gates[..queries.len()], queries].into_iter().rev().enumerate() {
                 for_each_row(lease, out, width, |head, out| {
@@ -135,9 +141,13 @@ impl Attention {
         }
         self.query_heads.finish(lease, rotations, queries);
 
-        let (cache, mixed) = (&pass.state.caches[self.cache], &mut mixed[..tokens * self.output.columns()]);
-        let ((pages, first_page), shape) = (cache.pages(), cache.shape());
-        let (heads, scale, spans) = (self.query_heads.count, self.scale, &pass.state.spans);
+        let cache = &pass.state.caches[self.cache];
+        let mixed = &mut mixed[..tokens * self.output.columns()];
+        let (pages, first_page) = cache.pages();
+        let shape = cache.shape();
+        let heads = self.query_heads.count;
+        let scale = self.scale;
+        let spans = &pass.state.spans;
         let visible = &|token| spans.widen(first_slot + token, shape.visible(first_slot + token));
         let attention = attention::Attention { shape: shape.page, pages, first_page, heads, scale, visible, queries };
         attention.run(lease, partials, mixed);
@@ -150,7 +160,7 @@ impl Attention {
     }
 
     /// Queries that have yet to be parted from their gates wait in `spare`.
-    fn query_product<'a>(
+    fn query_matmul<'a>(
         &'a self,
         queries: &'a mut [f32],
         spare: &'a mut [f32],
@@ -163,9 +173,9 @@ impl Attention {
 
 impl Block for Attention {
     fn forward(&self, pass: &mut Pass<'_>) {
-        let has_queries = self.memory.is_some() && !pass.narrows_after_next_write();
-        if let Some(memory) = &self.memory {
-            self.write_kv(memory, pass, has_queries);
+        let has_queries = self.kv.is_some() && !pass.narrows_after_next_write();
+        if let Some(kv) = &self.kv {
+            self.write_kv(kv, pass, has_queries);
             pass.state_written();
         }
         if pass.tokens() > 0 {
@@ -179,7 +189,7 @@ impl Heads {
         tokens * self.count * self.width
     }
 
-    fn finish(&self, lease: &Lease<'_>, rotations: &[Rotation], rows: &mut [f32]) {
+    fn finish(&self, lease: &Lease<'_>, rotations: &[RopeTable], rows: &mut [f32]) {
         let steps = HeadSteps {
             heads: self.count,
             head_width: self.width,

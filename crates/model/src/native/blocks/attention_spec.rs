@@ -1,7 +1,7 @@
 //! What one layer's attention is like. An architecture reads the usual one and changes what is special about it.
 
 use promptd_kernels::attention::{MAX_HEAD_WIDTH, MAX_HEADS};
-use promptd_kernels::rope::{Pairing, Rope};
+use promptd_kernels::rope::{Rope, RopeStyle};
 
 use super::rope;
 use crate::native::LoadError;
@@ -15,11 +15,11 @@ pub struct AttentionSpec {
     /// The factor on each score.
     pub scale: f32,
     pub rope: Option<Rope>,
-    /// How many slots a token sees, if not all.
+    /// The sliding window, in slots.
     pub window: Option<usize>,
-    /// Whether each query and key head is normalised before it turns.
-    pub head_norms: bool,
-    /// Whether each value head is normalised, with no weight.
+    /// Whether each query and key head goes through an RMSNorm before RoPE.
+    pub qk_norm: bool,
+    /// Whether each value head goes through an RMSNorm with no weight.
     pub value_norm: bool,
     /// Whether a layer may lack a projection for values, and take the keys' result instead.
     pub keys_as_values: bool,
@@ -30,18 +30,19 @@ pub struct AttentionSpec {
 }
 
 impl AttentionSpec {
-    pub fn read(file: &mut ModelFile<'_>, layer: usize, pairing: Pairing) -> Result<Self, LoadError> {
+    pub fn read(file: &mut ModelFile<'_>, layer: usize, style: RopeStyle) -> Result<Self, LoadError> {
         let spec = Self::sizes(file, layer)?;
-        let (rope, score_factor) = rope::read(file, spec.key_width, pairing)?;
+        let (rope, score_factor) = rope::read(file, spec.key_width, style)?;
         Ok(Self { rope: Some(rope), scale: spec.scale * score_factor, ..spec })
     }
 
-    /// A layer with a window, whose heads and rotation have keys of their own.
+    /// A sliding-window layer, whose heads and RoPE have keys of their own.
     pub fn read_local(file: &ModelFile<'_>, layer: usize, window: usize) -> Result<Self, LoadError> {
         let spec = Self::sizes(file, layer)?;
         let key_width = file.size_or("attention.key_length_swa", spec.key_width, MAX_HEAD_WIDTH)?;
         let value_width = file.size_or("attention.value_length_swa", spec.value_width, MAX_HEAD_WIDTH)?;
-        let (rope, scale) = (Some(rope::read_local(file, key_width)?), (key_width as f32).sqrt().recip());
+        let rope = Some(rope::read_local(file, key_width)?);
+        let scale = (key_width as f32).sqrt().recip();
         Ok(Self { key_width, value_width, scale, rope, window: Some(window), ..spec })
     }
 
@@ -61,7 +62,7 @@ impl AttentionSpec {
             scale: (key_width as f32).sqrt().recip(),
             rope: None,
             window: None,
-            head_norms: false,
+            qk_norm: false,
             value_norm: false,
             keys_as_values: false,
             gated: false,

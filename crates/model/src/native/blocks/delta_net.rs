@@ -1,9 +1,9 @@
-//! The gated delta net block, which stands in for attention with a state of fixed size.
+//! The Gated DeltaNet block: linear attention with a recurrent state of fixed size.
 
 use promptd_kernels::Input;
 use promptd_kernels::attention::{MAX_HEAD_WIDTH, MAX_HEADS};
 use promptd_kernels::delta::{DeltaRule, Rows, STRIP};
-use promptd_kernels::vector::{Activation, Norm, for_each_row, rms_norm};
+use promptd_kernels::vector::{Activation, RmsNorm, for_each_row, rms_norm};
 
 use super::Block;
 use crate::linear::Weight;
@@ -14,22 +14,23 @@ use crate::native::state::{RecurrentShape, Run};
 
 const MAX_TAPS: usize = 16;
 
-pub struct DeltaNet {
-    norm: Norm,
+pub struct GatedDeltaNet {
+    norm: RmsNorm,
     /// The three parts of a token's row for the rule: the channels, the rates and the steps.
     inputs: [Weight; 3],
     gate: Weight,
     rule: DeltaRule,
-    head_norm: Norm,
+    head_norm: RmsNorm,
     output: Weight,
     /// That of the recurrent layers before this one.
     offset: RecurrentShape,
     shape: RecurrentShape,
 }
 
-impl DeltaNet {
+impl GatedDeltaNet {
     pub fn load(file: &mut ModelFile<'_>, layer: usize) -> Result<Self, LoadError> {
-        let (name, width) = (|part: &str| format!("blk.{layer}.{part}"), file.needs.width);
+        let name = |part: &str| format!("blk.{layer}.{part}");
+        let width = file.needs.width;
         // The keys are named for the state-space models that had them first.
         let heads = file.size("ssm.time_step_rank", MAX_HEADS)?;
         let key_heads = file.size("ssm.group_count", heads)?;
@@ -38,7 +39,8 @@ impl DeltaNet {
         if !inner.is_multiple_of(heads * STRIP) {
             return Err(file.bad_value("ssm.inner_size", inner, format!("a multiple of {}", heads * STRIP)));
         }
-        let (channels, taps) = (2 * key_heads * key_width + inner, file.size("ssm.conv_kernel", MAX_TAPS)?);
+        let channels = 2 * key_heads * key_width + inner;
+        let taps = file.size("ssm.conv_kernel", MAX_TAPS)?;
 
         let separate = [(name("attn_qkv.weight"), channels), (name("attn_gate.weight"), inner)];
         let [mixed, gate] = file.parts(&name("attn_qkv_gate.weight"), separate);
@@ -64,18 +66,21 @@ impl DeltaNet {
         let offset = file.needs.recurrent(shape);
         file.needs.temporaries(&[channels, shape.row, inner, heads, inner]);
         let output = file.weight(&name("ssm_out.weight"), width, inner)?;
-        Ok(Self { norm: file.layer_norm(layer, "attn_norm")?, inputs, gate, rule, head_norm, output, offset, shape })
+        Ok(Self { norm: file.block_norm(layer, "attn_norm")?, inputs, gate, rule, head_norm, output, offset, shape })
     }
 
     /// Leaves the gates in the third temporary, and the rule's results in the last.
     fn update_state(&self, pass: &mut Pass<'_>) {
-        let (tokens, len, inner, lease) = (pass.tokens(), pass.stream_len(), self.gate.rows(), &pass.lease);
+        let tokens = pass.tokens();
+        let len = pass.stream_len();
+        let inner = self.gate.rows();
+        let lease = &pass.lease;
         let Workspace { residual, temporaries: [channels, rows, gates, steps, results], linear, .. } = pass.space;
         let [mixed, rate, step] = &self.inputs;
         // Until the rule runs, the buffer for its results is free to hold the rates.
-        let mut products = [(mixed, &mut *channels), (&self.gate, gates), (rate, &mut *results), (step, &mut *steps)]
+        let mut matmuls = [(mixed, &mut *channels), (&self.gate, gates), (rate, &mut *results), (step, &mut *steps)]
             .map(|(weight, out)| (weight, &mut out[..tokens * weight.rows()]));
-        linear.apply(lease, Input::rms_norm(&residual[..len], &self.norm), &mut products);
+        linear.apply(lease, Input::rms_norm(&residual[..len], &self.norm), &mut matmuls);
 
         let rows = &mut rows[..tokens * self.shape.row];
         let parts = [(&*channels, mixed.rows()), (&*results, rate.rows()), (&*steps, step.rows())];
@@ -86,17 +91,19 @@ impl DeltaNet {
         });
         pass.state.checkpoints.advance(self.offset, self.shape, rows, |Run { before, state, rows, stride, token }| {
             let out = &mut results[token * inner..];
-            self.rule.run(lease, (before, state), Rows { values: rows, stride }, channels, out);
+            self.rule.run(lease, before, state, Rows { values: rows, stride }, channels, out);
         });
     }
 }
 
-impl Block for DeltaNet {
+impl Block for GatedDeltaNet {
     fn forward(&self, pass: &mut Pass<'_>) {
-        let (all, inner) = (pass.tokens(), self.gate.rows());
+        let all = pass.tokens();
+        let inner = self.gate.rows();
         self.update_state(pass);
         pass.state_written();
-        let (kept, len) = ((all - pass.tokens()) * inner..all * inner, pass.stream_len());
+        let kept = (all - pass.tokens()) * inner..all * inner;
+        let len = pass.stream_len();
         if !kept.is_empty() {
             let Workspace { update, temporaries: [_, _, gates, _, results], linear, .. } = pass.space;
             rms_norm(&pass.lease, &mut results[kept.clone()], &self.head_norm);

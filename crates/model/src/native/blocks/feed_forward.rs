@@ -1,8 +1,8 @@
-//! The gated feed-forward block.
+//! The gated feed-forward block: SwiGLU or GeGLU.
 
 use promptd_kernels::Input;
 use promptd_kernels::matmul::MAX_COLUMNS;
-use promptd_kernels::vector::{Activation, Norm, keep_outliers};
+use promptd_kernels::vector::{Activation, RmsNorm, gaussian_topk};
 
 use super::Block;
 use crate::linear::Weight;
@@ -11,7 +11,7 @@ use crate::native::file::ModelFile;
 use crate::native::pass::{Pass, Workspace};
 
 pub struct FeedForward {
-    norm: Norm,
+    norm: RmsNorm,
     gate: Weight,
     up: Weight,
     down: Weight,
@@ -23,10 +23,11 @@ pub struct FeedForward {
 impl FeedForward {
     /// `norm` names the norm on its input.
     pub fn load(file: &mut ModelFile<'_>, layer: usize, norm: &str, activation: Activation) -> Result<Self, LoadError> {
-        let (name, width) = (|part: &str| format!("blk.{layer}.ffn_{part}.weight"), file.needs.width);
+        let name = |part: &str| format!("blk.{layer}.ffn_{part}.weight");
+        let width = file.needs.width;
         let hidden = file.layer_size("feed_forward_length", layer, None, MAX_COLUMNS)?;
         file.needs.temporaries(&[hidden, hidden]);
-        let norm = file.layer_norm(layer, norm)?;
+        let norm = file.block_norm(layer, norm)?;
         let (gate, up) = (file.weight(&name("gate"), hidden, width)?, file.weight(&name("up"), hidden, width)?);
         file.needs.weights.share_input(&[&gate, &up]);
         Ok(Self { norm, gate, up, down: file.weight(&name("down"), width, hidden)?, activation, sparsity: None })
@@ -35,13 +36,14 @@ impl FeedForward {
 
 impl Block for FeedForward {
     fn forward(&self, pass: &mut Pass<'_>) {
-        let (len, hidden_len) = (pass.stream_len(), pass.tokens() * self.gate.rows());
+        let len = pass.stream_len();
+        let hidden_len = pass.tokens() * self.gate.rows();
         let Workspace { residual, update, temporaries: [gate, up, ..], linear, .. } = pass.space;
         let (gate, up) = (&mut gate[..hidden_len], &mut up[..hidden_len]);
         let input = Input::rms_norm(&residual[..len], &self.norm);
         linear.apply(&pass.lease, input, &mut [(&self.gate, gate), (&self.up, up)]);
         if let Some(deviations) = self.sparsity {
-            keep_outliers(&pass.lease, gate, self.gate.rows(), deviations);
+            gaussian_topk(&pass.lease, gate, self.gate.rows(), deviations);
         }
         let input = Input::gated(self.activation, gate, up, self.gate.rows());
         linear.apply(&pass.lease, input, &mut [(&self.down, &mut update[..len])]);

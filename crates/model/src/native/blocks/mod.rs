@@ -1,21 +1,21 @@
 //! The parts that layers are made of.
 
+mod altup;
 mod attention;
 mod attention_spec;
 mod delta_net;
-mod experts;
 mod feed_forward;
+mod moe;
 mod per_layer;
 mod rope;
-mod streams;
 
+pub use altup::{AltUpExpand, AltUpMerge, AltUpStreams, Laurel};
 pub use attention::Attention;
 pub use attention_spec::AttentionSpec;
-pub use delta_net::DeltaNet;
-pub use experts::{BesideExperts, Experts};
+pub use delta_net::GatedDeltaNet;
 pub use feed_forward::FeedForward;
+pub use moe::{Moe, MoeWithSharedExpert};
 pub use per_layer::{KeepEmbeddings, PerLayerInput};
-pub use streams::{Laurel, Merge, Spread, Streams};
 
 use super::pass::Pass;
 

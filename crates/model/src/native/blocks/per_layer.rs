@@ -1,4 +1,5 @@
-//! Per-layer inputs: each layer gets a few more values for each token, from a table that is too large to keep in RAM.
+//! Per-layer embeddings (PLE): each layer gets a few more values for each token, from a table that is too large to keep
+//! in RAM.
 
 use std::f32::consts::FRAC_1_SQRT_2;
 
@@ -6,7 +7,7 @@ use promptd_gguf::Tensor;
 use promptd_gguf::quant::dequantize;
 use promptd_kernels::Input;
 use promptd_kernels::attention::MAX_HEAD_WIDTH;
-use promptd_kernels::vector::{Activation, Norm, add_rms_norm, for_each_row};
+use promptd_kernels::vector::{Activation, RmsNorm, add_rms_norm, for_each_row};
 
 use super::Block;
 use crate::linear::Weight;
@@ -37,7 +38,8 @@ impl Table {
     /// The tokens for images and sound can lie past the table's end, and take its first row.
     fn row(&self, token: u32) -> std::ops::Range<usize> {
         let [columns, rows, ..] = self.tensor.dims;
-        let (row, len) = (if (token as usize) < rows { token as usize } else { 0 }, self.tensor.dtype.bytes(columns));
+        let row = if (token as usize) < rows { token as usize } else { 0 };
+        let len = self.tensor.dtype.bytes(columns);
         row * len..(row + 1) * len
     }
 
@@ -71,7 +73,7 @@ pub struct PerLayerInput {
     layer: usize,
     /// Takes a token's embedding to the other half of its input.
     mix: Weight,
-    mix_norm: Norm,
+    mix_norm: RmsNorm,
     gate: Weight,
     output: Weight,
 }
@@ -83,7 +85,8 @@ impl PerLayerInput {
     }
 
     pub fn load(file: &mut ModelFile<'_>, layer: usize) -> Result<Self, LoadError> {
-        let (table, width) = (Table::load(file)?, file.needs.width);
+        let table = Table::load(file)?;
+        let width = file.needs.width;
         let rows = layer * table.width..(layer + 1) * table.width;
         let mix = Part { tensor: "per_layer_model_proj.weight".into(), rows, of: file.layers() * table.width };
         // The mix is divided by the root of the width before its norm, which only the epsilon notices.
@@ -104,7 +107,10 @@ impl PerLayerInput {
 
 impl Block for PerLayerInput {
     fn forward(&self, pass: &mut Pass<'_>) {
-        let (ids, width, len, lease) = (pass.ids, pass.width(), pass.stream_len(), &pass.lease);
+        let ids = pass.ids;
+        let width = pass.width();
+        let len = pass.stream_len();
+        let lease = &pass.lease;
         let Workspace { residual, embedded, update, temporaries: [inputs, mixed, gates, ..], linear, .. } = pass.space;
         let [inputs, mixed, gates] = [inputs, mixed, gates].map(|buffer| &mut buffer[..ids.len() * self.table.width]);
         let scale = (self.table.width as f32).sqrt() * FRAC_1_SQRT_2;

@@ -1,6 +1,7 @@
-//! One layer's KV cache: reference-counted pages, so that prompts can share a prefix.
+//! One layer's paged KV cache. Pages are reference-counted and copied on write, so that prompts can share a prefix.
 //!
-//! A window layer's pages go round: those that no token can see any more take the next slots, unless a mark needs them.
+//! A sliding-window layer's pages form a ring: those that no token can see any more take the next slots, unless a
+//! checkpoint needs them.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use promptd_kernels::attention::{PAGE, Page, PageShape};
 use promptd_kernels::{Lease, MAX_BATCH};
 
-use super::{DRAFT, MARKS, REACH};
+use super::{MAX_DRAFT, MAX_PINNED, REACH};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CacheShape {
@@ -25,7 +26,7 @@ impl CacheShape {
 
     pub(super) fn most_pages(&self, context: usize) -> usize {
         let pages = |slots: usize| slots.div_ceil(PAGE) + 1;
-        let ring = self.window.map(|window| pages(window + DRAFT + MAX_BATCH) + MARKS * pages(window + REACH));
+        let ring = self.window.map(|window| pages(window + MAX_DRAFT + MAX_BATCH) + MAX_PINNED * pages(window + REACH));
         context.div_ceil(PAGE).min(ring.unwrap_or(usize::MAX))
     }
 
@@ -40,7 +41,7 @@ pub struct LayerCache {
     /// Each page's place, counted from the first slot. They rise, with gaps only before the latest window.
     pub(super) numbers: Vec<usize>,
     pub(super) pages: Vec<Arc<Page>>,
-    /// Pages of forgotten slots, kept so that a daemon in its stride allocates nothing.
+    /// Pages of forgotten slots, kept so that a warmed-up daemon allocates nothing.
     spare: Vec<Arc<Page>>,
 }
 
@@ -60,12 +61,13 @@ impl LayerCache {
 
     /// Stores a row of `keys` and of `values` in each slot from `slot` on.
     pub fn write(&mut self, lease: &Lease<'_>, mut slot: usize, mut keys: &[f32], mut values: &[f32]) {
-        let (shape, first_page) = (self.shape.page, self.pages().1);
+        let shape = self.shape.page;
+        let first_page = self.pages().1;
         let (key_row, value_row) = (shape.heads * shape.key_width, shape.heads * shape.value_width);
         while !keys.is_empty() {
             let count = (PAGE - slot % PAGE).min(keys.len() / key_row);
-            let ((these_keys, later_keys), (these_values, later_values)) =
-                (keys.split_at(count * key_row), values.split_at(count * value_row));
+            let (these_keys, later_keys) = keys.split_at(count * key_row);
+            let (these_values, later_values) = values.split_at(count * value_row);
             let page = Arc::make_mut(&mut self.pages[slot / PAGE - first_page]);
             shape.write(lease, page, slot % PAGE, these_keys, these_values);
             (slot, keys, values) = (slot + count, later_keys, later_values);
@@ -73,10 +75,11 @@ impl LayerCache {
     }
 
     /// Gets pages of its own for `slots` before a forward pass, which must not allocate.
-    pub(super) fn reserve(&mut self, slots: &Range<usize>, marks: impl Iterator<Item = Range<usize>> + Clone) {
-        let (shape, missing) = (self.shape, self.end()..slots.end.div_ceil(PAGE));
+    pub(super) fn reserve(&mut self, slots: &Range<usize>, pinned: impl Iterator<Item = Range<usize>> + Clone) {
+        let shape = self.shape;
+        let missing = self.end()..slots.end.div_ceil(PAGE);
         if !missing.is_empty() {
-            let kept = marks.chain(std::iter::once(slots.start.saturating_sub(DRAFT)..slots.end));
+            let kept = pinned.chain(std::iter::once(slots.start.saturating_sub(MAX_DRAFT)..slots.end));
             self.retain(|number| kept.clone().any(|slots| shape.pages_for(&slots).contains(&number)));
         }
         for number in missing {

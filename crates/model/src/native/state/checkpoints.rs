@@ -1,13 +1,13 @@
-//! The places in a conversation from which it can go on, with what the recurrent layers held there.
+//! Checkpoints: the slots from which a conversation can go on, with the recurrent layers' state there.
 //!
-//! A batch reads the last frame's state and writes a new one, so a cancelled batch has changed nothing. A frame also
-//! keeps a journal of what the layers took in for the next few slots. Replaying it reaches any of those slots, without
-//! the weights and without a copy of the state for each.
+//! A batch reads the last checkpoint's state and writes a new one, so a cancelled batch has changed nothing. A
+//! checkpoint also keeps a journal of what the layers took in for the next few slots. Replaying it reaches any of those
+//! slots, without the weights and without a copy of the state for each.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{DRAFT, MARKS, REACH, Trail};
+use super::{MAX_DRAFT, MAX_PINNED, REACH, Trail};
 
 /// The floats of one recurrent layer, or of all together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,14 +22,14 @@ impl RecurrentShape {
         shapes.iter().fold(Self::default(), |a, b| Self { state: a.state + b.state, row: a.row + b.row })
     }
 
-    /// A batch may need the frame that it starts from and two new ones, beside the marks.
+    /// A batch may need the checkpoint that it starts from and two new ones, beside the pinned ones.
     pub(super) fn most_floats(&self) -> usize {
-        (MARKS + 3) * self.state + ((MARKS + 1) * REACH + 2 * DRAFT) * self.row
+        (MAX_PINNED + 3) * self.state + ((MAX_PINNED + 1) * REACH + 2 * MAX_DRAFT) * self.row
     }
 
     /// Journals come in few sizes, so that an old one always fits.
     pub(super) fn journal_len(&self, rows: usize) -> usize {
-        self.row * [0, DRAFT].into_iter().find(|size| rows <= *size).unwrap_or(REACH)
+        self.row * [0, MAX_DRAFT].into_iter().find(|size| rows <= *size).unwrap_or(REACH)
     }
 }
 
@@ -38,7 +38,7 @@ impl RecurrentShape {
 pub(super) struct Checkpoint {
     /// The state is from before these, and the journal has a row for each.
     pub slots: Range<usize>,
-    pub is_mark: bool,
+    pub is_pinned: bool,
     pub state: Arc<Vec<f32>>,
     /// Each row holds all the layers' rows.
     pub journal: Arc<Vec<f32>>,
@@ -61,7 +61,7 @@ pub struct Checkpoints {
     total: RecurrentShape,
     /// In order of their slots, which do not overlap.
     pub(super) kept: Vec<Checkpoint>,
-    /// What the batch under way is filling: perhaps a frame for its trail, and then one for its end.
+    /// What the batch under way is filling: perhaps a checkpoint for its trail, and then one for its end.
     open: Vec<Checkpoint>,
     spare: Vec<Arc<Vec<f32>>>,
 }
@@ -75,7 +75,8 @@ impl Checkpoints {
     /// each token.
     pub fn advance(&mut self, offset: RecurrentShape, shape: RecurrentShape, rows: &[f32], mut run: impl FnMut(Run)) {
         let (Some(last), Some((end, trail))) = (self.kept.last(), self.open.split_last_mut()) else { return };
-        let (part, stride) = (offset.state..offset.state + shape.state, self.total.row);
+        let part = offset.state..offset.state + shape.state;
+        let stride = self.total.row;
         let untrailed = rows.len() / shape.row - trail.first().map_or(0, |trail| trail.slots.len());
         let (early, late) = rows.split_at(untrailed * shape.row);
         if let [trail] = trail {
@@ -103,17 +104,17 @@ impl Checkpoints {
         }
     }
 
-    pub(super) fn marks(&self) -> impl Iterator<Item = Range<usize>> + Clone {
-        self.kept.iter().filter(|checkpoint| checkpoint.is_mark).map(|checkpoint| checkpoint.slots.clone())
+    pub(super) fn pinned(&self) -> impl Iterator<Item = Range<usize>> + Clone {
+        self.kept.iter().filter(|checkpoint| checkpoint.is_pinned).map(|checkpoint| checkpoint.slots.clone())
     }
 
     /// Gets the buffers for a batch.
     pub(super) fn begin(&mut self, slots: &Range<usize>, trail: Trail) {
-        if trail == Trail::Mark && self.marks().count() == MARKS {
-            self.unmark_least_useful();
+        if trail == Trail::Pinned && self.pinned().count() == MAX_PINNED {
+            self.unpin_least_useful();
         }
         let last = self.kept.len().saturating_sub(1);
-        self.retain(|index, checkpoint| checkpoint.is_mark || index == last);
+        self.retain(|index, checkpoint| checkpoint.is_pinned || index == last);
         if self.kept.is_empty() {
             let mut first = self.checkpoint(slots.start..slots.start, None);
             Arc::make_mut(&mut first.state).fill(0.0);
@@ -123,7 +124,7 @@ impl Checkpoints {
             let slots = slots.start.max(slots.end.saturating_sub(REACH))..slots.end;
             let last = self.kept.last().filter(|last| last.slots.start == slots.start);
             let checkpoint = self.checkpoint(slots, last.map(|last| last.state.clone()));
-            self.open.push(Checkpoint { is_mark: trail == Trail::Mark, ..checkpoint });
+            self.open.push(Checkpoint { is_pinned: trail == Trail::Pinned, ..checkpoint });
         }
         let end = self.checkpoint(slots.end..slots.end, None);
         self.open.push(end);
@@ -134,7 +135,7 @@ impl Checkpoints {
         self.kept.append(&mut self.open);
     }
 
-    /// The last slot up to `keep` that a frame covers.
+    /// The last slot up to `keep` that a checkpoint covers.
     pub(super) fn reach(&self, keep: usize) -> usize {
         if self.total.state == 0 {
             return keep;
@@ -150,19 +151,21 @@ impl Checkpoints {
         self.kept.iter_mut().for_each(|checkpoint| checkpoint.slots.end = checkpoint.slots.end.min(slots));
     }
 
-    /// The marks and the last frame, with the same buffers.
+    /// The pinned checkpoints and the last one, with the same buffers.
     pub(super) fn share(&self) -> Self {
         let earlier = self.kept.split_last().map_or(&[][..], |(_, earlier)| earlier);
-        let kept = earlier.iter().filter(|checkpoint| checkpoint.is_mark).chain(self.kept.last()).cloned().collect();
+        let kept = earlier.iter().filter(|checkpoint| checkpoint.is_pinned).chain(self.kept.last()).cloned().collect();
         Self { kept, ..Self::new(self.total) }
     }
 
-    /// A mark is worth the slots since the one before it. So that of a long system prompt outlasts many turns.
-    fn unmark_least_useful(&mut self) {
+    /// A pinned checkpoint is worth the slots since the one before it. So a long system prompt's outlasts many turns.
+    fn unpin_least_useful(&mut self) {
         let mut previous = 0;
-        let marks = self.kept.iter_mut().filter(|checkpoint| checkpoint.is_mark);
-        if let Some(mark) = marks.min_by_key(|mark| mark.slots.end - std::mem::replace(&mut previous, mark.slots.end)) {
-            mark.is_mark = false;
+        let pinned = self.kept.iter_mut().filter(|checkpoint| checkpoint.is_pinned);
+        if let Some(checkpoint) = pinned
+            .min_by_key(|checkpoint| checkpoint.slots.end - std::mem::replace(&mut previous, checkpoint.slots.end))
+        {
+            checkpoint.is_pinned = false;
         }
     }
 
@@ -182,6 +185,6 @@ impl Checkpoints {
             None => Arc::new(vec![0.0; len]),
         };
         let state = state.unwrap_or_else(|| buffer(self.total.state));
-        Checkpoint { state, journal: buffer(self.total.journal_len(slots.len())), slots, is_mark: false }
+        Checkpoint { state, journal: buffer(self.total.journal_len(slots.len())), slots, is_pinned: false }
     }
 }

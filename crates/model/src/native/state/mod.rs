@@ -1,9 +1,9 @@
-//! What a decoder remembers of a conversation, and how far back it can go.
+//! A sequence's KV cache and recurrent state, and how far they can be rolled back.
 //!
-//! Full attention can be cut at any slot. A window layer forgets and a recurrent one overwrites, so they can go back
-//! only to where something was kept: the last batch if it was short, and a few *marks*. A prompt leaves a mark on its
-//! last slots, where the next one tends to differ: the reply comes back in other tokens, the template drops its
-//! opening of a reply, or another question follows the same system text.
+//! Full attention can be cut at any slot. A sliding-window layer forgets and a recurrent one overwrites, so they can go
+//! back only to where something was kept: the last batch if it was short, and a few *pinned checkpoints*. A prompt pins
+//! one on its last slots, where the next one tends to differ: the reply comes back in other tokens, the template drops
+//! its opening of a reply, or another question follows the same system text.
 
 mod cache;
 mod checkpoints;
@@ -24,14 +24,14 @@ use spans::Spans;
 
 use crate::KvState;
 
-/// Up to this many tokens are a draft, which can be taken back slot by slot. More are a prompt.
-pub const DRAFT: usize = 8;
-/// The slots that a mark covers.
+/// Up to this many tokens are a draft, which can be rolled back slot by slot. More are a prompt.
+pub const MAX_DRAFT: usize = 8;
+/// The slots that a pinned checkpoint covers.
 const REACH: usize = 64;
-/// The last prompt's mark, and the most useful earlier one.
-const MARKS: usize = 2;
+/// The last prompt's checkpoint, and the most useful earlier one.
+const MAX_PINNED: usize = 2;
 
-/// The sizes of all that a model's layers remember.
+/// The sizes of all that a model's layers keep between batches.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct KvLayout {
     pub caches: Vec<CacheShape>,
@@ -64,7 +64,7 @@ enum Trail {
     None,
     /// Until the next batch.
     Draft,
-    Mark,
+    Pinned,
 }
 
 pub struct State {
@@ -99,7 +99,7 @@ impl State {
         self.caches.len() + self.layout.recurrent.len()
     }
 
-    /// Notes the views among the slots that are about to be filled.
+    /// Notes the tiles among the slots that are about to be filled.
     pub fn expect(&mut self, spans: impl Iterator<Item = Span>) {
         self.spans.truncate(self.n_past);
         spans.for_each(|span| self.spans.push(span));
@@ -116,11 +116,11 @@ impl State {
         }
         let trail = match input.len() {
             _ if slots.len() < left => Trail::None,
-            ..=DRAFT => Trail::Draft,
-            _ => Trail::Mark,
+            ..=MAX_DRAFT => Trail::Draft,
+            _ => Trail::Pinned,
         };
         self.checkpoints.begin(&slots, trail);
-        self.caches.iter_mut().for_each(|cache| cache.reserve(&slots, self.checkpoints.marks()));
+        self.caches.iter_mut().for_each(|cache| cache.reserve(&slots, self.checkpoints.pinned()));
         slots
     }
 
@@ -130,7 +130,7 @@ impl State {
         self.n_past = end;
     }
 
-    /// The last slot up to `keep` from which every layer can go on. A view of an image is kept whole or not at all.
+    /// The last slot up to `keep` from which every layer can go on. A tile of an image is kept whole or not at all.
     fn reach(&self, keep: usize) -> usize {
         let mut slot = keep.min(self.n_past);
         loop {
@@ -177,7 +177,7 @@ impl KvState for State {
         reached
     }
 
-    /// A rollback that has just fallen short knows better, and full attention needs no mark.
+    /// A rollback that has just fallen short knows better, and full attention needs no checkpoint.
     fn expect_fork(&mut self, slot: usize) {
         let forgets =
             !self.layout.recurrent.is_empty() || self.layout.caches.iter().any(|shape| shape.window.is_some());

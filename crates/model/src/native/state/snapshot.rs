@@ -1,6 +1,6 @@
 //! A decoder's state at one moment, to go back to later or to keep on disk.
 //!
-//! The stored form is little-endian: a header that describes the layout, the count of slots, the frames, each
+//! The stored form is little-endian: a header that describes the layout, the count of slots, the checkpoints, each
 //! layer's pages, and the spans of images. Nothing in it tells one model's weights from another's, or finds a flipped
 //! bit in a value. Whoever stores it does that.
 
@@ -12,7 +12,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use promptd_kernels::attention::PAGE;
 
 use super::checkpoints::Checkpoint;
-use super::{KvLayout, MARKS, REACH, Span, State};
+use super::{KvLayout, MAX_PINNED, REACH, Span, State};
 use crate::KvState;
 
 /// Goes up with any change to the stored form, or to the order of the values in a page or in a recurrent state.
@@ -60,8 +60,8 @@ impl Snapshot {
         let State { layout, n_past, caches, checkpoints, spans, .. } = &self.0;
         write_numbers(out, &header(layout))?;
         write_numbers(out, &[*n_past, checkpoints.kept.len()])?;
-        for Checkpoint { slots, is_mark, state, journal } in &checkpoints.kept {
-            write_numbers(out, &[slots.start, slots.end, usize::from(*is_mark)])?;
+        for Checkpoint { slots, is_pinned, state, journal } in &checkpoints.kept {
+            write_numbers(out, &[slots.start, slots.end, usize::from(*is_pinned)])?;
             out.write_all(cast_slice(state))?;
             out.write_all(cast_slice(&journal[..slots.len() * layout.recurrent_total().row]))?;
         }
@@ -90,16 +90,17 @@ impl Snapshot {
             _ => error,
         })?;
         let mut end = 0;
-        for _ in 0..read_within(input, 0, MARKS + 1)? {
+        for _ in 0..read_within(input, 0, MAX_PINNED + 1)? {
             let start = read_within(input, end, state.n_past)?;
             end = read_within(input, start, state.n_past.min(start + REACH))?;
-            let is_mark = read_within(input, 0, usize::from(state.checkpoints.marks().count() < MARKS))? == 1;
-            let (mut values, mut journal) = (vec![0.0; total.state], vec![0.0; total.journal_len(end - start)]);
+            let is_pinned = read_within(input, 0, usize::from(state.checkpoints.pinned().count() < MAX_PINNED))? == 1;
+            let mut values = vec![0.0; total.state];
+            let mut journal = vec![0.0; total.journal_len(end - start)];
             input.read_exact(cast_slice_mut(&mut values))?;
             input.read_exact(cast_slice_mut(&mut journal[..(end - start) * total.row]))?;
             state.checkpoints.kept.push(Checkpoint {
                 slots: start..end,
-                is_mark,
+                is_pinned,
                 state: values.into(),
                 journal: journal.into(),
             });

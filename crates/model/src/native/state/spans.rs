@@ -1,16 +1,16 @@
-//! Where a conversation has views of images, and what that does to positions and to attention.
+//! Where a conversation has image tiles, and what that does to M-RoPE positions and to the attention mask.
 
 use std::ops::Range;
 
 use promptd_kernels::rope::Axis;
 
-/// The slots of one view.
+/// The slots of one tile.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Span {
     pub slots: Range<usize>,
-    /// The tokens of a row, if positions count rows and columns.
+    /// The tokens of a row, if positions are those of M-RoPE.
     pub columns: Option<usize>,
-    /// Whether each of its tokens sees all the others. They must then be in one batch.
+    /// Whether attention among its tokens is bidirectional. They must then be in one batch.
     pub is_bidirectional: bool,
 }
 

@@ -9,7 +9,8 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 /// With one thread, every task runs where the count is kept.
 fn assert_second_request_allocates_nothing(name: &str, decoder: &mut SingleSequence<NativeDecoder>) {
-    let (ids, cancel) = (ids(330), CancelToken::default());
+    let ids = ids(330);
+    let cancel = CancelToken::default();
     let mut request = || {
         let before = allocations();
         decoder.rollback(0);

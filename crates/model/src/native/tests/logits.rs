@@ -67,7 +67,8 @@ fn the_batch_size_does_not_change_a_bit() {
 #[test]
 fn skipping_the_work_that_nobody_reads_does_not_change_a_bit() {
     for (name, model) in Seeded::all() {
-        let (mut decoder, ids) = (start(&model, TOKENS, 2), ids(TOKENS));
+        let mut decoder = start(&model, TOKENS, 2);
+        let ids = ids(TOKENS);
         assert!(forward(&mut decoder, &ids[..20], LogitsRequest::None).is_empty());
         let last = forward(&mut decoder, &ids[20..], LogitsRequest::Last);
         assert!(last == all_logits(&model, TOKENS)[(TOKENS - 1) * VOCABULARY..], "{name}");
@@ -77,9 +78,9 @@ fn skipping_the_work_that_nobody_reads_does_not_change_a_bit() {
 #[test]
 fn prefill_stops_at_the_last_layer_that_has_a_cache() {
     let mut decoder = start(&Seeded::gemma4(), TOKENS, 1);
-    let [without, with] = [LogitsRequest::None, LogitsRequest::Last].map(|wanted| {
+    let [without, with] = [LogitsRequest::None, LogitsRequest::Last].map(|request| {
         let cancel = CancelToken::default();
-        decoder.forward(Batch::Tokens(&ids(20)), wanted, &cancel).unwrap();
+        decoder.forward(Batch::Tokens(&ids(20)), request, &cancel).unwrap();
         cancel.steps()
     });
     assert_eq!(with - without, 3, "a step for each layer that shares a cache");

@@ -30,6 +30,6 @@ fn start(model: &Seeded, context: usize, threads: usize) -> SingleSequence<Nativ
     )))
 }
 
-fn forward(decoder: &mut SingleSequence<NativeDecoder>, tokens: &[u32], wanted: LogitsRequest) -> Vec<f32> {
-    decoder.forward(Batch::Tokens(tokens), wanted, &CancelToken::default()).unwrap().to_vec()
+fn forward(decoder: &mut SingleSequence<NativeDecoder>, tokens: &[u32], request: LogitsRequest) -> Vec<f32> {
+    decoder.forward(Batch::Tokens(tokens), request, &CancelToken::default()).unwrap().to_vec()
 }

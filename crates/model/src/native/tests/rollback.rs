@@ -15,9 +15,10 @@ fn generate(decoder: &mut SingleSequence<NativeDecoder>, count: usize) {
 }
 
 #[test]
-fn a_draft_can_be_taken_back_slot_by_slot() {
+fn a_draft_can_be_rolled_back_slot_by_slot() {
     for (name, model) in forgetful() {
-        let (mut decoder, ids) = (start(&model, 400, 2), ids(300));
+        let mut decoder = start(&model, 400, 2);
+        let ids = ids(300);
         let expected = forward(&mut decoder, &ids, LogitsRequest::All);
         let mut n_past = decoder.rollback(0);
         for accepted in (0..=8).cycle().take(70) {
@@ -84,38 +85,40 @@ fn any_mix_of_batches_rollbacks_and_snapshots_gives_the_logits_of_a_fresh_start(
     for (name, model) in forgetful() {
         let (mut decoder, mut fresh) = (start(&model, CONTEXT, 1), start(&model, CONTEXT, 1));
         let budget = load(&model.builder).unwrap().needs.layout.bytes(CONTEXT);
-        let (mut random, mut fed, mut saved) = (fastrand::Rng::with_seed(9), Vec::new(), None);
+        let mut random = fastrand::Rng::with_seed(9);
+        let mut history = Vec::new();
+        let mut saved = None;
         for step in 1..=200 {
             match random.u8(..12) {
-                0 => saved = Some((decoder.state.kv.snapshot().unwrap(), fed.clone())),
+                0 => saved = Some((decoder.state.kv.snapshot().unwrap(), history.clone())),
                 1 if saved.is_some() => {
                     let (snapshot, tokens) = saved.take().unwrap();
                     assert!(decoder.state.kv.restore(&snapshot));
-                    fed = tokens;
+                    history = tokens;
                 }
                 2..=4 => {
                     let most = random.choice([3, 10, 80, 600]).unwrap();
-                    let keep = fed.len().saturating_sub(random.usize(..most));
-                    fed.truncate(decoder.rollback(keep));
-                    assert!(fed.len() <= keep);
+                    let keep = history.len().saturating_sub(random.usize(..most));
+                    history.truncate(decoder.rollback(keep));
+                    assert!(history.len() <= keep);
                 }
                 _ => {
                     let most = random.choice([1, 1, 8, 8, 70, 400]).unwrap();
-                    let count = random.usize(1..=most).min(CONTEXT - 1 - fed.len());
+                    let count = random.usize(1..=most).min(CONTEXT - 1 - history.len());
                     let tokens: Vec<_> = (0..count).map(|_| random.u32(..VOCABULARY as u32)).collect();
                     forward(&mut decoder, &tokens, LogitsRequest::None);
-                    fed.extend(tokens);
+                    history.extend(tokens);
                 }
             }
             assert!(Snapshot::bytes_of(&decoder.state.kv.snapshot()) <= budget, "{name} at step {step}");
             if step % 20 == 0 {
                 fresh.rollback(0);
-                forward(&mut fresh, &fed, LogitsRequest::None);
+                forward(&mut fresh, &history, LogitsRequest::None);
                 assert!(
                     forward(&mut decoder, &[1], LogitsRequest::Last) == forward(&mut fresh, &[1], LogitsRequest::Last),
                     "{name} {step}"
                 );
-                assert_eq!(decoder.rollback(fed.len()), fed.len());
+                assert_eq!(decoder.rollback(history.len()), history.len());
             }
         }
     }
@@ -135,7 +138,8 @@ impl layer::Layer for Tripwire {
 #[test]
 fn a_batch_cancelled_after_some_layers_leaves_the_state_as_it_was() {
     for (name, model) in forgetful() {
-        let (armed, ids) = (Arc::new(Mutex::new(None)), ids(600));
+        let armed = Arc::new(Mutex::new(None));
+        let ids = ids(600);
         let expected = forward(&mut start(&model, 600, 1), &ids, LogitsRequest::Last);
         let mut model = load(&model.builder).unwrap();
         model.network.layers.insert(1, Box::new(Tripwire(armed.clone())));

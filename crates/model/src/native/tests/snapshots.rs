@@ -15,7 +15,8 @@ fn stored(snapshot: &Snapshot) -> Vec<u8> {
 #[test]
 fn a_restored_decoder_goes_on_as_if_nothing_had_come_between() {
     for (name, model) in Seeded::all() {
-        let (mut decoder, ids) = (start(&model, 400, 2), ids(300));
+        let mut decoder = start(&model, 400, 2);
+        let ids = ids(300);
         let expected = forward(&mut decoder, &ids, LogitsRequest::Last);
         decoder.rollback(0);
         forward(&mut decoder, &ids[..200], LogitsRequest::None);
@@ -74,7 +75,8 @@ fn going_on_from_a_snapshot_takes_no_more_than_its_growth() {
 
 #[test]
 fn a_snapshot_of_another_shape_is_declined() {
-    let (mut source, llama) = (start(&Seeded::llama(), 200, 1), Seeded::llama());
+    let mut source = start(&Seeded::llama(), 200, 1);
+    let llama = Seeded::llama();
     forward(&mut source, &ids(100), LogitsRequest::None);
     let snapshot = source.state.kv.snapshot().unwrap();
     let quantised = SingleSequence::new(Box::new(load(&llama.builder).unwrap().start(
@@ -104,7 +106,8 @@ fn no_damage_to_a_stored_snapshot_makes_a_decoder_panic() {
         let is_small = |at: &usize| (1..=130).contains(&u64::from_le_bytes(*whole[*at..].first_chunk().unwrap()));
         let numbers: Vec<_> = (0..whole.len() - 7).step_by(4).filter(is_small).collect();
         for _ in 0..60 {
-            let (mut damaged, at) = (whole.clone(), numbers[random.usize(..numbers.len())]);
+            let mut damaged = whole.clone();
+            let at = numbers[random.usize(..numbers.len())];
             let wrong = random.choice([0, 1, 2, 3, 64, 129, 190, u64::MAX]).unwrap();
             damaged[at..at + 8].copy_from_slice(&wrong.to_le_bytes());
             if let Ok(snapshot) = decoder.decoder.read_snapshot(&mut &damaged[..]) {

@@ -5,7 +5,8 @@ use super::*;
 #[test]
 fn after_a_rollback_the_logits_are_those_of_a_fresh_start() {
     for (name, model) in Seeded::all() {
-        let (mut decoder, ids) = (start(&model, 400, 2), ids(300));
+        let mut decoder = start(&model, 400, 2);
+        let ids = ids(300);
         let expected = forward(&mut decoder, &ids, LogitsRequest::Last);
         for keep in [299, 256, 130, 64, 0] {
             let reached = decoder.rollback(keep);
@@ -26,7 +27,8 @@ fn full_attention_rolls_back_to_any_slot() {
 
 #[test]
 fn a_refused_or_cancelled_batch_leaves_the_state_as_it_was() {
-    let (mut decoder, ids) = (start(&Seeded::llama(), 10, 1), ids(10));
+    let mut decoder = start(&Seeded::llama(), 10, 1);
+    let ids = ids(10);
     let expected = forward(&mut decoder, &ids, LogitsRequest::Last);
     decoder.rollback(4);
     let (live, cancelled) = (CancelToken::default(), CancelToken::default());

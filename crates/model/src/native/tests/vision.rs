@@ -1,4 +1,4 @@
-//! Models that see: against transformers, and through every way of cutting a conversation.
+//! Vision models: against transformers, and through every way of cutting a conversation.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -47,7 +47,7 @@ fn error(expected: &[f32], got: &[f32]) -> f32 {
     norm(expected.iter().zip(got).map(|(a, b)| a - b)) / norm(expected.iter().copied())
 }
 
-/// Both images, with text before, between and after their views.
+/// Both images, with text before, between and after their tiles.
 struct Conversation {
     ids: Vec<u32>,
     tiles: Vec<Tile>,
@@ -55,7 +55,8 @@ struct Conversation {
 
 impl Conversation {
     fn new(decoder: &mut SingleSequence<NativeDecoder>) -> Self {
-        let (mut text, mut tiles) = (ids(1000).into_iter(), Vec::new());
+        let mut text = ids(1000).into_iter();
+        let mut tiles = Vec::new();
         let mut ids = Vec::from_iter(text.by_ref().take(130));
         for embedded in images().iter().flat_map(|image| decoder.encode(image, &CancelToken::default()).unwrap()) {
             tiles.push(Tile { slot: ids.len(), embedded });
@@ -66,10 +67,10 @@ impl Conversation {
         Self { ids, tiles }
     }
 
-    /// Feeds all that the decoder does not hold, up to `end`.
-    fn forward(&self, decoder: &mut SingleSequence<NativeDecoder>, end: usize, wanted: LogitsRequest<'_>) -> Vec<f32> {
+    /// Runs the forward pass from `n_past` up to `end`.
+    fn forward(&self, decoder: &mut SingleSequence<NativeDecoder>, end: usize, request: LogitsRequest<'_>) -> Vec<f32> {
         let batch = Batch::Mixed(&self.ids[decoder.rollback(usize::MAX)..end], &self.tiles);
-        decoder.forward(batch, wanted, &CancelToken::default()).unwrap().to_vec()
+        decoder.forward(batch, request, &CancelToken::default()).unwrap().to_vec()
     }
 }
 
@@ -93,11 +94,12 @@ fn logits_in_and_after_images_match_those_of_transformers() {
 }
 
 #[test]
-fn no_cut_falls_inside_a_view_and_none_changes_a_bit() {
+fn no_cut_falls_inside_a_tile_and_none_changes_a_bit() {
     for (name, vision) in VisionModel::all() {
         let mut decoder = start(&vision);
         let conversation = Conversation::new(&mut decoder);
-        let (len, last) = (conversation.ids.len(), conversation.tiles.last().unwrap().slots());
+        let len = conversation.ids.len();
+        let last = conversation.tiles.last().unwrap().slots();
         let whole = conversation.forward(&mut decoder, len, LogitsRequest::All).split_off((len - 1) * VOCABULARY);
 
         for keep in [len - 1, last.end, last.end - 1, last.start, 131, 60] {
@@ -109,7 +111,8 @@ fn no_cut_falls_inside_a_view_and_none_changes_a_bit() {
 
         decoder.rollback(0);
         conversation.forward(&mut decoder, last.end, LogitsRequest::None);
-        let (mut stored, mut other) = (Vec::new(), start(&vision));
+        let mut stored = Vec::new();
+        let mut other = start(&vision);
         decoder.state.kv.snapshot().unwrap().write_to(&mut stored).unwrap();
         let snapshot = other.decoder.read_snapshot(&mut &stored[..]).unwrap();
         assert!(other.state.kv.restore(&snapshot) && snapshot.reach(last.end - 1) <= last.start, "{name}");
@@ -128,7 +131,8 @@ fn no_cut_falls_inside_a_view_and_none_changes_a_bit() {
 #[test]
 fn encoding_stops_when_cancelled_and_leaves_nothing_behind() {
     let mut decoder = start(&VisionModel::gemma3());
-    let (expected, cancel) = (embeddings(&mut decoder), CancelToken::default());
+    let expected = embeddings(&mut decoder);
+    let cancel = CancelToken::default();
     decoder.encode(&images()[1], &cancel).unwrap();
     assert_eq!(
         cancel.steps(),
@@ -140,13 +144,14 @@ fn encoding_stops_when_cancelled_and_leaves_nothing_behind() {
     assert!(embeddings(&mut decoder) == expected);
 }
 
-/// A product in bytes is off by about 0.5%, and eleven of them follow each other.
+/// An int8 matmul is off by about 0.5%, and eleven of them follow each other.
 const BYTE_ERROR: f32 = 0.03;
 
 #[test]
-fn a_projector_in_halves_is_narrowed_to_bytes() {
+fn an_f16_projector_is_quantised_to_q8_0() {
     for (name, mut vision) in VisionModel::all() {
-        let (exact, folder) = (embeddings(&mut start(&vision)), tempfile::tempdir().unwrap());
+        let exact = embeddings(&mut start(&vision));
+        let folder = tempfile::tempdir().unwrap();
         let file = Gguf::open(&vision.write(folder.path(), name)[1]).unwrap();
         for tensor in file.tensor_names().filter_map(|name| file.tensor(name)).filter(|tensor| tensor.dims[1] > 1) {
             let mut values = vec![0.0; tensor.data.len() / 4];
@@ -192,7 +197,8 @@ fn a_projector_that_does_not_suit_its_model_is_refused() {
 fn no_size_in_a_projector_makes_it_panic() {
     let keys = "block_count embedding_length feed_forward_length attention.head_count patch_size image_size \
                 projection_dim projector.scale_factor spatial_merge_size preproc_image_size image_min_pixels";
-    let (mut loaded, image) = (0, &images()[1]);
+    let mut loaded = 0;
+    let image = &images()[1];
     for vision in [VisionModel::smolvlm(), VisionModel::qwen35(), VisionModel::gemma3()] {
         for (key, value) in keys.split(' ').flat_map(|key| [0, 1, 3, 8, 1 << 20, u64::MAX].map(|value| (key, value))) {
             let changed = VisionModel { projector: vision.projector.clone().set(key, value), ..vision.clone() };
@@ -209,7 +215,7 @@ fn no_size_in_a_projector_makes_it_panic() {
 
 #[test]
 #[ignore = "writes the seeded models for scripts/tool oracle"]
-fn export_seeded_models_that_see() {
+fn export_seeded_models_with_vision() {
     let folder = PathBuf::from(std::env::var_os("SEEDED_MODELS").expect("a folder in SEEDED_MODELS")).join("vision");
     fs::create_dir_all(&folder).unwrap();
     for (index, image) in images().iter().enumerate() {

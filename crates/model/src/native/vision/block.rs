@@ -1,4 +1,4 @@
-//! An encoder's layer: attention among all patches, then a feed-forward block.
+//! A ViT layer: bidirectional attention among all patches, then a GELU MLP, each after a LayerNorm.
 
 use std::ops::Range;
 
@@ -27,7 +27,9 @@ pub struct Block {
 
 impl Block {
     pub fn load(file: &mut ModelFile<'_>, sizes: &Sizes, layer: usize) -> Result<Self, LoadError> {
-        let (name, width, hidden) = (|part: &str| format!("v.blk.{layer}.{part}"), sizes.width, sizes.hidden);
+        let name = |part: &str| format!("v.blk.{layer}.{part}");
+        let width = sizes.width;
+        let hidden = sizes.hidden;
         let [weights, biases] = ["weight", "bias"].map(|kind| {
             let separate = ["q", "k", "v"].map(|part| (name(&format!("attn_{part}.{kind}")), width));
             file.parts(&name(&format!("attn_qkv.{kind}")), separate)
@@ -41,10 +43,10 @@ impl Block {
         // The first converters had these two names the wrong way round.
         let is_swapped = hidden != width && file.rows_of(&name("ffn_down.weight")) == hidden;
         let [up, down] = if is_swapped { ["ffn_down", "ffn_up"] } else { ["ffn_up", "ffn_down"] }.map(name);
-        // Gemma's 4,304 is no whole number of blocks, which neither bytes nor an NPU could take.
+        // Gemma's 4,304 is no whole number of blocks, which neither Q8_0 nor an NPU could take.
         let is_exact = file.dtype_of(&format!("{down}.weight")) == Some(DType::F32);
         let padded = if is_exact { hidden } else { hidden.next_multiple_of(BLOCK) };
-        let (widening, narrowing) = (|rows| Shape { k: width, n: rows }, |depth| Shape { k: depth, n: width });
+        let (widening, narrowing) = (|rows| Shape { k: width, n: rows }, |k| Shape { k, n: width });
         Ok(Self {
             attention_norm: layer_norm(file, sizes, &name("ln1"), width)?,
             query,
@@ -67,28 +69,31 @@ impl Block {
     }
 
     fn write_kv(&self, EncoderPass { lease, linear, buffers, sizes, .. }: &mut EncoderPass<'_>, batch: &Range<usize>) {
-        let Buffers { residual, queries, memory, narrow: [keys, values], rotations, .. } = buffers;
+        let Buffers { residual, queries, kv, narrow: [keys, values], rotations, .. } = buffers;
         let rows = span(batch, sizes.width);
-        let (keys, values, queries) = (&mut keys[..rows.len()], &mut values[..rows.len()], &mut queries[rows.clone()]);
+        let keys = &mut keys[..rows.len()];
+        let values = &mut values[..rows.len()];
+        let queries = &mut queries[rows.clone()];
         linear.apply(
             lease,
             Input::layer_norm(&residual[rows], &self.attention_norm, sizes.width),
             &mut [(&self.query.weight, queries), (&self.key.weight, keys), (&self.value.weight, values)],
         );
-        let (heads, head_width, turn) =
-            (sizes.heads, sizes.width / sizes.heads, rotations.get(batch.start / MAX_BATCH));
-        let steps = [(&self.query, turn, queries), (&self.key, turn, &mut *keys), (&self.value, None, &mut *values)];
+        let heads = sizes.heads;
+        let head_width = sizes.width / sizes.heads;
+        let rope = rotations.get(batch.start / MAX_BATCH);
+        let steps = [(&self.query, rope, queries), (&self.key, rope, &mut *keys), (&self.value, None, &mut *values)];
         for (dense, rotation, rows) in steps {
             HeadSteps { heads, head_width, bias: Some(&dense.bias), norm: None, rotation }.apply(lease, rows);
         }
-        memory.write(lease, batch.start, keys, values);
+        kv.write(lease, batch.start, keys, values);
     }
 
     fn attend(&self, EncoderPass { lease, linear, buffers, sizes, .. }: &mut EncoderPass<'_>, batch: &Range<usize>) {
-        let Buffers { residual, queries, memory, narrow: [mixed, update], .. } = buffers;
+        let Buffers { residual, queries, kv, narrow: [mixed, update], .. } = buffers;
         let rows = span(batch, sizes.width);
         let (mixed, update) = (&mut mixed[..rows.len()], &mut update[..rows.len()]);
-        memory.attend(lease, &queries[rows.clone()], mixed);
+        kv.attend(lease, &queries[rows.clone()], mixed);
         linear.apply(lease, Input::plain(mixed, sizes.width), &mut [(&self.output.weight, update)]);
         add_biased(lease, &mut residual[rows], update, &self.output.bias);
     }
@@ -100,7 +105,8 @@ impl Block {
     ) {
         let Buffers { residual, narrow: [update, _], wide, .. } = buffers;
         let rows = &mut residual[span(batch, sizes.width)];
-        let (hidden, update) = (&mut wide[..batch.len() * self.up.bias.len()], &mut update[..rows.len()]);
+        let hidden = &mut wide[..batch.len() * self.up.bias.len()];
+        let update = &mut update[..rows.len()];
         let input = Input::layer_norm(rows, &self.feed_forward_norm, sizes.width);
         linear.apply(lease, input, &mut [(&self.up.weight, hidden)]);
         let input = Input::activated(Activation::Gelu, hidden, &self.up.bias);

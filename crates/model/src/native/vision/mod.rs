@@ -1,4 +1,4 @@
-//! Projectors: vision transformers that turn a view of an image into embeddings for a text model.
+//! Projectors (mmproj): vision transformers (ViT) that turn a tile of an image into embeddings for a text model.
 //!
 //! Patches are put in an order in which those of one token follow each other. Attention does not mind, and merging
 //! them is then only a matter of reading wider rows.
@@ -7,8 +7,8 @@ mod block;
 mod dense;
 mod head;
 mod pass;
+mod patch_embedding;
 mod sizes;
-mod stem;
 
 use promptd_gguf::Gguf;
 use promptd_image::{Family, ImagePreprocessor, Pixels, Size};
@@ -18,8 +18,8 @@ use self::block::Block;
 use self::head::Head;
 pub use self::pass::Buffers;
 use self::pass::EncoderPass;
+use self::patch_embedding::PatchEmbedding;
 use self::sizes::Sizes;
-use self::stem::Stem;
 use super::LoadError;
 use super::file::ModelFile;
 use crate::TileEmbeddings;
@@ -27,8 +27,8 @@ use crate::linear::{Catalogue, Linear};
 
 pub struct Projector {
     sizes: Sizes,
-    stem: Stem,
-    /// Some blocks have a head of their own, whose results are added after one of the text model's first layers.
+    patch_embedding: PatchEmbedding,
+    /// Some blocks have a DeepStack head, whose results are added after one of the text model's first layers.
     blocks: Vec<(Block, Option<Head>)>,
     head: Head,
     weights: Catalogue,
@@ -45,13 +45,13 @@ impl Projector {
         }
         let mut file = ModelFile::new(gguf, "clip.vision")?;
         let sizes = Sizes::read(&file, family, most_tokens)?;
-        let stem = Stem::load(&mut file, &sizes)?;
-        let block = |layer| Ok((Block::load(&mut file, &sizes, layer)?, Head::after_block(&mut file, &sizes, layer)?));
+        let patch_embedding = PatchEmbedding::load(&mut file, &sizes)?;
+        let block = |layer| Ok((Block::load(&mut file, &sizes, layer)?, Head::deepstack(&mut file, &sizes, layer)?));
         let blocks = (0..sizes.layers).map(block).collect::<Result<_, LoadError>>()?;
         let head = Head::last(&mut file, &sizes)?;
         let (needs, weight_bytes) = file.finish()?;
         let (weights, widest_input) = (needs.weights, needs.widest_input);
-        let projector = Self { sizes, stem, blocks, head, weights, widest_input, weight_bytes };
+        let projector = Self { sizes, patch_embedding, blocks, head, weights, widest_input, weight_bytes };
         projector.check_fit(model)?;
         Ok(projector)
     }
@@ -79,8 +79,8 @@ impl Projector {
         Buffers::new(&self.sizes)
     }
 
-    /// `tile` is one of those that [`preprocessor`](Self::framing) cuts. Cancellation is checked after each batch of
-    /// patches in each layer.
+    /// `tile` is one of those that [`preprocessor`](Self::preprocessor) cuts. Cancellation is checked after each batch
+    /// of patches in each layer.
     pub fn encode(
         &self,
         tile: &Pixels,
@@ -88,17 +88,18 @@ impl Projector {
         linear: &mut Linear,
         buffers: &mut Buffers,
     ) -> Result<TileEmbeddings, Cancelled> {
-        let (sizes, preprocessor) = (&self.sizes, self.sizes.preprocessor);
+        let sizes = &self.sizes;
+        let preprocessor = self.sizes.preprocessor;
         let grid = Size::of(tile).map(|pixels| pixels / preprocessor.unit);
         let mut values = vec![0.0; grid.area() * self.token_floats()];
-        let (embeddings, additions) = values.split_at_mut(grid.area() * sizes.text_width);
-        let mut additions = additions.chunks_exact_mut(embeddings.len());
+        let (embeddings, deepstack) = values.split_at_mut(grid.area() * sizes.text_width);
+        let mut deepstack = deepstack.chunks_exact_mut(embeddings.len());
 
         let mut pass = EncoderPass::new(lease, linear, buffers, sizes, grid);
-        self.stem.forward(&mut pass, tile)?;
+        self.patch_embedding.forward(&mut pass, tile)?;
         for (block, head) in &self.blocks {
             block.forward(&mut pass)?;
-            if let Some((head, out)) = head.as_ref().and_then(|head| Some((head, additions.next()?))) {
+            if let Some((head, out)) = head.as_ref().and_then(|head| Some((head, deepstack.next()?))) {
                 head.forward(&mut pass, out)?;
             }
         }
@@ -106,22 +107,22 @@ impl Projector {
         Ok(TileEmbeddings { family: preprocessor.family, grid, width: sizes.text_width, values })
     }
 
-    fn additions(&self) -> usize {
+    fn deepstack_layers(&self) -> usize {
         self.blocks.iter().filter(|(_, head)| head.is_some()).count()
     }
 
     fn token_floats(&self) -> usize {
-        (1 + self.additions()) * self.sizes.text_width
+        (1 + self.deepstack_layers()) * self.sizes.text_width
     }
 
     fn check_fit(&self, model: &Gguf) -> Result<(), LoadError> {
         let architecture: &str = model.require("general.architecture")?;
         let size = |key: &str| model.get::<usize>(&format!("{architecture}.{key}")).map(Option::unwrap_or_default);
-        let (width, additions) = (size("embedding_length")?, size("n_deepstack_layers")?);
+        let (width, deepstack) = (size("embedding_length")?, size("n_deepstack_layers")?);
         let mismatch = if self.sizes.text_width != width {
             format!("its embeddings have {} values, and the model's have {width}", self.sizes.text_width)
-        } else if self.additions() != additions {
-            format!("it adds to {} of the model's layers, and the model expects {additions}", self.additions())
+        } else if self.deepstack_layers() != deepstack {
+            format!("it adds to {} of the model's layers, and the model expects {deepstack}", self.deepstack_layers())
         } else {
             return Ok(());
         };

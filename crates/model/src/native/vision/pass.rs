@@ -1,10 +1,10 @@
-//! One view on its way through an encoder, and the buffers that it works in.
+//! One tile on its way through an encoder, and the buffers that it works in.
 
 use std::ops::Range;
 
 use promptd_image::{Family, Size};
-use promptd_kernels::bidirectional::Memory;
-use promptd_kernels::rope::{Axis, Pairing, Rope, Rotation};
+use promptd_kernels::bidirectional::KvBuffer;
+use promptd_kernels::rope::{Axis, Rope, RopeStyle, RopeTable};
 use promptd_kernels::{Cancelled, Lease, MAX_BATCH};
 
 use super::dense::BLOCK;
@@ -13,36 +13,38 @@ use crate::linear::Linear;
 
 const ROPE_BASE: f32 = 10_000.0;
 
-/// Their pages cost nothing until a view that large arrives.
+/// Their pages cost nothing until a tile that large arrives.
 pub struct Buffers {
-    /// These two have a row for each patch of a view.
+    /// These two have a row for each patch of a tile.
     pub residual: Vec<f32>,
     pub queries: Vec<f32>,
-    pub memory: Memory,
+    pub kv: KvBuffer,
     /// These have a row for each patch of a batch.
     pub narrow: [Vec<f32>; 2],
     pub wide: Vec<f32>,
-    /// One for each batch, if queries and keys turn.
-    pub rotations: Vec<Rotation>,
+    /// One for each batch, if the encoder uses RoPE.
+    pub rotations: Vec<RopeTable>,
 }
 
 impl Buffers {
     pub(super) fn new(sizes: &Sizes) -> Self {
-        let (patches, head_width) = (sizes.most_patches(), sizes.width / sizes.heads);
-        let turning = if sizes.preprocessor.family == Family::Qwen { patches.div_ceil(MAX_BATCH) } else { 0 };
+        let patches = sizes.most_patches();
+        let head_width = sizes.width / sizes.heads;
+        let rope_tables = if sizes.preprocessor.family == Family::Qwen { patches.div_ceil(MAX_BATCH) } else { 0 };
         Self {
             residual: vec![0.0; patches * sizes.width],
             queries: vec![0.0; patches * sizes.width],
-            memory: Memory::new(sizes.heads, head_width, patches),
+            kv: KvBuffer::new(sizes.heads, head_width, patches),
             narrow: [(); 2].map(|()| vec![0.0; MAX_BATCH * sizes.width]),
             wide: vec![0.0; MAX_BATCH * widest(sizes)],
-            rotations: (0..turning).map(|_| Rotation::new(rope(head_width))).collect(),
+            rotations: (0..rope_tables).map(|_| RopeTable::new(rope(head_width))).collect(),
         }
     }
 
     pub(super) fn bytes(sizes: &Sizes) -> usize {
-        let (patches, width) = (sizes.most_patches(), sizes.width);
-        let whole = patches * (2 * width + width / sizes.heads) + Memory::floats(width, patches);
+        let patches = sizes.most_patches();
+        let width = sizes.width;
+        let whole = patches * (2 * width + width / sizes.heads) + KvBuffer::floats(width, patches);
         (whole + MAX_BATCH * (2 * width + widest(sizes))) * size_of::<f32>()
     }
 }
@@ -52,12 +54,12 @@ fn widest(sizes: &Sizes) -> usize {
     sizes.hidden.next_multiple_of(BLOCK).max(sizes.patch_len()).max(merged)
 }
 
-/// The first half of a head's pairs turns with the row, and the second with the column.
+/// 2D RoPE: the first half of a head's pairs rotates with the row, and the second with the column.
 fn rope(head_width: usize) -> Rope {
     let each = head_width / 4;
     let frequencies = (0..2 * each).map(|pair| ROPE_BASE.powf(-((pair % each) as f32) / each as f32)).collect();
     let axes = (0..2 * each).map(|pair| if pair < each { Axis::Row } else { Axis::Column }).collect();
-    Rope { pairing: Pairing::Halves, frequencies, axes }
+    Rope { style: RopeStyle::Neox, frequencies, axes }
 }
 
 pub struct EncoderPass<'a> {
@@ -68,7 +70,7 @@ pub struct EncoderPass<'a> {
     pub patches: Patches,
 }
 
-/// The patches of a view, token by token.
+/// The patches of a tile, token by token.
 #[derive(Clone, Copy)]
 pub struct Patches {
     pub size: Size,
@@ -79,7 +81,9 @@ impl Patches {
     /// The row and the column of a patch.
     pub fn place(self, patch: usize) -> (usize, usize) {
         let Self { size, merge } = self;
-        let (token, within, across) = (patch / (merge * merge), patch % (merge * merge), size.width / merge);
+        let token = patch / (merge * merge);
+        let within = patch % (merge * merge);
+        let across = size.width / merge;
         (token / across * merge + within / merge, token % across * merge + within % merge)
     }
 }
@@ -107,7 +111,7 @@ impl<'a> EncoderPass<'a> {
     /// Calls `step` with each batch of `count` rows. Between them, other work can have the cores.
     pub fn in_batches(&mut self, count: usize, mut step: impl FnMut(&mut Self, Range<usize>)) -> Result<(), Cancelled> {
         for batch in batches(count) {
-            self.lease.checkpoint()?;
+            self.lease.yield_point()?;
             step(self, batch);
         }
         Ok(())

@@ -14,7 +14,7 @@ const DEFAULT_TOKENS: usize = 320;
 const LEAST_TOKENS: usize = 64;
 const MAX_PATCH: usize = 64;
 const MAX_MERGE: usize = 8;
-/// For the side of a square view, in patches.
+/// For the side of a square tile, in patches.
 const MAX_SIDE: usize = 128;
 /// SmolVLM has tokens that name this many rows and columns.
 const MAX_TILES: usize = 6;
@@ -37,8 +37,9 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn read(file: &ModelFile<'_>, family: Family, most_tokens: Option<usize>) -> Result<Self, LoadError> {
-        let (width, heads) = (file.needs.width, file.size("attention.head_count", MAX_HEADS)?);
-        // Rows and columns each turn half of a head's pairs.
+        let width = file.needs.width;
+        let heads = file.size("attention.head_count", MAX_HEADS)?;
+        // Rows and columns each rotate half of a head's pairs.
         let step = if family == Family::Qwen { 4 * heads } else { heads };
         if !width.is_multiple_of(step) || width / heads > MAX_HEAD_WIDTH {
             let expected = format!("a multiple of {step}, up to {}", heads * MAX_HEAD_WIDTH);
@@ -51,9 +52,10 @@ impl Sizes {
             Family::Gemma => file.size_or("projector.scale_factor", 4, most_merge)?,
         };
         let patch = file.size("patch_size", MAX_PATCH)?;
-        // The tokens of a Gemma image see each other, so they must fit in one batch.
+        // Attention within a Gemma image is bidirectional, so its tokens must fit in one batch.
         let most_side = if family == Family::Gemma { MAX_BATCH.isqrt() * merge } else { MAX_SIDE };
-        let (pixels, unit) = (file.size("image_size", most_side * patch)?, patch * merge);
+        let pixels = file.size("image_size", most_side * patch)?;
+        let unit = patch * merge;
         let step = if family == Family::Qwen { patch } else { unit };
         if !pixels.is_multiple_of(step) {
             return Err(file.bad_value("image_size", pixels, format!("a multiple of {step}")));
@@ -97,6 +99,6 @@ impl Sizes {
     }
 
     pub fn most_patches(&self) -> usize {
-        self.preprocessor.view_tokens() * self.merge * self.merge
+        self.preprocessor.tile_tokens() * self.merge * self.merge
     }
 }

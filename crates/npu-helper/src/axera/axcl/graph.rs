@@ -39,7 +39,8 @@ impl Graph {
 
     /// Whatever this makes before it fails is still released with the graph.
     pub fn prepare(&mut self, api: &Api) -> Result<Vec<Group>, Failure> {
-        let (mut info, mut count) = (null_mut(), 0);
+        let mut info = null_mut();
+        let mut count = 0;
         // SAFETY: the model is loaded, and the pointers are to live values.
         unsafe {
             api.create_context.checked(|create| create(self.model, &mut self.context))?;
@@ -71,8 +72,9 @@ impl Graph {
             (api.output_count, api.output_name, api.output_size, api.output_dims, api.output_type)
         };
         let tensor = |index| {
-            let (mut shape, mut number) = (abi::Dims::default(), 0);
-            // SAFETY: the description is live, the group and the index are in range, and the pointers are to live values.
+            let mut shape = abi::Dims::default();
+            let mut number = 0;
+            // SAFETY: the description is live, the group and index are in range, and the pointers are to live values.
             unsafe {
                 dims.checked(|ask| ask(self.info, group, index, &mut shape))?;
                 let is_typed = kind.is_some_and(|kind| kind.checked(|ask| ask(self.info, index, &mut number)).is_ok());

@@ -82,7 +82,8 @@ impl Runtime for Axcl {
     }
 
     fn memory(&mut self) -> Option<Cmm> {
-        let (bus, mut properties) = (self.active?, abi::Properties::default());
+        let bus = self.active?;
+        let mut properties = abi::Properties::default();
         // SAFETY: the properties have the layout that `abi` asserts. The card is held, so the context survives.
         self.api.properties?.checked(|ask| unsafe { ask(bus, &mut properties) }).ok()?;
         let [total, free] = [properties.total_cmm_kib, properties.free_cmm_kib].map(|kib| u64::from(kib) << 10);
@@ -147,7 +148,9 @@ impl Drop for Axcl {
                 api.engine_finalize.logged(|finalize| finalize());
             }
             // Without this, the library's destructors can abort the process.
-            self.active.iter().for_each(|&bus| api.reset_device.logged(|reset| reset(bus)));
+            if let Some(bus) = self.active {
+                api.reset_device.logged(|reset| reset(bus));
+            }
             api.finalize.logged(|finalize| finalize());
         }
     }

@@ -102,8 +102,11 @@ impl Runtime for Soc {
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Span, Failure> {
-        let (mut physical, mut mapped, size) = (0, ptr::null_mut(), bytes.next_multiple_of(ALIGNMENT) as u32);
-        let (alignment, tag) = (ALIGNMENT as u32, c"promptd".as_ptr());
+        let mut physical = 0;
+        let mut mapped = ptr::null_mut();
+        let size = bytes.next_multiple_of(ALIGNMENT) as u32;
+        let alignment = ALIGNMENT as u32;
+        let tag = c"promptd".as_ptr();
         // SAFETY: the pointers are to live values.
         self.system.allocate.checked(|make| unsafe { make(&mut physical, &mut mapped, size, alignment, tag) })?;
         if mapped.is_null() {
@@ -140,7 +143,8 @@ impl Runtime for Soc {
         self.buffers.clear();
         for &span in tensors {
             let physical = self.blocks[span.block()].physical + span.offset() as u64;
-            let (mapped, bytes) = (self.mapped(span), span.bytes() as u32);
+            let mapped = self.mapped(span);
+            let bytes = span.bytes() as u32;
             self.buffers.push(IoBuffer { physical, mapped, bytes, ..IoBuffer::default() });
         }
         self.graphs[graph].run(&self.engine, group, &mut self.buffers)

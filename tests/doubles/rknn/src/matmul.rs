@@ -101,7 +101,9 @@ impl Shape {
     pub fn attributes(&self) -> [Attribute; 3] {
         let Self { m, k, n, .. } = *self;
         let scale = if script::has("odd_layout") { 2 } else { 1 };
-        let (g, t, c) = (128 / bits(self.input) * scale, self.tile(), 128 / bits(self.output));
+        let g = 128 / bits(self.input) * scale;
+        let t = self.tile();
+        let c = 128 / bits(self.output);
         let (a_dims, c_dims) =
             if self.native { (vec![k / g, m, g], vec![n / c, m, c]) } else { (vec![m, k], vec![m, n]) };
         let b_dims = match self.b_layout {
@@ -125,7 +127,8 @@ impl Shape {
         const MICROSECONDS: [(f64, f64); 5] = [(1., 163.), (8., 166.), (32., 218.), (128., 355.), (512., 1080.)];
         let m = self.m as f64;
         let above = MICROSECONDS.partition_point(|point| point.0 < m).clamp(1, 4);
-        let ((m0, t0), (m1, t1)) = (MICROSECONDS[above - 1], MICROSECONDS[above]);
+        let (m0, t0) = MICROSECONDS[above - 1];
+        let (m1, t1) = MICROSECONDS[above];
         let size = (self.k * self.n) as f64 / (2048.0 * 768.0);
         Duration::from_secs_f64((33.0 + size * (t0 + (t1 - t0) * (m - m0) / (m1 - m0) - 33.0)) / 1e6)
     }
@@ -133,49 +136,53 @@ impl Shape {
     /// C, in its layout.
     pub fn multiply(&self, a: &[u8], b: &[u8]) -> Vec<u8> {
         match (self.input, self.output) {
-            (I8, _) => self.product(a, b, |bytes, at| i16::from(bytes[at] as i8), |x, y| dot(x, y).to_le_bytes()),
-            (I4, _) => self.product(
+            (I8, _) => self.matmul(a, b, |bytes, at| i16::from(bytes[at] as i8), |x, y| dot(x, y).to_le_bytes()),
+            (I4, _) => self.matmul(
                 a,
                 b,
                 |bytes, at| i16::from(((bytes[at / 2] >> (at % 2 * 4) << 4) as i8) >> 4),
                 |x, y| (dot(x, y).clamp(i16::MIN.into(), i16::MAX.into()) as i16).to_le_bytes(),
             ),
-            (_, F32) => self.product(a, b, read_half, |x, y| float_dot(x, y).to_le_bytes()),
-            _ => self.product(a, b, read_half, |x, y| to_half(float_dot(x, y)).to_le_bytes()),
+            (_, F32) => self.matmul(a, b, read_half, |x, y| float_dot(x, y).to_le_bytes()),
+            _ => self.matmul(a, b, read_half, |x, y| to_half(float_dot(x, y)).to_le_bytes()),
         }
     }
 
-    fn product<T, const BYTES: usize>(
+    fn matmul<T, const BYTES: usize>(
         &self,
         a: &[u8],
         b: &[u8],
         read: impl Fn(&[u8], usize) -> T,
         combine: impl Fn(&[T], &[T]) -> [u8; BYTES],
     ) -> Vec<u8> {
-        let Self { m: rows, k: depth, n: width, .. } = *self;
-        let (g, t, c) = (128 / bits(self.input), self.tile(), 16 / BYTES);
-        let a_index = |m: usize, k: usize| if self.native { (k / g * rows + m) * g + k % g } else { m * depth + k };
-        let c_index = |m: usize, n: usize| if self.native { (n / c * rows + m) * c + n % c } else { m * width + n };
-        let b_index = |n: usize, k: usize| match self.b_layout {
-            NATIVE => ((n / t * (depth / 32) + k / 32) * t + n % t) * 32 + k % 32,
-            NORMAL => k * width + n,
-            _ => n * depth + k,
+        let Self { m, k, n, .. } = *self;
+        let g = 128 / bits(self.input);
+        let t = self.tile();
+        let c = 16 / BYTES;
+        let a_index = |row: usize, i: usize| if self.native { (i / g * m + row) * g + i % g } else { row * k + i };
+        let c_index = |row: usize, column: usize| {
+            if self.native { (column / c * m + row) * c + column % c } else { row * n + column }
+        };
+        let b_index = |column: usize, i: usize| match self.b_layout {
+            NATIVE => ((column / t * (k / 32) + i / 32) * t + column % t) * 32 + i % 32,
+            NORMAL => i * n + column,
+            _ => column * k + i,
         };
         // Each line of K values, taken in runs that the layout keeps together.
         let lines = |bytes, count, run, index: &dyn Fn(usize, usize) -> usize| {
-            let mut values = Vec::with_capacity(count * depth);
-            for start in (0..count).flat_map(|line| (0..depth).step_by(run).map(move |k| index(line, k))) {
+            let mut values = Vec::with_capacity(count * k);
+            for start in (0..count).flat_map(|line| (0..k).step_by(run).map(move |i| index(line, i))) {
                 values.extend((start..start + run).map(|at| read(bytes, at)));
             }
             values
         };
-        let a = lines(a, rows, g, &a_index);
-        let b = lines(b, width, if self.b_layout == NORMAL { 1 } else { 32 }, &b_index);
+        let a = lines(a, m, g, &a_index);
+        let b = lines(b, n, if self.b_layout == NORMAL { 1 } else { 32 }, &b_index);
 
-        let mut out = vec![[0; BYTES]; rows * width];
-        for (n, column) in b.chunks(depth).enumerate() {
-            for (m, row) in a.chunks(depth).enumerate() {
-                out[c_index(m, n)] = combine(row, column);
+        let mut out = vec![[0; BYTES]; m * n];
+        for (column, b_column) in b.chunks(k).enumerate() {
+            for (row, a_row) in a.chunks(k).enumerate() {
+                out[c_index(row, column)] = combine(a_row, b_column);
             }
         }
         out.into_flattened()

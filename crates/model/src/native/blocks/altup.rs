@@ -1,10 +1,10 @@
-//! The parts of a model with several residual streams, of which each layer works on one.
+//! Gemma 3n's AltUp, which has several residual streams of which each layer works on one, and its LAuReL branch.
 
 use std::f32::consts::FRAC_1_SQRT_2;
 
 use promptd_kernels::Input;
 use promptd_kernels::altup::{AltUp, STREAMS, set_stream};
-use promptd_kernels::vector::{Norm, add, add_rms_norm, for_each_row, rms_norm};
+use promptd_kernels::vector::{RmsNorm, add, add_rms_norm, for_each_row, rms_norm};
 
 use crate::linear::Weight;
 use crate::native::LoadError;
@@ -22,7 +22,8 @@ fn projections(file: &mut ModelFile<'_>, name: &str) -> Result<Vec<Weight>, Load
 
 /// Fills the residual with what `op` makes of each token's streams.
 fn fill_residual(pass: &mut Pass<'_>, op: impl Fn(&[f32], &mut [f32]) + Sync) {
-    let (width, len) = (pass.width(), pass.stream_len());
+    let width = pass.width();
+    let len = pass.stream_len();
     let Workspace { residual, streams, .. } = pass.space;
     for_each_row(&pass.lease, &mut residual[..len], width, |token, row| {
         op(&streams[token * STREAMS * width..][..STREAMS * width], row);
@@ -30,17 +31,19 @@ fn fill_residual(pass: &mut Pass<'_>, op: impl Fn(&[f32], &mut [f32]) + Sync) {
 }
 
 /// Makes the streams from the embeddings.
-pub struct Spread(Vec<Weight>);
+pub struct AltUpExpand(Vec<Weight>);
 
-impl Spread {
+impl AltUpExpand {
     pub fn load(file: &mut ModelFile<'_>) -> Result<Self, LoadError> {
         projections(file, "altup_proj.weight").map(Self)
     }
 }
 
-impl Layer for Spread {
+impl Layer for AltUpExpand {
     fn forward(&self, pass: &mut Pass<'_>) {
-        let (width, len, lease) = (pass.width(), pass.stream_len(), &pass.lease);
+        let width = pass.width();
+        let len = pass.stream_len();
+        let lease = &pass.lease;
         let Workspace { residual, update, streams, linear, .. } = pass.space;
         let streams = &mut streams[..STREAMS * len];
         for_each_row(lease, streams, STREAMS * width, |token, row| {
@@ -54,17 +57,18 @@ impl Layer for Spread {
 }
 
 /// Leaves the mean of the streams in the residual.
-pub struct Merge(Vec<Weight>);
+pub struct AltUpMerge(Vec<Weight>);
 
-impl Merge {
+impl AltUpMerge {
     pub fn load(file: &mut ModelFile<'_>) -> Result<Self, LoadError> {
         projections(file, "altup_unembd_proj.weight").map(Self)
     }
 }
 
-impl Layer for Merge {
+impl Layer for AltUpMerge {
     fn forward(&self, pass: &mut Pass<'_>) {
-        let (width, len) = (pass.width(), pass.stream_len());
+        let width = pass.width();
+        let len = pass.stream_len();
         for (number, weight) in (1..).zip(&self.0) {
             fill_residual(pass, |streams, row| row.copy_from_slice(&streams[number * width..][..width]));
             let Workspace { residual, update, streams, linear, .. } = pass.space;
@@ -79,15 +83,16 @@ impl Layer for Merge {
     }
 }
 
-/// One layer's dealings with the streams.
-pub struct Streams {
+/// One layer's predict and correct steps.
+pub struct AltUpStreams {
     altup: AltUp,
     corrected_scale: Vec<f32>,
 }
 
-impl Streams {
+impl AltUpStreams {
     pub fn load(file: &mut ModelFile<'_>, layer: usize) -> Result<Self, LoadError> {
-        let (name, width) = (|part: &str| format!("blk.{layer}.altup_{part}.weight"), file.needs.width);
+        let name = |part: &str| format!("blk.{layer}.altup_{part}.weight");
+        let width = file.needs.width;
         let altup = AltUp::new(
             &file.norm(&name("router_norm"), width)?,
             file.values(&name("router"), &[width, STREAMS])?,
@@ -97,7 +102,7 @@ impl Streams {
         Ok(Self { altup, corrected_scale: file.vector(&name("correct_scale"), width)? })
     }
 
-    /// Leaves the first stream's guess in the residual, for the layer to work on.
+    /// Leaves the first stream's prediction in the residual, for the layer to work on.
     pub fn predict(&self, pass: &mut Pass<'_>) {
         let len = pass.stream_len();
         self.altup.predict(&pass.lease, &mut pass.space.streams[..STREAMS * len]);
@@ -115,9 +120,10 @@ impl Streams {
         });
     }
 
-    /// Normalises the update, and adds it to every stream but the first.
-    pub fn add_to_others(pass: &mut Pass<'_>, norm: &Norm) {
-        let (width, len) = (pass.width(), pass.stream_len());
+    /// Applies RMSNorm to the update, and adds it to every stream but the first.
+    pub fn add_to_others(pass: &mut Pass<'_>, norm: &RmsNorm) {
+        let width = pass.width();
+        let len = pass.stream_len();
         let Workspace { update, streams, .. } = pass.space;
         rms_norm(&pass.lease, &mut update[..len], norm);
         for_each_row(&pass.lease, &mut streams[..STREAMS * len], STREAMS * width, |token, row| {
@@ -126,16 +132,17 @@ impl Streams {
     }
 }
 
-/// A learned residual branch of low rank, beside attention.
+/// LAuReL: a learned residual branch of low rank, beside attention.
 pub struct Laurel {
     down: Weight,
     up: Weight,
-    norm: Norm,
+    norm: RmsNorm,
 }
 
 impl Laurel {
     pub fn load(file: &mut ModelFile<'_>, layer: usize) -> Result<Self, LoadError> {
-        let (name, width) = (|part: &str| format!("blk.{layer}.laurel_{part}.weight"), file.needs.width);
+        let name = |part: &str| format!("blk.{layer}.laurel_{part}.weight");
+        let width = file.needs.width;
         let rank = file.rows_of(&name("l"));
         file.needs.temporaries(&[rank, width]);
         let (down, up) = (file.weight(&name("l"), rank, width)?, file.weight(&name("r"), width, rank)?);
@@ -143,10 +150,15 @@ impl Laurel {
     }
 
     /// Adds attention's update and this branch to the residual. Both take their input through `before`.
-    pub fn join(&self, pass: &mut Pass<'_>, before: &Norm, after_attention: &Norm) {
-        let (tokens, width, len, lease) = (pass.tokens(), pass.width(), pass.stream_len(), &pass.lease);
+    pub fn join(&self, pass: &mut Pass<'_>, before: &RmsNorm, after_attention: &RmsNorm) {
+        let tokens = pass.tokens();
+        let width = pass.width();
+        let len = pass.stream_len();
+        let lease = &pass.lease;
         let Workspace { residual, update, temporaries: [low, branch, ..], linear, .. } = pass.space;
-        let (residual, low, branch) = (&mut residual[..len], &mut low[..tokens * self.down.rows()], &mut branch[..len]);
+        let residual = &mut residual[..len];
+        let low = &mut low[..tokens * self.down.rows()];
+        let branch = &mut branch[..len];
         linear.apply(lease, Input::rms_norm(residual, before), &mut [(&self.down, low)]);
         linear.apply(lease, Input::plain(low, self.down.rows()), &mut [(&self.up, branch)]);
         rms_norm(lease, branch, &self.norm);

@@ -1,4 +1,4 @@
-//! From pixels to a row for each patch, which also says where the patch is.
+//! The patch embedding, plus learned position embeddings that are interpolated bilinearly.
 
 use promptd_gguf::quant::{DType, quantize};
 use promptd_image::{Family, Pixels};
@@ -11,7 +11,7 @@ use crate::linear::{Shape, Weight};
 use crate::native::LoadError;
 use crate::native::file::ModelFile;
 
-pub struct Stem {
+pub struct PatchEmbedding {
     /// For each colour, what each byte stands for.
     levels: [[f32; 256]; 3],
     /// In floats and on the CPU: it is under 1% of the work, and rounding pixels would cost faint detail.
@@ -20,7 +20,7 @@ pub struct Stem {
     positions: Matrix,
 }
 
-impl Stem {
+impl PatchEmbedding {
     pub fn load(file: &mut ModelFile<'_>, sizes: &Sizes) -> Result<Self, LoadError> {
         let (mean, deviation) = (colours(file, "image_mean")?, colours(file, "image_std")?);
         if deviation.contains(&0.0) {
@@ -28,13 +28,15 @@ impl Stem {
         }
         let level = |colour: usize, byte: usize| (byte as f32 / 255.0 - mean[colour]) / deviation[colour];
 
-        let (name, dims) = ("v.patch_embd.weight", [sizes.patch, sizes.patch, 3, sizes.width]);
+        let name = "v.patch_embd.weight";
+        let dims = [sizes.patch, sizes.patch, 3, sizes.width];
         let mut values = file.values(name, &dims)?;
         if sizes.preprocessor.family == Family::Qwen {
-            // It takes two frames of a film at once, and an image is both.
+            // Its temporal patch is two video frames, and an image stands for both.
             add(&mut values, &file.values("v.patch_embd.weight.1", &dims)?);
         }
-        let (shape, places) = (Shape { k: sizes.patch_len(), n: sizes.width }, sizes.side * sizes.side);
+        let shape = Shape { k: sizes.patch_len(), n: sizes.width };
+        let places = sizes.side * sizes.side;
         Ok(Self {
             levels: std::array::from_fn(|colour| std::array::from_fn(|byte| level(colour, byte))),
             kernel: file.remade(name, DType::F32, shape, move |bytes| quantize(DType::F32, &values, bytes)),
@@ -47,14 +49,16 @@ impl Stem {
         let (sizes, patches) = (pass.sizes, pass.patches);
         pass.in_batches(patches.size.area(), |EncoderPass { lease, linear, buffers, .. }, batch| {
             let Buffers { residual, wide, .. } = buffers;
-            let (pixels, rows) = (&mut wide[..batch.len() * sizes.patch_len()], span(&batch, sizes.width));
+            let pixels = &mut wide[..batch.len() * sizes.patch_len()];
+            let rows = span(&batch, sizes.width);
             for_each_row(lease, pixels, sizes.patch_len(), |patch, out| {
                 self.read_patch(tile, patches.place(batch.start + patch), sizes.patch, out);
             });
             let rows = &mut residual[rows];
             linear.apply(lease, Input::plain(pixels, sizes.patch_len()), &mut [(&self.kernel, rows)]);
             lease.for_each_chunk(rows, sizes.width, |patch, out, scratch| {
-                let ((row, column), position) = (patches.place(batch.start + patch), &mut scratch[..sizes.width]);
+                let (row, column) = patches.place(batch.start + patch);
+                let position = &mut scratch[..sizes.width];
                 add(out, &self.bias);
                 for (row, down) in neighbours(row, patches.size.height, sizes.side) {
                     for (column, across) in neighbours(column, patches.size.width, sizes.side) {
@@ -78,10 +82,11 @@ impl Stem {
     }
 }
 
-/// Stretches the table's `side` places over `count`, corner to corner. Gives the one or two places that make up
-/// number `at`, each with its share.
+/// Linear interpolation of the table's `side` places over `count`, corner to corner. Gives the one or two places that
+/// make up number `at`, each with its share.
 fn neighbours(at: usize, count: usize, side: usize) -> impl Iterator<Item = (usize, f32)> {
-    let (scaled, steps) = (at * (side - 1), (count - 1).max(1));
+    let scaled = at * (side - 1);
+    let steps = (count - 1).max(1);
     let (before, share) = (scaled / steps, (scaled % steps) as f32 / steps as f32);
     [(before, 1.0 - share), (before + 1, share)].into_iter().filter(|(_, share)| *share > 0.0)
 }

@@ -1,7 +1,8 @@
-//! A mixture of experts: each token goes through the few feed-forward blocks that a router picks for it.
+//! A mixture of experts (MoE) with top-k routing: each token goes through the few feed-forward blocks that score
+//! highest for it.
 
 use promptd_kernels::matmul::MAX_COLUMNS;
-use promptd_kernels::vector::{Activation, Norm, add_rms_norm, all_finite, for_each_row, rms_norm};
+use promptd_kernels::vector::{Activation, RmsNorm, add_rms_norm, all_finite, for_each_row, rms_norm};
 use promptd_kernels::{Input, MAX_BATCH};
 
 use super::{Block, FeedForward};
@@ -13,10 +14,10 @@ use crate::native::pass::{Pass, Workspace};
 const MAX_EXPERTS: usize = 1024;
 const MAX_USED: usize = 64;
 
-pub struct Experts {
-    norm: Norm,
+pub struct Moe {
+    norm: RmsNorm,
     /// The router has a norm of its own in some models.
-    pub router_norm: Norm,
+    pub router_norm: RmsNorm,
     router: Weight,
     experts: Vec<Expert>,
     used: usize,
@@ -30,15 +31,17 @@ struct Expert {
     scale: f32,
 }
 
-impl Experts {
+impl Moe {
     /// `norm` names the norm on its input.
     pub fn load(file: &mut ModelFile<'_>, layer: usize, norm: &str, activation: Activation) -> Result<Self, LoadError> {
-        let (name, width) = (|part: &str| format!("blk.{layer}.ffn_{part}"), file.needs.width);
+        let name = |part: &str| format!("blk.{layer}.ffn_{part}");
+        let width = file.needs.width;
         let count = file.size("expert_count", MAX_EXPERTS)?;
         let used = file.layer_size("expert_used_count", layer, None, count.min(MAX_USED))?;
         let hidden = file.layer_size("expert_feed_forward_length", layer, None, MAX_COLUMNS)?;
         file.needs.temporaries(&[hidden, hidden, width, count]);
-        let (norm, router) = (file.layer_norm(layer, norm)?, file.weight(&name("gate_inp.weight"), count, width)?);
+        let norm = file.block_norm(layer, norm)?;
+        let router = file.weight(&name("gate_inp.weight"), count, width)?;
         // The least rounding of a score can change which experts a token gets.
         file.needs.weights.keep_on_cpu(&[&router]);
 
@@ -57,20 +60,25 @@ impl Experts {
     }
 }
 
-impl Block for Experts {
+impl Block for Moe {
     /// Each expert's weights are read once for all its tokens. A token's results are added in the experts' order,
     /// whatever else is in the batch.
     fn forward(&self, pass: &mut Pass<'_>) {
-        let (tokens, width, len, lease) = (pass.tokens(), pass.width(), pass.stream_len(), &pass.lease);
+        let tokens = pass.tokens();
+        let width = pass.width();
+        let len = pass.stream_len();
+        let lease = &pass.lease;
         let Workspace { residual, update, temporaries: [gate, up, rows, shares, ..], linear, .. } = pass.space;
-        let (residual, count) = (&residual[..len], self.experts.len());
+        let residual = &residual[..len];
+        let count = self.experts.len();
         let shares = &mut shares[..tokens * count];
         linear.apply(lease, Input::rms_norm(residual, &self.router_norm), &mut [(&self.router, shares)]);
-        for_each_row(lease, shares, count, |_, scores| choose(scores, self.used));
+        for_each_row(lease, shares, count, |_, scores| top_k_softmax(scores, self.used));
 
         update[..len].fill(0.0);
         for (number, expert) in self.experts.iter().enumerate() {
-            let (mut members, mut size) = ([0; MAX_BATCH], 0);
+            let mut members = [0; MAX_BATCH];
+            let mut size = 0;
             for token in (0..tokens).filter(|token| shares[token * count + number] != 0.0) {
                 members[size] = token;
                 size += 1;
@@ -78,7 +86,8 @@ impl Block for Experts {
             if size == 0 {
                 continue;
             }
-            let (rows, hidden) = (&mut rows[..size * width], expert.gate.rows());
+            let rows = &mut rows[..size * width];
+            let hidden = expert.gate.rows();
             for_each_row(lease, rows, width, |at, row| row.copy_from_slice(&residual[members[at] * width..][..width]));
             let (gate, up) = (&mut gate[..size * hidden], &mut up[..size * hidden]);
             linear.apply(lease, Input::rms_norm(rows, &self.norm), &mut [(&expert.gate, gate), (&expert.up, up)]);
@@ -91,8 +100,8 @@ impl Block for Experts {
     }
 }
 
-/// Turns the `used` highest scores into shares that add up to 1, and the others into 0.
-fn choose(scores: &mut [f32], used: usize) {
+/// The softmax of the `used` highest scores. The others become 0.
+fn top_k_softmax(scores: &mut [f32], used: usize) {
     if !all_finite(scores) {
         scores.fill(0.0);
         // Picking among the rest would hide the fault.
@@ -112,20 +121,20 @@ fn choose(scores: &mut [f32], used: usize) {
     }
 }
 
-/// A dense block for all tokens beside the experts. The two results are normalised and then added.
-pub struct BesideExperts {
-    dense: (FeedForward, Norm),
-    experts: (Experts, Norm),
+/// A dense block for all tokens beside the routed experts. Each result goes through an RMSNorm before they are added.
+pub struct MoeWithSharedExpert {
+    dense: (FeedForward, RmsNorm),
+    experts: (Moe, RmsNorm),
 }
 
-impl BesideExperts {
-    pub fn new(file: &mut ModelFile<'_>, dense: (FeedForward, Norm), experts: (Experts, Norm)) -> Self {
+impl MoeWithSharedExpert {
+    pub fn new(file: &mut ModelFile<'_>, dense: (FeedForward, RmsNorm), experts: (Moe, RmsNorm)) -> Self {
         file.needs.temporaries(&[0, 0, file.needs.width]);
         Self { dense, experts }
     }
 }
 
-impl Block for BesideExperts {
+impl Block for MoeWithSharedExpert {
     fn forward(&self, pass: &mut Pass<'_>) {
         let len = pass.stream_len();
         self.experts.0.forward(pass);
