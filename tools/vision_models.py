@@ -27,7 +27,7 @@ QWEN = {
 
 
 @dataclass(frozen=True)
-class Sighted:
+class VisionModel:
     model: Any
     processor: Any
 
@@ -58,7 +58,7 @@ def qwen_processor() -> Any:
     return hf.Qwen2VLImageProcessor(patch_size=4, size=size, **COLOURS)
 
 
-def build(name: str, vocabulary: int) -> Sighted:
+def build(name: str, vocabulary: int) -> VisionModel:
     """Its last token stands for images, and its weights are left to the caller."""
     last = vocabulary - 1
     if name == "smolvlm":
@@ -86,4 +86,4 @@ def build(name: str, vocabulary: int) -> Sighted:
             text_config=gemma, vision_config=vision, mm_tokens_per_image=144, image_token_index=last
         )
         processor = hf.Gemma3ImageProcessor(size={"height": 96, "width": 96}, image_seq_length=144, **COLOURS)
-    return Sighted(hf.AutoModelForImageTextToText.from_config(config).eval(), processor)
+    return VisionModel(hf.AutoModelForImageTextToText.from_config(config).eval(), processor)
