@@ -12,7 +12,7 @@ use crate::{Options, Prompt, Role, Schema, Tool, ToolChoice};
 /// Enough to reach any argument of an ordinary call.
 const MAX_TOKENS: usize = 256;
 
-/// An argument that the user did not give, and that is either a guess or the very end of its range.
+/// An argument that the user did not give, and that is either a guess or a number in place of theirs.
 #[derive(Clone)]
 pub struct Suspect {
     pub tool: String,

@@ -207,7 +207,8 @@ fn a_value_that_the_model_bends_to_a_limit_in_its_tool_is_asked_for_again_withou
     for (schema, limit, lead, prompt, [bent, alone], refused) in [
         (percent(), "maximum", None, "Set it to 150", ["100", "150"], true),
         (percent(), "maximum", None, "Set lamp 150 to full", ["100", "255"], false),
-        (percent(), "maximum", None, "Set it to 500 per mille", ["50", "500"], false),
+        (percent(), "maximum", None, "Set it to 500 per mille", ["50", "50"], false),
+        (percent(), "maximum", None, "Set it to 500", ["50", "500"], true),
         (rooms(), "enum", Some(6.5), "Light the garage", ["\"garden\"", "\"garage\""], true),
         (rooms(), "enum", None, "Light the yard", ["\"garden\"", "\"yard\""], false),
     ] {

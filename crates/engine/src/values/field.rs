@@ -86,9 +86,9 @@ impl Field {
             .any(|keywords| keywords.keys().any(|name| name == "enum" || LIMITS.contains(&name.as_str())))
     }
 
-    pub fn is_end_of_range(&self, value: &str) -> bool {
-        let mut ends = self.schemas.iter().flat_map(|keywords| ["minimum", "maximum"].map(|end| keywords.get(end)));
-        value.parse().is_ok_and(|value| ends.any(|end| end.and_then(Value::as_f64) == Some(value)))
+    pub fn has_range(&self) -> bool {
+        let ends = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"];
+        self.schemas.iter().any(|keywords| ends.iter().any(|&end| keywords.contains_key(end)))
     }
 
     /// A breadth-first walk along `path`, through references and combinations.

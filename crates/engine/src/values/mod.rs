@@ -128,8 +128,8 @@ impl ValueGuard {
             let field = Field::of(rules, text, &spans, index);
             let value = span.text(text);
             let is_guess = field.is_required && field.has_limits() && likelihood(span, &self.choices).whole < SURE;
-            let is_clamped = field.is_end_of_range(&value) && mentions.has_any_number();
-            ((is_guess || is_clamped) && !mentions.has(&value)).then_some(field.name)
+            let is_other_number = field.has_range() && mentions.has_any_number();
+            ((is_guess || is_other_number) && !mentions.has(&value)).then_some(field.name)
         })
     }
 

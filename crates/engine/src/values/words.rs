@@ -83,8 +83,9 @@ impl Mentions {
     /// Whether `value` is a number that was given, in digits or in words, or the start of one unless it `is_whole`.
     pub fn has_number(&self, value: &str, is_whole: bool) -> bool {
         let digits = value.trim().trim_start_matches('-');
-        let mut numbers = self.found().numbers.iter();
-        if is_whole { numbers.any(|it| *it == canonical(digits)) } else { numbers.any(|it| it.starts_with(digits)) }
+        // On its way to 19.0, a model has written 19 with a bare point.
+        let so_far = canonical(digits.strip_suffix('.').unwrap_or(digits));
+        self.found().numbers.iter().any(|given| *given == so_far || !is_whole && given.starts_with(digits))
     }
 
     /// Whether the words of `value` were given in that order. Unless it `is_whole`, the last may be half a word.
@@ -202,12 +203,13 @@ mod tests {
             ("Go twenty-five metres", "25"),
             ("minus two point five", "-2.5"),
             ("about 1,500 turns", "1500"),
-            ("fahre 2,5 Meter", "2.5"),
+            ("fahre 2,5 Meter", "2.50"),
             ("Stelle auf fünfundzwanzig", "25"),
         ] {
             let messages = [Message::new(Role::System, "Use 7."), Message::new(Role::User, said)];
             let mentions = Mentions::new(&messages);
-            assert!(mentions.has_number(number, true) && mentions.has_number(&number[..2], false), "{said}");
+            assert!(mentions.has_number(number, true), "{said}");
+            assert!((1..=number.len()).all(|len| mentions.has_number(&number[..len], false)), "{said}");
             assert!(!mentions.has_number("7", true) && !mentions.has_number("15", true), "{said}");
         }
     }
