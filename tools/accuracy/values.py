@@ -141,7 +141,9 @@ def value_in(reply: Fields, field: str) -> Any:
 
 
 def is_same(written: Any, value: Value) -> bool:
-    return bool(written.lower() == value if isinstance(written, str) else written == value)
+    if isinstance(written, str):
+        return re.sub(r"^(the|my) ", "", written.lower().replace("_", " ")) == value
+    return bool(written == value)
 
 
 def judge_outside(ask: Ask, job: Job, prompt: str, value: Value) -> str:
