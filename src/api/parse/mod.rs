@@ -96,7 +96,7 @@ impl Request {
         }
     }
 
-    #[cfg(any(test, feature = "fuzzing"))]
+    #[cfg(test)]
     pub fn parse(payload: &[u8]) -> Result<Self, Refusal> {
         Self::parse_within(payload, |_| Ok(()))
     }
