@@ -18,8 +18,8 @@ pub use self::deadline::Deadline;
 pub use self::id::Id;
 pub use self::memory::{RequestMemory, Reservation};
 pub use self::parse::{
-    MAX_REQUEST_BYTES, MAX_TEXT_BYTES, Refusal, STRING_COPIES, check_json_size, check_size, check_text_size, is_json,
-    unpadded,
+    MAX_REQUEST_BYTES, MAX_TEXT_BYTES, Refusal, STRING_COPIES, as_flag, as_number, check_json_size, check_size,
+    check_text_size, is_json, is_parts, parse_json, unpadded,
 };
 pub use self::reply::{Event, Reply};
 pub use self::request::Request;

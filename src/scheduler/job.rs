@@ -139,7 +139,9 @@ pub fn with_defaults(mut prompt: Prompt, defaults: &Defaults) -> Prompt {
     {
         prompt.messages.insert(0, Message::new(Role::System, system));
     }
-    for message in prompt.messages.iter_mut().filter(|it| !it.images.is_empty() && it.content.trim().is_empty()) {
+    let is_wordless =
+        |it: &&mut Message| it.role == Role::User && !it.images.is_empty() && it.content.trim().is_empty();
+    for message in prompt.messages.iter_mut().filter(is_wordless) {
         message.content += defaults.image_prompt.as_deref().unwrap_or(DEFAULT_IMAGE_PROMPT);
     }
     prompt.schema = prompt.schema.or_else(|| defaults.schema.clone());

@@ -4,12 +4,13 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use promptd_util::suggest::{nearest, quoted};
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 use super::bad;
 use crate::api::Error;
 
-/// An object in which every field is known. A `null` counts as absent.
+/// An object in which every field is known. A `null` counts as absent. A number or a boolean may be in quotes, since
+/// templates and forms make text of everything.
 pub struct Fields<'a>(&'a Map<String, Value>);
 
 impl<'a> Fields<'a> {
@@ -31,12 +32,12 @@ impl<'a> Fields<'a> {
     }
 
     pub fn flag(&self, name: &str) -> Result<Option<bool>, Error> {
-        self.read(name, Value::as_bool, format_args!("true or false"))
+        self.read(name, as_flag, format_args!("true or false"))
     }
 
     pub fn number(&self, name: &str, range: RangeInclusive<f64>) -> Result<Option<f32>, Error> {
         let convert =
-            |value: &Value| value.as_f64().filter(|number| range.contains(number)).map(|number| number as f32);
+            |value| as_number(value)?.as_f64().filter(|number| range.contains(number)).map(|number| number as f32);
         self.read(name, convert, format_args!("a number from {} to {}", range.start(), range.end()))
     }
 
@@ -46,8 +47,9 @@ impl<'a> Fields<'a> {
         T: TryFrom<i128> + PartialOrd + Display,
     {
         let convert = |value: &Value| {
-            let from_float = || exact_float(value).filter(|float| float.fract() == 0.0).map(|float| float as i128);
-            let whole = value.as_number()?.as_i128().or_else(from_float)?;
+            let number = as_number(value)?;
+            let from_float = || exact_float(&number).filter(|float| float.fract() == 0.0).map(|float| float as i128);
+            let whole = number.as_i128().or_else(from_float)?;
             T::try_from(whole).ok().filter(|whole| range.contains(whole))
         };
         self.read(name, convert, format_args!("a whole number from {} to {}", range.start(), range.end()))
@@ -64,9 +66,27 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// Jinja writes `True`, and some bindings have only numbers.
+pub fn as_flag(value: &Value) -> Option<bool> {
+    match value {
+        Value::Bool(flag) => Some(*flag),
+        Value::String(text) if text.trim().eq_ignore_ascii_case("true") => Some(true),
+        Value::String(text) if text.trim().eq_ignore_ascii_case("false") => Some(false),
+        _ => as_number(value)?.as_f64().filter(|number| [0.0, 1.0].contains(number)).map(|number| number == 1.0),
+    }
+}
+
+pub fn as_number(value: &Value) -> Option<Number> {
+    match value {
+        Value::Number(number) => Some(number.clone()),
+        Value::String(text) => text.trim().parse().ok(),
+        _ => None,
+    }
+}
+
 /// The number, if it is small enough that a float kept every digit before the point.
-fn exact_float(value: &Value) -> Option<f64> {
-    value.as_f64().filter(|float| float.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64)
+fn exact_float(number: &Number) -> Option<f64> {
+    number.as_f64().filter(|float| float.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64)
 }
 
 /// Ends a sentence with a word that is not among the `known` ones, and with the one that was probably meant.

@@ -18,6 +18,8 @@ const ROLES: [(&str, Role); 5] = [
     ("tool", Role::Tool),
 ];
 
+const PARTS: [&str; 2] = ["text", "image_url"];
+
 pub fn read(list: &Value, images: &mut Images) -> Result<Vec<Message>, Error> {
     let list = list.as_array().ok_or_else(|| bad("The field \"messages\" must be a list."))?;
     if list.len() > MAX_MESSAGES {
@@ -49,13 +51,21 @@ fn read_message(subject: &str, message: &Value, images: &mut Images) -> Result<M
         None if message.tool_calls.is_empty() && message.images.is_empty() => return Err(incomplete()),
         None => {}
         Some(Value::String(text)) => message.content.clone_from(text),
+        Some(data) if role == Role::Tool && !is_parts(data) => message.content = data.to_string(),
         Some(Value::Array(parts)) => read_parts(subject, parts, images, &mut message)?,
         _ => return Err(bad(format!("{subject} must have a string or a list of parts as its content."))),
     }
-    if role != Role::User && !message.images.is_empty() {
+    if !matches!(role, Role::User | Role::Tool) && !message.images.is_empty() {
         return Err(bad(format!("{subject} has a picture, which the role {name} cannot have.")));
     }
     Ok(message)
+}
+
+/// Any other JSON in a tool's result is its data.
+pub fn is_parts(content: &Value) -> bool {
+    let is_part =
+        |item: &Value| item["type"].as_str().is_some_and(|kind| PARTS.contains(&kind) && !item[kind].is_null());
+    content.as_array().is_some_and(|items| items.iter().any(is_part))
 }
 
 /// Texts that follow each other are joined by a line break.
@@ -63,7 +73,7 @@ fn read_parts(subject: &str, parts: &[Value], images: &mut Images, message: &mut
     let unknown = || bad(format!("{subject} has a part that is neither text nor an image_url."));
     let mut gap = "";
     for part in parts {
-        let kind = part["type"].as_str().filter(|kind| ["text", "image_url"].contains(kind)).ok_or_else(unknown)?;
+        let kind = part["type"].as_str().filter(|kind| PARTS.contains(kind)).ok_or_else(unknown)?;
         let fields = Fields::new(subject, part.as_object().ok_or_else(unknown)?, &["type", kind])?;
         if kind == "text" {
             message.content.extend([gap, fields.text("text")?.ok_or_else(unknown)?]);

@@ -2,6 +2,7 @@
 
 mod fields;
 mod images;
+mod json;
 mod messages;
 mod salvage;
 mod size;
@@ -15,7 +16,10 @@ use promptd_image::Image;
 use serde_json::{Map, Value};
 
 use self::fields::Fields;
+pub use self::fields::{as_flag, as_number};
 use self::images::Images;
+pub use self::json::parse_json;
+pub use self::messages::is_parts;
 pub use self::size::{MAX_REQUEST_BYTES, MAX_TEXT_BYTES, STRING_COPIES, check_json_size, check_size, check_text_size};
 use super::{Caller, Error, ErrorKind, Id, Message, Options, Prompt, Request, Role, Task};
 
@@ -122,7 +126,7 @@ fn check_payload_size(payload: &[u8]) -> Result<usize, Error> {
 fn decode(payload: &[u8]) -> Result<Map<String, Value>, Error> {
     let text = str::from_utf8(unpadded(payload)).map_err(|_| bad("The request is not UTF-8 text, a JPEG or a PNG."))?;
     if is_json(payload) {
-        serde_json::from_str(text).map_err(|error| bad(format!("The request is not valid JSON: {error}.")))
+        parse_json(text.as_bytes()).map_err(|error| bad(format!("The request is not valid JSON: {error}.")))
     } else {
         Ok(Map::from_iter([("prompt".to_owned(), text.replace("\r\n", "\n").into())]))
     }
@@ -203,10 +207,12 @@ fn read_conversation(fields: &Fields, images: &mut Images, attached: Vec<Image>)
     };
     if let Some(last) = messages.iter_mut().rfind(|message| message.role == Role::User) {
         last.prepend_images(shown);
+    } else if !shown.is_empty() {
+        return Err(bad("The request has pictures, but no message from the user for them to go with."));
     }
     let says_something = |message: &Message| !message.content.trim().is_empty() || !message.images.is_empty();
-    if !messages.iter().any(|message| message.role == Role::User && says_something(message)) {
-        return Err(bad("The messages hold no text from the user."));
+    if !messages.iter().any(says_something) {
+        return Err(bad("The messages hold no text."));
     }
     if let Some(system) = fields.text("system")? {
         if messages.first().is_some_and(|first| first.role == Role::System) {

@@ -121,7 +121,6 @@ fn a_bad_field_is_refused_by_name() {
         (json!({ "tools": [{ "name": "lamp" }], "tool_choice": "lamps" }), "did you mean \"lamp\"?"),
         (json!({ "tool_choice": "required" }), "has no tools"),
         (message(json!({ "role": "user", "content": "a", "tool_calls": [] })), "the role user cannot have"),
-        (message(json!({ "role": "assistant", "tool_calls": [{ "name": "a", "arguments": "{" }] })), "its arguments"),
         (json!({ "prompt": null }), "neither a prompt nor messages"),
         (json!({ "prompt": " \n" }), "The prompt is empty."),
         (json!({ "prompt": 5 }), "\"prompt\" must be a string"),
@@ -129,7 +128,7 @@ fn a_bad_field_is_refused_by_name() {
         (json!({ "id": true }), "\"id\" must be a string or a number"),
         (json!({ "max_tokens": 0 }), "\"max_tokens\" must be a whole number from 1 to"),
         (json!({ "max_tokens": 1.5 }), "\"max_tokens\" must be a whole number"),
-        (json!({ "max_tokens": "5" }), "\"max_tokens\" must be a whole number"),
+        (json!({ "max_tokens": "5 or 6" }), "\"max_tokens\" must be a whole number"),
         (json!({ "seed": -1 }), "\"seed\" must be a whole number from 0 to"),
         (json!({ "timeout_ms": u64::MAX }), "\"timeout_ms\" must be a whole number"),
         (json!({ "temperature": -0.1 }), "\"temperature\" must be a number from 0 to 2."),
@@ -138,7 +137,10 @@ fn a_bad_field_is_refused_by_name() {
         (json!({ "stop": [1] }), "\"stop\" must be a string or a list of strings"),
         (json!({ "stop": [""] }), "A stop string is empty."),
         (json!({ "prompt": null, "messages": "Hi" }), "\"messages\" must be a list"),
-        (json!({ "prompt": null, "messages": [] }), "no text from the user"),
+        (json!({ "prompt": null, "messages": [] }), "hold no text"),
+        (user(json!(" ")), "hold no text"),
+        (json!({ "temperature": "NaN" }), "\"temperature\" must be a number"),
+        (json!({ "think": 2 }), "\"think\" must be true or false"),
         (json!({ "prompt": null, "messages": [{ "role": "User", "content": "a" }] }), "did you mean \"user\"?"),
         (json!({ "prompt": null, "messages": [{ "role": "user", "contnet": "a" }] }), "did you mean \"content\"?"),
         (user(Value::Null), "Message 1 must be an object with a role and content."),
@@ -291,4 +293,62 @@ fn only_images_may_make_a_request_larger_than_its_text_may_be() {
     let numbers = format!(r#"{{"images": ["{large}"], "stop": [{}0]}}"#, "0,".repeat(MAX_TEXT_BYTES / 2));
     assert!(check_json_size(numbers.as_bytes()).is_err());
     assert_eq!([showing(12), json!({ "prompt": large }).to_string()].map(kind), [Some(ErrorKind::TooLarge); 2]);
+}
+
+#[test]
+fn numbers_and_booleans_may_be_in_quotes() {
+    let plain = json!({ "id": 1, "max_tokens": 5, "top_p": 0.5, "seed": u64::MAX, "stream": true, "think": false });
+    let quoted = json!({
+        "id": 1, "max_tokens": " 5.0", "top_p": "0.5\n", "seed": u64::MAX.to_string(), "stream": "True", "think": "0",
+    });
+    assert_eq!(with(quoted).unwrap(), with(plain).unwrap());
+}
+
+#[test]
+fn half_an_emoji_is_read_as_the_replacement_character() {
+    let prompt = Request::parse(br#"{"prompt": "Dinner is ready \ud83c"}"#).unwrap().into_prompt();
+    assert_eq!(prompt.messages[0].content, "Dinner is ready \u{fffd}");
+}
+
+#[test]
+fn roles_may_come_in_any_order() {
+    let roles = [Role::System, Role::User, Role::Assistant, Role::Tool];
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..200 {
+        let turn = |number| Message::new(rng.choice(roles).unwrap(), format!("Line {number}"));
+        let turns = Vec::from_iter((0..4).map(turn));
+        for turns in [&turns[..1], &turns] {
+            let messages = Value::from_iter(turns.iter().map(|it| json!({ "role": it.role, "content": it.content })));
+            assert_eq!(parse(json!({ "messages": messages })).unwrap().into_prompt().messages, turns);
+        }
+    }
+}
+
+#[test]
+fn a_tools_result_may_be_any_json_or_hold_a_picture() {
+    let result = |content: Value| {
+        with(message(json!({ "role": "tool", "content": content }))).unwrap().into_prompt().messages.remove(0)
+    };
+    for data in [json!({ "open": true }), json!([{ "type": "door" }, { "type": "text" }]), json!([]), json!(21.5)] {
+        assert_eq!(result(data.clone()).content, data.to_string());
+    }
+    let picture = json!({ "type": "image_url", "image_url": { "url": base64(&png(pattern(9, 9, 0))) } });
+    let shown = result(json!([{ "type": "text", "text": "The gate:" }, picture]));
+    assert_eq!((shown.content.as_str(), shown.images.len()), ("The gate:", 1));
+}
+
+#[test]
+fn arguments_that_are_no_object_keep_their_text() {
+    for (given, expected) in [
+        (json!(r#"{"room": "ki"#), json!({ "unparsed": r#"{"room": "ki"# })),
+        (json!("[1]"), json!({ "unparsed": [1] })),
+        (json!(r#"{"note": "\ud83c"}"#), json!({ "note": "\u{fffd}" })),
+        (json!(" "), json!({})),
+        (json!("null"), json!({})),
+        (json!([]), json!({})),
+    ] {
+        let call =
+            json!({ "role": "assistant", "content": "On it.", "tool_calls": [{ "name": "a", "arguments": given }] });
+        assert_eq!(json!(with(message(call)).unwrap().into_prompt().messages[0].tool_calls[0].arguments), expected);
+    }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::fields::{Fields, unknown};
-use super::{bad, too_large};
+use super::{bad, parse_json, too_large};
 use crate::api::{Error, JsonObject, Schema, SchemaError, Tool, ToolCall, ToolChoice};
 
 /// Offered by a request, or called in one message.
@@ -53,20 +53,27 @@ pub fn read_calls(subject: &str, list: &Value) -> Result<Vec<ToolCall>, Error> {
     let subject = format!("A tool call in {}", subject.to_lowercase());
     let read = |call: &Value| {
         let (name, function) = read_function(&subject, call, &["arguments"])?;
-        let arguments = match function.get("arguments") {
-            None => Some(JsonObject::new(&Map::new())),
-            Some(Value::String(json)) if json.trim().is_empty() => Some(JsonObject::new(&Map::new())),
-            Some(Value::String(json)) => serde_json::from_str(json).ok(),
-            Some(other) => other.as_object().map(JsonObject::new),
-        };
-        let arguments = arguments.ok_or_else(|| bad(format!("{subject} must have a JSON object as its arguments.")))?;
+        let arguments = function.get("arguments").map(read_arguments).unwrap_or_default();
         let id = match &call["id"] {
             Value::Null => "",
             id => id.as_str().ok_or_else(|| bad(format!("{subject} must have a string as its id.")))?,
         };
-        Ok(ToolCall { id: id.into(), name: name.into(), arguments })
+        Ok(ToolCall { id: id.into(), name: name.into(), arguments: JsonObject::new(&arguments) })
     };
     read_list("tool_calls", list)?.iter().map(read).collect()
+}
+
+/// A history can hold a call that a token limit cut off. Templates need an object, so its text becomes one member.
+fn read_arguments(given: &Value) -> Map<String, Value> {
+    let value = match given {
+        Value::String(json) => parse_json(json.as_bytes()).unwrap_or_else(|_| json.trim().into()),
+        other => other.clone(),
+    };
+    match value {
+        Value::Object(arguments) => arguments,
+        empty if empty.is_null() || empty == "" || empty == json!([]) => Map::new(),
+        other => Map::from_iter([("unparsed".to_owned(), other)]),
+    }
 }
 
 fn read_list<'a>(field: &str, list: &'a Value) -> Result<&'a [Value], Error> {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Failure;
 use crate::api::RequestMemory;
-use crate::api::{check_json_size, check_size, unpadded};
+use crate::api::{check_json_size, check_size, parse_json, unpadded};
 
 /// For a client to send a whole body.
 const BODY_LIMIT: Duration = Duration::from_secs(30);
@@ -23,7 +23,7 @@ pub async fn read(body: Body, memory: &RequestMemory) -> Result<Value, Failure> 
 
 pub fn parse(bytes: &[u8], memory: &RequestMemory) -> Result<Value, Failure> {
     memory.make_room_to_parse(check_json_size(bytes)?)?;
-    match serde_json::from_slice(unpadded(bytes)) {
+    match parse_json(unpadded(bytes)) {
         Ok(object @ Value::Object(_)) => Ok(object),
         Ok(_) => Err(Failure::bad("The request must be a JSON object.")),
         Err(error) => Err(Failure::bad(format!("The request is not valid JSON: {error}."))),

@@ -6,7 +6,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{App, Failure};
-use crate::api::Request;
+use crate::api::{Request, as_flag, as_number, is_parts};
 use crate::config::Model;
 
 /// The model that `name`, a field of a body, asks for.
@@ -32,13 +32,21 @@ pub fn is_unset(value: &Value) -> bool {
     value.is_null() || value == "" || value == false || value.as_array().is_some_and(Vec::is_empty)
 }
 
+pub fn is_true(value: &Value) -> bool {
+    as_flag(value) == Some(true)
+}
+
 pub fn if_set(value: Value) -> Value {
     if is_unset(&value) { Value::Null } else { value }
 }
 
 /// A negative count or seed asks for the default.
 pub fn unless_negative(value: Value) -> Value {
-    if value.as_f64().is_some_and(|number| number < 0.0) { Value::Null } else { value }
+    if as_number(&value).and_then(|number| number.as_f64()).is_some_and(|number| number < 0.0) {
+        Value::Null
+    } else {
+        value
+    }
 }
 
 pub fn refuse_if_set(object: &Value, names: &[&str]) -> Result<(), Failure> {
@@ -67,6 +75,7 @@ fn message(mut given: Value) -> Value {
     message["content"] = match take(&mut given, "content") {
         // Ollama's clients leave out content that is empty.
         Value::Null => "".into(),
+        data if role.as_deref() == Some("tool") && !is_parts(&data) => data,
         content => each(content, part),
     };
     let calls = if_set(take(&mut given, "tool_calls"));

@@ -17,7 +17,7 @@ use crate::api::Request;
 pub async fn chat(State(app): Shared, Extension(caller): Sender, body: Body) -> Outcome {
     let body = body::read(body, app.scheduler.memory()).await?;
     let model = &fields::model(&app, &body["model"])?.name;
-    let format = OpenAi::new(model, body["stream_options"]["include_usage"] == true);
+    let format = OpenAi::new(model, fields::is_true(&body["stream_options"]["include_usage"]));
     exchange::run(&app.scheduler, translate(model, body)?.sent_by(caller), format).await
 }
 
