@@ -7,7 +7,9 @@
 //! up nobody.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use promptd_util::lock;
 
 use crate::api::{Error, ErrorKind};
 
@@ -78,7 +80,7 @@ impl RequestMemory {
     }
 
     fn lock(&self) -> MutexGuard<'_, Account> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::{process, thread};
 
 use anyhow::{Context, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use promptd_engine::{Engine, Work};
 use promptd_image::Image;
-use promptd_util::CancelToken;
+use promptd_util::{CancelToken, lock};
 use tracing::{error, warn};
 
 use super::{Global, image, model};
@@ -153,7 +153,7 @@ impl Interrupt {
         signals.thread_block()?;
         let listen = move || {
             while signals.wait().is_ok() {
-                match current.lock().unwrap_or_else(PoisonError::into_inner).upgrade() {
+                match lock(&current).upgrade() {
                     Some(cancel) if !cancel.is_cancelled() => cancel.cancel(),
                     _ => process::exit(128 + Signal::SIGINT as i32),
                 }
@@ -164,7 +164,7 @@ impl Interrupt {
 
     fn token(&self) -> Arc<CancelToken> {
         let cancel = Arc::default();
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(&cancel);
+        *lock(&self.0) = Arc::downgrade(&cancel);
         cancel
     }
 }

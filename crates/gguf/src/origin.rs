@@ -7,9 +7,10 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use promptd_util::disk::Stamp;
+use promptd_util::lock;
 
 pub struct Origin {
     file: File,
@@ -40,7 +41,7 @@ impl Origin {
 
     /// Costs one `fstat` as long as nothing happens to the file.
     pub fn is_unchanged(&self) -> bool {
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.last);
         *last = last.and_then(|last| {
             let stamp = Stamp::of(&self.file).ok()?;
             if stamp == last.stamp {

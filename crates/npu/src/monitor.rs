@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
+use promptd_util::lock;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Condition {
     /// The NPU, while it is taking work.
@@ -69,6 +71,6 @@ impl Monitor {
     }
 
     fn inner(&self) -> MutexGuard<'_, Inner> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.0)
     }
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
-use promptd_util::CancelToken;
+use promptd_util::{CancelToken, lock};
 
 use super::simd::Isa;
 use affinity::Pinned;
@@ -71,7 +71,7 @@ impl Pool {
     }
 
     fn scheduler(&self) -> MutexGuard<'_, CoreScheduler> {
-        self.scheduler.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.scheduler)
     }
 }
 

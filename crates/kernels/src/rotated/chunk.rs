@@ -4,6 +4,8 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
+use promptd_util::lock;
+
 use super::Segment;
 use super::checksum::{self, MAX_RESULTS};
 use crate::pool::Columns;
@@ -133,7 +135,7 @@ impl Chunk {
                         },
                     )
                 });
-                let mut totals = totals.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut totals = lock(&totals);
                 totals.iter_mut().zip(&sums[..rows]).for_each(|(total, &sum)| *total += i64::from(sum));
             });
 

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use promptd_util::lock;
+
 use super::{Rotation, checksum};
 use crate::simd::dispatch;
 use crate::{Lease, Matrix};
@@ -68,7 +70,7 @@ impl<'a> Packer<'a> {
                 })
             });
 
-            let (all_scales, all_sums) = &mut *this.totals.lock().unwrap_or_else(PoisonError::into_inner);
+            let (all_scales, all_sums) = &mut *lock(&this.totals);
             all_scales[first..][..TILE].copy_from_slice(&scales);
             all_sums.iter_mut().zip(sums).for_each(|(total, sum)| *total += *sum);
         });

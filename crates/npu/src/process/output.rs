@@ -6,6 +6,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use promptd_util::lock;
+
 /// Bytes kept of one line.
 pub const MAX_LINE: usize = 400;
 
@@ -68,7 +70,7 @@ impl Output {
     }
 
     fn tail(&self) -> MutexGuard<'_, Tail> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.0)
     }
 }
 

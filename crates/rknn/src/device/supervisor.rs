@@ -8,7 +8,7 @@ use crate::OffloadMode;
 use promptd_kernels::Pool;
 use promptd_model::linear::Catalogue;
 use promptd_npu::{Backoff, Breaker, Condition, Monitor, Stopper};
-use promptd_util::CancelToken;
+use promptd_util::{CancelToken, lock};
 
 use super::Target;
 use super::batches::Batches;
@@ -104,7 +104,7 @@ impl Link {
     }
 
     pub fn resident(&self) -> MutexGuard<'_, Option<Resident>> {
-        self.resident.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.resident)
     }
 
     /// Records a fault in an op, which the CPU is about to redo. Returns whether the NPU stays in service.
@@ -203,7 +203,7 @@ impl Link {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 
