@@ -23,10 +23,16 @@ use crate::config::{self, Config, Device};
 pub struct ModelPlan {
     model: config::Model,
     pool: Arc<Pool>,
-    /// For a model of compiled graphs, how it gets onto its NPU, or why it has none.
-    compiled: Option<Result<LoadSpec, String>>,
-    /// The model itself, or the fallback of a compiled one.
-    gguf: Option<Result<Allotment, LoadError>>,
+    kind: Kind,
+}
+
+enum Kind {
+    Gguf(Result<Allotment, LoadError>),
+    Compiled {
+        /// How it gets onto its NPU, or why it has none.
+        spec: Result<Box<LoadSpec>, String>,
+        fallback: Option<Result<Allotment, LoadError>>,
+    },
 }
 
 /// A decoder to measure, with no template or sampler.
@@ -65,15 +71,24 @@ pub fn plan(
     let plan = |((model, npu), gguf): ((&config::Model, Option<Assignment>), Option<_>)| {
         let spec =
             |npu| LoadSpec::new(&model.for_axera(), npu, &config.axera_site(board), pool).with_patience(patience);
-        let compiled = npu.map(|assignment| assignment.map(spec));
-        ModelPlan { model: model.clone(), pool: pool.clone(), compiled, gguf: gguf.and_then(|_| allotments.next()) }
+        let mut allotment = || allotments.next().expect("each GGUF has been allotted");
+        let kind = match npu {
+            Some(npu) => Kind::Compiled { spec: npu.map(spec).map(Box::new), fallback: gguf.map(|_| allotment()) },
+            None => Kind::Gguf(allotment()),
+        };
+        ModelPlan { model: model.clone(), pool: pool.clone(), kind }
     };
     models.into_iter().zip(ggufs).map(plan).collect()
 }
 
 impl ModelPlan {
     pub fn footprint(&self) -> Option<Footprint> {
-        self.gguf.as_ref()?.as_ref().ok().map(Allotment::footprint)
+        match &self.kind {
+            Kind::Gguf(gguf) | Kind::Compiled { fallback: Some(gguf), .. } => {
+                gguf.as_ref().ok().map(Allotment::footprint)
+            }
+            Kind::Compiled { fallback: None, .. } => None,
+        }
     }
 
     /// An error names the file and the cause.
@@ -83,39 +98,45 @@ impl ModelPlan {
         suspects: &Suspects,
         cancel: &CancelToken,
     ) -> Result<LoadedModel, String> {
-        let Self { model, pool, compiled, gguf } = self;
-        let allotment = gguf.as_ref().and_then(|allotment| allotment.as_ref().ok());
-        let degraded = allotment.and_then(|it| it.shortfalls().reduce(|first, second| format!("{first}; {second}")));
-        let is_displaced = allotment.is_some_and(|allotment| allotment.displaced.is_some());
-        let loaded = gguf.map(|allotment| {
+        let Self { model, pool, kind } = self;
+        let load = |allotment: Result<Allotment, LoadError>| {
             let allotment = allotment.map_err(|error| error.to_string())?;
             let files = allotment.files();
             files.paths.iter().try_for_each(|path| suspects.vet(path, cancel))?;
             allotment.load(&pool, disk_cache, cancel).map(|(chat, monitor)| (chat, monitor, files))
-        });
-        if let Some(spec) = compiled {
-            let fallback = loaded.map(|loaded| loaded.map(|(chat, _, files)| (chat, files)));
-            return load_compiled(model, spec, fallback, suspects, cancel);
+        };
+        match kind {
+            Kind::Gguf(allotment) => {
+                let allotment = allotment.map_err(|error| error.to_string())?;
+                let degraded = allotment.shortfalls().reduce(|first, second| format!("{first}; {second}"));
+                let is_displaced = allotment.displaced.is_some();
+                let (chat, monitor, files) = load(Ok(allotment))?;
+                let context = chat.limits().context;
+                let suspects = suspects.clone();
+                Ok(LoadedModel { engine: Box::new(chat), context, degraded, is_displaced, monitor, files, suspects })
+            }
+            Kind::Compiled { spec, fallback } => {
+                let fallback = fallback.map(|allotment| load(allotment).map(|(chat, _, files)| (chat, files)));
+                load_compiled(model, spec.map(|spec| *spec), fallback, suspects, cancel)
+            }
         }
-        let (chat, monitor, files) = loaded.expect("a model that is not compiled is a GGUF")?;
-        let context = chat.limits().context;
-        let suspects = suspects.clone();
-        Ok(LoadedModel { engine: Box::new(chat), context, degraded, is_displaced, monitor, files, suspects })
     }
 
     /// A compiled model skips its self-test, so that one which fails it can be examined.
     pub fn decoder(self) -> Result<BareDecoder, String> {
-        let on_npu = |spec: LoadSpec| spec.unverified_decoder(&CancelToken::default());
-        let allotment = match (self.compiled.map(|spec| spec.and_then(on_npu)), self.gguf) {
-            (Some(Ok(decoder)), _) => return Ok(BareDecoder { decoder, path: self.model.path, monitor: None }),
-            (Some(Err(reason)), None) => return Err(reason),
-            (absence, allotment) => {
-                if let Some(Err(reason)) = absence {
+        let on_npu = |spec: Box<LoadSpec>| spec.unverified_decoder(&CancelToken::default());
+        let allotment = match self.kind {
+            Kind::Gguf(allotment) => allotment,
+            Kind::Compiled { spec, fallback } => match (spec.and_then(on_npu), fallback) {
+                (Ok(decoder), _) => return Ok(BareDecoder { decoder, path: self.model.path, monitor: None }),
+                (Err(reason), None) => return Err(reason),
+                (Err(reason), Some(fallback)) => {
                     warn!("model {}: {reason}; going on with its fallback", self.model.name);
+                    fallback
                 }
-                allotment.expect("a model that is not compiled is a GGUF").map_err(|error| error.to_string())?
-            }
+            },
         };
+        let allotment = allotment.map_err(|error| error.to_string())?;
         let path = allotment.config().path.clone();
         let (_, decoder, monitor) = allotment.start(&self.pool);
         Ok(BareDecoder { decoder, path, monitor })
