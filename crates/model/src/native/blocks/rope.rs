@@ -9,6 +9,8 @@ use crate::native::file::{MAX_CONTEXT, ModelFile};
 
 /// YaRN leaves alone the pairs that rotate more often than this within the original context.
 const YARN_BETA_FAST: f32 = 32.0;
+/// And it interpolates in full those that rotate less often than this.
+const YARN_BETA_SLOW: f32 = 1.0;
 
 /// Returns the RoPE of a head of `head_width`, and the factor that its scaling puts on attention scores.
 pub fn read(file: &mut ModelFile<'_>, head_width: usize, style: RopeStyle) -> Result<(Rope, f32), LoadError> {
@@ -22,7 +24,11 @@ pub fn read(file: &mut ModelFile<'_>, head_width: usize, style: RopeStyle) -> Re
     }
 
     let factor = file.get::<f32>("rope.scaling.factor")?.filter(|factor| *factor > 0.0).unwrap_or(1.0);
-    let mut score_factor = 1.0;
+    // Of the sines and cosines, so of both queries and keys.
+    let mut magnitude = file.positive_or("rope.scaling.attn_factor", 1.0)?;
+    if magnitude != 1.0 && rope_dims < head_width {
+        return Err(LoadError::Unsupported("an attention factor on a partial RoPE".into()));
+    }
     match file.get("rope.scaling.type")?.unwrap_or("linear") {
         "none" => {}
         "linear" => frequencies.iter_mut().for_each(|frequency| *frequency /= factor),
@@ -30,17 +36,31 @@ pub fn read(file: &mut ModelFile<'_>, head_width: usize, style: RopeStyle) -> Re
             let context = file.size("rope.scaling.original_context_length", MAX_CONTEXT)? as f32;
             let correction_dim =
                 |rotations: f32| rope_dims as f32 * (context / (rotations * TAU)).ln() / (2.0 * base.ln());
-            let first = correction_dim(YARN_BETA_FAST).floor().max(0.0);
-            let last = correction_dim(1.0).ceil().min(rope_dims as f32 - 1.0);
+            let first =
+                correction_dim(file.positive_or("rope.scaling.yarn_beta_fast", YARN_BETA_FAST)?).floor().max(0.0);
+            let last = correction_dim(file.positive_or("rope.scaling.yarn_beta_slow", YARN_BETA_SLOW)?).ceil();
+            let last = last.min(rope_dims as f32 - 1.0);
+            // A negative one means that none is set.
+            let extrapolation = file.get::<f32>("rope.scaling.yarn_ext_factor")?.filter(|it| *it >= 0.0).unwrap_or(1.0);
             for (pair, frequency) in frequencies.iter_mut().enumerate() {
-                let stretched = ((pair as f32 - first) / (last - first).max(0.001)).clamp(0.0, 1.0);
-                *frequency *= 1.0 - stretched + stretched / factor;
+                let ramp = ((pair as f32 - first) / (last - first).max(0.001)).clamp(0.0, 1.0);
+                let kept = (1.0 - ramp) * extrapolation;
+                *frequency *= kept + (1.0 - kept) / factor;
             }
-            score_factor = (1.0 + 0.1 * factor.ln()).powi(2);
+            magnitude *= yarn_magnitude(file, factor)?;
         }
         other => return Err(LoadError::Unsupported(format!("the RoPE scaling {other:?}"))),
     }
-    Ok((Rope { style, axes: axes(file, frequencies.len())?, frequencies }, score_factor))
+    Ok((Rope { style, axes: axes(file, frequencies.len())?, frequencies }, magnitude * magnitude))
+}
+
+/// llama.cpp's converter writes two settings to one key: transformers' `attention_factor`, which replaces YaRN's own
+/// magnitude, and vLLM's `attn_factor`, which multiplies it. Models such as DeepSeek-R1-0528-Qwen3 use the second to
+/// cancel that magnitude, and are known by its value.
+fn yarn_magnitude(file: &ModelFile<'_>, factor: f32) -> Result<f32, LoadError> {
+    let own = 1.0 + 0.1 * factor.ln();
+    let given = file.positive_or("rope.scaling.yarn_attn_factor", own)?;
+    Ok(if (given * own - 1.0).abs() < 1e-4 { 1.0 } else { given })
 }
 
 /// Qwen's interleaved M-RoPE: the pairs cycle through time, rows and columns, until the last two fill their sections.

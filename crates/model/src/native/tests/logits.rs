@@ -43,6 +43,34 @@ fn logits_match_those_of_llama_cpp() {
 }
 
 #[test]
+fn yarns_settings_act_as_the_same_frequencies_and_scale_in_the_weights_do() {
+    // What transformers divides the frequencies by, for a factor of 4 over 512 tokens with betas of 8 and 0.5.
+    let mut divisors = [4.0; 16];
+    divisors[..9].copy_from_slice(&[1.0, 1.0, 1.0, 1.0, 1.0, 1.17647, 1.42857, 1.81818, 2.5]);
+    let yarn = (Seeded::transformer("qwen3", 2, 32).head_norms(32).set("rope.scaling.type", "yarn"))
+        .set("rope.scaling.factor", 4f32)
+        .set("rope.scaling.original_context_length", 512u32)
+        .set("rope.scaling.yarn_beta_fast", 8f32)
+        .set("rope.scaling.yarn_beta_slow", 0.5f32);
+    let own = 1.0 + 0.1 * 4f32.ln();
+    for (key, value, divisors, magnitude) in [
+        ("yarn_attn_factor", 1.5, divisors, 1.5),
+        ("yarn_attn_factor", own.recip(), divisors, 1.0),
+        ("attn_factor", 0.5, divisors, 0.5 * own),
+        ("yarn_ext_factor", 0.0, [4.0; 16], own),
+    ] {
+        let scale = magnitude * magnitude;
+        let mut plain = Seeded::transformer("qwen3", 2, 32).head_norms(32);
+        plain = plain.random("blk.*.attn_q_norm.weight", &[32], scale, 0.3 * scale);
+        plain.builder = plain.builder.floats("rope_freqs.weight", &[16], &divisors);
+        let expected = all_logits(&plain, TOKENS);
+        let got = all_logits(&yarn.clone().set(&format!("rope.scaling.{key}"), value), TOKENS);
+        let error = norm(expected.iter().zip(got).map(|(a, b)| a - b)) / norm(expected.iter().copied());
+        assert!(error < F16_ERROR, "{key} of {value}: relative error {error}");
+    }
+}
+
+#[test]
 fn gemma3_stays_right_far_past_its_window_and_past_the_range_of_a_half() {
     for (kv_type, tolerance) in [(KvType::F16, F16_ERROR), (KvType::Q8_0, Q8_0_ERROR)] {
         let model = load(&Seeded::gemma3_loud().builder).unwrap();
