@@ -12,6 +12,9 @@ use super::tls::{Files, Tls};
 
 const DEFAULT_PORT: u16 = 1883;
 const DEFAULT_TLS_PORT: u16 = 8883;
+/// Paho and the clients built on it write the later ones.
+const PLAIN_SCHEMES: [&str; 2] = ["mqtt", "tcp"];
+const TLS_SCHEMES: [&str; 3] = ["mqtts", "ssl", "tls"];
 const MAX_NODE_BYTES: usize = 64;
 const MAX_REPLY_PREFIXES: usize = 64;
 
@@ -94,12 +97,10 @@ fn broker(node: &Node) -> Parsed<(String, u16, bool)> {
     let malformed =
         || "must look like \"mqtt://HOST:PORT\" or \"mqtts://HOST:PORT\", where the port is optional".to_owned();
     let uri: Uri = url.parse().map_err(|_| malformed())?;
-    let (is_tls, authority) = match (uri.scheme_str(), uri.authority()) {
-        (Some(scheme @ ("mqtt" | "mqtts")), Some(authority)) if uri.path() == "/" && !url.contains(['?', '#']) => {
-            (scheme == "mqtts", authority)
-        }
-        _ => return Err(malformed()),
-    };
+    let scheme = uri.scheme_str().unwrap_or_default();
+    let is_tls = TLS_SCHEMES.contains(&scheme);
+    let is_broker = (is_tls || PLAIN_SCHEMES.contains(&scheme)) && uri.path() == "/" && !url.contains(['?', '#']);
+    let authority = uri.authority().filter(|_| is_broker).ok_or_else(malformed)?;
     let default = if is_tls { DEFAULT_TLS_PORT } else { DEFAULT_PORT };
     let port = if authority.as_str() == authority.host() { Some(default) } else { authority.port_u16() };
     match (authority.host(), port) {
@@ -135,4 +136,19 @@ fn topic_prefix(node: &Node) -> Parsed<String> {
         return Err("holds a wildcard; give the plain start of a topic, as in \"robot/\"".into());
     }
     word(node)
+}
+
+#[cfg(test)]
+mod tests {
+    use promptd_config_reader::Document;
+
+    use super::*;
+
+    #[test]
+    fn a_url_may_have_the_schemes_of_other_clients() {
+        let read = |url| broker(&Document::parse("".as_ref(), &format!("url = {url:?}")).unwrap().entries["url"]).ok();
+        assert_eq!(read("tcp://host:1884"), Some(("host".into(), 1884, false)));
+        assert_eq!([read("ssl://host"), read("TLS://host/")], [(); 2].map(|()| Some(("host".into(), 8883, true))));
+        assert_eq!([read("ws://host"), read("http://host:1883")], [None, None]);
+    }
 }
