@@ -10,6 +10,11 @@
       <arg name="text" type="s" direction="out"/>
       <arg name="details" type="a{sv}" direction="out"/>
     </method>
+    <!-- Ask with no options and no details, for callers such as dbus-send. -->
+    <method name="Prompt">
+      <arg name="prompt" type="s" direction="in"/>
+      <arg name="text" type="s" direction="out"/>
+    </method>
     <!-- Returns an org.promptd.Request1 object at once. The option handle_token sets the last part of its path. -->
     <method name="Start">
       <arg name="prompt" type="s" direction="in"/>

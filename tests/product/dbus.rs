@@ -70,6 +70,38 @@ async fn ask_takes_the_request_fields_and_returns_the_reply_fields() {
 }
 
 #[tokio::test]
+async fn dbus_send_can_ask_through_prompt() {
+    let Rig { bus, .. } = &Rig::new(&Scripted::says(["Yes."])).await;
+    let send = |arguments: &[&str]| {
+        let mut command = Command::new("dbus-send");
+        command.args([&format!("--bus={}", bus.address()), "--print-reply=literal", &format!("--dest={NAME}"), PATH]);
+        let output = command.arg(format!("{NAME}.Prompt")).args(arguments).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert_eq!(send(&["string:Hi"]).trim(), "Yes.");
+    assert!(send(&["string:"]).contains("org.promptd.Error.BadRequest"));
+    for arguments in [&["int32:1"][..], &[], &["string:Hi", "string:there"]] {
+        assert!(send(arguments).contains("InvalidArgs"), "{arguments:?}");
+    }
+}
+
+#[tokio::test]
+async fn options_are_read_as_bindings_and_forms_mean_them() {
+    let Rig { client, .. } = &mut Rig::new(&Scripted::says(["a", " b", " c"])).await;
+    let blank = ["model", "stop", "schema", "tools", "session", "max_tokens"].map(|name| (name, "".into()));
+    assert_eq!(client.ask("Hi", &blank).await.unwrap()["text"], "a b c");
+    let blank = [("stop", vec![""].into()), ("images", Vec::<u8>::new().into()), ("id", "".into())];
+    let reply = client.ask("Hi", &blank).await.unwrap();
+    assert_eq!([&reply["text"], &reply["id"]], ["a b c", ""]);
+
+    for (stream, has_chunks) in [(1.into(), true), (1.0.into(), true), (0u8.into(), false)] {
+        client.start("Hi", &[("stream", stream)]).await.unwrap();
+        assert_eq!(!client.finish().await.0.is_empty(), has_chunks);
+    }
+    assert_eq!(error_name(client.ask("Hi", &[("stream", 2.into())]).await), "org.promptd.Error.BadRequest");
+}
+
+#[tokio::test]
 async fn errors_have_their_own_names() {
     let Rig { client, .. } = &Rig::new(&Scripted::says(["Yes."]).context(64)).await;
     let (long, huge) = ("a".repeat(100), "a".repeat(2 << 20));

@@ -1,4 +1,4 @@
-//! Turns the arguments of `Ask` or `Start` into a request.
+//! Turns the arguments of `Ask`, `Prompt` or `Start` into a request.
 
 use promptd_util::suggest::quoted;
 use serde_json::{Map, Value};
@@ -10,6 +10,10 @@ use crate::api::{
 
 /// Options that travel as a string of JSON.
 const JSON_OPTIONS: [&str; 3] = ["messages", "schema", "tools"];
+/// Options that take 0 and 1, as some bindings send a boolean.
+const FLAGS: [&str; 2] = ["stream", "think"];
+/// A form sends every field, so an empty option is absent, except for these, where it has a meaning of its own.
+const MAY_BE_EMPTY: [&str; 2] = ["id", "system"];
 /// Request fields that make no sense as options, each with the reason.
 const MISPLACED: [(&str, &str); 2] =
     [("prompt", "the prompt is the first argument"), ("reply_to", "replies on D-Bus go to the caller")];
@@ -22,6 +26,7 @@ pub fn request(
     memory: &RequestMemory,
 ) -> Result<Request, Error> {
     memory.make_room_to_parse(check_sizes(&options, body_bytes)?)?;
+    options.entries.retain(|name, option| MAY_BE_EMPTY.contains(name) || !is_empty(option));
     let image_files = options.entries.get("images").and_then(files);
     if image_files.is_some() {
         options.remove("images");
@@ -65,6 +70,15 @@ fn length(argument: &Argument) -> usize {
     }
 }
 
+fn is_empty(argument: &Argument) -> bool {
+    match argument {
+        Argument::Text(text) => text.is_empty(),
+        Argument::Bytes(bytes) => bytes.is_empty(),
+        Argument::List(items) => items.iter().all(is_empty),
+        _ => false,
+    }
+}
+
 /// One file as `ay`, or several as `aay`.
 fn files<'m>(argument: &Argument<'m>) -> Option<Vec<&'m [u8]>> {
     let file = |item: &Argument<'m>| if let Argument::Bytes(file) = item { Some(*file) } else { None };
@@ -83,7 +97,12 @@ fn field(name: &str, option: Argument) -> Result<Value, Error> {
         Argument::Text(json) if JSON_OPTIONS.contains(&name) => {
             serde_json::from_str(json).map_err(|error| bad(&format!("is not valid JSON: {error}")))
         }
+        Argument::Scalar(flag @ Value::Bool(_)) => Ok(flag),
         _ if JSON_OPTIONS.contains(&name) => Err(bad("must be a string that holds JSON")),
+        Argument::Scalar(number) if FLAGS.contains(&name) && matches!(number.as_f64(), Some(0.0 | 1.0)) => {
+            Ok((number.as_f64() == Some(1.0)).into())
+        }
+        Argument::Text(image) if name == "images" => Ok(vec![image].into()),
         other => to_json(other).ok_or_else(|| bad("is not a string, a finite number, a boolean or a list of them")),
     }
 }

@@ -41,11 +41,12 @@ impl Exchange {
         Self { connection: connection.clone(), scheduler: scheduler.clone(), id: request.id.clone(), deadline }
     }
 
-    /// For `Ask`.
-    pub async fn reply(self, call: Arc<Call>, accepted: Accepted, responder: Responder) {
+    /// For `Ask`, and without the details for `Prompt`.
+    pub async fn reply(self, call: Arc<Call>, accepted: Accepted, responder: Responder, with_details: bool) {
         match self.run(&call, accepted).await {
             Event::Done(Err(error)) => responder.fail(BusError::from(error)).await,
-            answer => responder.send(Ok::<_, BusError>(self.text_and_details(&answer))).await,
+            answer if with_details => responder.send(Ok::<_, BusError>(self.text_and_details(&answer))).await,
+            answer => responder.send(Ok::<_, BusError>(self.text_and_details(&answer).0)).await,
         }
     }
 

@@ -100,20 +100,30 @@ impl Server {
         let path = header.path().map_or("", |path| path.as_str());
         let interface = header.interface().map_or("", |interface| interface.as_str());
         match (path, interface, header.member().map_or("", |member| member.as_str())) {
-            (PATH, NAME, "Ask" | "Start") if self.stop.is_requested() => {
+            (PATH, NAME, "Ask" | "Prompt" | "Start") if self.stop.is_requested() => {
                 let error = Error::new(ErrorKind::Unavailable, "The service is leaving the bus; try again shortly.");
                 responder.fail(BusError::from(error)).await;
             }
             (PATH, NAME, method @ ("Ask" | "Start")) => match message.body().deserialize::<(&str, Options)>() {
                 Ok((prompt, options)) if method == "Ask" => {
-                    self.ask(caller, self.read(header, prompt, options), responder).await;
+                    self.ask(caller, self.read(header, prompt, options), responder, true).await;
                 }
                 Ok((prompt, mut options)) => {
                     let path = self.request_path(&caller, options.remove("handle_token"));
                     let started = path.and_then(|path| Ok((path, self.read(header, prompt, options)?)));
                     self.start(caller, started, responder).await;
                 }
-                Err(_) => responder.fail(fdo::Error::InvalidArgs("The arguments must be sa{sv}.".into())).await,
+                Err(_) => {
+                    responder
+                        .fail(fdo::Error::InvalidArgs(
+                            "The arguments must be sa{sv}; Prompt takes a string alone.".into(),
+                        ))
+                        .await
+                }
+            },
+            (PATH, NAME, "Prompt") => match message.body().deserialize::<&str>() {
+                Ok(prompt) => self.ask(caller, self.read(header, prompt, Options::default()), responder, false).await,
+                Err(_) => responder.fail(fdo::Error::InvalidArgs("The argument must be one string.".into())).await,
             },
             (PATH, NAME, "Reload") => {
                 let reloader = self.reloader.clone();
@@ -132,13 +142,19 @@ impl Server {
         arguments::request(prompt, options, header.primary().body_len() as usize, self.scheduler.memory())
     }
 
-    async fn ask(&mut self, caller: OwnedUniqueName, request: Result<Request, Error>, responder: Responder) {
+    async fn ask(
+        &mut self,
+        caller: OwnedUniqueName,
+        request: Result<Request, Error>,
+        responder: Responder,
+        with_details: bool,
+    ) {
         let accepted = request.and_then(|request| {
             Ok((Exchange::new(&self.connection, &self.scheduler, &request), Accepted::new(request, &self.scheduler)?))
         });
         match accepted {
             Ok((exchange, accepted)) => {
-                self.tasks.spawn(exchange.reply(self.calls.begin(caller, None), accepted, responder));
+                self.tasks.spawn(exchange.reply(self.calls.begin(caller, None), accepted, responder, with_details));
             }
             Err(error) => responder.fail(BusError::from(error)).await,
         }
