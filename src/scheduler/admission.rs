@@ -32,8 +32,7 @@ impl Scheduler {
     /// For a request that has been parsed. A transport needs it only while it holds one back.
     pub fn reserve_for(&self, request: &Request) -> Result<Reservation, Error> {
         self.0.memory.reserve(request.bytes() + OVERHEAD_BYTES).map_err(|error| {
-            let Task::Chat(prompt) = &request.task;
-            if prompt.messages.iter().all(|message| message.images.is_empty()) {
+            if !has_images(&request.task) {
                 return error;
             }
             Error::new(ErrorKind::Busy, "Too many large pictures are waiting; try again shortly.")
@@ -42,7 +41,8 @@ impl Scheduler {
 
     fn enqueue(&self, request: Request, check: Option<CallerCheck>) -> Ticket {
         let model_set = self.0.current();
-        let index = model_set.find(request.model.as_deref());
+        let needs_vision = self.needs_vision(&request.task, request.session.as_deref());
+        let index = model_set.route(request.model.as_deref(), needs_vision);
         let name = index.as_ref().map_or("", |&index| &model_set.config.models[index].name);
         let outbox = Arc::new(Outbox::new(&self.0.metrics, name, Deadline::of(&request)));
         let admitted = index.and_then(|index| {
@@ -51,6 +51,11 @@ impl Scheduler {
             Ok(ticket)
         });
         admitted.unwrap_or_else(|error| Ticket::refused(outbox, error))
+    }
+
+    /// A session keeps its images, so its later turns need vision too.
+    pub(super) fn needs_vision(&self, task: &Task, session: Option<&str>) -> bool {
+        has_images(task) || session.is_some_and(|name| self.0.sessions.has_images(name))
     }
 
     fn admit(
@@ -67,7 +72,7 @@ impl Scheduler {
             return Err(refusal::stale());
         }
         let room = self.reserve_for(&request)?;
-        let session = request.session.as_deref().map(|name| self.0.sessions.hold(name));
+        let session = request.session.as_deref().map(|name| self.0.sessions.hold(name, has_images(&request.task)));
         let job = Arc::new(Job::new(request, outbox, session, room, check));
         let ticket = Ticket::new(&job);
         if let Some(deadline) = job.outbox.deadline {
@@ -80,4 +85,9 @@ impl Scheduler {
         }
         Ok((job, ticket))
     }
+}
+
+fn has_images(task: &Task) -> bool {
+    let Task::Chat(prompt) = task;
+    prompt.messages.iter().any(|message| !message.images.is_empty())
 }

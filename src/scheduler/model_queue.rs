@@ -157,6 +157,10 @@ impl ModelQueue {
         if is_taking { queue.len() < queue.capacity } else { queue.len() <= queue.capacity / 2 }
     }
 
+    pub fn has_failed(&self) -> bool {
+        matches!(lock(&self.state).phase, Phase::Failed(_))
+    }
+
     pub fn end_trial(&self) {
         self.change(|state| state.standing = Standing::Serving);
     }

@@ -14,8 +14,8 @@ use super::{lifecycle, refusal};
 use crate::api::{Error, ModelState, ModelStatus, Status, Thermal};
 use crate::config;
 use crate::config::Config;
-use crate::loader::Loader;
 use crate::loader::stamps::Stamps;
+use crate::loader::{Loader, projector};
 
 pub struct ModelSet {
     pub config: Config,
@@ -82,6 +82,18 @@ impl ModelSet {
         models.iter().position(|model| model.is_named(name)).ok_or_else(|| {
             refusal::unknown_model(name, &models.iter().map(|model| model.name.as_str()).collect::<Vec<_>>())
         })
+    }
+
+    /// The same for a request. One that needs vision and names no model goes to the first that has it and has not
+    /// failed, starting with the default.
+    pub fn route(&self, name: Option<&str>, needs_vision: bool) -> Result<usize, Error> {
+        let found = self.find(name)?;
+        if name.is_some() || !needs_vision {
+            return Ok(found);
+        }
+        let order = [found].into_iter().chain(0..self.config.models.len());
+        let with_vision = order.filter(|&index| projector(&self.config.models[index]).is_some());
+        Ok(with_vision.min_by_key(|&index| self.model_queues[index].has_failed()).unwrap_or(found))
     }
 
     pub fn submit(&self, index: usize, job: Arc<Job>) {

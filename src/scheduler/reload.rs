@@ -70,7 +70,8 @@ impl Scheduler {
         *lock(&shared.leaving) = Some(old.clone());
         for queue in &old.model_queues {
             for job in queue.retire() {
-                match new.find(job.model.as_deref()) {
+                let needs_vision = self.needs_vision(&job.task, job.session.as_ref().map(|hold| &*hold.name));
+                match new.route(job.model.as_deref(), needs_vision) {
                     Ok(index) => new.submit(index, job),
                     Err(_) => job.abort(refusal::withdrawn(&queue.name)),
                 }

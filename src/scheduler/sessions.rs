@@ -23,14 +23,20 @@ pub struct Sessions(Mutex<State>);
 #[derive(Default)]
 struct State {
     sessions: HashMap<String, Session>,
-    /// How many turns of each session wait or run. Such a session is not idle, and is never forgotten.
-    pending: HashMap<String, usize>,
+    /// A session with turns that wait or run is not idle, and is never forgotten.
+    pending: HashMap<String, Pending>,
+}
+
+#[derive(Default)]
+struct Pending {
+    turns: usize,
+    has_images: bool,
 }
 
 /// Keeps a session alive for a turn that has been accepted.
 pub struct SessionHold {
     sessions: Arc<Sessions>,
-    name: String,
+    pub name: String,
 }
 
 struct Session {
@@ -44,11 +50,22 @@ struct Session {
 }
 
 impl Sessions {
-    pub fn hold(self: &Arc<Self>, name: &str) -> SessionHold {
+    pub fn hold(self: &Arc<Self>, name: &str, has_images: bool) -> SessionHold {
         let State { sessions, pending } = &mut *lock(&self.0);
         sessions.retain(|name, session| pending.contains_key(name) || session.last_used.elapsed() < IDLE_LIMIT);
-        *pending.entry(name.to_owned()).or_default() += 1;
+        let pending = pending.entry(name.to_owned()).or_default();
+        pending.turns += 1;
+        pending.has_images |= has_images;
         SessionHold { sessions: self.clone(), name: name.to_owned() }
+    }
+
+    /// Whether a turn that came now would follow one with images.
+    pub fn has_images(&self, name: &str) -> bool {
+        let State { sessions, pending } = &*lock(&self.0);
+        let pending = pending.get(name);
+        let kept = sessions.get(name).filter(|session| pending.is_some() || session.last_used.elapsed() < IDLE_LIMIT);
+        pending.is_some_and(|pending| pending.has_images)
+            || kept.is_some_and(|session| session.turns.iter().flatten().any(|message| !message.images.is_empty()))
     }
 
     /// The job's `own` prompt, after the conversation that it goes on with. That is looked up only when the job runs,
@@ -101,7 +118,7 @@ impl Drop for SessionHold {
     fn drop(&mut self) {
         let pending = &mut lock(&self.sessions.0).pending;
         match pending.get_mut(&self.name) {
-            Some(turns @ 2..) => *turns -= 1,
+            Some(Pending { turns: turns @ 2.., .. }) => *turns -= 1,
             _ => drop(pending.remove(&self.name)),
         }
     }
