@@ -17,7 +17,7 @@ use crate::transport::control::Client;
 #[derive(clap::Args)]
 pub struct Args {
     prompt: String,
-    /// A JPEG or PNG to show with the prompt; may be repeated
+    /// An image to show with the prompt; may be repeated
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
     /// A model's name in the configuration [default: the default model]

@@ -30,7 +30,7 @@ pub struct Args {
     /// Tokens already in the cache when each test starts
     #[arg(short, default_value_t = 0, value_parser = count(0, MAX_TOKENS))]
     depth: usize,
-    /// Also time the encoder on this JPEG or PNG
+    /// Also time the encoder on this image
     #[arg(long, value_name = "FILE")]
     image: Option<PathBuf>,
     /// Threads [default: one for each big core]

@@ -33,7 +33,7 @@ pub struct Args {
     /// Decimal token ids, fed exactly as given
     #[arg(long, value_name = "FILE", group = "input")]
     ids: Option<PathBuf>,
-    /// A JPEG or PNG whose tokens take the next of the ids that are -1; may be repeated
+    /// An image whose tokens take the next of the ids that are -1; may be repeated
     #[arg(long, value_name = "FILE", conflicts_with = "text")]
     image: Vec<PathBuf>,
     /// Write the images' embeddings there as little-endian f32, a row for each token

@@ -28,7 +28,7 @@ pub struct Args {
     /// What to ask; without it, each line of stdin is a turn of a chat
     #[arg(value_parser = prompt)]
     prompt: Option<String>,
-    /// A JPEG or PNG to show with the prompt, or with the first turn; may be repeated
+    /// An image to show with the prompt, or with the first turn; may be repeated
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
     /// From 0, which always takes the likeliest token, to 2

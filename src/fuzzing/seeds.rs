@@ -5,7 +5,7 @@ use std::path::Path;
 
 use promptd_fixtures::axera::Tiny;
 use promptd_fixtures::checkpoint::Checkpoint;
-use promptd_fixtures::images::{base64, jpeg, pattern, png, with_segment};
+use promptd_fixtures::images::{base64, in_each_format, jpeg, pattern, png, with_segment};
 use promptd_fixtures::scripted::Scripted;
 use promptd_fixtures::seeded::{Seeded, VisionModel};
 use serde_json::json;
@@ -56,7 +56,9 @@ fn requests() -> Seeds {
     ];
     let turned =
         with_segment(&jpeg(pattern(8, 8, 0)), 0xe1, b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0");
-    let bare = [image.clone(), turned, "\u{feff}Org/Model:Q4_0\r\n".into()];
+    let link = "https://huggingface.co/Org/Model/blob/refs%2Fpr%2F1/m.gguf?download=true";
+    let bare = [base64(&image).into(), turned, "\u{feff}Org/Model:Q4_0\r\n".into(), link.into()];
+    let bare = bare.into_iter().chain(in_each_format(&pattern(4, 3, 0)).map(|(_, file)| file));
     requests.iter().map(|request| request.to_string().into_bytes()).chain(bare).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use promptd_fixtures::images::{base64, claiming, jpeg, pattern, png};
+use promptd_fixtures::images::{base64, claiming, in_each_format, jpeg, pattern, png};
 use promptd_fixtures::scripted::Scripted;
 use promptd_fixtures::seeded::VisionModel;
 use promptd_test_support::broker::{Broker, CANCEL, REPLY, REQUEST, TEXT};
@@ -61,8 +61,10 @@ fn bad_pictures_and_models_that_cannot_see_get_errors() {
     let setup = setup.model("chat", &Scripted::says(["Hi"])).mqtt(&broker);
     let (_daemon, mut caller) = (setup.start(), broker.caller());
     for (model, picture, error, cause) in [
-        ("eye", frame(0)[..700].to_vec(), "bad_request", "Picture 1 is truncated."),
-        ("eye", b"GIF89a".to_vec(), "bad_request", "Picture 1 is neither a JPEG nor a PNG."),
+        ("eye", frame(0)[..700].to_vec(), "bad_request", "is truncated or damaged"),
+        ("eye", [&frame(0)[..700], b"\xff\xd9"].concat(), "bad_request", "is truncated or damaged"),
+        ("eye", frame(0)[..300].to_vec(), "bad_request", "Picture 1 is truncated."),
+        ("eye", b"<svg/>".to_vec(), "bad_request", "Picture 1 is not a JPEG, PNG, WebP,"),
         ("eye", claiming(&png(pattern(2, 2, 0)), 30_000, 30_000), "too_large", "30000 by 30000 pixels"),
         ("chat", frame(0), "unsupported", "takes no pictures"),
         ("shut", frame(0), "unsupported", "takes no pictures"),
@@ -70,7 +72,37 @@ fn bad_pictures_and_models_that_cannot_see_get_errors() {
         let reply = caller.ask(json!({ "model": model, "prompt": "Who?", "images": [base64(&picture)] }));
         assert!(reply["error"] == error && reply["message"].as_str().unwrap().contains(cause), "{reply}");
     }
-    assert!(setup.fail(&["run", "eye", "Who?", "--image", "/dev/null"]).contains("/dev/null is neither"));
+    assert!(setup.fail(&["run", "eye", "Who?", "--image", "/dev/null"]).contains("/dev/null is not a JPEG"));
+}
+
+#[test]
+fn frames_as_cameras_send_them_go_to_the_model_that_can_see() {
+    let broker = Broker::running();
+    let setup = Setup::default().model("chat", &Scripted::says(["Hi"]));
+    let setup = setup.vision("shut", &VisionModel::gemma3()).toml("projector = false");
+    let setup = setup.vision("eye", &VisionModel::qwen3vl()).toml("temperature = 0\nmax_tokens = 8").mqtt(&broker);
+    let (_daemon, mut caller) = (setup.start(), broker.caller());
+    let mut answer = |payload: &[u8]| {
+        caller.publish(REQUEST, payload.to_vec());
+        let reply = caller.json(REPLY);
+        assert_eq!(reply["model"], "eye", "{reply}");
+        reply["text"].clone()
+    };
+    let [(_, jpeg), (_, png), (_, webp), ..] = in_each_format(&pattern(96, 64, 0));
+    assert_eq!(answer(&webp), answer(&png));
+    let url = format!("data:image/jpeg;base64,{}", base64(&jpeg));
+    for payload in [&jpeg[..jpeg.len() - 2], base64(&jpeg).as_bytes(), url.as_bytes()] {
+        assert_eq!(answer(payload), answer(&jpeg));
+    }
+
+    // The second turn comes before the first is answered, and the third after.
+    let turn = json!({ "prompt": "Sure?", "session": "door" });
+    caller.request(json!({ "images": [url], "session": "door" }));
+    caller.request(turn.clone());
+    for reply in [caller.json(REPLY), caller.json(REPLY), caller.ask(turn)] {
+        assert!(reply["model"] == "eye" && reply["text"].is_string(), "{reply}");
+    }
+    assert_eq!(caller.ask(json!({ "prompt": "Hello", "session": "hall" }))["model"], "chat");
 }
 
 #[test]

@@ -1,31 +1,32 @@
-//! JPEG and PNG files to upright RGB.
+//! Image files to upright RGB. Of an animation or of several pages, only the first counts.
 
 use std::io::Cursor;
 
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, Rgb};
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, Rgb};
+use tiff::tags::{CompressionMethod, Tag};
 
-use super::{Pixels, Size};
-use crate::Image;
+use super::file::{MAX_PIXELS, MAX_SIDE, fits};
+use super::{Image, Pixels, Size, jpeg};
 
 /// The largest image with four bytes a pixel.
 const MAX_DECODED_BYTES: u64 = 128 << 20;
 /// Decoding a frame of five megapixels takes no more, even if it is progressive.
 pub const LEAST_DECODING_BYTES: u64 = 48 << 20;
-/// Nor does any image within the limits take more than this.
+/// Nor does any JPEG or PNG within the limits take more than this.
 pub const MOST_DECODING_BYTES: u64 = 416 << 20;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Undecodable {
-    #[error("would take more than {MAX_DECODED_BYTES} bytes to decode")]
+    #[error("is past a limit of {MAX_PIXELS} pixels, {MAX_SIDE} on a side and {MAX_DECODED_BYTES} bytes when decoded")]
     TooLarge,
     #[error("would take {} MiB to decode, and this board's memory budget has {} MiB for that", needed.div_ceil(1 << 20), budget >> 20)]
     OverBudget { needed: u64, budget: u64 },
     #[error("cannot be decoded with the memory that is free just now")]
     OutOfMemory,
-    #[error("is of a rare kind, such as an arithmetic-coded or a 12-bit JPEG")]
+    #[error("is of a rare kind, such as an arithmetic-coded or a 12-bit JPEG, or a JPEG inside a TIFF")]
     Unsupported,
-    #[error("is damaged")]
+    #[error("is truncated or damaged")]
     Damaged,
 }
 
@@ -63,7 +64,17 @@ pub fn decode(image: &Image, budget: u64) -> Result<Pixels, Undecodable> {
     drop(std::hint::black_box(probe));
 
     let orientation = decoder.orientation()?;
-    let mut image = DynamicImage::from_decoder(decoder)?;
+    let mut image = if image.format == ImageFormat::Jpeg {
+        let (width, height) = decoder.dimensions();
+        drop(decoder);
+        jpeg::decode(image, width, height)?.into()
+    } else {
+        if image.format == ImageFormat::Gif {
+            // A frame can claim to be larger than its canvas.
+            decoder.set_limits(at_most(scratch_bytes(image, &decoder)))?;
+        }
+        DynamicImage::from_decoder(decoder)?
+    };
     if image.color().has_alpha() {
         let rgba = image.into_rgba8();
         image = Pixels::from_fn(rgba.width(), rgba.height(), |x, y| on_white(rgba.get_pixel(x, y).0)).into();
@@ -72,21 +83,56 @@ pub fn decode(image: &Image, budget: u64) -> Result<Pixels, Undecodable> {
     Ok(image.into_rgb8())
 }
 
-/// Beside the decoded image there are first its coefficients, and later one copy of it in other colours or turned.
+/// Beside the decoded image there is first what its decoder needs, and later one copy of it in other colours or turned.
 fn peak_bytes(image: &Image, decoder: &impl ImageDecoder) -> u64 {
     let (width, height) = decoder.dimensions();
     let copy = u64::from(width) * u64::from(height) * if decoder.color_type().has_alpha() { 4 } else { 3 };
-    let coefficients = image.coefficients() * size_of::<i16>() as u64;
-    (decoder.total_bytes() + coefficients).max(decoder.total_bytes().max(copy) + copy) + image.bytes().len() as u64
+    let decoding = decoder.total_bytes() + scratch_bytes(image, decoder);
+    decoding.max(decoder.total_bytes().max(copy) + copy) + image.bytes().len() as u64
+}
+
+fn scratch_bytes(image: &Image, decoder: &impl ImageDecoder) -> u64 {
+    let (width, height) = decoder.dimensions();
+    let pixels = u64::from(width) * u64::from(height);
+    match image.format {
+        // An RGBA frame with its transforms; then YUV planes beside an alpha plane, or a canvas. The data is read whole.
+        ImageFormat::WebP => {
+            let is_plain = !image.outline.is_animated && !decoder.color_type().has_alpha();
+            pixels * if is_plain { 5 } else { 9 } + 2 * image.bytes().len() as u64
+        }
+        // A frame in RGBA, and its indices.
+        ImageFormat::Gif => 5 * pixels,
+        // The samples as they are stored, which in CMYK are a third more, and one strip.
+        ImageFormat::Tiff => 3 * decoder.total_bytes(),
+        _ => image.outline.coefficients * size_of::<i16>() as u64,
+    }
 }
 
 fn open(image: &Image) -> Result<impl ImageDecoder, Undecodable> {
-    let mut reader = ImageReader::new(Cursor::new(image.bytes())).with_guessed_format().map_err(ImageError::from)?;
-    let mut limits = Limits::default();
-    limits.max_alloc = Some(MAX_DECODED_BYTES);
-    reader.limits(limits);
+    if image.format == ImageFormat::Tiff && holds_jpeg(image.bytes()) {
+        return Err(Undecodable::Unsupported);
+    }
+    let mut reader = ImageReader::with_format(Cursor::new(image.bytes()), image.format);
+    reader.limits(at_most(MAX_DECODED_BYTES));
     let decoder = reader.into_decoder()?;
-    if decoder.total_bytes() > MAX_DECODED_BYTES { Err(Undecodable::TooLarge) } else { Ok(decoder) }
+    match decoder.dimensions() {
+        (0, _) | (_, 0) => Err(Undecodable::Damaged),
+        (width, height) if fits(width, height) && decoder.total_bytes() <= MAX_DECODED_BYTES => Ok(decoder),
+        _ => Err(Undecodable::TooLarge),
+    }
+}
+
+fn at_most(bytes: u64) -> Limits {
+    let mut limits = Limits::default();
+    limits.max_alloc = Some(bytes);
+    limits
+}
+
+/// No limit reaches the decoder of such a TIFF's strips.
+fn holds_jpeg(tiff: &[u8]) -> bool {
+    let compression =
+        tiff::decoder::Decoder::new(Cursor::new(tiff)).and_then(|mut file| file.get_tag_unsigned(Tag::Compression));
+    compression.is_ok_and(|method| CompressionMethod::from_u16(method) == Some(CompressionMethod::ModernJPEG))
 }
 
 fn on_white([red, green, blue, alpha]: [u8; 4]) -> Rgb<u8> {

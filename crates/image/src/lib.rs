@@ -3,6 +3,7 @@
 mod decode;
 mod family;
 mod file;
+mod jpeg;
 mod preprocessor;
 mod resize;
 #[cfg(test)]

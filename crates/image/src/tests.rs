@@ -1,5 +1,5 @@
 use image::{GrayImage, ImageBuffer, Luma, LumaA, Rgb, Rgba, RgbaImage};
-use promptd_fixtures::images::{jpeg, pattern, png, with_segment};
+use promptd_fixtures::images::{ImageFormat, in_each_format, jpeg, pattern, png, with_segment};
 
 use super::resize::{Filter, resize};
 use super::*;
@@ -57,6 +57,92 @@ fn a_image_is_turned_as_its_exif_data_says() {
         assert_eq!((width, height), if orientation <= 4 { (32, 16) } else { (16, 32) });
         assert!(pixels.get_pixel(right * (width - 1), bottom * (height - 1))[0] > 200, "{orientation}");
     }
+}
+
+#[test]
+fn every_format_gives_its_pixels() {
+    // Few enough colours for a GIF's palette.
+    let pixels = pattern(16, 12, 0);
+    for (format, file) in in_each_format(&pixels) {
+        let expected = match format {
+            ImageFormat::Jpeg => image::load_from_memory(&file).unwrap().into_rgb8(),
+            _ => pixels.clone(),
+        };
+        assert!(decoded(&file) == Ok(expected), "{format:?}");
+    }
+}
+
+#[test]
+fn a_jpeg_needs_neither_its_end_marker_nor_tidy_segments() {
+    let file = jpeg(pattern(40, 30, 0));
+    let (whole, (body, end)) = (decoded(&file).unwrap(), file.split_at(file.len() - 2));
+    let frame = file.windows(2).position(|marker| marker == [0xff, 0xc0]).unwrap();
+    let variants: [&[&[u8]]; 5] = [
+        &[body],
+        &[body, &[0xff]],
+        &[body, &[0; 500]],
+        &[body, &[7; 40], end],
+        &[&file[..frame], &[0; 9], &file[frame..]],
+    ];
+    for (index, parts) in variants.into_iter().enumerate() {
+        assert!(decoded(&parts.concat()).as_ref() == Ok(&whole), "{index}");
+    }
+}
+
+#[test]
+fn no_file_that_lacks_pixels_is_decoded() {
+    let attempt = |file: &[u8]| decode(&Image::new("It", file).ok()?, LEAST_DECODING_BYTES).ok();
+    for (format, file) in in_each_format(&pattern(24, 17, 0)) {
+        let whole = attempt(&file).unwrap();
+        for len in 0..file.len() {
+            assert!(attempt(&file[..len]).is_none_or(|pixels| pixels == whole), "{format:?} at {len}");
+        }
+    }
+    let file = jpeg(pattern(24, 17, 0));
+    // The zeros that are kept of a frame's padding can complete its last block, which here starts at (16, 16).
+    let before_last_block = |pixels: Pixels| pixels.as_raw()[..3 * (16 * 24 + 16)].to_vec();
+    let whole = attempt(&file).map(before_last_block);
+    for len in 0..file.len() - 2 {
+        assert!(attempt(&[&file[..len], b"\xff\xd9"].concat()).is_none(), "{len} and an end marker");
+        let padded = attempt(&[&file[..len], &[0; 2000]].concat()).map(before_last_block);
+        assert!(padded.is_none() || padded == whole, "{len} and padding");
+    }
+}
+
+#[test]
+fn random_damage_gives_an_error_or_pixels_of_the_announced_size() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (format, file) in in_each_format(&pattern(12, 9, 0)) {
+        let mut refused = 0;
+        for _ in 0..300 {
+            let mut file = file.clone();
+            for _ in 0..3 {
+                let at = rng.usize(..file.len().min(if format == ImageFormat::Tiff { usize::MAX } else { 200 }));
+                file[at] = rng.u8(..);
+            }
+            match Image::new("It", &file).ok().and_then(|image| Some((decode(&image, 1 << 20).ok()?, image))) {
+                Some((pixels, image)) => assert_eq!(upright_size(&image), Ok(Size::of(&pixels)), "{format:?}"),
+                None => refused += 1,
+            }
+        }
+        assert!(refused > 0, "{format:?}");
+    }
+}
+
+#[test]
+fn the_limits_hold_for_formats_that_are_sized_only_by_their_decoders() {
+    let [_, _, _, (_, gif), (_, mut bmp), (_, mut tiff), _] = in_each_format(&pattern(4, 4, 0));
+    let gif = |side: u16| [&gif[..6], &side.to_le_bytes(), &side.to_le_bytes(), &gif[10..]].concat();
+    bmp[18..22].copy_from_slice(&20_000u32.to_le_bytes());
+    // A GIF's frame of 4 by 4 pixels does not fit a canvas of 1.
+    for file in [gif(6000), gif(1), bmp, b"P6 1 16385 255 ".to_vec()] {
+        assert_eq!(decoded(&file).err(), Some(Undecodable::TooLarge));
+    }
+    assert!(matches!(decoded(&gif(3000)), Err(Undecodable::OverBudget { .. })));
+
+    let compression = tiff.windows(8).position(|entry| entry == [3, 1, 3, 0, 1, 0, 0, 0]).unwrap() + 8;
+    tiff[compression] = 7;
+    assert_eq!(decoded(&tiff).err(), Some(Undecodable::Unsupported));
 }
 
 #[test]

@@ -38,9 +38,7 @@ impl Images {
             let message = format!("{subject} is a link, and promptd fetches nothing, so send the picture in base64.");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let text = text.strip_prefix("data:").and_then(|url| url.split_once(";base64,")).map_or(text, |(_, data)| data);
-        let file = decode(text).ok_or_else(|| bad(format!("{subject} is not valid base64, or is truncated.")))?;
-        Ok(Image::new(&subject, &file)?)
+        from_base64(&subject, text)
     }
 
     /// Takes a file that a transport carried as bytes.
@@ -57,6 +55,32 @@ impl Images {
     }
 }
 
+pub fn from_base64(subject: &str, text: &str) -> Result<Image, Error> {
+    let digits = split_data_url(text).map_or(text, |(_, digits)| digits);
+    let file = decode(digits).ok_or_else(|| bad(format!("{subject} is not valid base64, or is truncated.")))?;
+    Ok(Image::new(subject, &file)?)
+}
+
+/// The payload, if it is one image in base64 or in a data URL. With words beside it, it is a prompt.
+pub fn bare_base64(payload: &[u8]) -> Option<&str> {
+    let text = str::from_utf8(payload).ok()?;
+    let (media_type, digits) = split_data_url(text).unwrap_or(("", text));
+    let is_digit = |byte: u8| byte.is_ascii_alphanumeric() || b"+/-_=%\r\n".contains(&byte);
+    let is_image = media_type.starts_with("image/") || starts_as_image(digits.as_bytes());
+    (is_image && digits.bytes().all(is_digit)).then_some(text)
+}
+
+/// Whether base64 begins with an image's signature. Some writers of JSON put a backslash before a slash.
+pub fn starts_as_image(base64: &[u8]) -> bool {
+    let head = base64.iter().filter(|byte| **byte != b'\\').take(Image::SIGNATURE_BYTES.div_ceil(3) * 4);
+    decode(&String::from_iter(head.map(|byte| char::from(*byte)))).is_some_and(|head| Image::has_signature(&head))
+}
+
+/// The media type and the digits.
+fn split_data_url(text: &str) -> Option<(&str, &str)> {
+    text.strip_prefix("data:")?.split_once(";base64,")
+}
+
 fn decode(base64: &str) -> Option<Vec<u8>> {
     let mut digits = Cow::Borrowed(base64);
     if base64.bytes().any(|byte| byte.is_ascii_whitespace()) {
@@ -64,4 +88,48 @@ fn decode(base64: &str) -> Option<Vec<u8>> {
     }
     let digits = digits.trim_end_matches('=');
     STANDARD_NO_PAD.decode(digits).or_else(|_| URL_SAFE_NO_PAD.decode(digits)).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use promptd_fixtures::images::{base64, in_each_format, pattern};
+    use serde_json::json;
+
+    use crate::api::{ErrorKind, MAX_REQUEST_BYTES, MAX_TEXT_BYTES, Message, Request};
+
+    fn message(payload: impl AsRef<[u8]>) -> Result<Message, ErrorKind> {
+        let request = Request::parse(payload.as_ref()).map_err(|refusal| refusal.error.kind)?;
+        Ok(request.into_prompt().messages.remove(0))
+    }
+
+    #[test]
+    fn a_payload_may_be_any_format_bare_in_base64_or_in_a_data_url_and_larger_than_text() {
+        for (format, file) in in_each_format(&pattern(9, 9, 0)) {
+            let file = [file, vec![0; MAX_TEXT_BYTES]].concat();
+            let (expected, digits) = (message(&file).unwrap(), base64(&file));
+            assert!(expected.content.is_empty() && expected.images[0].1.bytes() == file, "{format:?}");
+            let url_safe = digits.replace('/', "_").replace('+', "-");
+            for payload in [
+                format!("{}\r\n{}\r\n\0", &digits[..76], &digits[76..]),
+                format!("data:image/jpeg;base64,{digits}"),
+                format!("data:application/octet-stream;base64,{url_safe}"),
+                json!({ "images": [digits] }).to_string().replace('/', r"\/"),
+            ] {
+                assert!(message(&payload).as_ref() == Ok(&expected), "{format:?} as {}", &payload[..40]);
+            }
+        }
+    }
+
+    #[test]
+    fn a_bad_picture_in_base64_is_an_error_and_text_about_one_is_text() {
+        let [(_, jpeg), ..] = in_each_format(&pattern(9, 9, 0));
+        let digits = base64(&jpeg);
+        assert_eq!(message(&digits[..100]), Err(ErrorKind::BadRequest));
+        assert_eq!(message("data:image/heic;base64,AAAAGGZ0eXBoZWlj"), Err(ErrorKind::BadRequest));
+        assert_eq!(message(digits.clone() + &"A".repeat(MAX_REQUEST_BYTES)), Err(ErrorKind::TooLarge));
+        let [bare, url] = ["", "data:image/jpeg;base64,"].map(|start| format!("{start}{digits}\nWhat format is this?"));
+        for text in [&bare, &url, "SGVsbG8gdGhlcmUsIGhvdyBhcmUgeW91", "data:text/plain;base64,SGk=", "Qk0"] {
+            assert!(message(text).is_ok_and(|message| message.content == text && message.images.is_empty()), "{text}");
+        }
+    }
 }

@@ -85,19 +85,26 @@ pub fn unpadded(payload: &[u8]) -> &[u8] {
 }
 
 impl Request {
-    /// Reads a JSON object, a plain-text prompt or a bare image. First `make_room` is told how many bytes of memory
+    /// Reads a JSON object, a plain-text prompt or a bare image, as it is or in base64. First `make_room` is told how many bytes of memory
     /// that will take, and can refuse.
     pub fn parse_within(payload: &[u8], make_room: impl FnOnce(usize) -> Result<(), Error>) -> Result<Self, Refusal> {
         if Image::is_announced_by(payload) {
-            let request = make_room(2 * payload.len().min(MAX_REQUEST_BYTES))
-                .and_then(|()| Ok(Image::new("The picture", payload)?))
-                .and_then(|image| read_request(&Map::new(), Images::default(), vec![image]));
-            return request.map_err(|error| Refusal::new(&Map::new(), error));
+            let room = make_room(2 * payload.len().min(MAX_REQUEST_BYTES));
+            return Self::showing(room.and_then(|()| Ok(Image::new("The picture", payload)?)));
+        }
+        if let Some(text) = images::bare_base64(unpadded(payload)) {
+            let room = check_size(payload.len()).and_then(|()| make_room(STRING_COPIES * payload.len()));
+            return Self::showing(room.and_then(|()| images::from_base64("The picture", text)));
         }
         match check_payload_size(payload).and_then(make_room).and_then(|()| decode(payload)) {
             Ok(fields) => Self::from_fields(&fields, &[]).map_err(|error| Refusal::new(&fields, error)),
             Err(error) => Err(Refusal::new(&salvage::address(unpadded(payload)), error)),
         }
+    }
+
+    fn showing(image: Result<Image, Error>) -> Result<Self, Refusal> {
+        let request = image.and_then(|image| read_request(&Map::new(), Images::default(), vec![image]));
+        request.map_err(|error| Refusal::new(&Map::new(), error))
     }
 
     #[cfg(test)]
@@ -124,7 +131,8 @@ fn check_payload_size(payload: &[u8]) -> Result<usize, Error> {
 }
 
 fn decode(payload: &[u8]) -> Result<Map<String, Value>, Error> {
-    let text = str::from_utf8(unpadded(payload)).map_err(|_| bad("The request is not UTF-8 text, a JPEG or a PNG."))?;
+    let text = str::from_utf8(unpadded(payload))
+        .map_err(|_| bad("The request is not UTF-8 text, nor a picture in a known format."))?;
     if is_json(payload) {
         parse_json(text.as_bytes()).map_err(|error| bad(format!("The request is not valid JSON: {error}.")))
     } else {

@@ -3,6 +3,7 @@
 use promptd_image::MAX_IMAGE_BYTES;
 use serde_json::Value;
 
+use super::images::starts_as_image;
 use super::too_large;
 use crate::api::Error;
 
@@ -14,8 +15,8 @@ pub const MAX_REQUEST_BYTES: usize = MAX_IMAGE_BYTES;
 /// Of a string while it is read. An image is at once a payload, a parsed string, bare digits and a file.
 pub const STRING_COPIES: usize = 4;
 
-/// How a JPEG and a PNG begin in base64, and how a data URL does. Some writers of JSON escape a slash.
-const IMAGE_STARTS: [&[u8]; 4] = [b"/9j/", br"\/9j\/", b"iVBOR", b"data:"];
+/// A shorter string counts as text, which spares looking into each of a request's keys.
+const LEAST_IMAGE_DIGITS: usize = 256;
 
 /// Refuses a request of more than [`MAX_REQUEST_BYTES`].
 pub fn check_size(bytes: usize) -> Result<(), Error> {
@@ -28,7 +29,7 @@ pub fn check_size(bytes: usize) -> Result<(), Error> {
 /// Refuses a request that has more than [`MAX_TEXT_BYTES`] beside its images.
 pub fn check_text_size(bytes: usize) -> Result<(), Error> {
     if bytes > MAX_TEXT_BYTES {
-        let limit = format!("the limit of {MAX_TEXT_BYTES} bytes, which only a JPEG or a PNG does not count towards");
+        let limit = format!("the limit of {MAX_TEXT_BYTES} bytes, which only pictures do not count towards");
         return Err(too_large(format!("The request is larger than {limit}.")));
     }
     Ok(())
@@ -45,7 +46,7 @@ pub fn check_json_size(json: &[u8]) -> Result<usize, Error> {
         let (before, after) = rest.split_at(quote + 1);
         let (string, after) = after.split_at(string_length(after));
         cost += tree_cost(before);
-        if IMAGE_STARTS.iter().any(|start| string.starts_with(start)) {
+        if string.len() >= LEAST_IMAGE_DIGITS && (string.starts_with(b"data:") || starts_as_image(string)) {
             image_bytes += string.len();
         } else {
             // A call's arguments can be JSON inside a string.

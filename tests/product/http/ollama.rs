@@ -50,7 +50,7 @@ fn a_refusal_has_its_status_and_one_sentence_even_when_a_stream_was_asked_for() 
         ("/api/chat", hello(json!({ "options": { "temperature": "hot" } })), 400, "temperature"),
         ("/api/chat", hello(json!({ "messages": [7] })), 400, "Message 1"),
         ("/api/chat", hello(json!({ "format": "yaml" })), 400, "format"),
-        ("/api/chat", user("What is this?", &["aGk="]), 400, "neither a JPEG nor a PNG"),
+        ("/api/chat", user("What is this?", &["aGk="]), 400, "is not a JPEG, PNG,"),
         ("/api/chat", user(&"long ".repeat(100), &[]), 400, "tokens"),
         ("/api/chat", json!({ "prompt": "Hi" }), 400, "messages"),
         ("/api/chat", json!([]), 400, "object"),
