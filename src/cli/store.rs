@@ -18,8 +18,8 @@ use crate::loader::smoke_test;
 
 #[derive(clap::Args)]
 pub struct PullArgs {
-    /// A Hugging Face repository, and optionally a quantisation such as Q4_0
-    #[arg(value_name = "OWNER/REPO[:QUANT]")]
+    /// A Hugging Face repository, optionally with a revision and a quantisation such as Q4_0; or a link to one file
+    #[arg(value_name = "OWNER/REPO[@REVISION][:QUANT]")]
     reference: Reference,
     /// Also ask it a test prompt, and make it the daemon's default model if it answers
     #[arg(long = "use")]

@@ -223,6 +223,72 @@ fn the_token_goes_to_the_endpoint_alone() {
 }
 
 #[test]
+fn a_saved_login_is_used_and_an_expired_one_does_not_bar_a_public_repository() {
+    let scene = Scene::with_faults(&[]);
+    fs::create_dir_all(scene.setup.path(".cache/huggingface")).unwrap();
+    fs::write(scene.setup.path(".cache/huggingface/token"), "hf_saved\n").unwrap();
+    let pull = || succeed(scene.command(REPOSITORY).env("HOME", scene.setup.path("")));
+    let path = pull();
+    assert_eq!(scene.hub.state().requests[0].authorization.as_deref(), Some("Bearer hf_saved"));
+
+    scene.hub.state().expired_token = Some("hf_saved");
+    fs::remove_file(&path).unwrap();
+    assert!(fs::read(pull()).unwrap() == model("hello"));
+    assert!(!scene.command(REPOSITORY).env("HF_TOKEN", "hf_saved").output().unwrap().status.success());
+}
+
+#[test]
+fn a_revision_is_a_model_of_its_own_and_a_link_names_one_file() {
+    let scene = Scene::new([(FILE, model("hello")), ("old/Tiny Q8_0.gguf", model("linked"))]);
+    scene.pull(REPOSITORY);
+    scene.assert_refused("Org/Tiny-GGUF@refs/pr/3", "no such repository, revision or file");
+    scene.hub.state().revision = Some("refs%2Fpr%2F3");
+    scene.hub.state().files.insert(FILE.to_owned(), model("proposed"));
+    assert!(scene.pull("Org/Tiny-GGUF@refs/pr/3:Q4_0").ends_with("tiny-q4_0-refs-pr-3.gguf"));
+    let link = "https://huggingface.co/Org/Tiny-GGUF/resolve/refs%2Fpr%2F3/old/Tiny%20Q8_0.gguf?download=true";
+    scene.pull(link);
+    assert!(scene.setup.succeed(&["list"]).contains(" Org/Tiny-GGUF@refs/pr/3:q8_0\n"));
+    for (name, answer) in [(REPOSITORY, "hello"), ("Org/Tiny-GGUF:q4_0@refs/pr/3", "proposed"), (link, "linked")] {
+        assert_eq!(scene.setup.succeed(&["run", name, "Hi"]).trim_end(), answer);
+    }
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_unless_it_is_too_long() {
+    let scene = Scene::with_faults(&[Fault::RateLimit(3600), Fault::RateLimit(0)]);
+    scene.assert_refused(REPOSITORY, "429 Too Many Requests, and asks to be tried again in 3600 s");
+    let output = scene.command(REPOSITORY).output().unwrap();
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("0 s; waiting"), "{output:?}");
+    assert_eq!(scene.hub.take_downloads(), [0, 0, 0]);
+}
+
+#[test]
+fn a_model_that_cannot_run_is_refused_from_its_header() {
+    const WEIGHTS: usize = 1 << 20;
+    const IQ2_XXS: u32 = 16;
+    let weights = |builder: GgufBuilder| builder.floats("last", &[WEIGHTS], &vec![0.0; WEIGHTS]).to_bytes();
+    let retyped = |mut file: Vec<u8>| {
+        // The type follows the name, the rank and the one dimension.
+        let at = file.windows(8).position(|bytes| bytes == b"last\x01\0\0\0").unwrap() + 16;
+        file[at..at + 4].copy_from_slice(&IQ2_XXS.to_le_bytes());
+        file
+    };
+    // A header this long comes in several reads.
+    let of = |name: &str| GgufBuilder::new().set("general.architecture", name).set("filler", &*"x".repeat(300_000));
+    for (file, cause) in [
+        (weights(of("novel")), "\"Tiny-Q4_0.gguf\": its architecture \"novel\" is not supported"),
+        (retyped(weights(of("novel"))), "its architecture \"novel\" is not supported"),
+        (retyped(weights(of("llama"))), "has type IQ2_XXS, which is not supported"),
+    ] {
+        let scene = Scene::new([(FILE, file)]);
+        // A pull that went on would come to the break, and ask again.
+        scene.hub.state().faults.push_back(Fault::Cut(2 * WEIGHTS));
+        scene.assert_refused(REPOSITORY, cause);
+        assert_eq!((scene.hub.take_downloads(), scene.stored()), (vec![0], Vec::new()));
+    }
+}
+
+#[test]
 fn a_listing_that_cannot_be_acted_on_is_refused_before_any_download() {
     let cases: [(fn(&mut _), _); 4] = [
         (|entry: &mut serde_json::Value| entry["size"] = json!(u64::MAX), "not enough disk space"),

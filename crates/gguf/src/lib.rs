@@ -27,7 +27,7 @@ pub use self::foreign::Foreign;
 pub use self::map::Bytes;
 pub use self::metadata::Array;
 use self::metadata::Metadata;
-pub use self::parse::MAGIC;
+pub use self::parse::{MAGIC, read_architecture};
 use self::parse::{MAX_TENSORS, Shard, at_most};
 pub use self::split::{MAX_SHARDS, ShardName, shard_paths};
 pub use self::value::FromValue;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::metadata::{Entry, Metadata};
 use super::value::{ARRAY, Cursor, Kind};
-use super::{Bytes, GgufError, Tensor};
+use super::{Bytes, Foreign, GgufError, Tensor};
 use crate::quant::DType;
 
 /// Metadata and tensor table together. The largest vocabularies take about 16 MiB.
@@ -36,20 +36,23 @@ struct Placed {
 
 /// Reads a file that is known to start with [`MAGIC`].
 pub(super) fn parse(file: &Bytes) -> Result<Shard, GgufError> {
-    let window = &file[..file.len().min(MAX_HEADER_BYTES)];
-    let mut header = Header { file, end: window.len(), cursor: Cursor { rest: window } };
-    let (metadata, table) = header.read().map_err(|error| match error {
-        GgufError::TruncatedHeader if file.len() > MAX_HEADER_BYTES => {
-            GgufError::Limit { what: "bytes of header", limit: MAX_HEADER_BYTES }
-        }
-        error => error,
-    })?;
+    let mut header = Header::of(file);
+    let (metadata, table) = header.read()?;
     let alignment = metadata.get::<u32>("general.alignment")?.map_or(DEFAULT_ALIGNMENT, |value| value as usize);
     if !alignment.is_power_of_two() || alignment < MIN_ALIGNMENT {
         return Err(GgufError::Damaged(format!("its alignment, {alignment}, is not a power of two from 8 up")));
     }
     let tensors = locate(file, header.offset().next_multiple_of(alignment), alignment, table)?;
     Ok(Shard { metadata, tensors, file: file.clone() })
+}
+
+/// The architecture, if there is one, once the header and its tensor types are checked. The weights may be missing.
+pub fn read_architecture(head: &Bytes) -> Result<Option<String>, GgufError> {
+    if !head.starts_with(MAGIC) {
+        return Err(Foreign::of_file("".as_ref(), head).into());
+    }
+    let (metadata, _) = Header::of(head).read()?;
+    Ok(metadata.get::<&str>("general.architecture")?.map(|_| metadata.architecture()))
 }
 
 /// Gives each tensor its bytes, once all are known to be aligned, apart and inside the file.
@@ -84,12 +87,26 @@ struct Header<'a> {
     cursor: Cursor<'a>,
 }
 
-impl Header<'_> {
+impl<'a> Header<'a> {
+    fn of(file: &'a Bytes) -> Self {
+        let window = &file[..file.len().min(MAX_HEADER_BYTES)];
+        Self { file, end: window.len(), cursor: Cursor { rest: window } }
+    }
+
     fn offset(&self) -> usize {
         self.end - self.cursor.rest.len()
     }
 
     fn read(&mut self) -> Result<(Metadata, Vec<Placed>), GgufError> {
+        self.read_window().map_err(|error| match error {
+            GgufError::TruncatedHeader if self.file.len() > MAX_HEADER_BYTES => {
+                GgufError::Limit { what: "bytes of header", limit: MAX_HEADER_BYTES }
+            }
+            error => error,
+        })
+    }
+
+    fn read_window(&mut self) -> Result<(Metadata, Vec<Placed>), GgufError> {
         let _magic = self.cursor.u32()?;
         match self.cursor.u32()? {
             2 | 3 => {}

@@ -1,16 +1,14 @@
 //! Decides which of a repository's files make up the model that was asked for.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
 use clap::ValueEnum;
 use promptd_convert as import;
 use promptd_convert::Quant;
 use promptd_gguf::{MAX_SHARDS, ShardName};
-use regex_automata::meta::Regex;
 
 use super::hub::RemoteFile;
-use super::{StoreError, compiled};
+use super::{StoreError, compiled, quant};
 
 /// Decoding is bound by memory bandwidth, so 4 bits come first.
 const PREFERRED: [&str; 7] = ["q4_k_m", "q4_0", "q8_0", "q6_k", "q5_k_m", "f16", "bf16"];
@@ -21,11 +19,10 @@ const PREFERRED_PROJECTORS: [&str; 4] = ["q8_0", "f16", "bf16", "f32"];
 /// Quantisations made of tensor types that cannot be read, which are better refused before the download than after.
 const UNSUPPORTED: [&str; 6] = ["iq1", "iq2", "iq3", "tq", "q4_0_", "q1_"];
 
-/// Its group is the last word of a name that is a quantisation.
-static QUANT: LazyLock<Regex> = LazyLock::new(|| {
-    let quant = r"[it]?q\d(?:_(?:\d|k|nl|x{0,2}[sml]))+|(?:bf|fp?)(?:16|32)|mxfp4";
-    Regex::new(&format!(r"(?s)^(?:.*[^a-z\d])?({quant})(?:[^a-z\d]|$)")).expect("the pattern is valid")
-});
+/// Draft models for speculative decoding. Their files carry the same labels as the model's.
+const DRAFTERS: [&str; 3] = ["dflash", "dspark", "eagle3"];
+/// A multi-token prediction head is one too, but a whole model that includes its head can have this inside its name.
+const MTP: &str = "mtp";
 
 #[derive(Debug)]
 pub(super) struct Choice {
@@ -80,7 +77,7 @@ pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Cho
     offered.dedup();
     let refuse = |problem: String| Err(StoreError::Choose { problem, offered });
 
-    let matching = |name: &str| candidates.iter().filter(|candidate| candidate.answers_to(name)).collect::<Vec<_>>();
+    let matching = |name: &str| matching(&candidates, name);
     let found = match wanted {
         Some(wanted) => matching(wanted),
         None => PREFERRED.into_iter().map(matching).find(|found| !found.is_empty()).unwrap_or_else(|| match sources {
@@ -88,7 +85,12 @@ pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Cho
             None => candidates.iter().collect(),
         }),
     };
-    let import = wanted.map_or(Some(Quant::Q8_0), |wanted| Quant::from_str(wanted, true).ok());
+    // A link to one of an import's files asks for no quantisation.
+    let is_source = |wanted: &str| sources.iter().flatten().any(|file| file.path.eq_ignore_ascii_case(wanted));
+    let import = match wanted {
+        Some(wanted) if !is_source(wanted) => Quant::from_str(quant::usual(wanted), true).ok(),
+        _ => Some(Quant::Q8_0),
+    };
     match (&found[..], import.zip(sources)) {
         ([candidate], _) if candidate.is_supported() => candidate.choice(listing),
         ([candidate], _) => refuse(format!("{} is not supported", candidate.variant.escape_debug())),
@@ -120,16 +122,36 @@ fn projector(listing: &[RemoteFile]) -> Option<RemoteFile> {
     let ranked = listing.iter().filter_map(|file| {
         let path = file.path.to_lowercase();
         let stem = path.strip_suffix(".gguf")?.rsplit('/').next().filter(|name| name.contains("mmproj"))?;
-        let quant = quant_in(stem);
+        let quant = quant::find(stem);
         let rank = PREFERRED_PROJECTORS.iter().position(|preferred| quant.as_deref() == Some(preferred));
         Some((rank.unwrap_or(PREFERRED_PROJECTORS.len()), file))
     });
     ranked.min_by_key(|(rank, _)| *rank).map(|(_, file)| file.clone())
 }
 
-fn quant_in(stem: &str) -> Option<String> {
-    let found = QUANT.captures_iter(stem).next()?.get_group(1)?;
-    Some(stem[found].replace("fp16", "f16"))
+/// Projectors, drafters and calibration data are GGUFs too.
+fn is_side_file(stem: &str) -> bool {
+    let (folders, name) = stem.rsplit_once('/').unwrap_or(("", stem));
+    let is_drafter = |kind: &&str| name.contains(&format!("{kind}-"));
+    name.contains("mmproj")
+        || name.contains("projector")
+        || name.contains("imatrix") && quant::find(stem).is_none()
+        || name.starts_with(&format!("{MTP}-"))
+        || DRAFTERS.iter().any(is_drafter)
+        || folders.split('/').any(|folder| folder == MTP || DRAFTERS.contains(&folder))
+}
+
+/// Those that `name` fits best. It is a file, any of its shards, a quantisation or a folder.
+fn matching<'a, 'b>(candidates: &'b [Candidate<'a>], name: &str) -> Vec<&'b Candidate<'a>> {
+    let name = ShardName::parse(name).map_or(name.trim_end_matches(".gguf"), |shard| shard.stem);
+    let rules: [&dyn Fn(&Candidate<'_>) -> bool; 4] = [
+        &|candidate| candidate.stem == name,
+        &|candidate| quant::label(&candidate.stem).is_some_and(|label| label == quant::usual(name)),
+        &|candidate| candidate.quant.as_ref().is_some_and(|quant| quant::is_like(name, quant)),
+        &|candidate| candidate.stem.strip_prefix(name).is_some_and(|rest| rest.starts_with('/')),
+    ];
+    let mut found = rules.into_iter().map(|fits| Vec::from_iter(candidates.iter().filter(|candidate| fits(candidate))));
+    found.find(|found| !found.is_empty()).unwrap_or_default()
 }
 
 /// The files that an import may read, if the repository has what one needs.
@@ -147,19 +169,7 @@ impl<'a> Candidate<'a> {
             Some(shard) => (shard.number == 1).then(|| shard.stem.to_lowercase())?,
             None => file.path.to_lowercase().strip_suffix(".gguf")?.to_owned(),
         };
-        // Projectors, prediction heads and calibration data are GGUFs too, and carry the same labels.
-        let name = stem.rsplit('/').next()?;
-        if name.contains("mmproj") || name.contains("projector") || name.starts_with("mtp-") {
-            return None;
-        }
-        let quant = quant_in(&stem);
-        (quant.is_some() || !name.contains("imatrix")).then(|| Self { file, shard, quant, variant: stem.clone(), stem })
-    }
-
-    fn answers_to(&self, name: &str) -> bool {
-        let name = name.trim_end_matches(".gguf");
-        // Unsloth puts `UD-` before its own mixes.
-        self.quant.as_deref() == Some(name.trim_start_matches("ud-")) || self.stem == name
+        (!is_side_file(&stem)).then(|| Self { file, shard, quant: quant::find(&stem), variant: stem.clone(), stem })
     }
 
     fn is_supported(&self) -> bool {

@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 
 use promptd_util::progress::Progress;
 
-use super::StoreError;
 use super::checksum::{BUFFER_BYTES, Checksum};
-use super::hub::{Hub, HubError, RemoteFile, Retries};
+use super::header::HeaderCheck;
+use super::hub::{Hub, HubError, RemoteFile};
+use super::retry::Retries;
+use super::{Reference, StoreError};
 
 pub(super) struct Download<'a> {
     hub: &'a Hub,
-    repository: &'a str,
+    source: &'a Reference,
     pub remote: &'a RemoteFile,
     /// Where the file goes once it is verified.
     pub target: PathBuf,
@@ -20,6 +22,8 @@ pub(super) struct Download<'a> {
     pub part: PathBuf,
     /// The hash's state before the first byte.
     seed: Checksum,
+    /// It is a model's GGUF, and ends early if its header shows that it cannot run.
+    pub checks_header: bool,
 }
 
 /// The bytes on disk so far.
@@ -27,11 +31,12 @@ struct Part {
     file: File,
     len: u64,
     digest: Checksum,
+    header: Option<HeaderCheck>,
 }
 
 impl<'a> Download<'a> {
     /// Prepares to fetch `remote` as `target`.
-    pub fn new(hub: &'a Hub, repository: &'a str, remote: &'a RemoteFile, target: PathBuf) -> Result<Self, HubError> {
+    pub fn new(hub: &'a Hub, source: &'a Reference, remote: &'a RemoteFile, target: PathBuf) -> Result<Self, HubError> {
         let seed = match Checksum::like(&remote.hash, remote.size) {
             Some(seed) => seed,
             // A gated repository lists its files to everyone, but with stars for their hashes.
@@ -39,7 +44,7 @@ impl<'a> Download<'a> {
             None => return Err(HubError::Protocol(format!("it lists no checksum for {:?}", remote.path))),
         };
         let part = target.with_file_name(format!("{}.part", remote.hash));
-        Ok(Self { hub, repository, remote, target, part, seed })
+        Ok(Self { hub, source, remote, target, part, seed, checks_header: false })
     }
 
     /// How much more disk space the file will take.
@@ -52,6 +57,7 @@ impl<'a> Download<'a> {
         let failed = StoreError::at(&self.part);
         let mut part = self.open(progress).map_err(failed)?;
         let is_resumed = part.len > 0;
+        self.check_header(&mut part)?;
         self.complete(&mut part, progress)?;
         if is_resumed && !self.matches(&part) {
             // A power cut can leave zeros where the last bytes were.
@@ -76,7 +82,7 @@ impl<'a> Download<'a> {
         if len > 0 {
             progress.start(&format!("checking what there is of {}", self.remote.path), 0, len);
         }
-        let mut part = Part { file, len, digest: self.seed.clone() };
+        let mut part = Part { file, len, digest: self.seed.clone(), header: self.header_check() };
         part.digest.read(&part.file, |count| {
             progress.advance(count);
             Ok(())
@@ -106,7 +112,7 @@ impl<'a> Download<'a> {
     /// One request for all that is missing.
     fn transfer(&self, part: &mut Part, progress: &mut dyn Progress) -> Result<(), StoreError> {
         let failed = StoreError::at(&self.part);
-        let (start, body) = self.hub.fetch(self.repository, &self.remote.path, part.len)?;
+        let (start, body) = self.hub.fetch(self.source, &self.remote.path, part.len)?;
         if start != part.len {
             self.empty(part).map_err(failed)?;
         }
@@ -122,13 +128,26 @@ impl<'a> Download<'a> {
             part.digest.update(bytes);
             part.len += bytes.len() as u64;
             progress.advance(bytes.len() as u64);
+            self.check_header(part)?;
         }
         Ok(())
+    }
+
+    fn header_check(&self) -> Option<HeaderCheck> {
+        self.checks_header.then(|| HeaderCheck::new(self.remote))
+    }
+
+    fn check_header(&self, part: &mut Part) -> Result<(), StoreError> {
+        let Some(header) = &mut part.header else { return Ok(()) };
+        header
+            .look(&self.part, part.len)
+            .map_err(|cause| StoreError::Unsupported { file: self.remote.path.clone(), cause })
     }
 
     fn empty(&self, part: &mut Part) -> io::Result<()> {
         part.len = 0;
         part.digest = self.seed.clone();
+        part.header = self.header_check();
         part.file.set_len(0)
     }
 

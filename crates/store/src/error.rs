@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use promptd_axera::folder::FolderError;
 use promptd_convert::ImportError;
 use promptd_gguf::GgufError;
+use promptd_model::native::LoadError;
 
 use super::hub::HubError;
 
@@ -39,6 +40,8 @@ pub enum StoreError {
     Checksum(String),
     #[error("{file:?}: {cause}")]
     Unusable { file: String, cause: GgufError },
+    #[error("{file:?}: {cause}")]
+    Unsupported { file: String, cause: LoadError },
     #[error(transparent)]
     Import(#[from] ImportError),
 }

@@ -1,9 +1,9 @@
 //! A client for the two Hugging Face routes that a pull needs: a repository's file list, and a file.
 
+use std::env;
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, thread};
 
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -15,30 +15,35 @@ use ureq::http::{HeaderName, Response, StatusCode, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
+use super::reference::{MAIN_BRANCH, Reference};
+use super::retry::{Retries, named_wait};
+use super::token::Token;
+
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_STALL_SECONDS: u32 = 30;
 const MAX_REDIRECTS: usize = 10;
 /// A page lists 1,000 files in about 300 kB.
 const MAX_PAGE_BYTES: u64 = 4 << 20;
 const MAX_PAGES: usize = 50;
-/// Exponential back-off between attempts that get nowhere.
-const RETRY_DELAYS_MS: [u64; 3] = [250, 1000, 4000];
 
-const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
+const ESCAPED_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED_IN_SEGMENT.remove(b'/');
 
 #[derive(Debug, thiserror::Error)]
 pub enum HubError {
     #[error("{name} must be {expected}")]
     Variable { name: &'static str, expected: &'static str },
-    #[error("no such repository or file on {0}; check the spelling")]
+    #[error("no such repository, revision or file on {0}; check the spelling")]
     NotFound(String),
     #[error(
         "{0} refused access: the repository is misspelt, private or gated; \
-         for the last two, get access on its page and set HF_TOKEN"
+         for the last two, get access on its page and set HF_TOKEN or run `hf auth login`"
     )]
     Refused(String),
     #[error("{host} answered {status}")]
     Status { host: String, status: StatusCode },
+    #[error("{host} answered {status}, and asks to be tried again in {seconds} s")]
+    Later { host: String, status: StatusCode, seconds: u64 },
     #[error("cannot reach {host}: {cause}")]
     Connection { host: String, cause: ureq::Error },
     #[error("the certificate of {host} is not valid at {now:.0}; if that is not the time, set this system's clock")]
@@ -78,23 +83,20 @@ struct LfsPointer {
 pub struct Hub {
     agent: Agent,
     endpoint: Uri,
-    token: Option<String>,
+    token: Option<Token>,
 }
 
 impl Hub {
     /// Honours the variables that Hugging Face's own clients do.
     pub fn from_env() -> Result<Self, HubError> {
         let variable =
-            |name| env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+            |name: &str| env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
         let wrong = |name, expected| HubError::Variable { name, expected };
 
         let endpoint = variable("HF_ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT).parse::<Uri>().ok();
         let endpoint = (endpoint.filter(|uri| matches!(uri.scheme_str(), Some("http" | "https"))))
             .ok_or(wrong("HF_ENDPOINT", "an http:// or https:// address"))?;
-        let token = variable("HF_TOKEN");
-        if token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err(wrong("HF_TOKEN", "one word of ASCII"));
-        }
+        let token = Token::find(variable)?;
         let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").map_or(Some(DEFAULT_STALL_SECONDS), |text| text.parse().ok());
         let seconds = seconds.filter(|seconds| *seconds > 0);
         let seconds = seconds.ok_or(wrong("HF_HUB_DOWNLOAD_TIMEOUT", "a whole number of seconds, from 1"))?;
@@ -118,9 +120,9 @@ impl Hub {
         Ok(Self { agent: config.build().new_agent(), endpoint, token })
     }
 
-    /// The files on a repository's main branch.
-    pub(super) fn list(&self, repository: &str, progress: &mut dyn Progress) -> Result<Vec<RemoteFile>, HubError> {
-        let mut uri = self.route(&format!("api/models/{repository}/tree/main?recursive=true"))?;
+    /// The files of a repository's revision.
+    pub(super) fn list(&self, source: &Reference, progress: &mut dyn Progress) -> Result<Vec<RemoteFile>, HubError> {
+        let mut uri = self.route(&format!("api/models/{}?recursive=true", revision_route(source, "tree")))?;
         let mut files = Vec::new();
         for _ in 0..MAX_PAGES {
             let mut retries = Retries::default();
@@ -138,8 +140,9 @@ impl Hub {
     }
 
     /// Asks for a file from `offset` on. Returns the offset that the server really starts at, and the bytes.
-    pub(super) fn fetch(&self, repository: &str, path: &str, offset: u64) -> Result<(u64, impl Read), HubError> {
-        let uri = self.route(&format!("{repository}/resolve/main/{}", utf8_percent_encode(path, ESCAPED_IN_PATH)))?;
+    pub(super) fn fetch(&self, source: &Reference, path: &str, offset: u64) -> Result<(u64, impl Read), HubError> {
+        let path = utf8_percent_encode(path, ESCAPED_IN_PATH);
+        let uri = self.route(&format!("{}/{path}", revision_route(source, "resolve")))?;
         let response = self.get(uri, offset)?;
         let is_partial = response.status() == StatusCode::PARTIAL_CONTENT;
         let range = header(&response, CONTENT_RANGE).unwrap_or_default();
@@ -176,12 +179,13 @@ impl Hub {
 
     /// Follows redirects itself, so that at each hop the token goes to the endpoint's scheme, host and port alone.
     fn get(&self, mut uri: Uri, offset: u64) -> Result<Response<Body>, HubError> {
+        let mut token = self.token.as_ref();
         for _ in 0..=MAX_REDIRECTS {
             let mut request = self.agent.get(&uri);
-            if let Some(token) = &self.token
+            if let Some(token) = token
                 && (uri.scheme(), uri.authority()) == (self.endpoint.scheme(), self.endpoint.authority())
             {
-                request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+                request = request.header(AUTHORIZATION, format!("Bearer {}", token.secret));
             }
             if offset > 0 {
                 request = request.header(RANGE, format!("bytes={offset}-"));
@@ -190,9 +194,16 @@ impl Hub {
             match (response.status(), header(&response, LOCATION)) {
                 (StatusCode::OK | StatusCode::PARTIAL_CONTENT, _) => return Ok(response),
                 (status, Some(location)) if status.is_redirection() => uri = resolve(&uri, location)?,
+                // A login that has expired must not shut its user out of public repositories.
+                (StatusCode::UNAUTHORIZED, _) if token.is_some_and(|token| token.is_saved) => token = None,
                 (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => return Err(HubError::Refused(host(&uri))),
                 (StatusCode::NOT_FOUND, _) => return Err(HubError::NotFound(host(&uri))),
-                (status, _) => return Err(HubError::Status { host: host(&uri), status }),
+                (status, _) => {
+                    return Err(match named_wait(status, response.headers()) {
+                        Some(seconds) => HubError::Later { host: host(&uri), status, seconds },
+                        None => HubError::Status { host: host(&uri), status },
+                    });
+                }
             }
         }
         Err(HubError::Protocol(format!("it redirects more than {MAX_REDIRECTS} times")))
@@ -212,25 +223,10 @@ impl TreeEntry {
     }
 }
 
-/// Counts the failures in a row of one request.
-#[derive(Default)]
-pub(super) struct Retries(usize);
-
-impl Retries {
-    /// Pauses before another attempt, or gives `error` back if another would not help.
-    pub fn wait(&mut self, error: HubError, progress: &mut dyn Progress) -> Result<(), HubError> {
-        let cause = match &error {
-            HubError::Interrupted(cause) => cause.to_string(),
-            HubError::Connection { .. } => error.to_string(),
-            HubError::Status { status, .. } if matches!(status.as_u16(), 408 | 429 | 500..) => error.to_string(),
-            _ => return Err(error),
-        };
-        let delay = RETRY_DELAYS_MS.get(self.0).ok_or(error)?;
-        self.0 += 1;
-        progress.note(&format!("{cause}; trying again"));
-        thread::sleep(Duration::from_millis(*delay));
-        Ok(())
-    }
+/// `OWNER/REPO/ROUTE/REVISION`.
+fn revision_route(source: &Reference, route: &str) -> String {
+    let revision = utf8_percent_encode(source.revision.as_deref().unwrap_or(MAIN_BRANCH), ESCAPED_IN_SEGMENT);
+    format!("{}/{route}/{revision}", source.repository)
 }
 
 /// A board with no battery has the wrong date until it finds a time server, and then every certificate seems at fault.

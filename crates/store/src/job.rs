@@ -8,12 +8,12 @@ use promptd_image::Family;
 use promptd_util::disk;
 use promptd_util::progress::Progress;
 
-use super::StoreError;
 use super::choose::Choice;
 use super::download::Download;
 use super::hub::{Hub, RemoteFile};
 use super::names::gguf_names;
 use super::staging::StagingFolder;
+use super::{Reference, StoreError};
 
 /// A model's files in its staging folder.
 pub(super) struct Made {
@@ -26,7 +26,7 @@ pub(super) struct Made {
 /// Makes a model's files in its staging folder, under the names that they will have in the store.
 pub(super) struct Job<'a> {
     pub hub: &'a Hub,
-    pub repository: &'a str,
+    pub source: &'a Reference,
     pub name: &'a str,
     pub staging: &'a StagingFolder,
     pub progress: &'a mut dyn Progress,
@@ -44,7 +44,10 @@ impl<'a> Job<'a> {
     fn download(&mut self, choice: &'a Choice) -> Result<Made, StoreError> {
         let shards = &choice.files;
         let names = gguf_names(self.name, &shards[0].path);
-        let downloads = self.prepare(shards.iter().chain(&choice.projector).zip(names))?;
+        let mut downloads = self.prepare(shards.iter().chain(&choice.projector).zip(names))?;
+        for download in &mut downloads[..shards.len()] {
+            download.checks_header = true;
+        }
         let (model, projector) = downloads.split_at(shards.len());
         let open = |download: &Download<'_>| {
             let file = download.remote.path.clone();
@@ -70,7 +73,7 @@ impl<'a> Job<'a> {
         }
         let downloads = self.prepare(sources.iter().map(|file| (file, file.path.clone())))?;
         self.fetch(downloads.iter().filter(|download| is_description(&download.remote.path)), 0)?;
-        let model_name = self.repository.rsplit('/').next().unwrap_or_default();
+        let model_name = self.source.repository.rsplit('/').next().unwrap_or_default();
         let import = Import::plan(&self.staging.path, model_name, quant)?;
 
         let find = |path: String| {
@@ -88,7 +91,7 @@ impl<'a> Job<'a> {
         &self,
         files: impl Iterator<Item = (&'a RemoteFile, String)>,
     ) -> Result<Vec<Download<'a>>, StoreError> {
-        let download = |(file, name)| Download::new(self.hub, self.repository, file, self.staging.path.join(name));
+        let download = |(file, name)| Download::new(self.hub, self.source, file, self.staging.path.join(name));
         let downloads = files.map(download).collect::<Result<Vec<_>, _>>()?;
         let is_wanted = |path: &Path| downloads.iter().any(|download| download.part == path || download.target == path);
         self.staging.retain(is_wanted).map_err(StoreError::at(&self.staging.path))?;

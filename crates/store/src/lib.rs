@@ -15,17 +15,21 @@ mod choose;
 mod compiled;
 mod download;
 mod error;
+mod header;
 mod hub;
 mod job;
 mod names;
 mod provenance;
 mod pull;
+mod quant;
 mod record;
 mod reference;
+mod retry;
 mod staging;
 mod switch;
 #[cfg(test)]
 mod tests;
+mod token;
 mod verify;
 
 use std::collections::BTreeMap;

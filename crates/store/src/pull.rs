@@ -19,7 +19,7 @@ use super::{Model, Reference, Store, StoreError, switch};
 
 pub enum Pulled {
     /// The model was current already, or is new to the store.
-    Stored(Model),
+    Stored(Box<Model>),
     /// The store still has an earlier one of its name.
     Update(Box<Update>),
 }
@@ -34,9 +34,9 @@ pub struct Update {
 impl Store {
     /// Downloads or imports a model, unless the stored one is current and sound.
     pub fn pull(&self, hub: &Hub, reference: &Reference, progress: &mut dyn Progress) -> Result<Pulled, StoreError> {
-        let choice = choose(&hub.list(&reference.repository, progress)?, reference.quant.as_deref())?;
+        let choice = choose(&hub.list(reference, progress)?, reference.quant.as_deref())?;
         let name = reference.model_name(&choice.variant);
-        let record = Record::new(&reference.repository, &choice.variant);
+        let record = Record::new(reference, &choice.variant);
         let record_stamp = || Stamp::at(&record_path(&self.models, &name)).ok();
 
         // Asked first without the lock, so that confirming a model needs no right to write.
@@ -64,8 +64,7 @@ impl Store {
             earlier => earlier,
         };
 
-        let made =
-            Job { hub, repository: &reference.repository, name: &name, staging: &staging, progress }.make(&choice);
+        let made = Job { hub, source: reference, name: &name, staging: &staging, progress }.make(&choice);
         let staged = match made.and_then(|made| stage(name, made, record, progress)) {
             Ok(staged) => staged,
             Err(error) if error.is_resumable() => return Err(error),
@@ -75,7 +74,7 @@ impl Store {
         if update.earlier.is_some() {
             Ok(Pulled::Update(Box::new(update)))
         } else {
-            update.install().map(Pulled::Stored)
+            Ok(Pulled::Stored(Box::new(update.install()?)))
         }
     }
 
@@ -122,7 +121,7 @@ fn confirm(model: Model, progress: &mut dyn Progress) -> Pulled {
         true => format!("{name} is up to date but unverified, as no hash was recorded; `rm` and `pull` record one"),
         false => format!("{name} is up to date"),
     });
-    Pulled::Stored(model)
+    Pulled::Stored(Box::new(model))
 }
 
 /// Writes the record beside the files, which makes them a model as the store would hold it.
@@ -156,7 +155,7 @@ impl Pulled {
 
     pub fn install(self) -> Result<Model, StoreError> {
         match self {
-            Self::Stored(model) => Ok(model),
+            Self::Stored(model) => Ok(*model),
             Self::Update(update) => update.install(),
         }
     }

@@ -12,7 +12,7 @@ use super::checksum::Checksum;
 use super::hub::RemoteFile;
 use super::names::gguf_names;
 use super::provenance::Provenance;
-use super::{Model, Reference, compiled};
+use super::{Model, Reference, compiled, quant};
 
 const VERSION: u32 = 1;
 const MAX_RECORD_BYTES: u64 = 1 << 20;
@@ -22,6 +22,9 @@ const MAX_RECORD_BYTES: u64 = 1 << 20;
 pub(super) struct Record {
     version: u32,
     pub repository: String,
+    /// `None` for the main branch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    revision: Option<String>,
     /// What follows the colon in a reference to this model.
     pub variant: String,
     /// What the model was made from. Empty while it is being put in place.
@@ -45,10 +48,11 @@ pub(super) struct StoredFile {
 }
 
 impl Record {
-    pub fn new(repository: &str, variant: &str) -> Self {
+    pub fn new(source: &Reference, variant: &str) -> Self {
         Self {
             version: VERSION,
-            repository: repository.to_owned(),
+            repository: source.repository.clone(),
+            revision: source.revision.clone(),
             variant: variant.to_owned(),
             files: Vec::new(),
             stored: Vec::new(),
@@ -108,12 +112,20 @@ impl Record {
     }
 
     pub fn reference(&self) -> Reference {
-        Reference { repository: self.repository.clone(), quant: Some(self.variant.clone()) }
+        Reference {
+            repository: self.repository.clone(),
+            revision: self.revision.clone(),
+            quant: Some(self.variant.clone()),
+        }
     }
 
     pub fn is_from(&self, reference: &Reference) -> bool {
+        let is_chosen_by = |wanted: &String| {
+            quant::names(wanted, &self.variant) || self.files.iter().any(|file| file.path.to_lowercase() == *wanted)
+        };
         self.repository.eq_ignore_ascii_case(&reference.repository)
-            && reference.quant.as_ref().is_none_or(|quant| *quant == self.variant)
+            && self.revision == reference.revision
+            && reference.quant.as_ref().is_none_or(is_chosen_by)
     }
 }
 

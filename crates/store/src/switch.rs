@@ -87,7 +87,7 @@ pub(super) fn is_placeholder(entry: &Path) -> bool {
 /// kill can leave none, but never a mixture that opens: the first file goes first and comes last.
 fn replace_one_by_one(staging: &Path, new: &[PathBuf], record: &Path, obsolete: &[PathBuf]) -> io::Result<()> {
     if let Some(whole) = Record::read(&namesake(staging, record)) {
-        Record::new(&whole.repository, &whole.variant).write(record)?;
+        Record::new(&whole.reference(), &whole.variant).write(record)?;
     }
     let is_one_file = matches!(new, [only] if !only.is_dir());
     for entry in obsolete.iter().chain(new.iter().filter(|_| !is_one_file)) {

@@ -25,11 +25,17 @@ pub enum Fault {
     Corrupt,
     IgnoreRange,
     Status(u16),
+    /// 429, with so many seconds in `Retry-After`.
+    RateLimit(u32),
 }
 
 #[derive(Default)]
 pub struct State {
     pub files: BTreeMap<String, Vec<u8>>,
+    /// As it stands in an address, if the files are not on the main branch.
+    pub revision: Option<&'static str>,
+    /// A token that gets 401.
+    pub expired_token: Option<&'static str>,
     /// Used up in order.
     pub faults: VecDeque<Fault>,
     /// Changes each entry of the listing.
@@ -101,13 +107,19 @@ impl Hub {
         let authorization = header("authorization").map(str::to_owned);
         state.requests.push(Request { target: target.to_owned(), offset, authorization });
 
-        if let Some((route, query)) = target.split_once("/tree/main?") {
+        if state.expired_token.is_some_and(|token| header("authorization") == Some(&format!("Bearer {token}"))) {
+            return stream.write_all(&response(401, "", b""));
+        }
+        let revision = state.revision.unwrap_or("main");
+        if let Some((route, query)) =
+            target.split_once('?').filter(|(route, _)| route.ends_with(&format!("/tree/{revision}")))
+        {
             return match &state.listing {
                 Some(response) => stream.write_all(response.as_bytes()),
                 None => stream.write_all(&self.page(&state, route, query)),
             };
         }
-        if let Some((_, path)) = target.split_once("/resolve/main/") {
+        if let Some((_, path)) = target.split_once(&format!("/resolve/{revision}/")) {
             let place = if is_large(path) { format!("{}/storage", self.storage) } else { "/cache".to_owned() };
             return stream.write_all(&response(302, &format!("location: {place}/{path}\r\n"), b""));
         }
@@ -122,6 +134,7 @@ impl Hub {
         let range = format!("content-range: bytes {offset}-{}/{}\r\n", bytes.len().saturating_sub(1), bytes.len());
         let whole = match fault {
             Some(Fault::Status(status)) => response(status, "", b""),
+            Some(Fault::RateLimit(seconds)) => response(429, &format!("retry-after: {seconds}\r\n"), b""),
             Some(Fault::IgnoreRange) => response(200, "", &bytes),
             _ => response(if offset > 0 { 206 } else { 200 }, &range, &bytes[offset..]),
         };
@@ -152,7 +165,7 @@ impl Hub {
             entries.push(entry);
         }
         let next = first + FILES_PER_PAGE;
-        let link = format!("link: <{}{route}/tree/main?cursor={next}>; rel=\"next\"\r\n", self.endpoint);
+        let link = format!("link: <{}{route}?cursor={next}>; rel=\"next\"\r\n", self.endpoint);
         response(200, if next < state.files.len() { &link } else { "" }, json!(entries).to_string().as_bytes())
     }
 }

@@ -22,6 +22,7 @@ use promptd_kernels::Pool;
 pub use promptd_kernels::attention::KvType;
 
 use crate::linear::Catalogue;
+pub use arch::is_supported;
 pub use decoder::NativeDecoder;
 pub use error::LoadError;
 use file::ModelFile;
