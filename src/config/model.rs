@@ -49,6 +49,8 @@ pub struct Defaults {
     pub schema: Option<Schema>,
     /// The text of a message that has only images.
     pub image_prompt: Option<String>,
+    /// Whether calls are held to the home that Home Assistant's prompt lists.
+    pub home_assistant: Option<bool>,
 }
 
 /// A model's vision projector (mmproj).
@@ -143,6 +145,7 @@ impl Model {
                 think: table.get("think", boolean),
                 schema: table.get("schema", schema),
                 image_prompt: table.get("image_prompt", text),
+                home_assistant: table.get("home_assistant", boolean),
             },
         };
         is_complete.then_some(model)

@@ -34,6 +34,7 @@ max_queue = 4
 projector = "/m/eye.gguf"
 image_tokens = 64
 image_prompt = "Who?"
+home_assistant = false
 system = """
 Be brief.
 Be kind."""
@@ -100,6 +101,7 @@ fn every_key_is_read() {
         think: Some(true),
         schema: promptd_engine::Schema::new(&serde_json::json!({ "maxItems": 2 })).ok(),
         image_prompt: Some("Who?".into()),
+        home_assistant: Some(false),
     };
     let projector = Projector::File("/m/eye.gguf".into());
     let big = Model { projector, image_tokens: Some(64), ..Model::new("big", "/m/big.gguf") };

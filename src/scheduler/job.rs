@@ -149,6 +149,7 @@ pub fn with_defaults(mut prompt: Prompt, defaults: &Defaults) -> Prompt {
     options.temperature = options.temperature.or(defaults.temperature);
     options.max_tokens = options.max_tokens.or(defaults.max_tokens);
     options.think = options.think.or(defaults.think);
+    options.home_assistant = defaults.home_assistant;
     prompt
 }
 

@@ -11,7 +11,7 @@ use crate::cache::PrefixCache;
 use crate::context::Context;
 use crate::grammar::Compiler;
 use crate::images::EncoderCache;
-use crate::template::{Template, TemplateError};
+use crate::template::{Setting, Template, TemplateError};
 use crate::{ChatSequence, Engine, Error, Finished, Message, Sequence, Work};
 
 pub struct ChatModel {
@@ -88,7 +88,7 @@ impl ChatModel {
 
     /// The prompt for the reply to one message that has no images.
     pub fn prompt_ids(&self, message: &Message) -> Result<Vec<u32>, Error> {
-        Ok(self.template.encode(&self.tokenizer, &[message], &[], &[], false)?)
+        Ok(self.template.encode(&self.tokenizer, &[message], &[], Setting::default())?)
     }
 
     /// The decoder with what the last sequence left in it, for a self-test.

@@ -24,6 +24,13 @@ pub struct Completion {
     pub dropped_turns: Option<usize>,
 }
 
+impl Completion {
+    /// Whether the model ended its turn with neither words nor a call.
+    pub(crate) fn is_silent(&self) -> bool {
+        self.finish_reason == FinishReason::Stop && self.text.trim().is_empty()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FinishReason {

@@ -4,6 +4,7 @@
 //! the `template`, into a `context`, which may have its start in the prefix `cache`. Each step of the `generation`
 //! forwards `images` or tokens with a `speculation`'s draft, and asks the `answer` for what comes next. That uses the
 //! `sampler`, within a `grammar` for a schema or for `tools`, whose `values` it guards, and passes text to the `reply`.
+//! The `review` then decides whether another generation is needed. For Home Assistant it asks `home`.
 
 mod answer;
 mod cache;
@@ -17,6 +18,7 @@ pub mod failover;
 mod fit;
 mod generation;
 mod grammar;
+mod home;
 mod images;
 mod json;
 #[cfg(any(test, feature = "mock"))]
@@ -25,8 +27,10 @@ mod prompt;
 mod recheck;
 mod repetition;
 mod reply;
+mod review;
 mod sampler;
 mod sequence;
+mod spec;
 mod speculation;
 mod stopwatch;
 mod template;

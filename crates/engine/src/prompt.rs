@@ -21,6 +21,11 @@ pub struct Prompt {
 }
 
 impl Prompt {
+    /// Whether the model is shown any tool, call or result, and so may write their markup.
+    pub(crate) fn involves_tools(&self) -> bool {
+        !self.tools.is_empty() || self.messages.iter().any(|message| message.role == Role::Tool)
+    }
+
     /// About the memory that it takes.
     pub fn bytes(&self) -> usize {
         let tool_bytes =
@@ -99,14 +104,19 @@ pub struct Options {
     pub seed: Option<u64>,
     pub stop: Vec<String>,
     pub think: Option<bool>,
+    /// Whether the reply ends with its first call.
+    pub single_call: bool,
+    /// Whether calls are held to the home that Home Assistant's prompt lists.
+    pub home_assistant: Option<bool>,
 }
 
 impl Hash for Options {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Self { max_tokens, temperature, top_p, top_k, min_p, seed, stop, think } = self;
+        let Self { max_tokens, temperature, top_p, top_k, min_p, seed, stop, think, single_call, home_assistant } =
+            self;
         // Adding zero turns -0.0 into 0.0, to which it is equal.
         let floats = [temperature, top_p, min_p].map(|float| float.map(|float| (float + 0.0).to_bits()));
-        (max_tokens, floats, top_k, seed, stop, think).hash(state);
+        (max_tokens, floats, top_k, seed, stop, think, single_call, home_assistant).hash(state);
     }
 }
 

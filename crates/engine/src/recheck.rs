@@ -6,7 +6,8 @@
 
 use serde_json::Value;
 
-use super::grammar::relax;
+use crate::grammar::relax;
+use crate::spec::{GenerationSpec, Purpose};
 use crate::{Options, Prompt, Role, Schema, Tool, ToolChoice};
 
 /// Enough to reach any argument of an ordinary call.
@@ -19,17 +20,11 @@ pub struct Suspect {
     pub field: String,
 }
 
-pub struct Recheck {
-    /// The tool as the model sees it.
-    pub shown: Tool,
-    pub field: String,
-}
-
-impl Recheck {
-    /// Also returns the second prompt, whose tool constrains the reply as before.
-    pub fn new(first: &Prompt, Suspect { tool, field }: Suspect) -> Option<(Prompt, Self)> {
+impl Suspect {
+    /// The second generation, whose tool constrains the reply as before.
+    pub fn recheck(self, first: &Prompt) -> Option<GenerationSpec> {
         let question = first.messages.iter().rfind(|message| message.role == Role::User)?;
-        let tool = first.tools.iter().find(|offered| offered.name == tool)?;
+        let tool = first.tools.iter().find(|offered| offered.name == self.tool)?;
         let parameters = Schema::new(&relax(&Value::Object(tool.parameters.keywords()))).ok()?;
         let prompt = Prompt {
             messages: vec![question.clone()],
@@ -39,6 +34,8 @@ impl Recheck {
             schema: None,
             caller: first.caller.clone(),
         };
-        Some((prompt, Self { shown: Tool { parameters, ..tool.clone() }, field }))
+        let mut spec = GenerationSpec::new(prompt, Purpose::Recheck(self.field));
+        spec.shown = Some([Tool { parameters, ..tool.clone() }].into());
+        Some(spec)
     }
 }

@@ -1,39 +1,47 @@
-//! One chat request from its start to its outcome: a generation, and perhaps a second one that rechecks it.
+//! One chat request from its start to its outcome: the generations that its [`Review`] asks for, one after another.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use promptd_model::{DecodeError, DeviceUsage, SequenceInput};
 
 use crate::answer::StepError;
 use crate::context::Context;
 use crate::generation::{Generated, Generation, Pass};
-use crate::recheck::Recheck;
-use crate::{ChatModel, Completion, Error, ErrorKind, FinishReason, Finished, Output, Sequence, Task, Work};
+use crate::review::{Next, Review};
+use crate::spec::{GenerationSpec, Purpose};
+use crate::{ChatModel, Error, ErrorKind, Finished, Output, Sequence, Work};
 
 pub struct ChatSequence {
     work: Work,
     context: Context,
+    review: Review,
     stage: Stage,
+    /// The start of the answer, as another model wrote it.
+    begun: String,
     chunks: VecDeque<String>,
+    /// How many bytes of the answer's text were begun or have been put in chunks.
+    sent: usize,
 }
 
 enum Stage {
-    Answering(Box<Generation>),
-    /// The answer stands unless this generation finds a value in it bent.
-    Rechecking(Box<Generation>, Box<Generated>),
+    Generating(Box<Generation>, GenerationSpec),
     Finished(Result<Box<Generated>, Error>),
 }
 
 impl ChatSequence {
     pub(crate) fn start(model: &mut ChatModel, mut context: Context, work: Work, begun: &str) -> Self {
         context.state.usage = DeviceUsage::default();
-        let stage = match Generation::start(model, &mut context, &work, begun, None) {
-            Ok(generation) => Stage::Answering(Box::new(generation)),
-            Err(error) => Stage::Finished(Err(error)),
+        let (review, next) = Review::start(work.clone(), model.tokenizer.clone(), begun);
+        let mut sequence = Self {
+            work,
+            context,
+            review,
+            stage: Stage::placeholder(),
+            begun: begun.to_owned(),
+            chunks: VecDeque::new(),
+            sent: begun.len(),
         };
-        let mut sequence = Self { work, context, stage, chunks: VecDeque::new() };
-        sequence.settle(model, Ok(()));
+        sequence.enter(model, next);
         sequence
     }
 
@@ -76,9 +84,9 @@ impl ChatSequence {
         (self.context, finished)
     }
 
-    /// Collects the generation's chunks, and moves to the next stage if it is over.
+    /// Collects the generation's chunks, and moves on if it is over.
     fn settle(&mut self, model: &mut ChatModel, progress: Result<(), StepError>) {
-        let Some(generation) = self.stage.generation() else { return };
+        let Stage::Generating(generation, spec) = &mut self.stage else { return };
         let failure = match progress {
             Ok(()) => None,
             Err(StepError::Decode(DecodeError::Cancelled)) => {
@@ -87,61 +95,63 @@ impl ChatSequence {
             }
             Err(error) => Some(Error::from(error)),
         };
-        let is_over = failure.is_some() || generation.has_ended();
-        if let Stage::Answering(generation) = &mut self.stage {
-            self.chunks.extend(generation.take_chunks());
+        let chunks = Vec::from_iter(generation.take_chunks().filter(|_| spec.is_answer()));
+        // Another generation may take the place of one that said nothing.
+        let is_silent = generation.has_ended() && self.sent == 0 && chunks.iter().all(|chunk| chunk.trim().is_empty());
+        for chunk in chunks.into_iter().filter(|_| !is_silent) {
+            let chunk = self.review.screen(chunk);
+            self.sent += chunk.len();
+            self.chunks.extend(Some(chunk).filter(|chunk| !chunk.is_empty()));
         }
-        if !is_over {
-            return;
+        if self.review.has_heard_enough() {
+            generation.stop();
         }
-        let placeholder = Stage::Finished(Err(Error::new(ErrorKind::Internal, "")));
-        self.stage = match std::mem::replace(&mut self.stage, placeholder) {
-            Stage::Answering(generation) => match generation.finish(model, &self.context, failure) {
-                Ok(answer) => self.recheck(model, Box::new(answer)),
-                Err(error) => Stage::Finished(Err(error)),
-            },
-            Stage::Rechecking(generation, answer) => {
-                let second = generation.finish(model, &self.context, failure);
-                Stage::Finished(self.judge(answer, second.err()))
+        if (failure.is_some() || generation.has_ended())
+            && let Stage::Generating(generation, spec) = std::mem::replace(&mut self.stage, Stage::placeholder())
+        {
+            let outcome = generation.finish(model, &self.context, failure);
+            let next = self.review.after(&spec, outcome);
+            self.enter(model, next);
+        }
+    }
+
+    fn enter(&mut self, model: &mut ChatModel, next: Next) {
+        match next {
+            Next::Generate(spec) => {
+                if spec.purpose == Purpose::InDigits {
+                    self.chunks.clear();
+                    self.sent = self.begun.len();
+                }
+                let begun = if spec.is_answer() { &self.begun[..] } else { "" };
+                match Generation::start(model, &mut self.context, &spec, &self.work.cancel, begun) {
+                    Ok(generation) => {
+                        self.stage = Stage::Generating(Box::new(generation), spec);
+                        self.settle(model, Ok(()));
+                    }
+                    Err(error) => {
+                        let next = self.review.after(&spec, Err(error));
+                        self.enter(model, next);
+                    }
+                }
             }
-            finished @ Stage::Finished(_) => finished,
-        };
-        self.settle(model, Ok(()));
-    }
-
-    /// The stage that follows a whole `answer`.
-    fn recheck(&mut self, model: &mut ChatModel, mut answer: Box<Generated>) -> Stage {
-        let Task::Chat(prompt) = &*self.work.task;
-        let Some((prompt, recheck)) = answer.suspect.take().and_then(|suspect| Recheck::new(prompt, suspect)) else {
-            return Stage::Finished(Ok(answer));
-        };
-        let work = Work { task: Arc::new(Task::Chat(prompt)), ..self.work.clone() };
-        match Generation::start(model, &mut self.context, &work, "", Some(recheck)) {
-            Ok(generation) => Stage::Rechecking(Box::new(generation), answer),
-            Err(error) => Stage::Finished(self.judge(answer, Some(error))),
+            Next::Finish(outcome) => {
+                let unsent = outcome.as_ref().ok().and_then(|made| made.completion.text.get(self.sent..));
+                self.chunks.extend(unsent.filter(|text| !text.is_empty()).map(str::to_owned));
+                self.stage = Stage::Finished(outcome.map(Box::new));
+            }
         }
-    }
-
-    /// What becomes of `answer` once its recheck is over. One that merely ran out of room proves nothing.
-    fn judge(&self, mut answer: Box<Generated>, failure: Option<Error>) -> Result<Box<Generated>, Error> {
-        let is_final =
-            |error: &Error| matches!(error.kind, ErrorKind::OutOfRange | ErrorKind::Internal | ErrorKind::Unavailable);
-        if let Some(error) = failure.filter(is_final) {
-            return Err(error);
-        }
-        if self.work.cancel.is_cancelled() {
-            let finish_reason = FinishReason::Cancelled;
-            answer.completion =
-                Completion { finish_reason, tool_calls: Vec::new(), confidence: None, ..answer.completion };
-        }
-        Ok(answer)
     }
 }
 
 impl Stage {
+    /// Stands in while one stage becomes the next.
+    fn placeholder() -> Self {
+        Self::Finished(Err(Error::new(ErrorKind::Internal, "")))
+    }
+
     fn generation(&mut self) -> Option<&mut Generation> {
         match self {
-            Self::Answering(generation) | Self::Rechecking(generation, _) => Some(generation),
+            Self::Generating(generation, _) => Some(generation),
             Self::Finished(_) => None,
         }
     }

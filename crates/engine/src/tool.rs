@@ -82,6 +82,16 @@ fn is_deeper(value: &Value, levels: usize) -> bool {
 }
 
 impl ToolCall {
+    /// With a new id.
+    pub(crate) fn new(name: String, arguments: &Map<String, Value>) -> Self {
+        Self { id: format!("call_{:016x}", fastrand::u64(..)), name, arguments: JsonObject::new(arguments) }
+    }
+
+    /// Whether the two differ at most in their ids and in the order of their arguments.
+    pub(crate) fn repeats(&self, other: &Self) -> bool {
+        self.name == other.name && self.arguments.to_map() == other.arguments.to_map()
+    }
+
     /// About the memory that it takes.
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.id.len() + self.name.len() + self.arguments.as_str().len()

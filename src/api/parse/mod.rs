@@ -241,6 +241,7 @@ fn read_options(fields: &Fields) -> Result<Options, Error> {
         seed: fields.integer("seed", 0..=u64::MAX)?,
         stop: fields.get("stop").map(read_stops).transpose()?.unwrap_or_default(),
         think: fields.flag("think")?,
+        ..Options::default()
     })
 }
 

@@ -42,6 +42,7 @@ fn every_field_lands_in_its_place() {
         seed: Some(u64::MAX),
         stop: vec!["\n".into()],
         think: Some(false),
+        ..Options::default()
     };
     let messages = vec![Message::new(Role::System, "Be brief."), Message::new(Role::User, " Hi ")];
     let expected = Request {

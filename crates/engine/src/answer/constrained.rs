@@ -40,12 +40,7 @@ impl Constrained {
         Self { values: ValueGuard::new(tokenizer.clone(), syntax), tokenizer, part, matcher }
     }
 
-    pub fn choose(
-        &mut self,
-        constraints: &Constraints,
-        logits: &[f32],
-        sampler: &mut Sampler,
-    ) -> Result<Chosen, StepError> {
+    pub fn choose(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<Chosen, StepError> {
         let mode = if self.part == Part::Json && !self.values.is_in_doubt() {
             SamplingMode::AsAsked
         } else {
@@ -54,16 +49,10 @@ impl Constrained {
         let distribution =
             Distribution::new(logits, sampler.temperature(mode), self.matcher.well_formed()?, &self.tokenizer)?;
         let permitted_best = Some(distribution.likeliest).filter(|&token| self.matcher.permits(token));
-        let mut token = match permitted_best {
+        let token = match permitted_best {
             Some(token) if sampler.is_greedy(mode) => token,
             _ => sampler.sample_among(logits, self.matcher.allowed()?.iter().chain(permitted_best), mode)?,
         };
-        if let (Part::Call(_), Some(tool_set)) = (self.part, &constraints.tool_set)
-            && tool_set.obscure.begins(self.matcher.written(), token, &self.tokenizer)
-        {
-            token =
-                tool_set.obscure.rival(token, logits, self.matcher.allowed()?.iter(), &self.tokenizer).unwrap_or(token);
-        }
         let lookahead =
             if permitted_best.is_none() { self.values.look_ahead(&mut self.matcher, &distribution) } else { None };
         self.values.record(distribution.choice(token, self.matcher.written().len()));

@@ -5,9 +5,10 @@ use serde_json::Value;
 
 use crate::grammar::schema::Spacing;
 use crate::grammar::{Compiler, Flaw, Grammar, schema};
-use crate::tools::{Opening, ToolCallFormat, ToolSet};
+use crate::spec::{GenerationSpec, Purpose};
+use crate::tools::{Opening, ToolCallDetector, ToolCallFormat, ToolSet};
 use crate::values::Mentions;
-use crate::{Error, ErrorKind, Prompt, ToolChoice};
+use crate::{Error, ErrorKind, ToolChoice};
 
 /// A part of a reply that follows a grammar.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +19,9 @@ pub enum Part {
 
 pub struct Constraints {
     pub tool_set: Option<ToolSet>,
+    /// Without a tool set, all that it finds is markup. The answer moves it out when it starts.
+    pub detector: Option<ToolCallDetector>,
+    pub starts_with_word: bool,
     /// Prepared, or null.
     pub schema: Value,
     pub mentions: Mentions,
@@ -34,13 +38,14 @@ pub struct Constraints {
 
 impl Constraints {
     pub fn new(
-        prompt: &Prompt,
-        rechecked: Option<String>,
+        spec: &GenerationSpec,
         call_format: ToolCallFormat,
         tokenizer: &Tokenizer,
         compiler: &Compiler,
     ) -> Result<Self, Error> {
-        let choice = &prompt.tool_choice;
+        let prompt = spec.prompt();
+        let starts_with_word = spec.purpose == Purpose::Words;
+        let choice = if starts_with_word { &ToolChoice::None } else { &prompt.tool_choice };
         let tools = prompt.tools.iter().filter(|tool| match choice {
             ToolChoice::None => false,
             ToolChoice::Auto | ToolChoice::Required => true,
@@ -48,8 +53,7 @@ impl Constraints {
         });
         let count = tools.clone().count();
         let picks_tool = count > 1 || *choice == ToolChoice::Auto;
-        let tool_set =
-            (count > 0).then(|| ToolSet::new(call_format, tools, picks_tool, &prompt.messages, tokenizer, compiler));
+        let tool_set = (count > 0).then(|| ToolSet::new(call_format, tools, picks_tool, tokenizer, compiler));
         let tool_set = tool_set.transpose()?;
         let refuse = |flaw: Flaw| flaw.refusal("The schema");
         let schema = prompt.schema.as_ref().map(schema::prepare).transpose().map_err(refuse)?;
@@ -62,15 +66,19 @@ impl Constraints {
                 return Err(Error::new(ErrorKind::BadRequest, "The request requires a tool that it does not offer."));
             }
         };
+        let watches_markup = prompt.involves_tools() && required_grammar.is_none();
+        let offered = || ToolCallDetector::new(call_format, prompt.tools.iter().map(|it| it.name.clone()).collect());
         Ok(Self {
+            detector: tool_set.as_ref().map(ToolSet::detector).or_else(|| watches_markup.then(offered)),
+            starts_with_word,
             tool_set,
             schema: schema.unwrap_or_default(),
             mentions: Mentions::new(&prompt.messages),
             required_grammar,
-            single_call: matches!(choice, ToolChoice::Named(_)),
+            single_call: prompt.options.single_call || matches!(choice, ToolChoice::Named(_)),
             banned: tokenizer.find_markup(call_format.open()).map(|(_, id)| id).find(|_| *choice == ToolChoice::None),
             think: prompt.options.think.unwrap_or(false),
-            rechecked,
+            rechecked: if let Purpose::Recheck(field) = &spec.purpose { Some(field.clone()) } else { None },
         })
     }
 }

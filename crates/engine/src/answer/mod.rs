@@ -22,14 +22,18 @@ use super::grammar::schema::fits_doubles;
 use super::grammar::{Compiler, Grammar, GrammarMatcher};
 use super::recheck::Suspect;
 use super::repetition::LoopGuard;
-use super::reply::Reply;
+use super::reply::{Reply, reasoning_tags};
 use super::sampler::{Sampler, SamplingMode};
-use super::tools::ToolCallDetector;
+use super::tools::{Found, Opening, ToolCallDetector, ToolSet};
 use super::values::{Intent, Mentions};
 use crate::{Error, ErrorKind, FinishReason, ToolCall};
 
 /// In one reply. A model that makes more is in a loop.
 pub const MAX_CALLS: usize = 32;
+/// So is one that makes the same call this often in a row, unless the user may have asked for that.
+const LOOP_CALLS: usize = 3;
+/// The least byte that starts a character outside ASCII.
+const UTF8_LEAD: u8 = 0xc2;
 
 /// Why no token could be chosen.
 #[derive(Debug, thiserror::Error)]
@@ -60,7 +64,7 @@ pub struct Answer {
     /// Sees only free text, since JSON may rightly hold a thousand zeros.
     guard: LoopGuard,
     mode: Mode,
-    detector: ToolCallDetector,
+    detector: Option<ToolCallDetector>,
     /// The rest of a tag that closes the reasoning for the model.
     closing: VecDeque<u32>,
     calls: Vec<ToolCall>,
@@ -131,11 +135,11 @@ impl Answer {
         let mut this = Self {
             tokenizer,
             compiler,
+            detector: constraints.detector.take(),
             constraints,
             reply,
             guard,
             mode,
-            detector: ToolCallDetector::default(),
             closing: VecDeque::new(),
             calls: Vec::new(),
             confidence: None,
@@ -190,13 +194,14 @@ impl Answer {
     /// The next token, when none is forced.
     pub fn choose(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<Chosen, StepError> {
         if let Mode::Constrained(constrained) = &mut self.mode {
-            return constrained.choose(&self.constraints, logits, sampler);
+            return constrained.choose(logits, sampler);
+        }
+        if self.constraints.starts_with_word && matches!(self.mode, Mode::Free) && self.reply.closing_tag().is_none() {
+            return Ok(self.first_word(logits, sampler)?.into());
         }
         let token = match self.constraints.banned {
             Some(banned) => sampler.sample_except(logits, banned),
-            None if self.detector.suspects() || !self.calls.is_empty() => {
-                sampler.sample_in(logits, SamplingMode::Greedy)
-            }
+            None if self.suspects_call() || !self.calls.is_empty() => sampler.sample_in(logits, SamplingMode::Greedy),
             None => sampler.sample(logits),
         }?;
         let Mode::Pending(pending) = &self.mode else { return Ok(token.into()) };
@@ -211,6 +216,30 @@ impl Answer {
             None => self.begin_required(&pending.preface.text()),
         }
         self.forced().map_or_else(|| self.choose(logits, sampler), |token| Ok(token.into()))
+    }
+
+    /// A token that starts a word, or else the reasoning that was asked for.
+    fn first_word(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<u32, DecodeError> {
+        let may_reason = std::mem::take(&mut self.constraints.think);
+        let opens_reasoning = |id: u32| reasoning_tags().any(|tag| tag.as_bytes() == self.tokenizer.bytes(id));
+        let starts_word = |id: u32| {
+            let first = self.tokenizer.bytes(id).trim_ascii_start().first();
+            matches!(self.tokenizer.kind(id), Kind::Normal | Kind::Byte)
+                && first.is_some_and(|&byte| byte.is_ascii_alphanumeric() || byte >= UTF8_LEAD)
+        };
+        let allowed =
+            (0..self.tokenizer.size() as u32).filter(|&id| starts_word(id) || may_reason && opens_reasoning(id));
+        let token = sampler.sample_among(logits, allowed, SamplingMode::AsAsked)?;
+        self.constraints.starts_with_word = opens_reasoning(token);
+        Ok(token)
+    }
+
+    fn suspects_call(&self) -> bool {
+        self.detector.as_ref().is_some_and(ToolCallDetector::suspects)
+    }
+
+    fn take_held(&mut self) -> String {
+        self.detector.as_mut().map(ToolCallDetector::take_held).unwrap_or_default()
     }
 
     pub fn mentions(&self) -> &Mentions {
@@ -250,11 +279,11 @@ impl Answer {
     pub fn flush(&mut self, reason: FinishReason) {
         let is_free = matches!(self.mode, Mode::Free) && self.calls.is_empty();
         let mut rest = if is_free { self.reply.read_rest() } else { String::new() };
-        if let Some(tool_set) = self.constraints.tool_set.as_ref().filter(|_| is_free) {
+        if let Some(detector) = self.detector.as_mut().filter(|_| is_free) {
             // What could have begun reasoning could also have begun a call.
-            self.detector.push(tool_set, &std::mem::take(&mut rest), &mut rest);
-            if reason == FinishReason::Stop || !self.detector.suspects() {
-                rest += &self.detector.take_held();
+            detector.push(&std::mem::take(&mut rest), &mut rest);
+            if reason == FinishReason::Stop || !detector.suspects() {
+                rest += &detector.take_held();
             }
         }
         self.reply.finish(&rest);
@@ -265,8 +294,14 @@ impl Answer {
         self.reply.take_released()
     }
 
-    pub fn into_parts(self, reason: FinishReason) -> Result<Parts, Error> {
-        let Self { constraints, reply, mode, detector, mut calls, mut confidence, suspect, compiler, .. } = self;
+    pub fn into_parts(mut self, reason: FinishReason) -> Result<Parts, Error> {
+        // The limit may cut the last round of a loop short.
+        if reason == FinishReason::Length && self.end_loop(LOOP_CALLS - 1) {
+            self.mode = Mode::Free;
+            self.take_held();
+        }
+        let suspects_call = self.suspects_call() && self.constraints.tool_set.is_some();
+        let Self { constraints, reply, mode, mut calls, mut confidence, suspect, compiler, .. } = self;
         let left_open = reply.closing_tag().is_some();
         let (text, thinking) = reply.into_parts();
         let stopped = reason == FinishReason::Stop;
@@ -283,7 +318,7 @@ impl Answer {
         let unfinished = match mode.part() {
             Some(Part::Json) => Some("JSON"),
             Some(Part::Call(_)) => Some("tool call"),
-            None if (detector.suspects() && !stopped) || (cancelled && !calls.is_empty()) => Some("tool call"),
+            None if (suspects_call && !stopped) || (cancelled && !calls.is_empty()) => Some("tool call"),
             None => (only_reasoned && !cancelled).then_some("answer"),
         };
         if unfinished.is_some() {
@@ -297,8 +332,8 @@ impl Answer {
     fn route(&mut self, mut text: String) -> Step {
         loop {
             let mut plain = String::new();
-            let opened = match &self.constraints.tool_set {
-                Some(tool_set) => self.detector.push(tool_set, &text, &mut plain).map(|opened| (tool_set, opened)),
+            let opened = match &mut self.detector {
+                Some(detector) => detector.push(&text, &mut plain),
                 None => {
                     plain = text;
                     None
@@ -306,7 +341,7 @@ impl Answer {
             };
             if !self.calls.is_empty() {
                 // What a model says after its calls is their results, made up.
-                if !self.constraints.tool_set.as_ref().is_some_and(|tool_set| tool_set.only_separates(&plain)) {
+                if !ToolSet::only_separates(&plain) {
                     return Ok(Some(FinishReason::Stop));
                 }
             } else if !matches!(self.mode, Mode::Pending(_)) {
@@ -315,12 +350,25 @@ impl Answer {
                 }
             } else if opened.is_none() && !plain.trim().is_empty() {
                 // One token held both the end of the reasoning and the start of the answer.
-                plain += &self.detector.take_held();
+                plain += &self.take_held();
                 self.begin_required(&plain);
                 return self.settle();
             }
-            let Some((tool_set, (opening, rest))) = opened else { return Ok(None) };
-            let (matcher, left) = tool_set.open(opening, &rest, &self.compiler)?;
+            let (opening, (matcher, left)) = match (opened, &self.constraints.tool_set) {
+                (None, _) => return Ok(None),
+                (Some((Found::Call(opening), rest)), Some(tool_set)) => {
+                    (opening, tool_set.open(opening, &rest, &self.compiler)?)
+                }
+                // The model writes its call again, this time in the format.
+                (Some((Found::LooseCall(index), _)), Some(tool_set)) => {
+                    (Opening::Proper, (tool_set.reopen(index), String::new()))
+                }
+                (Some(_), _) if matches!(self.mode, Mode::Pending(_)) => {
+                    self.begin_required("");
+                    return self.settle();
+                }
+                (Some(_), _) => return Ok(Some(FinishReason::Stop)),
+            };
             self.constrain(Part::Call(opening), matcher);
             text = left;
             let end = self.settle()?;
@@ -337,7 +385,7 @@ impl Answer {
             let mut matcher = pending.grammar.start();
             matcher.catch_up(written.trim_start());
             self.constrain(pending.part, matcher);
-            self.detector.take_held();
+            self.take_held();
             self.reply.read_rest();
         }
     }
@@ -358,6 +406,17 @@ impl Answer {
             self.reply.release_whole(constrained.matcher.take_text());
         }
         Ok(None)
+    }
+
+    /// If the reply ends in `count` equal calls that nobody asked for, keeps only the first of them.
+    fn end_loop(&mut self, count: usize) -> bool {
+        let Some(first) = self.calls.len().checked_sub(count) else { return false };
+        let is_loop = self.calls[first + 1..].iter().all(|call| call.repeats(&self.calls[first]))
+            && !self.constraints.mentions.may_ask_for_repeats();
+        if is_loop {
+            self.calls.truncate(first + 1);
+        }
+        is_loop
     }
 
     fn end_part(&mut self) -> Step {
@@ -385,7 +444,7 @@ impl Answer {
             self.suspect =
                 self.suspect.take().or(suspect_field.map(|field| Suspect { tool: call.name.clone(), field }));
             self.calls.push(call);
-            return Ok(self.constraints.single_call.then_some(FinishReason::Stop));
+            return Ok((self.constraints.single_call || self.end_loop(LOOP_CALLS)).then_some(FinishReason::Stop));
         }
         if !serde_json::from_slice(matcher.written()).is_ok_and(|json| fits_doubles(&json)) {
             let unreadable = "The model's JSON holds a number that is too large, or is nested too deeply.";

@@ -7,6 +7,7 @@ mod start;
 use std::time::Instant;
 
 use promptd_model::{DecodeError, Limits};
+use promptd_tokenizer::Tokenizer;
 use promptd_util::CancelToken;
 
 pub use self::pass::Pass;
@@ -68,6 +69,15 @@ pub struct Generated {
     pub suspect: Option<Suspect>,
 }
 
+impl Generated {
+    /// For a reply that needed no model.
+    pub fn composed(completion: Completion, tokenizer: &Tokenizer) -> Self {
+        let completion_tokens = tokenizer.encode(&completion.text).len();
+        let timing = Timing { first_token: Some(Instant::now()), tokens_per_second: 0.0 };
+        Self { completion: Completion { completion_tokens, ..completion }, timing, suspect: None }
+    }
+}
+
 impl Generation {
     /// An image is encoded here, one for each pass, so that the embeddings of a long series are never all in memory.
     pub fn plan_pass(
@@ -122,6 +132,13 @@ impl Generation {
     pub fn cancel(&mut self) {
         self.phase = Phase::Ended(FinishReason::Cancelled);
         self.release();
+    }
+
+    /// Ends the reply here, as a stop string would.
+    pub fn stop(&mut self) {
+        if !self.has_ended() {
+            self.phase = Phase::Ended(FinishReason::Stop);
+        }
     }
 
     pub fn has_ended(&self) -> bool {

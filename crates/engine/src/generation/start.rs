@@ -1,45 +1,42 @@
 //! From a prompt to a generation that is ready for its first pass.
 
+use promptd_util::CancelToken;
+
 use super::{Generation, Phase};
 use crate::answer::{Answer, Constraints};
 use crate::cache::{Scope, Scoped};
 use crate::context::Context;
 use crate::fit::{self, ContextBudget, Fitted};
 use crate::images::PromptImage;
-use crate::recheck::Recheck;
 use crate::repetition::LoopGuard;
 use crate::reply::Reply;
 use crate::sampler::{Sampler, Sampling};
+use crate::spec::GenerationSpec;
 use crate::speculation::Speculation;
 use crate::stopwatch::Stopwatch;
-use crate::{ChatModel, Error, FinishReason, Task, ToolChoice, Work};
+use crate::template::Setting;
+use crate::{ChatModel, Error, FinishReason};
 
 impl Generation {
     /// `begun` is the start of the answer, as another model wrote it. Every refusal comes before `context` changes.
     pub fn start(
         model: &mut ChatModel,
         context: &mut Context,
-        work: &Work,
+        spec: &GenerationSpec,
+        cancel: &CancelToken,
         begun: &str,
-        recheck: Option<Recheck>,
     ) -> Result<Self, Error> {
-        let Task::Chat(prompt) = &*work.task;
+        let prompt = spec.prompt();
         let ChatModel { tokenizer, template, compiler, decoder, prefix_cache, .. } = model;
         let limits = decoder.limits();
         let images = PromptImage::all(&prompt.messages, decoder.preprocessor())?;
-        let rechecked = recheck.as_ref().map(|recheck| recheck.field.clone());
-        let constraints = Constraints::new(prompt, rechecked, template.call_format(), tokenizer, compiler)?;
-        let tools = match &recheck {
-            Some(recheck) => std::slice::from_ref(&recheck.shown),
-            // A small model that sees tools will try to call them.
-            None if prompt.tool_choice == ToolChoice::None => &[],
-            None => &prompt.tools[..],
-        };
+        let constraints = Constraints::new(spec, template.call_format(), tokenizer, compiler)?;
         let think = constraints.think && begun.is_empty();
+        let setting = Setting { tools: spec.shown_tools(), think, appendix: &spec.appendix };
         let budget = ContextBudget::new(limits, prompt.options.max_tokens);
         let Fitted { ids, dropped_turns } = fit::fit(&prompt.messages, budget, &mut |messages| {
-            work.cancel.step();
-            template.encode(tokenizer, messages, &images, tools, think)
+            cancel.step();
+            template.encode(tokenizer, messages, &images, setting)
         })?;
 
         let stops = prompt.options.stop.iter().map(String::as_str).chain(template.stop());
@@ -49,10 +46,10 @@ impl Generation {
         let mut answer = Answer::new(tokenizer.clone(), compiler.clone(), constraints, reply, guard);
         answer.take_over(begun)?;
 
-        let scope = Scope::new(&prompt.caller, template.preamble_len(tokenizer, &ids, &prompt.messages, tools, think));
+        let scope = Scope::new(&prompt.caller, template.preamble_len(tokenizer, &ids, &prompt.messages, setting));
         let longest_reply = budget.reply_after(ids.len());
         let cached_tokens =
-            context.resume(Scoped { ids: &ids, scope }, longest_reply, prefix_cache.as_mut(), &**decoder, &work.cancel);
+            context.resume(Scoped { ids: &ids, scope }, longest_reply, prefix_cache.as_mut(), &**decoder, cancel);
         let inherited = tokenizer.encode(begun);
         // An output head can have rows of padding past the last token, which must not be drawn.
         let sampler = Sampler::new(tokenizer.size().min(limits.vocabulary), Sampling::for_prompt(prompt));

@@ -68,6 +68,17 @@ impl GrammarMatcher {
         }
     }
 
+    /// Forces `text` next, which the grammar must allow, with each tag in it as its own token.
+    pub fn steer_with_markup(&mut self, text: &str) {
+        let mut at = 0;
+        for (range, id) in self.vocabulary.tokenizer.find_markup(text) {
+            self.forced.extend(self.vocabulary.tokenize_bytes(&text.as_bytes()[at..range.start]));
+            self.forced.push_back(id);
+            at = range.end;
+        }
+        self.forced.extend(self.vocabulary.tokenize_bytes(&text.as_bytes()[at..]));
+    }
+
     /// The tokens that the limits leave no way around, such as the rest of an enum's member.
     pub fn inevitable(&mut self) -> Vec<u32> {
         self.strict.as_mut().map(Matcher::compute_ff_tokens).unwrap_or_default()

@@ -142,7 +142,7 @@ fn add_user_text(entries: &mut Vec<Entry<'_>>, text: &str) {
 
 /// Each call's result, and the results that are left over. Most templates show neither ids nor names, so to the
 /// model only the order tells.
-fn pair<'m>(calls: &[(usize, &ToolCall)], results: &[&'m Message]) -> (Vec<Option<&'m Message>>, Vec<&'m Message>) {
+pub fn pair<'m>(calls: &[(usize, &ToolCall)], results: &[&'m Message]) -> (Vec<Option<&'m Message>>, Vec<&'m Message>) {
     let matches: [fn(&ToolCall, &Message) -> bool; 3] = [
         |call, result| result.tool_call_id.as_ref() == Some(&call.id),
         |call, result| result.name.as_ref() == Some(&call.name),

@@ -1,10 +1,10 @@
 //! Messages to token ids, through the model's own chat template.
 
-mod date;
 mod history;
 mod images;
 mod jinja;
 mod marks;
+mod preamble;
 mod probe;
 mod python;
 pub mod sandbox;
@@ -15,10 +15,12 @@ use promptd_tokenizer::Tokenizer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::history::pair;
 use self::history::{Entry, ToolSupport};
 use self::images::Vision;
 use self::jinja::{Source, Variables};
 use self::marks::Marks;
+pub use self::preamble::Appendix;
 use self::sandbox::Renderer;
 use super::cache::shared;
 use super::images::PromptImage;
@@ -46,9 +48,24 @@ pub struct Template {
     /// Whether the template reads a message's content only as a list of parts, as some for images do.
     wants_parts: bool,
     transcript: bool,
-    /// For a template that asks for the date, a text that no user can know.
-    date_secret: Option<String>,
+    shows_date: bool,
+    /// A text that no user can know.
+    placeholder: String,
     vision: Option<Vision>,
+}
+
+/// All that a prompt is made of, beside its messages.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub tools: &'a [Tool],
+    pub think: bool,
+    pub appendix: &'a Appendix,
+}
+
+impl Default for Setting<'_> {
+    fn default() -> Self {
+        Self { tools: &[], think: false, appendix: const { &Appendix::NONE } }
+    }
 }
 
 /// Why a template cannot be used at all.
@@ -121,14 +138,21 @@ impl Template {
         tokenizer: &Tokenizer,
         messages: &[&Message],
         images: &[PromptImage],
-        tools: &[Tool],
-        think: bool,
+        setting: Setting<'_>,
     ) -> Result<Vec<u32>, RenderError> {
         let images = &images[images.len() - messages.iter().map(|message| message.images.len()).sum::<usize>()..];
         let messages = Vec::from_iter(messages.iter().map(|message| self.with_placeholders(message)));
         let messages = &Vec::from_iter(messages.iter().map(AsRef::as_ref))[..];
-        let text = self.render(messages, tools, think)?;
-        let text = self.move_date(tokenizer, &text, messages, tools, think).unwrap_or(text);
+        let text = self.render(messages, setting.tools, setting.think)?;
+        let text = match self.reorder(tokenizer, &text, messages, setting) {
+            Some(reordered) => reordered,
+            None if setting.appendix.is_empty() => text,
+            None => {
+                let appendix = Message::new(Role::System, setting.appendix.text(None));
+                let (system, rest) = messages.split_at(messages.partition_point(|one| one.role == Role::System));
+                self.render(&[system, &[&appendix], rest].concat(), setting.tools, setting.think)?
+            }
+        };
         let mut ids = self.ids(tokenizer, &text, images)?;
         // Some templates write the BOS, and some leave it to the tokenizer.
         let first = ids.iter().find(|&&id| !tokenizer.bytes(id).trim_ascii().is_empty());
@@ -145,12 +169,12 @@ impl Template {
         tokenizer: &Tokenizer,
         ids: &[u32],
         messages: &[Message],
-        tools: &[Tool],
-        think: bool,
+        setting: Setting<'_>,
     ) -> usize {
         let question = Message::new(Role::User, char::MAX);
         let opening = Vec::from_iter(messages.iter().take_while(|one| one.role == Role::System).chain([&question]));
-        self.encode(tokenizer, &opening, &[], tools, think).map_or(0, |other| shared(ids, &other))
+        let appendix = &Appendix { passing: None, ..setting.appendix.clone() };
+        self.encode(tokenizer, &opening, &[], Setting { appendix, ..setting }).map_or(0, |other| shared(ids, &other))
     }
 
     /// How the model writes a tool call.
@@ -171,9 +195,16 @@ impl Template {
         let renderer = Renderer::new(marked).map_err(|why| broken(&marks, why))?;
         let tool_support = ToolSupport::trusting(history::TAGS.map(|tag| marks.mark(tokenizer, tag)));
         let transcript = source == TRANSCRIPT;
-        let date_secret = source.contains("strftime_now").then(marks::secret);
-        let mut this =
-            Self { renderer, marks, tool_support, wants_parts: false, transcript, date_secret, vision: None };
+        let mut this = Self {
+            renderer,
+            marks,
+            tool_support,
+            wants_parts: false,
+            transcript,
+            shows_date: source.contains("strftime_now"),
+            placeholder: marks::secret(),
+            vision: None,
+        };
 
         let question = Message::new(Role::User, PROBE);
         let shows_question = |text: &Result<String, _>| text.as_ref().is_ok_and(|text| text.contains(PROBE));

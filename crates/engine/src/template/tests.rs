@@ -26,7 +26,7 @@ fn load(source: &str) -> (Tokenizer, Template) {
 fn encode(tokenizer: &Tokenizer, template: &Template, contents: &[&str]) -> Result<Vec<u32>, Error> {
     let roles = [Role::User, Role::Assistant].into_iter().cycle();
     let messages: Vec<_> = roles.zip(contents).map(|(role, &content)| Message::new(role, content)).collect();
-    Ok(template.encode(tokenizer, &messages.iter().collect::<Vec<_>>(), &[], &[], false)?)
+    Ok(template.encode(tokenizer, &messages.iter().collect::<Vec<_>>(), &[], Setting::default())?)
 }
 
 fn prompt(source: &str, contents: &[&str]) -> Result<String, Error> {
@@ -260,7 +260,8 @@ fn a_date_goes_behind_a_long_text_and_stays_before_a_short_one() {
     for (text, tools, expected) in cases {
         let (tokenizer, template) = load(&format!("{system}<|im_end|>\n{}", user.replace("TOOLS", tools)));
         let messages = [Message::new(Role::System, text), Message::new(Role::User, "lamp")];
-        let shown = show(&tokenizer, &template.encode(&tokenizer, &messages.each_ref(), &[], &[], false).unwrap());
+        let shown =
+            show(&tokenizer, &template.encode(&tokenizer, &messages.each_ref(), &[], Setting::default()).unwrap());
         assert!(shown.contains(&expected) && shown.matches("Today").count() == 1, "{shown}");
     }
 }

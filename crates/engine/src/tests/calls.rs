@@ -167,7 +167,8 @@ fn tool_choice_decides_whether_and_what_the_model_calls() {
     let reasoned = model.ask(&["<think>a</think>No", &format!("<think>a</think>{LAMP}")], choose("required")).unwrap();
     assert_eq!((reasoned.text.as_str(), calls(&reasoned)), ("", json!([lamp()])));
 
-    assert_eq!(calls(&model.ask(&[TIME], choose("none")).unwrap()), json!([]));
+    let mut model = obliging();
+    assert_eq!(calls(&model.ask(&[TIME, "Fine."], choose("none")).unwrap()), json!([]));
     assert!(!model.context_text().contains("light_on") && !model.context_text().contains("⟦<tool_call>⟧"));
 }
 
@@ -203,7 +204,8 @@ fn after_a_call_the_model_may_only_make_more_and_not_for_ever() {
     let mut model = Model::new(&qwen());
     let completion = model.ask(&[&format!("{TIME}\nIt is noon. {LAMP}")], with_tools(json!({}))).unwrap();
     assert_eq!((completion.text.as_str(), calls(&completion)), ("", json!([["time", {}]])));
-    let mut ask = |count| model.ask(&[&TIME.repeat(count)], with_tools(json!({ "max_tokens": 3000 })));
+    let request = json!({ "messages": [{ "role": "user", "content": "Many times" }], "max_tokens": 3000 });
+    let mut ask = |count| model.ask(&[&TIME.repeat(count)], with_tools(request.clone()));
     assert_eq!(ask(32).unwrap().tool_calls.len(), 32);
     assert_eq!(ask(33).unwrap_err().kind, ErrorKind::Incomplete);
 }
@@ -246,29 +248,91 @@ fn the_most_tools_compile_with_many_arguments_each() {
 }
 
 #[test]
-fn an_argument_that_nothing_explains_gives_way_if_the_model_hesitates() {
-    let json = |name| format!("<tool_call>\n{{\"name\": \"go\", \"arguments\": {{\"{name}\": 1}}}}\n</tool_call>");
-    let xml =
-        |name| format!("<tool_call>\n<function=go>\n<parameter={name}>\n1\n</parameter>\n</function>\n</tool_call>");
-    let quoted = |name| format!("<|tool_call>call:go{{{name}:1}}<tool_call|>");
-    let call_formats: [(_, &dyn Fn(&'static str) -> String); 3] =
-        [(qwen(), &json), (qwen35(), &xml), (gemma(), &quoted)];
-    for (template, call) in call_formats {
-        for (words, description, behind, expected) in [
-            ("Go to room one", "", 2.0, "room"),
-            ("Go to room one", "", 2.5, "floor"),
-            ("Go to a room on Floor one", "", 0.1, "floor"),
-            ("Go to room one", "The storey", 0.1, "floor"),
-            ("Go to one", "", 0.1, "floor"),
-        ] {
-            let mut model = Model::new(&template);
-            model.state.lock().unwrap().runner_up = Some((b'r', behind));
-            let properties =
-                json!({ "floor": { "type": "integer", "description": description }, "room": { "type": "integer" } });
-            let tools = json!([{ "name": "go", "parameters": { "properties": properties } }]);
-            let request = json!({ "messages": [{ "role": "user", "content": words }], "tools": tools });
-            let completion = model.ask(&[&call("floor"), &call("room")], request).unwrap();
-            assert_eq!(calls(&completion), json!([["go", { expected: 1 }]]), "{words}, {behind} behind");
+fn a_call_in_any_other_notation_is_written_again_as_a_call() {
+    for said in [
+        "Light_On {",
+        "light_on(",
+        "On it.\n`light_on(",
+        "On it. light_on: {",
+        "{'name': 'light_on', 'arguments':",
+        "{\"tool\": \"light_on\", \"input\":",
+        "{\"type\": \"function\", \"function\": {\"name\": \"light_on\", \"arguments\":",
+        "<function=",
+    ] {
+        let completion = Model::new(&qwen()).ask(&[&format!("{said}{LAMP}")], with_tools(json!({}))).unwrap();
+        assert_eq!(calls(&completion), json!([lamp()]), "{said}");
+        assert!(["", "On it.", "On it.\n`"].contains(&completion.text.as_str()), "{said}");
+    }
+    for said in ["Call light_on(name) for that.", "Sometime {soon}", "time (roughly)", "It is time"] {
+        assert_eq!(Model::new(&qwen()).ask(&[said], with_tools(json!({}))).unwrap().text, said);
+    }
+}
+
+/// A request that follows one call of `name` for the desk lamp, and its `result`.
+fn after_result(words: &str, name: &str, result: &str) -> Value {
+    let call = json!({ "role": "assistant", "tool_calls": [{ "name": name, "arguments": { "name": "desk lamp" } }] });
+    let messages = json!([{ "role": "user", "content": words }, call, { "role": "tool", "content": result }]);
+    let mut request = with_tools(json!({ "messages": messages }));
+    let mut off = request["tools"][0].clone();
+    off["name"] = "light_off".into();
+    request["tools"].as_array_mut().unwrap().push(off);
+    request
+}
+
+/// A model whose second choice is to say "Fine."
+fn obliging() -> Model {
+    let model = Model::new(&qwen());
+    model.state.lock().unwrap().runner_up = Some((b'F', 1.0));
+    model
+}
+
+#[test]
+fn a_confirmation_is_never_empty_and_never_markup() {
+    let definition = r#"{"type": "function", "function": {"name": "time", "description": "Tells"}}"#;
+    for said in ["", " \n", "<tool_response>{}</tool_response>", "</tool_call>", "<tools>x", definition] {
+        for choice in ["auto", "none"] {
+            let mut request = after_result("Lamp on", "light_on", "{}");
+            request["tool_choice"] = choice.into();
+            assert_eq!(obliging().ask(&[said, "Fine."], request).unwrap().text, "Fine.", "{said} with {choice}");
         }
+    }
+    let request = after_result("Lamp on", "light_on", "{}");
+    assert_eq!(obliging().ask(&["It is on.\n<tool_response>{}"], request.clone()).unwrap().text, "It is on.");
+    let mut stubborn = obliging();
+    stubborn.state.lock().unwrap().runner_up = Some((b't', 1.0));
+    assert_eq!(stubborn.ask(&["", "time {"], request).unwrap().text, "Done.");
+}
+
+#[test]
+fn a_failed_call_is_followed_neither_by_itself_nor_by_its_opposite() {
+    let off = LAMP.replace("light_on", "light_off");
+    let other = off.replace("desk", "hall");
+    for (words, result, next, is_made) in [
+        ("Lamp on", "Error: no such lamp", LAMP, false),
+        ("Lamp on", r#"{"error": "NoMatch"}"#, &off, false),
+        ("Lamp on", r#"{"success": false}"#, LAMP, false),
+        ("Lamp on", r#"{"isError": true}"#, &other, true),
+        ("Lamp on and off", r#"{"status": "failed"}"#, &off, true),
+        ("Lamp on", r#"{"error": null}"#, LAMP, true),
+        ("Lamp on", "No errors", &off, true),
+    ] {
+        let completion = obliging().ask(&[next, "Fine."], after_result(words, "light_on", result)).unwrap();
+        let expected = if is_made { ("", 1) } else { ("Fine.", 0) };
+        assert_eq!((completion.text.as_str(), completion.tool_calls.len()), expected, "{next} after {result}");
+    }
+}
+
+#[test]
+fn a_loop_of_one_call_is_one_call_unless_the_user_may_have_asked_for_it() {
+    let ask = |words: &str, said: String, limit: usize| {
+        let request = json!({ "messages": [{ "role": "user", "content": words }], "max_tokens": limit });
+        Model::new(&qwen()).ask(&[&said], with_tools(request)).map(|completion| completion.tool_calls.len())
+    };
+    assert_eq!(ask("Go", TIME.repeat(9), 999), Ok(1));
+    assert_eq!(ask("Go", TIME.repeat(9), 80), Ok(1));
+    assert_eq!(ask("Go", TIME.repeat(2), 999), Ok(2));
+    assert_eq!(ask("Go", [TIME, LAMP, TIME, LAMP, TIME].concat(), 999), Ok(5));
+    for words in ["Go four times", "Go, go, go", "Go again and then thrice"] {
+        assert_eq!(ask(words, TIME.repeat(4), 999), Ok(4), "{words}");
     }
 }

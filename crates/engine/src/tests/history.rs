@@ -17,8 +17,8 @@ fn two_calls() -> Value {
 /// With `»` for the start of a turn, and `«` for its end.
 fn prompt(template: &str, request: Value) -> String {
     let mut model = Model::new(template);
-    model.ask(&[""], request).unwrap();
-    model.context_text().replace("⟦<|im_start|>⟧", "»").replace("⟦<|im_end|>⟧", "«")
+    model.ask(&["."], request).unwrap();
+    model.context_text().trim_end_matches('.').replace("⟦<|im_start|>⟧", "»").replace("⟦<|im_end|>⟧", "«")
 }
 
 #[test]

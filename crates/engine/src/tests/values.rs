@@ -1,9 +1,11 @@
 //! Values that a schema forbids.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
-use crate::mock::{Model, gemma, llama, qwen, qwen35};
-use crate::{Completion, Error, ErrorKind};
+use crate::mock::{Model, gemma, llama, prompt, qwen, qwen35};
+use crate::{Completion, Engine, Error, ErrorKind, Task, Work};
 
 /// The field `x` as a schema's property, and as an argument in each tool-call format and in a bare call.
 const PLACES: usize = 6;
@@ -210,6 +212,8 @@ fn a_value_that_the_model_bends_to_a_limit_in_its_tool_is_asked_for_again_withou
         (percent(), "maximum", None, "Set it to 500 per mille", ["50", "50"], false),
         (percent(), "maximum", None, "Set it to 500", ["50", "500"], true),
         (rooms(), "enum", Some(6.5), "Light the garage", ["\"garden\"", "\"garage\""], true),
+        (rooms(), "enum", Some(8.5), "Light the garage", ["\"garden\"", "\"garage\""], true),
+        (rooms(), "enum", None, "Light the roof garden", ["\"garden\"", "\"roof garden\""], true),
         (rooms(), "enum", None, "Light the yard", ["\"garden\"", "\"yard\""], false),
     ] {
         let mut model = Model::new(&qwen());
@@ -224,5 +228,26 @@ fn a_value_that_the_model_bends_to_a_limit_in_its_tool_is_asked_for_again_withou
             }
             Err(error) => assert!(refused && error.message.starts_with(&format!("The value {alone} is")), "{error}"),
         }
+    }
+}
+
+#[test]
+fn the_users_words_are_not_cut_although_the_model_adds_its_own() {
+    let schema = json!({ "type": "string", "maxLength": 8 });
+    let [outcome, ..] = outcomes(&schema, &json!("sign the lease papers"), "Remind me to sign the lease", Some(5.0));
+    assert_eq!(outcome.unwrap_err().kind, ErrorKind::OutOfRange);
+}
+
+#[test]
+fn a_number_in_words_that_the_model_misreads_is_asked_for_again_in_digits() {
+    for (words, digits, expected) in [("Set ninety", "Set 90", Ok("90")), ("Set five", "Set 5", Err("The value 9 is"))]
+    {
+        let mut model = Model::new(&qwen());
+        model.script(&["9"]);
+        model.state.lock().unwrap().swayed_by = Some((digits, digits[4..].into()));
+        let task = Arc::new(Task::Chat(prompt(json!({ "prompt": words, "schema": percent() }))));
+        let outcome = model.chat.run(Work { task, cancel: Arc::default(), is_streamed: false }, &mut |_| ());
+        let outcome = outcome.as_ref().map(|made| made.output.text()).map_err(|error| &error.message[..14]);
+        assert_eq!(outcome, expected);
     }
 }

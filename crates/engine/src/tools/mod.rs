@@ -5,17 +5,17 @@
 
 mod detector;
 mod lark;
-mod obscure;
 mod read;
 mod shape;
+mod turn;
 
 use promptd_tokenizer::Tokenizer;
 use serde_json::Value;
 
-pub use self::detector::ToolCallDetector;
-use self::obscure::Obscure;
+pub use self::detector::{Found, ToolCallDetector};
+pub use self::turn::{Exchange, Turn, name_words};
 use super::grammar::{Compiler, Flaw, Grammar, GrammarMatcher, schema};
-use crate::{Error, ErrorKind, JsonObject, Message, Tool, ToolCall};
+use crate::{Error, ErrorKind, Tool, ToolCall};
 
 /// Gemma 4 writes this on both sides of a string.
 pub const GEMMA_QUOTE: &str = "<|\"|>";
@@ -89,7 +89,6 @@ pub struct ToolSet {
     pub call_format: ToolCallFormat,
     /// Of one whole call in that format.
     pub grammar: Grammar,
-    pub obscure: Obscure,
     pub tools: Vec<PreparedTool>,
 }
 
@@ -97,9 +96,8 @@ impl ToolSet {
     /// `picks_tool` is false if the request leaves the model only one tool, and no way around it.
     pub fn new<'a>(
         call_format: ToolCallFormat,
-        tools: impl Iterator<Item = &'a Tool> + Clone,
+        tools: impl Iterator<Item = &'a Tool>,
         picks_tool: bool,
-        messages: &[Message],
         tokenizer: &Tokenizer,
         compiler: &Compiler,
     ) -> Result<Self, Error> {
@@ -108,7 +106,6 @@ impl ToolSet {
             parameters["type"] = "object".into();
             Ok(PreparedTool { name: tool.name.clone(), parameters })
         };
-        let obscure = Obscure::new(call_format, tools.clone(), messages);
         let tools = tools.map(prepare).collect::<Result<Vec<_>, Error>>()?;
         let compile = |tools: &[PreparedTool]| compiler.compile(lark::call(call_format, tools, picks_tool, tokenizer));
         let grammar = compile(&tools).map_err(|flaw| {
@@ -116,7 +113,7 @@ impl ToolSet {
             let culprit = each.find_map(|tool| compile(tool).err().map(|flaw| refusal(&tool[0].name, &flaw)));
             culprit.unwrap_or_else(|| flaw.refusal("The schemas of the tools"))
         })?;
-        Ok(Self { call_format, grammar, obscure, tools })
+        Ok(Self { call_format, grammar, tools })
     }
 
     /// Starts a matcher for a call that has begun, of which `rest` came after the opening. Also returns the text that
@@ -139,6 +136,19 @@ impl ToolSet {
         Ok((matcher, left))
     }
 
+    /// Starts a matcher that writes the opening of a call itself, up to the end of the name of the tool with `index`.
+    pub fn reopen(&self, index: Option<usize>) -> GrammarMatcher {
+        let (before, after) = self.call_format.around_name();
+        let name = index.map(|index| format!("{before}{}{after}", self.tools[index].name));
+        let mut matcher = self.grammar.start();
+        matcher.steer_with_markup(&[self.call_format.open(), &name.unwrap_or_default()].concat());
+        matcher
+    }
+
+    pub fn detector(&self) -> ToolCallDetector {
+        ToolCallDetector::new(self.call_format, self.tools.iter().map(|tool| tool.name.clone()).collect())
+    }
+
     /// Parses the text of a matcher that is complete.
     pub fn read(&self, opening: Opening, text: &str) -> Result<ToolCall, Error> {
         let call = match opening {
@@ -148,7 +158,7 @@ impl ToolSet {
         let call = call.filter(|(_, arguments)| arguments.values().all(schema::fits_doubles));
         let unreadable = "The model's tool call holds a number that is too large, or is nested too deeply.";
         let (name, arguments) = call.ok_or_else(|| Error::new(ErrorKind::Incomplete, unreadable))?;
-        Ok(ToolCall { id: format!("call_{:016x}", fastrand::u64(..)), name, arguments: JsonObject::new(&arguments) })
+        Ok(ToolCall::new(name, &arguments))
     }
 
     /// The valid calls with which `text` ends. Earlier ones were only thought about.
@@ -157,11 +167,19 @@ impl ToolSet {
         let mut text = text.to_owned();
         loop {
             let mut plain = String::new();
-            let opened = ToolCallDetector::default().push(self, &text, &mut plain);
-            if !self.only_separates(&plain) {
+            let opened = self.detector().push(&text, &mut plain);
+            if !Self::only_separates(&plain) {
                 calls.clear();
             }
-            let Some((opening, rest)) = opened else { return Ok(calls) };
+            let (opening, rest) = match opened {
+                Some((Found::Call(opening), rest)) => (opening, rest),
+                Some((Found::LooseCall(_) | Found::Markup, rest)) => {
+                    calls.clear();
+                    text = rest;
+                    continue;
+                }
+                None => return Ok(calls),
+            };
             let (mut matcher, left) = self.open(opening, &rest, compiler)?;
             if matcher.is_complete() {
                 calls.push(self.read(opening, matcher.take_text())?);
@@ -174,8 +192,8 @@ impl ToolSet {
     }
 
     /// Whether `text` could stand between two calls.
-    pub fn only_separates(&self, text: &str) -> bool {
-        text.replace(self.call_format.close(), "").chars().all(|c| c.is_whitespace() || matches!(c, ',' | ';'))
+    pub fn only_separates(text: &str) -> bool {
+        text.chars().all(|c| c.is_whitespace() || matches!(c, ',' | ';'))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::field::Field;
+use super::field::{Field, TOOL};
 use super::spans::{Kind, Span};
 use crate::{Error, ErrorKind};
 
@@ -25,6 +25,11 @@ pub fn out_of_range(field: &Field, text: &[u8], span: &Span) -> Error {
     let allowed = allowed.unwrap_or_else(|| "what its schema allows".into());
     let message = format!("The value {value} is not allowed for {}, which must be {allowed}.", shortened(&field.name));
     Error::new(ErrorKind::OutOfRange, message)
+}
+
+/// Whether the model named a tool that it may not call.
+pub fn is_about_tool(error: &Error) -> bool {
+    error.kind == ErrorKind::OutOfRange && error.message.contains(&format!(" is not allowed for {TOOL}, "))
 }
 
 fn limits(keywords: &Map<String, Value>) -> Option<String> {

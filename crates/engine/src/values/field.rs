@@ -8,6 +8,8 @@ use crate::tools::PreparedTool;
 
 /// Of the schemas that are read for one field. References can form a circle.
 const MAX_VISITS: usize = 512;
+/// The name of the field that holds a tool's name.
+pub const TOOL: &str = "the tool";
 
 /// What constrains a part of a reply.
 #[derive(Clone, Copy)]
@@ -39,12 +41,7 @@ impl Field {
             Rules::Schema(schema) => schema,
             Rules::Tools(tools) if spans[index].kind == Kind::ToolName => {
                 let names = Map::from_iter([("enum".into(), tools.iter().map(|tool| tool.name.as_str()).collect())]);
-                return Self {
-                    name: "the tool".into(),
-                    schemas: vec![names],
-                    has_alternatives: false,
-                    is_required: true,
-                };
+                return Self { name: TOOL.into(), schemas: vec![names], has_alternatives: false, is_required: true };
             }
             Rules::Tools(tools) => {
                 tools.iter().find(|tool| tool.name == spans[0].text(text)).map_or(&Value::Null, |tool| &tool.parameters)

@@ -7,7 +7,7 @@ use promptd_tokenizer::Tokenizer;
 
 use super::odds::{Choice, Distribution, Likelihood, likelihood};
 use super::spans::{self, Kind, Span, Syntax};
-use super::words::Mentions;
+use super::words::{Mentions, words};
 use crate::answer::StepError;
 use crate::grammar::GrammarMatcher;
 
@@ -31,6 +31,8 @@ pub struct Lookahead {
     pending: Vec<u32>,
     tokens_left: usize,
     has_ended_turn: bool,
+    /// Whether several of the user's own words have gone past the limit, so that it is broken whatever follows them.
+    has_quoted_user: bool,
 }
 
 /// A value that the model meant, and that the limits have kept it from writing its own way.
@@ -73,6 +75,7 @@ impl Lookahead {
             pending: Vec::new(),
             tokens_left: MAX_TOKENS,
             has_ended_turn: false,
+            has_quoted_user: false,
         };
         lookahead.push(likeliest).ok()?;
         Some(lookahead)
@@ -84,9 +87,12 @@ impl Lookahead {
             let mut spans = spans::find(self.syntax, self.matcher.written());
             spans[self.index].is_closed |= self.has_ended_turn;
             let span = &spans[self.index];
-            if !self.is_opinion(&spans, mentions) {
+            if !self.has_quoted_user && !self.is_opinion(&spans, mentions) {
                 return Ok(Progress::Indifferent);
-            } else if span.is_closed || self.tokens_left == 0 || self.pending.len() > room {
+            }
+            let text = span.text(self.matcher.written());
+            self.has_quoted_user |= span.is_leaf() && words(&text).len() > 1 && mentions.has_text(&text, true);
+            if span.is_closed || self.tokens_left == 0 || self.pending.len() > room {
                 let probability = likelihood(span, &self.choices).whole;
                 let text = self.matcher.written().to_vec();
                 return Ok(Progress::Meant(Intent { text, spans, index: self.index, probability }));

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use promptd_tokenizer::Tokenizer;
 
+pub use self::explain::is_about_tool;
 use self::explain::out_of_range;
 use self::field::Field;
 pub use self::field::Rules;
@@ -24,7 +25,7 @@ pub use self::odds::Distribution;
 use self::odds::{Choice, likelihood};
 pub use self::spans::Syntax;
 use self::spans::{Kind, Span};
-pub use self::words::Mentions;
+pub use self::words::{Mentions, with_numbers_in_digits, words};
 use self::words::{contains_value, is_same_value, is_value_with_article};
 use super::grammar::GrammarMatcher;
 use crate::Error;
@@ -33,6 +34,8 @@ use crate::Error;
 const MAX_RESPELLING: usize = 32;
 /// Of the values in one call. More are data, and no command.
 const MAX_SUSPECTED: usize = 64;
+/// A model is this sure of a member of an enum that the user gave in other words, and less so of its nearest match.
+const SYNONYM: f32 = 0.9;
 
 /// Watches the values of one piece of JSON, or of one call.
 pub struct ValueGuard {
@@ -127,9 +130,14 @@ impl ValueGuard {
         arguments.take(MAX_SUSPECTED).find_map(|(index, span)| {
             let field = Field::of(rules, text, &spans, index);
             let value = span.text(text);
-            let is_guess = field.is_required && field.has_limits() && likelihood(span, &self.choices).whole < SURE;
+            let is_limited = field.is_required && field.has_limits();
+            if mentions.has(&value) {
+                return (is_limited && mentions.qualifies(&value)).then_some(field.name);
+            }
+            let enough = if mentions.has_text(&value, false) { SURE } else { SYNONYM };
+            let is_guess = is_limited && likelihood(span, &self.choices).whole < enough;
             let is_other_number = field.has_range() && mentions.has_any_number();
-            ((is_guess || is_other_number) && !mentions.has(&value)).then_some(field.name)
+            (is_guess || is_other_number).then_some(field.name)
         })
     }
 

@@ -1,6 +1,7 @@
 //! Compares values by their words, so that letter case, spacing and the spelling of a number do not count.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 
 use text2num::{Language, replace_numbers_in_text};
 
@@ -22,6 +23,13 @@ const LANGUAGES: [fn() -> Language; 7] = [
 /// The definite articles of those languages, which a model copies along with a name.
 const ARTICLES: [&str; 17] =
     ["the", "der", "die", "das", "den", "dem", "le", "la", "les", "el", "los", "las", "il", "lo", "de", "het", "o"];
+/// What asks for a repeat without a number, in those languages.
+const REPEAT_WORDS: [&str; 16] = [
+    "twice", "thrice", "times", "again", "keep", "repeat", "zweimal", "dreimal", "viermal", "mal", "fois", "veces",
+    "volte", "keer", "maal", "vezes",
+];
+/// Below this, a number in words may be an article.
+const LEAST_SPELLED: f64 = 2.0;
 /// Scripts from here on leave no space between words, so each character counts as one.
 const FIRST_IDEOGRAPH: char = '\u{2e80}';
 
@@ -46,6 +54,13 @@ pub fn is_value_with_article(phrase: &str, value: &str) -> bool {
 pub fn contains_value(phrase: &str, value: &str) -> bool {
     let wanted = words(value);
     !wanted.is_empty() && words(phrase).windows(wanted.len()).any(|run| run == wanted)
+}
+
+/// `None` if `text` has no number in words, or is too long to be a command.
+pub fn with_numbers_in_digits(text: &str) -> Option<String> {
+    let languages = LANGUAGES.iter().filter(|_| text.len() <= MAX_MENTION_BYTES);
+    let rewritten = languages.map(|language| replace_numbers_in_text(text, &language(), LEAST_SPELLED));
+    rewritten.filter(|rewritten| rewritten != text).min_by_key(String::len)
 }
 
 /// What the user and the tools have said. A model that writes such a value has not made it up.
@@ -98,6 +113,25 @@ impl Mentions {
         })
     }
 
+    /// Whether the last sentence has `value` only as the end of a longer name, as "the post office" has "office".
+    pub fn qualifies(&self, value: &str) -> bool {
+        let wanted = words(value);
+        let said = words(&self.last_sentence);
+        let is_article = |word: &String| ARTICLES.contains(&word.as_str());
+        let mut runs = said.windows(wanted.len() + 2).filter(|run| run.ends_with(&wanted)).peekable();
+        runs.peek().is_some() && runs.all(|run| is_article(&run[0]) && !is_number(&run[run.len() - 1]))
+    }
+
+    /// Whether the user gave a count, or said anything more than once.
+    pub fn may_ask_for_repeats(&self) -> bool {
+        let said = words(&self.last_sentence);
+        let mut seen = HashSet::new();
+        let is_repeat = |word: &String| REPEAT_WORDS.contains(&word.as_str());
+        self.has_any_number()
+            || self.found().words.iter().any(is_repeat)
+            || said.iter().any(|word| !ARTICLES.contains(&word.as_str()) && !seen.insert(word))
+    }
+
     /// Whether `value` has several words, and as many as the user's last sentence. Small models repeat a whole command
     /// where one word of it was wanted.
     pub fn is_sentence(&self, value: &str) -> bool {
@@ -130,7 +164,7 @@ fn tail(text: &str, most_bytes: usize) -> &str {
 }
 
 /// Runs of letters in lower case, numbers with their signs and points, and single symbols. Punctuation is left out.
-fn words(text: &str) -> Vec<String> {
+pub fn words(text: &str) -> Vec<String> {
     let characters = Vec::from_iter(text.chars().flat_map(char::to_lowercase));
     let is_digit_at = |at: usize| characters.get(at).is_some_and(char::is_ascii_digit);
     let is_numeric_at = |at: usize| match characters[at] {

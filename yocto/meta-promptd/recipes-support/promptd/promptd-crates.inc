@@ -12,6 +12,7 @@ SRC_URI += "\
     crate://crates.io/anstyle-query/1.1.6 \
     crate://crates.io/anstyle-wincon/3.0.12 \
     crate://crates.io/anyhow/1.0.105 \
+    crate://crates.io/arraydeque/0.5.1 \
     crate://crates.io/async-trait/0.1.92 \
     crate://crates.io/async-tungstenite/0.34.1 \
     crate://crates.io/atomic-waker/1.1.2 \
@@ -193,6 +194,7 @@ SRC_URI += "\
     crate://crates.io/rustls-webpki/0.103.17 \
     crate://crates.io/rustversion/1.0.23 \
     crate://crates.io/safetensors/0.8.0 \
+    crate://crates.io/saphyr-parser/0.5.0 \
     crate://crates.io/schannel/0.1.31 \
     crate://crates.io/scopeguard/1.2.0 \
     crate://crates.io/sd-notify/0.5.0 \
@@ -331,6 +333,7 @@ SRC_URI[anstyle-parse-1.0.1.sha256sum] = "a0571a23d2188b4aae7adc1df454cc81d6232c
 SRC_URI[anstyle-query-1.1.6.sha256sum] = "76a5cf9d05ffa9c878c447b33b069605e890ebcd36d2761f86367873c2ecaa7f"
 SRC_URI[anstyle-wincon-3.0.12.sha256sum] = "2c2d00c1b2d84cef823d89d4da02ad8ff1e76c969e029da990b40f16dc834221"
 SRC_URI[anyhow-1.0.105.sha256sum] = "2cb931c189b85683d69a5cfad41d4d418671e1ac413dd209f3f2fc31e3cfd902"
+SRC_URI[arraydeque-0.5.1.sha256sum] = "7d902e3d592a523def97af8f317b08ce16b7ab854c1985a0c671e6f15cebc236"
 SRC_URI[async-trait-0.1.92.sha256sum] = "82f6aeea286b8eb4dd3431a1be1b59d290ace00f5bfd8e2a159bc2a05e2c1667"
 SRC_URI[async-tungstenite-0.34.1.sha256sum] = "8447f02eaa65412035e2d3eeaa3fc82bbb8d7137c84c5976b4af685136012ee9"
 SRC_URI[atomic-waker-1.1.2.sha256sum] = "1505bd5d3d116872e7271a6d4e16d81d0c8570876c8de68093a09ac269d8aac0"
@@ -512,6 +515,7 @@ SRC_URI[rustls-platform-verifier-android-0.2.0.sha256sum] = "eec689c0bc40ff2458a
 SRC_URI[rustls-webpki-0.103.17.sha256sum] = "e3a0760a887c14823fca5a1c970b01d47c328c696c0c64829d1df50e8f853fd5"
 SRC_URI[rustversion-1.0.23.sha256sum] = "cf54715a573b99ac80df0bc206da022bcd442c974952c7b9720069370852e21f"
 SRC_URI[safetensors-0.8.0.sha256sum] = "79b079b829cb27a1c3c374341345ed2e8b2c0c839034522cee576c140bd7f846"
+SRC_URI[saphyr-parser-0.5.0.sha256sum] = "27fbff2b37a9ac0b496eff9046f702203a77d64c5364f7ada7191ed0d02d9b07"
 SRC_URI[schannel-0.1.31.sha256sum] = "9d6a5ee0111f29595ffb95fc780133e0761a4482075b081b45b35a75aa526078"
 SRC_URI[scopeguard-1.2.0.sha256sum] = "94143f37725109f92c262ed2cf5e59bce7498c01bcc1502d7b9afe439a4e9f49"
 SRC_URI[sd-notify-0.5.0.sha256sum] = "3e4ef7359e694bfaf1dd27a30f9d760b54c00dfae9f19bd0c05a39bc9128fe76"

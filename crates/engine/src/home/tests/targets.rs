@@ -1,0 +1,169 @@
+//! What becomes of a call.
+
+use serde_json::{Value, json};
+
+use super::{answer, outcome, request, user, written};
+
+/// Each row is a sentence, the model's calls and what Home Assistant gets.
+fn check(satellite: Option<&str>, rows: Value) {
+    let mut wrong = Vec::new();
+    for row in rows.as_array().unwrap() {
+        let got = outcome(&answer(request(satellite, &[user(row[0].as_str().unwrap())]), &written(&row[1])));
+        wrong.extend((got != row[2]).then(|| format!("{} gave {got}, not {}", row[0], row[2])));
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+fn on(name: &str) -> Value {
+    json!(["turn_on", { "name": name }])
+}
+
+fn lights(area: &str) -> Value {
+    json!({ "area": area, "domain": ["light"] })
+}
+
+fn missing(words: &str) -> String {
+    format!("Sorry, I cannot find \"{words}\" in this home.")
+}
+
+#[test]
+fn a_device_is_found_by_its_name_its_area_or_its_kind() {
+    let kettle = json!(["HassTurnOn", { "name": "Kettle" }]);
+    let lamp = json!(["HassTurnOn", { "name": "Reading Lamp" }]);
+    check(
+        None,
+        json!([
+            ["Could you switch the kettle on, please?", on("kettle"), kettle],
+            ["kettle on", on("Spot"), kettle],
+            ["Flip on the kettle", on("Kettle"), kettle],
+            ["Turn on the lectern", on("lectern"), lamp],
+            ["Turn on the lamp in bedroom two", on("lamp"), lamp],
+            ["Turn on the bedroom 2 light", on("light"), ["HassTurnOn", { "name": "Bedroom 2 Light" }]],
+            ["Turn on the bedroom one light", on("light"), ["HassTurnOn", { "name": "Spot", "area": "Bedroom 1" }]],
+            ["Turn on the fan", on("fan"), ["HassTurnOn", { "name": "Ventilator" }]],
+            ["Pause the music", ["pause", {}], ["HassMediaPause", { "name": "Hi-Fi Speaker" }]],
+            ["The reading lamp is too faint, turn it on", on("it"), lamp],
+            ["Add clean the kitchen to my list", ["add_item", { "item": "clean the kitchen", "name": "my list" }],
+                ["HassListAddItem", { "name": "Errands", "item": "clean the kitchen" }]],
+            ["Open the workshop shutters", ["open", {}],
+                ["HassTurnOn", { "name": "Somfy", "device_class": ["blind", "shade", "shutter", "awning"] }]],
+        ]),
+    );
+}
+
+#[test]
+fn a_device_that_is_absent_or_elsewhere_never_becomes_the_nearest_match() {
+    check(
+        Some("Kitchen"),
+        json!([
+            ["Turn on the sauna", on("Kettle"), missing("sauna")],
+            ["Turn on the sauna in the kitchen", on("Kettle"), missing("sauna kitchen")],
+            ["Turn on the porch light", on("Spot"), missing("porch light")],
+            ["Turn on the kitchen fan", on("Ventilator"), missing("kitchen fan")],
+            ["Turn on the reading lamp in the workshop", on("Reading Lamp"), missing("reading lamp workshop")],
+            ["Turn on the bedroom 3 light", on("Bedroom 2 Light"), missing("bedroom 3 light")],
+            ["Turn on the green lamp", on("Reading Lamp"), missing("green lamp")],
+            ["Turn on the TV", on("Hi-Fi Speaker"), missing("tv")],
+            ["Turn on the fan in here", on("Ventilator"), missing("fan")],
+            ["Unlock the patio door", ["unlock", { "name": "Cellar Door" }], missing("patio door")],
+            ["Open the bedroom curtains", ["open", { "name": "Venetian Blind" }], missing("bedroom curtains")],
+            ["Turn on the kettle and the toaster", [on("Kettle")[0], on("Kettle")[1], "turn_on", { "name": "toaster" }],
+                missing("toaster")],
+            ["Stop the dryer", ["cancel_all_timers", {}], "Sorry, I cannot do that."],
+            ["Start the dryer", ["start_dryer", {}], "Sorry, I cannot do that."],
+            ["Turn on the kettle in ten minutes", on("Kettle"), "Sorry, I cannot do that."],
+        ]),
+    );
+}
+
+#[test]
+fn a_group_is_neither_widened_nor_guessed() {
+    let off = json!(["turn_off", { "name": "lights" }]);
+    check(
+        None,
+        json!([
+            ["Turn off the kitchen lights", off, ["HassTurnOff", lights("Kitchen")]],
+            ["Turn off the lights upstairs", off, ["HassTurnOff", { "domain": ["light"], "floor": "upstairs" }]],
+            ["Turn off all the lights", off, ["HassTurnOff", { "domain": ["light"] }]],
+            ["Bedtime!", off, ["HassTurnOff", { "domain": ["light"] }]],
+            ["Turn off the lights", off, "Which one do you mean?"],
+            ["Turn off the spot", off, "Which one do you mean: Bedroom 1 or Kitchen?"],
+            ["Turn off the spot in the kitchen", off, ["HassTurnOff", { "name": "Spot", "area": "Kitchen" }]],
+            ["Turn off all bedroom lights except the reading lamp", off,
+                ["HassTurnOff", lights("Bedroom 1"), "HassTurnOff", { "name": "Bedroom 2 Light" }]],
+            ["Turn off everything in the workshop", off, ["HassTurnOff", { "name": "Ventilator" }]],
+            ["Turn off the kitchen and bedroom 2 lights", ["turn_off", { "name": "kitchen" }, "turn_off", { "name": "bedroom 2" }],
+                ["HassTurnOff", lights("Kitchen"), "HassTurnOff", lights("Bedroom 2")]],
+        ]),
+    );
+    check(
+        Some("Kitchen"),
+        json!([
+            ["Turn off the lights", off, ["HassTurnOff", lights("Kitchen")]],
+            ["Turn off the spot", off, ["HassTurnOff", { "name": "Spot", "area": "Kitchen" }]],
+            ["It is bright in bedroom 2, turn off the lights", off, ["HassTurnOff", lights("Bedroom 2")]],
+        ]),
+    );
+}
+
+#[test]
+fn the_users_direction_and_values_hold() {
+    let door = json!({ "name": "Cellar Door", "domain": ["lock"] });
+    let blind = |position| json!(["set_position", { "name": "blind", "position": position }]);
+    check(
+        None,
+        json!([
+            ["Lock the cellar door", ["turn_off", {}], ["HassTurnOn", door]],
+            ["Skip this song", ["pause", {}], ["HassMediaNext", { "name": "Hi-Fi Speaker" }]],
+            ["Turn on the bedroom 2 light", ["light_set", { "brightness": 2 }], ["HassTurnOn", { "name": "Bedroom 2 Light" }]],
+            ["Open the cellar door", ["open", {}], ["HassTurnOff", door]],
+            ["Turn off the cellar door", ["turn_off", {}], "Sorry, I cannot do that."],
+            ["Turn on the reading lamp", ["light_set", { "brightness": 100 }], ["HassTurnOn", { "name": "Reading Lamp" }]],
+            ["Dim the reading lamp to twenty-one percent", ["light_set", { "brightness": 21 }],
+                ["HassLightSet", { "name": "Reading Lamp", "brightness": 21 }]],
+            ["Make the reading lamp teal", ["light_set", { "color": "teal", "brightness": 100 }],
+                ["HassLightSet", { "name": "Reading Lamp", "color": "teal" }]],
+            ["Set the venetian blind to 40%", blind(40), ["HassSetPosition", { "name": "Venetian Blind", "position": 40 }]],
+            ["Set the venetian blind to 140%", blind(140),
+                "The value 140 is not allowed for position, which must be a whole number and from 0 to 100."],
+            ["Open the venetian blind to 40%", ["open", {}], "Sorry, I cannot do that."],
+        ]),
+    );
+}
+
+#[test]
+fn other_languages_are_held_to_the_home_too() {
+    let desk = json!({ "name": "Schreibtischlampe" });
+    let chandelier = json!(["HassTurnOn", { "name": "Żyrandol" }]);
+    check(
+        None,
+        json!([
+            ["Schalte die Schreibtischlampe aus", on("Schreibtischlampe"), ["HassTurnOff", desk]],
+            ["Licht im Arbeitszimmer einschalten", on("Licht"), ["HassTurnOn", desk]],
+            ["Mach das Küchenlicht an", on("Küchenlicht"), ["HassTurnOn", lights("Kitchen")]],
+            ["Schalte das Aquariumlicht ein", on("Spot"), "Ich finde \"aquarium licht\" in diesem Zuhause leider nicht."],
+            ["Allume les lumières de la cuisine, s'il te plaît", on("cuisine"), ["HassTurnOn", lights("Kitchen")]],
+            ["Enciende la luz del garaje", on("Spot"), "Lo siento, no encuentro \"luz garaje\" en esta casa."],
+            ["Włącz żyrandol", ["turn_on", { "name": "Żyrandol", "floor": "1" }], chandelier],
+            ["Włącz światło w jadalni", ["turn_on", { "area": "Jadalnia", "domain": "light" }], chandelier],
+            ["Włącz żyrandol w garażu", ["turn_on", { "name": "Żyrandol", "area": "garażu" }], missing("żyrandol garażu")],
+            ["Włącz piekarnik", on("Kettle"), "Which one do you mean?"],
+        ]),
+    );
+}
+
+#[test]
+fn a_follow_up_takes_what_it_lacks_from_the_sentence_before() {
+    let assistant = |text: &str| json!({ "role": "assistant", "content": text });
+    let spot = json!(["HassTurnOff", { "name": "Spot", "area": "Kitchen" }]);
+    for (first, reply, second, expected) in [
+        ("Turn off the spot", "Which one do you mean?", "In the kitchen", spot.clone()),
+        ("Turn off the kettle", "Done.", "And the kitchen spot", spot),
+        ("Is the kettle on?", "Yes.", "Turn it off", json!(["HassTurnOff", { "name": "Kettle" }])),
+        ("Turn on the sauna", "Sorry.", "Turn it off", missing("sauna").into()),
+    ] {
+        let turns = [user(first), assistant(reply), user(second)];
+        let made = answer(request(None, &turns), &written(&json!(["turn_off", { "name": "Spot" }])));
+        assert_eq!(outcome(&made), expected, "{first}, and {second}");
+    }
+}
