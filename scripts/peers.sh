@@ -26,6 +26,16 @@ need_peers() {
     PATH=$venv/bin:$PATH
 }
 
+# Puts an environment with Home Assistant and these packages first on the PATH. It installs the rest as it starts.
+need_home_assistant() {
+    local python=${PYTHON:-python3.14} venv=$peer_cache/home-assistant
+    have "$python" || die "Home Assistant needs Python 3.14.2 or later; set PYTHON to it"
+    need_peers uv
+    uv venv --quiet --allow-existing --python "$python" "$venv"
+    uv pip install --quiet --python "$venv" homeassistant==2026.12.2 "$@"
+    PATH=$venv/bin:$PATH
+}
+
 # Prints the path of a Hugging Face repository's model as an F16 GGUF, which it pulls once. Needs $promptd.
 pull_f16() {
     mkdir -p "$peer_cache"
