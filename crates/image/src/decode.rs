@@ -95,7 +95,7 @@ fn scratch_bytes(image: &Image, decoder: &impl ImageDecoder) -> u64 {
     let (width, height) = decoder.dimensions();
     let pixels = u64::from(width) * u64::from(height);
     match image.format {
-        // An RGBA frame with its transforms; then YUV planes beside an alpha plane, or a canvas. The data is read whole.
+        // An RGBA frame and its transforms, and perhaps an alpha plane or a canvas. The data is read whole.
         ImageFormat::WebP => {
             let is_plain = !image.outline.is_animated && !decoder.color_type().has_alpha();
             pixels * if is_plain { 5 } else { 9 } + 2 * image.bytes().len() as u64

@@ -1,4 +1,4 @@
-//! Decodes a JPEG's scans strictly. Other decoders fill in what a scan lacks with grey, and a model would describe that.
+//! Decodes a JPEG's scans strictly. A lenient decoder fills what they lack with grey, which a model would describe.
 
 use std::borrow::Cow;
 

@@ -91,8 +91,7 @@ fn jpeg(mut rest: &[u8], size: impl Fn(u32, u32) -> Result<(), Flaw>) -> Result<
             _ => {}
         }
     };
-    // A progressive file may end after any scan, and is then whole but coarser.
-    if missing > 0 && scans > 0 && !is_progressive || lacks_end && (missing > 0 || scans == 0) {
+    if missing > 0 || lacks_end && scans == 0 {
         return Err(Flaw::Truncated);
     }
     let samples = samples.filter(|_| scans > 0).ok_or(Flaw::Damaged)?;

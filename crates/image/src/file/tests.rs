@@ -39,7 +39,7 @@ fn an_unknown_or_oversized_file_is_refused_from_its_header() {
 }
 
 #[test]
-fn a_jpeg_with_no_end_marker_needs_all_its_scans() {
+fn a_jpeg_needs_all_its_scans_with_an_end_marker_or_without() {
     // A grey frame, and for each scan its first and last coefficient and the bit that it ends at.
     let file = |frame: u8, components: u8, scans: &[[u8; 3]]| {
         let mut file = vec![0xff, 0xd8, 0xff, frame, 0, 8 + 3 * components, 8, 0, 8, 0, 8, components];
@@ -50,9 +50,10 @@ fn a_jpeg_with_no_end_marker_needs_all_its_scans() {
     let progression = [[0, 0, 0], [1, 63, 1], [1, 63, 0x10]];
     assert!(Image::new("It", &file(0xc2, 1, &progression)).is_ok());
     assert!(Image::new("It", &file(0xc0, 3, &[[0, 63, 0]; 3])).is_ok());
-    let two_planes = [file(0xc0, 3, &[[0, 63, 0]; 2]), vec![0xff, 0xd9]].concat();
-    for file in [file(0xc2, 1, &progression[..2]), two_planes] {
-        assert_eq!(refusal(&file).to_string(), "It is truncated.");
+    for file in [file(0xc2, 1, &progression[..2]), file(0xc0, 3, &[[0, 63, 0]; 2])] {
+        for end in [&b""[..], b"\xff\xd9"] {
+            assert_eq!(refusal(&[&file[..], end].concat()).to_string(), "It is truncated.");
+        }
     }
 }
 
