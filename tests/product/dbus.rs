@@ -94,6 +94,7 @@ async fn options_are_read_as_bindings_and_forms_mean_them() {
     let reply = client.ask("Hi", &blank).await.unwrap();
     assert_eq!([&reply["text"], &reply["id"]], ["a b c", ""]);
 
+    assert_eq!(client.ask("Hi", &[("max_tokens", "2".into())]).await.unwrap()["text"], "a b");
     for (stream, has_chunks) in [(1.into(), true), (1.0.into(), true), (0u8.into(), false)] {
         client.start("Hi", &[("stream", stream)]).await.unwrap();
         assert_eq!(!client.finish().await.0.is_empty(), has_chunks);

@@ -46,6 +46,9 @@ async fn each_transport_gives_the_answer_that_run_does() {
 
     daemon.wait_for_log("dbus: connected");
     assert_eq!(bus.client().await.ask("Alike?", &[("images", images.to_vec().into())]).await.unwrap()["text"], two);
+    for image in [frame(0).into(), base64(&frame(0)).into()] {
+        assert_eq!(bus.client().await.ask("", &[("images", image)]).await.unwrap()["text"], one);
+    }
     let path = setup.path("1.jpg").display().to_string();
     assert_eq!(setup.succeed(&["ask", "Who is there?", "--image", &path]), one + "\n");
 

@@ -114,11 +114,8 @@ impl Server {
                     self.start(caller, started, responder).await;
                 }
                 Err(_) => {
-                    responder
-                        .fail(fdo::Error::InvalidArgs(
-                            "The arguments must be sa{sv}; Prompt takes a string alone.".into(),
-                        ))
-                        .await
+                    let message = "The arguments must be sa{sv}; Prompt takes a string alone.";
+                    responder.fail(fdo::Error::InvalidArgs(message.into())).await;
                 }
             },
             (PATH, NAME, "Prompt") => match message.body().deserialize::<&str>() {
