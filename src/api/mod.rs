@@ -10,8 +10,8 @@ mod status;
 mod wire;
 
 pub use promptd_engine::{
-    Caller, Completion, Error, ErrorKind, FinishReason, JsonObject, Message, Options, Output, Prompt, Role, Schema,
-    SchemaError, Task, Tool, ToolCall, ToolChoice,
+    Caller, Chunk, Completion, Error, ErrorKind, FinishReason, JsonObject, Logprob, Message, Options, Output, Prompt,
+    Role, Schema, SchemaError, Task, Tool, ToolCall, ToolChoice,
 };
 
 pub use self::deadline::Deadline;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Output};
+use super::{Chunk, Error, Output};
 
 /// A request yields any number of chunks, if it asked for them, and then exactly one `Done`.
 #[derive(Clone, Debug, PartialEq)]
@@ -10,7 +10,7 @@ pub enum Event {
     /// The next piece of the answer. `seq` counts from 0.
     Chunk {
         seq: u32,
-        text: String,
+        chunk: Chunk,
     },
     Done(Result<Reply, Error>),
 }

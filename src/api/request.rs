@@ -15,6 +15,8 @@ pub struct Request {
     /// The conversation that a chat goes on with.
     pub session: Option<String>,
     pub stream: bool,
+    /// Chunks bring reasoning and log-probabilities too, and so may have no text.
+    pub streams_details: bool,
     /// Higher runs first.
     pub priority: i64,
     /// From receipt to the last token.

@@ -3,14 +3,14 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Deadline, Error, Event, Id, Reply};
+use super::{Chunk, Deadline, Error, Event, Id, Reply};
 
 impl Event {
     /// The object that stands for this event of the request `id` on the board `node`. A final message echoes the
     /// deadline, so that a caller can judge one that was held up on its way.
     pub fn to_fields(&self, id: &Id, node: &str, deadline: Option<Deadline>) -> Map<String, Value> {
         let parts = match self {
-            Self::Chunk { seq, text } => vec![json!({ "id": id, "seq": seq, "text": text, "done": false })],
+            Self::Chunk { seq, chunk } => vec![json!({ "id": id, "seq": seq, "text": chunk.text, "done": false })],
             Self::Done(outcome) => {
                 let outcome = outcome.as_ref().map_or_else(|error| json!(error), |reply| json!(reply));
                 let echo = json!(deadline.map(|deadline| json!({ "deadline_unix_ms": deadline.unix_ms })));
@@ -34,7 +34,8 @@ impl Event {
     pub fn from_json(json: &str) -> serde_json::Result<Self> {
         let fields: Value = serde_json::from_str(json)?;
         Ok(if fields.get("seq").is_some() {
-            Self::Chunk { seq: u32::deserialize(&fields["seq"])?, text: String::deserialize(&fields["text"])? }
+            let chunk = Chunk::text(String::deserialize(&fields["text"])?);
+            Self::Chunk { seq: u32::deserialize(&fields["seq"])?, chunk }
         } else if fields.get("error").is_some() {
             Self::Done(Err(Error::deserialize(fields)?))
         } else {
@@ -55,7 +56,7 @@ mod tests {
 
     #[test]
     fn a_chunk_is_one_line() {
-        let chunk = Event::Chunk { seq: 3, text: "a\nb".into() };
+        let chunk = Event::Chunk { seq: 3, chunk: Chunk::text("a\nb") };
         assert_wire(chunk, Id::Number(7.into()), r#"{"id":7,"seq":3,"text":"a\nb","done":false}"#);
     }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use super::{Global, image};
-use crate::api::{Event, FinishReason, Reply};
+use crate::api::{Chunk, Event, FinishReason, Reply};
 use crate::config::Config;
 use crate::transport::control::Client;
 
@@ -56,7 +56,7 @@ pub fn print_answer(socket_dirs: &[PathBuf], request: &Value) -> anyhow::Result<
     let mut has_printed = false;
     let outcome = loop {
         match client.next_event() {
-            Ok(Event::Chunk { text, .. }) => {
+            Ok(Event::Chunk { chunk: Chunk { text, .. }, .. }) => {
                 write!(stdout, "{text}")?;
                 stdout.flush()?;
                 has_printed = true;

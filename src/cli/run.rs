@@ -8,6 +8,7 @@ use std::{process, thread};
 
 use anyhow::{Context, ensure};
 use nix::sys::signal::{SigSet, Signal};
+use promptd_engine::sampling::TEMPERATURES;
 use promptd_engine::{Engine, Work};
 use promptd_image::Image;
 use promptd_util::{CancelToken, lock};
@@ -15,7 +16,7 @@ use tracing::{error, warn};
 
 use super::{Global, image, model};
 use crate::api::{FinishReason, MAX_TEXT_BYTES, Message, Options, Output, Prompt, Role, Task};
-use crate::config::{Defaults, TEMPERATURES};
+use crate::config::Defaults;
 use crate::scheduler::with_defaults;
 
 /// Past this, a chat's oldest turns go.
@@ -118,7 +119,7 @@ impl Conversation {
         let mut written = Ok(());
         let work = Work { task: Arc::new(Task::Chat(prompt)), cancel: cancel.clone(), is_streamed: true };
         let finished = self.engine.run(work, &mut |piece| {
-            if let Err(error) = out.write_all(piece.as_bytes()).and_then(|()| out.flush()) {
+            if let Err(error) = out.write_all(piece.text.as_bytes()).and_then(|()| out.flush()) {
                 written = Err(error);
                 cancel.cancel();
             }

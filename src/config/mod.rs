@@ -25,8 +25,8 @@ use promptd_util::suggest::{hint, quoted};
 
 pub use self::dbus::{Bus, Dbus};
 use self::dirs::Dirs;
-pub use self::http::Http;
-pub use self::model::{Defaults, Device, KvCache, Model, Projector, TEMPERATURES};
+pub use self::http::{Http, Origins};
+pub use self::model::{Defaults, Device, KvCache, Model, Projector};
 pub use self::mqtt::{Mqtt, Protocol};
 pub use self::tls::Tls;
 

@@ -8,13 +8,14 @@ use promptd_axera::{DeviceRequest, ModelSettings, Npu};
 use promptd_config_reader::Node;
 use promptd_config_reader::Table;
 use promptd_config_reader::value::{Parsed, boolean, choice, expected, integer, not_one_of, number, path, text, word};
-use promptd_engine::Schema;
+use promptd_engine::sampling::{FRACTIONS, MAX_TOP_LOGPROBS, PENALTIES, REPEAT_PENALTIES, TEMPERATURES};
+use promptd_engine::{LogitBias, Options, Schema};
 use promptd_util::suggest::quoted;
+use serde_json::Value;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_TOKENS: usize = 1 << 24;
 const CONTEXTS: RangeInclusive<usize> = 16..=MAX_TOKENS;
-pub const TEMPERATURES: RangeInclusive<f32> = 0.0..=2.0;
 const MAX_IMAGE_TOKENS: usize = 16_384;
 const DEFAULT_QUEUE: usize = 32;
 const MAX_QUEUE: usize = 4096;
@@ -43,14 +44,10 @@ pub struct Model {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Defaults {
     pub system: Option<String>,
-    pub temperature: Option<f32>,
-    pub max_tokens: Option<usize>,
-    pub think: Option<bool>,
+    pub options: Options,
     pub schema: Option<Schema>,
     /// The text of a message that has only images.
     pub image_prompt: Option<String>,
-    /// Whether calls are held to the home that Home Assistant's prompt lists.
-    pub home_assistant: Option<bool>,
 }
 
 /// A model's vision projector (mmproj).
@@ -140,15 +137,32 @@ impl Model {
             max_queue: table.get("max_queue", integer(1..=MAX_QUEUE)).unwrap_or(DEFAULT_QUEUE),
             defaults: Defaults {
                 system: table.get("system", text),
-                temperature: table.get("temperature", number(TEMPERATURES)),
-                max_tokens: table.get("max_tokens", integer(1..=MAX_TOKENS)),
-                think: table.get("think", boolean),
+                options: options(table),
                 schema: table.get("schema", schema),
                 image_prompt: table.get("image_prompt", text),
-                home_assistant: table.get("home_assistant", boolean),
             },
         };
         is_complete.then_some(model)
+    }
+}
+
+fn options(table: &mut Table<'_>) -> Options {
+    Options {
+        temperature: table.get("temperature", number(TEMPERATURES)),
+        max_tokens: table.get("max_tokens", integer(1..=MAX_TOKENS)),
+        think: table.get("think", boolean),
+        top_k: table.get("top_k", integer(0..=MAX_TOKENS)),
+        top_p: table.get("top_p", number(FRACTIONS)),
+        min_p: table.get("min_p", number(FRACTIONS)),
+        repeat_penalty: table.get("repeat_penalty", number(REPEAT_PENALTIES)),
+        presence_penalty: table.get("presence_penalty", number(PENALTIES)),
+        frequency_penalty: table.get("frequency_penalty", number(PENALTIES)),
+        repeat_last_n: table.get("repeat_last_n", integer(-1..=i32::MAX)),
+        logit_bias: table.get("logit_bias", logit_bias),
+        logprobs: table.get("logprobs", boolean),
+        top_logprobs: table.get("top_logprobs", integer(0..=MAX_TOP_LOGPROBS)),
+        home_assistant: table.get("home_assistant", boolean),
+        ..Options::default()
     }
 }
 
@@ -167,10 +181,17 @@ fn projector(node: &Node) -> Parsed<Projector> {
 }
 
 /// JSON in a string, since the keys of a table lose their order and their letter case.
-fn schema(node: &Node) -> Parsed<Schema> {
+fn json(node: &Node) -> Parsed<Value> {
     let json = text(node).map_err(|_| expected("JSON between single quotes", node))?;
-    let schema = serde_json::from_str(&json).map_err(|error| format!("is not valid JSON: {error}"))?;
-    Schema::new(&schema).map_err(|error| error.to_string())
+    serde_json::from_str(&json).map_err(|error| format!("is not valid JSON: {error}"))
+}
+
+fn schema(node: &Node) -> Parsed<Schema> {
+    Schema::new(&json(node)?).map_err(|error| error.to_string())
+}
+
+fn logit_bias(node: &Node) -> Parsed<LogitBias> {
+    LogitBias::new(&json(node)?).map_err(|error| error.to_string())
 }
 
 fn device(node: &Node) -> Parsed<Device> {

@@ -96,12 +96,15 @@ fn every_key_is_read() {
     assert_eq!((config.board.cpus.unwrap().value, config.board.reserve_mb), (vec![4, 7], Some(300)));
     let defaults = Defaults {
         system: Some("Be brief.\nBe kind.".into()),
-        temperature: Some(1.0),
-        max_tokens: Some(64),
-        think: Some(true),
+        options: promptd_engine::Options {
+            temperature: Some(1.0),
+            max_tokens: Some(64),
+            think: Some(true),
+            home_assistant: Some(false),
+            ..Default::default()
+        },
         schema: promptd_engine::Schema::new(&serde_json::json!({ "maxItems": 2 })).ok(),
         image_prompt: Some("Who?".into()),
-        home_assistant: Some(false),
     };
     let projector = Projector::File("/m/eye.gguf".into());
     let big = Model { projector, image_tokens: Some(64), ..Model::new("big", "/m/big.gguf") };

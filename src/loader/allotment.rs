@@ -17,6 +17,7 @@ use tracing::warn;
 use twox_hash::XxHash3_128;
 
 use super::Files;
+use super::ModelInfo;
 use super::gguf::{Cause, GgufModel, LoadError};
 use crate::config::{self, Config, Device};
 
@@ -163,6 +164,10 @@ impl Allotment {
         let Demand { file, weights, working, .. } = self.opened.demand();
         let working = working(self.context).saturating_add(self.cache_bytes + self.extra_decoding_bytes + pinned);
         Footprint { name: self.config().name.clone(), file, weights, working, has_rknpu: self.rknpu.is_some() }
+    }
+
+    pub fn info(&self) -> ModelInfo {
+        ModelInfo::of_gguf(&self.opened.gguf)
     }
 
     pub fn files(&self) -> Files {

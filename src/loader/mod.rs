@@ -5,6 +5,7 @@
 
 mod allotment;
 mod gguf;
+mod info;
 mod integrity;
 mod plan;
 mod planner;
@@ -25,6 +26,7 @@ use promptd_util::CancelToken;
 
 pub use self::allotment::{Allotment, Footprint, allot};
 pub use self::gguf::{projector, smoke_test};
+pub use self::info::ModelInfo;
 pub use self::integrity::Suspects;
 pub use self::plan::{BareDecoder, ModelPlan, on_cpu, plan};
 use self::planner::Planner;
@@ -35,6 +37,8 @@ use crate::config::Config;
 pub struct LoadedModel {
     pub engine: Box<dyn Engine>,
     pub context: usize,
+    /// If its files could be read.
+    pub info: Option<Arc<ModelInfo>>,
     /// Why it is not running as configured, if it is not.
     pub degraded: Option<String>,
     /// It was meant for an NPU that it cannot have.

@@ -16,7 +16,7 @@ use promptd_util::CancelToken;
 use tracing::warn;
 
 use super::gguf::LoadError;
-use super::{Allotment, Files, Footprint, LoadedModel, Suspects, allot};
+use super::{Allotment, Files, Footprint, LoadedModel, ModelInfo, Suspects, allot};
 use crate::config::{self, Config, Device};
 
 /// None of its weights has been read yet.
@@ -110,10 +110,20 @@ impl ModelPlan {
                 let allotment = allotment.map_err(|error| error.to_string())?;
                 let degraded = allotment.shortfalls().reduce(|first, second| format!("{first}; {second}"));
                 let is_displaced = allotment.displaced.is_some();
+                let info = Some(Arc::new(allotment.info()));
                 let (chat, monitor, files) = load(Ok(allotment))?;
                 let context = chat.limits().context;
                 let suspects = suspects.clone();
-                Ok(LoadedModel { engine: Box::new(chat), context, degraded, is_displaced, monitor, files, suspects })
+                Ok(LoadedModel {
+                    engine: Box::new(chat),
+                    context,
+                    info,
+                    degraded,
+                    is_displaced,
+                    monitor,
+                    files,
+                    suspects,
+                })
             }
             Kind::Compiled { spec, fallback } => {
                 let fallback = fallback.map(|allotment| load(allotment).map(|(chat, _, files)| (chat, files)));
@@ -158,7 +168,9 @@ fn load_compiled(
     let mut refused = Vec::from_iter(model.fallback.filter(|_| fallback.is_none()));
 
     let vetted = suspects.vet(&model.path, cancel);
-    match Folder::open(&model.path).ok().filter(|_| vetted.is_ok()) {
+    let folder = Folder::open(&model.path).ok().filter(|_| vetted.is_ok());
+    let info = folder.as_ref().map(|folder| Arc::new(ModelInfo::of_folder(folder)));
+    match folder {
         Some(folder) if spec.is_ok() => {
             files.paths.push(model.path);
             files.maps.extend(folder.maps());
@@ -190,6 +202,7 @@ fn load_compiled(
     Ok(LoadedModel {
         engine: Box::new(Failover::new(primary, fallback, refused)),
         context: monitor.settled().context.unwrap_or(0),
+        info,
         degraded: None,
         is_displaced: false,
         monitor: Some(monitor),

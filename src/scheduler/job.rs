@@ -25,6 +25,7 @@ pub struct Job {
     pub task: Task,
     pub session: Option<SessionHold>,
     pub stream: bool,
+    pub streams_details: bool,
     pub received: Instant,
     pub cancel: Arc<CancelToken>,
     pub outbox: Arc<Outbox>,
@@ -69,6 +70,7 @@ impl Job {
             task: request.task,
             session,
             stream: request.stream,
+            streams_details: request.streams_details,
             received: Instant::now(),
             cancel: Arc::new(CancelToken::new(request.priority)),
             outbox,
@@ -132,9 +134,11 @@ impl Drop for Job {
     }
 }
 
-/// Fills in what the request left out from the model's configuration.
+/// Fills in what the request left out from the model's configuration. A raw prompt gets only the sampling.
 pub fn with_defaults(mut prompt: Prompt, defaults: &Defaults) -> Prompt {
-    if let Some(system) = &defaults.system
+    if prompt.options.raw {
+        prompt.options.think.get_or_insert(false);
+    } else if let Some(system) = &defaults.system
         && !prompt.messages.iter().any(|message| message.role == Role::System)
     {
         prompt.messages.insert(0, Message::new(Role::System, system));
@@ -144,12 +148,10 @@ pub fn with_defaults(mut prompt: Prompt, defaults: &Defaults) -> Prompt {
     for message in prompt.messages.iter_mut().filter(is_wordless) {
         message.content += defaults.image_prompt.as_deref().unwrap_or(DEFAULT_IMAGE_PROMPT);
     }
-    prompt.schema = prompt.schema.or_else(|| defaults.schema.clone());
-    let options = &mut prompt.options;
-    options.temperature = options.temperature.or(defaults.temperature);
-    options.max_tokens = options.max_tokens.or(defaults.max_tokens);
-    options.think = options.think.or(defaults.think);
-    options.home_assistant = defaults.home_assistant;
+    if prompt.schema.is_none() && !prompt.options.no_schema && !prompt.options.raw {
+        prompt.schema.clone_from(&defaults.schema);
+    }
+    prompt.options = prompt.options.or(&defaults.options);
     prompt
 }
 

@@ -47,7 +47,7 @@ use self::signals::Signals;
 pub use self::ticket::{Canceller, Ticket};
 use crate::api::{Error, Status, Thermal};
 use crate::config::{self, Config};
-use crate::loader::{self, Loader, Suspects};
+use crate::loader::{self, Loader, ModelInfo, Suspects};
 
 /// How long a shutdown waits for workers to leave their current layer. No caller's message waits for that.
 const WORKER_EXIT_LIMIT: Duration = Duration::from_secs(1);
@@ -122,6 +122,11 @@ impl Scheduler {
     pub fn find_model(&self, name: Option<&str>) -> Result<config::Model, Error> {
         let model_set = self.0.current();
         Ok(model_set.config.models[model_set.find(name)?].clone())
+    }
+
+    /// Known once the model of that name has loaded.
+    pub fn model_info(&self, name: &str) -> Option<Arc<ModelInfo>> {
+        self.0.current().model_queues.iter().find(|queue| queue.name == name)?.info()
     }
 
     /// The counts and times so far, in the OpenMetrics text format.

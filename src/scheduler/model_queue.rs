@@ -17,6 +17,7 @@ use super::stall::StallDetector;
 use super::{lock, refusal};
 use crate::api::{Error, ModelState, ModelStatus};
 use crate::config;
+use crate::loader::ModelInfo;
 use crate::loader::stamps::Stamps;
 
 pub struct ModelQueue {
@@ -36,6 +37,8 @@ struct State {
     standing: Standing,
     /// Of the model's files, just before its latest load.
     stamps: Stamps,
+    /// From its latest load that succeeded.
+    info: Option<Arc<ModelInfo>>,
     is_stale: bool,
     /// The model's status has changed since the worker last woke.
     has_news: bool,
@@ -128,6 +131,7 @@ impl ModelQueue {
             phase: Phase::Unstarted,
             standing: Standing::OnTrial,
             stamps: Stamps::default(),
+            info: None,
             is_stale: false,
             has_news: false,
             is_saving: false,
@@ -248,6 +252,14 @@ impl ModelQueue {
                 state.advance();
             }
         });
+    }
+
+    pub fn set_info(&self, info: Option<Arc<ModelInfo>>) {
+        lock(&self.state).info = info;
+    }
+
+    pub fn info(&self) -> Option<Arc<ModelInfo>> {
+        lock(&self.state).info.clone()
     }
 
     /// Takes the model out of service, until the next load.

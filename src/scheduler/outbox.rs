@@ -12,7 +12,7 @@ use tokio::task::AbortHandle;
 
 use super::metrics::Metrics;
 use super::{lock, refusal};
-use crate::api::{Deadline, Error, Event, Reply};
+use crate::api::{Chunk, Deadline, Error, Event, Reply};
 
 /// Past this many unread chunks, text joins the last one. A slow reader then holds no more than the answer itself.
 pub const MAX_UNREAD_CHUNKS: usize = 256;
@@ -27,7 +27,7 @@ pub struct Outbox {
 
 #[derive(Default)]
 struct State {
-    chunks: VecDeque<String>,
+    chunks: VecDeque<Chunk>,
     next_seq: u32,
     end: End,
     timer: Option<AbortHandle>,
@@ -56,15 +56,15 @@ impl Outbox {
     }
 
     /// Never waits for the reader.
-    pub fn send_text(&self, text: &str) {
+    pub fn send(&self, chunk: Chunk) {
         let mut state = lock(&self.state);
-        if text.is_empty() || !matches!(state.end, End::Open) {
+        if chunk.is_empty() || !matches!(state.end, End::Open) {
             return;
         }
         let is_full = state.chunks.len() >= MAX_UNREAD_CHUNKS;
         match state.chunks.back_mut() {
-            Some(last) if is_full => last.push_str(text),
-            _ => state.chunks.push_back(text.to_owned()),
+            Some(last) if is_full => last.append(chunk),
+            _ => state.chunks.push_back(chunk),
         }
         self.changed.notify_one();
     }
@@ -108,9 +108,9 @@ impl Outbox {
                 if is_late {
                     state.chunks.clear();
                 }
-                if let Some(text) = state.chunks.pop_front() {
+                if let Some(chunk) = state.chunks.pop_front() {
                     state.next_seq += 1;
-                    return Some(Event::Chunk { seq: state.next_seq - 1, text });
+                    return Some(Event::Chunk { seq: state.next_seq - 1, chunk });
                 }
                 match mem::replace(&mut state.end, End::Read) {
                     End::Unread(Ok(_)) if is_late => return Some(Event::Done(Err(Deadline::undelivered()))),

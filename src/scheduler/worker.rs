@@ -13,7 +13,7 @@ use super::model_queue::{ModelQueue, Wake};
 use super::replay::Transcript;
 use super::sessions::Sessions;
 use super::{refusal, reply};
-use crate::api::{Error, ErrorKind, ModelState, ModelStatus, Reply, Task};
+use crate::api::{Chunk, Error, ErrorKind, ModelState, ModelStatus, Reply, Task};
 use crate::config::Device;
 use crate::loader::LoadedModel;
 use crate::loader::stamps::{POLL, Stamps};
@@ -49,6 +49,7 @@ impl<'a> Worker<'a> {
     }
 
     pub fn serve(&mut self, mut model: LoadedModel) -> End {
+        self.model_queue.set_info(model.info.clone());
         let context = model.context;
         let degraded = model.degraded.clone();
         let model_queue = self.model_queue.clone();
@@ -167,10 +168,10 @@ fn answer(
         return outcome;
     }
     let work = Work { task: Arc::new(task), cancel: job.cancel.clone(), is_streamed: job.stream };
-    let mut finished = model.engine.run(work, &mut |text| {
+    let mut finished = model.engine.run(work, &mut |chunk| {
         if job.stream {
-            match transcript.advance(text) {
-                Some(new) => job.outbox.send_text(new),
+            match transcript.advance(if job.streams_details { chunk } else { Chunk::text(chunk.text) }) {
+                Some(new) => job.outbox.send(new),
                 None => job.abort(refusal::changed(name)),
             }
         }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::{io, iter};
 
 use promptd_engine::failover::{Attempt, Primary, Setback};
-use promptd_engine::{ChatSequence, Engine, Error, ErrorKind, Finished, Output, Sequence, Task, Work};
+use promptd_engine::{ChatSequence, Chunk, Engine, Error, ErrorKind, Finished, Output, Sequence, Task, Work};
 use promptd_model::DeviceUsage;
 use promptd_util::CancelToken;
 
@@ -26,11 +26,12 @@ struct NpuSequence {
     chat: Option<ChatSequence>,
     /// Of the load that it started on.
     fault_latch: FaultLatch,
-    chunks: VecDeque<String>,
+    chunks: VecDeque<Chunk>,
     usage: DeviceUsage,
     attempt: Option<Attempt>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "it lasts for one step, and is never stored")]
 enum Progress {
     Running,
     Ended(Attempt),
@@ -118,7 +119,7 @@ impl Sequence for NpuSequence {
         self.attempt.is_some()
     }
 
-    fn next_chunk(&mut self) -> Option<String> {
+    fn next_chunk(&mut self) -> Option<Chunk> {
         self.chunks.pop_front()
     }
 }

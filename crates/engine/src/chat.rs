@@ -11,6 +11,7 @@ use crate::cache::PrefixCache;
 use crate::context::Context;
 use crate::grammar::Compiler;
 use crate::images::EncoderCache;
+use crate::sampler::SamplingDefaults;
 use crate::template::{Setting, Template, TemplateError};
 use crate::{ChatSequence, Engine, Error, Finished, Message, Sequence, Work};
 
@@ -23,6 +24,7 @@ pub struct ChatModel {
     pub(crate) prefix_cache: Option<PrefixCache>,
     pub(crate) encoder_cache: EncoderCache,
     pub(crate) speculates: bool,
+    pub(crate) sampling: SamplingDefaults,
     /// What the last sequence left. The next takes it over, with its pages and its buffers.
     pub(crate) idle: Option<Context>,
 }
@@ -39,7 +41,8 @@ pub enum LoadError {
 
 impl ChatModel {
     pub fn from_gguf(gguf: &Gguf, decoder: Box<dyn Decoder>) -> Result<Self, LoadError> {
-        Self::new(Tokenizer::from_gguf(gguf)?, gguf.get("tokenizer.chat_template")?, decoder)
+        let model = Self::new(Tokenizer::from_gguf(gguf)?, gguf.get("tokenizer.chat_template")?, decoder)?;
+        Ok(Self { sampling: SamplingDefaults::from_gguf(gguf, model.tokenizer.size()), ..model })
     }
 
     /// `template` is Jinja source. A model without one gets a built-in one.
@@ -57,6 +60,7 @@ impl ChatModel {
             prefix_cache: None,
             encoder_cache: EncoderCache::default(),
             speculates: true,
+            sampling: SamplingDefaults::default(),
             idle: None,
         })
     }

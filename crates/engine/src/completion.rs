@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ToolCall;
+use crate::{Logprob, ToolCall};
 
 /// What a model made of a prompt.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,6 +15,9 @@ pub struct Completion {
     /// Under a schema or with calls: how likely the model found its least certain value, from 0 to 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confidence: Option<f64>,
+    /// One for each of the completion's tokens, if they were asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logprobs: Vec<Logprob>,
     pub finish_reason: FinishReason,
     pub prompt_tokens: usize,
     pub cached_tokens: usize,
@@ -28,6 +31,30 @@ impl Completion {
     /// Whether the model ended its turn with neither words nor a call.
     pub(crate) fn is_silent(&self) -> bool {
         self.finish_reason == FinishReason::Stop && self.text.trim().is_empty()
+    }
+}
+
+/// The next piece of a completion. Each member joins with those of the other chunks to the completion's own.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Chunk {
+    pub text: String,
+    pub thinking: String,
+    pub logprobs: Vec<Logprob>,
+}
+
+impl Chunk {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty() && self.thinking.is_empty() && self.logprobs.is_empty()
+    }
+
+    pub fn append(&mut self, next: Self) {
+        self.text += &next.text;
+        self.thinking += &next.thinking;
+        self.logprobs.extend(next.logprobs);
     }
 }
 

@@ -9,7 +9,7 @@ use promptd_model::DeviceUsage;
 use promptd_util::CancelToken;
 use serde::{Deserialize, Serialize};
 
-use crate::{Completion, Error, FinishReason, Prompt};
+use crate::{Chunk, Completion, Error, FinishReason, Prompt};
 
 /// As much as the main thread has, since chat templates and grammars recurse.
 pub const STACK_BYTES: usize = 8 << 20;
@@ -85,8 +85,8 @@ pub struct Timing {
 pub trait Sequence: Any {
     fn is_finished(&self) -> bool;
 
-    /// The next piece of text that is ready. The pieces join to the output's text.
-    fn next_chunk(&mut self) -> Option<String>;
+    /// The next piece of the output that is ready.
+    fn next_chunk(&mut self) -> Option<Chunk>;
 }
 
 /// For the engine that started it.
@@ -122,11 +122,11 @@ pub trait Engine {
     fn save(&mut self) {}
 
     /// Steps one task to its end.
-    fn run(&mut self, work: Work, on_chunk: &mut dyn FnMut(&str)) -> Result<Finished, Error> {
+    fn run(&mut self, work: Work, on_chunk: &mut dyn FnMut(Chunk)) -> Result<Finished, Error> {
         let mut sequence = self.start(work);
         loop {
             while let Some(chunk) = sequence.next_chunk() {
-                on_chunk(&chunk);
+                on_chunk(chunk);
             }
             if sequence.is_finished() {
                 return self.finish(sequence);

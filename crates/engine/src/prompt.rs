@@ -1,11 +1,9 @@
 //! All that decides what a chat model answers.
 
-use std::hash::{Hash, Hasher};
-
 use promptd_image::Image;
 use serde::{Deserialize, Serialize};
 
-use crate::{Caller, Schema, Tool, ToolCall, ToolChoice};
+use crate::{Caller, Options, Schema, Tool, ToolCall, ToolChoice};
 
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Prompt {
@@ -33,7 +31,7 @@ impl Prompt {
         self.messages.iter().map(Message::bytes).sum::<usize>()
             + self.tools.iter().map(tool_bytes).sum::<usize>()
             + self.schema.as_ref().map_or(0, Schema::bytes)
-            + self.options.stop.iter().map(String::len).sum::<usize>()
+            + self.options.bytes()
     }
 }
 
@@ -41,7 +39,7 @@ impl Prompt {
 pub struct Message {
     pub role: Role,
     pub content: String,
-    /// A user's images in order, each with the place in `content` where it stands.
+    /// A user's or a tool's images in order, each with the place in `content` where it stands.
     pub images: Vec<(usize, Image)>,
     /// The calls that an assistant made.
     pub tool_calls: Vec<ToolCall>,
@@ -91,33 +89,6 @@ pub enum Role {
     Assistant,
     /// The result of a call.
     Tool,
-}
-
-/// What is left unset takes the model's configured default, and then the built-in one.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Options {
-    pub max_tokens: Option<usize>,
-    pub temperature: Option<f32>,
-    pub top_p: Option<f32>,
-    pub top_k: Option<usize>,
-    pub min_p: Option<f32>,
-    pub seed: Option<u64>,
-    pub stop: Vec<String>,
-    pub think: Option<bool>,
-    /// Whether the reply ends with its first call.
-    pub single_call: bool,
-    /// Whether calls are held to the home that Home Assistant's prompt lists.
-    pub home_assistant: Option<bool>,
-}
-
-impl Hash for Options {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        let Self { max_tokens, temperature, top_p, top_k, min_p, seed, stop, think, single_call, home_assistant } =
-            self;
-        // Adding zero turns -0.0 into 0.0, to which it is equal.
-        let floats = [temperature, top_p, min_p].map(|float| float.map(|float| (float + 0.0).to_bits()));
-        (max_tokens, floats, top_k, seed, stop, think, single_call, home_assistant).hash(state);
-    }
 }
 
 fn length(text: &Option<String>) -> usize {

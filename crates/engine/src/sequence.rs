@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::generation::{Generated, Generation, Pass};
 use crate::review::{Next, Review};
 use crate::spec::{GenerationSpec, Purpose};
-use crate::{ChatModel, Error, ErrorKind, Finished, Output, Sequence, Work};
+use crate::{ChatModel, Chunk, Error, ErrorKind, Finished, Output, Sequence, Work};
 
 pub struct ChatSequence {
     work: Work,
@@ -18,9 +18,11 @@ pub struct ChatSequence {
     stage: Stage,
     /// The start of the answer, as another model wrote it.
     begun: String,
-    chunks: VecDeque<String>,
+    chunks: VecDeque<Chunk>,
     /// How many bytes of the answer's text were begun or have been put in chunks.
     sent: usize,
+    /// Likewise for the log-probabilities of the latest answer.
+    sent_logprobs: usize,
 }
 
 enum Stage {
@@ -40,6 +42,7 @@ impl ChatSequence {
             begun: begun.to_owned(),
             chunks: VecDeque::new(),
             sent: begun.len(),
+            sent_logprobs: 0,
         };
         sequence.enter(model, next);
         sequence
@@ -97,10 +100,15 @@ impl ChatSequence {
         };
         let chunks = Vec::from_iter(generation.take_chunks().filter(|_| spec.is_answer()));
         // Another generation may take the place of one that said nothing.
-        let is_silent = generation.has_ended() && self.sent == 0 && chunks.iter().all(|chunk| chunk.trim().is_empty());
-        for chunk in chunks.into_iter().filter(|_| !is_silent) {
-            let chunk = self.review.screen(chunk);
-            self.sent += chunk.len();
+        let is_silent =
+            generation.has_ended() && self.sent == 0 && chunks.iter().all(|chunk| chunk.text.trim().is_empty());
+        for Chunk { text, thinking, logprobs } in chunks {
+            let chunk = match is_silent {
+                true => Chunk { thinking, ..Chunk::default() },
+                false => Chunk { text: self.review.screen(text), thinking, logprobs },
+            };
+            self.sent += chunk.text.len();
+            self.sent_logprobs += chunk.logprobs.len();
             self.chunks.extend(Some(chunk).filter(|chunk| !chunk.is_empty()));
         }
         if self.review.has_heard_enough() {
@@ -122,6 +130,9 @@ impl ChatSequence {
                     self.chunks.clear();
                     self.sent = self.begun.len();
                 }
+                if spec.is_answer() {
+                    self.sent_logprobs = 0;
+                }
                 let begun = if spec.is_answer() { &self.begun[..] } else { "" };
                 match Generation::start(model, &mut self.context, &spec, &self.work.cancel, begun) {
                     Ok(generation) => {
@@ -135,8 +146,11 @@ impl ChatSequence {
                 }
             }
             Next::Finish(outcome) => {
-                let unsent = outcome.as_ref().ok().and_then(|made| made.completion.text.get(self.sent..));
-                self.chunks.extend(unsent.filter(|text| !text.is_empty()).map(str::to_owned));
+                let unsent = outcome.as_ref().map(|Generated { completion, .. }| Chunk {
+                    logprobs: completion.logprobs.get(self.sent_logprobs..).unwrap_or_default().to_vec(),
+                    ..Chunk::text(completion.text.get(self.sent..).unwrap_or_default())
+                });
+                self.chunks.extend(unsent.ok().filter(|chunk| !chunk.is_empty()));
                 self.stage = Stage::Finished(outcome.map(Box::new));
             }
         }
@@ -162,7 +176,7 @@ impl Sequence for ChatSequence {
         matches!(self.stage, Stage::Finished(_))
     }
 
-    fn next_chunk(&mut self) -> Option<String> {
+    fn next_chunk(&mut self) -> Option<Chunk> {
         self.chunks.pop_front()
     }
 }

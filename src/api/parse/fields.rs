@@ -35,9 +35,8 @@ impl<'a> Fields<'a> {
         self.read(name, as_flag, format_args!("true or false"))
     }
 
-    pub fn number(&self, name: &str, range: RangeInclusive<f64>) -> Result<Option<f32>, Error> {
-        let convert =
-            |value| as_number(value)?.as_f64().filter(|number| range.contains(number)).map(|number| number as f32);
+    pub fn number(&self, name: &str, range: RangeInclusive<f32>) -> Result<Option<f32>, Error> {
+        let convert = |value| Some(as_number(value)?.as_f64()? as f32).filter(|number| range.contains(number));
         self.read(name, convert, format_args!("a number from {} to {}", range.start(), range.end()))
     }
 

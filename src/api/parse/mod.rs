@@ -4,6 +4,7 @@ mod fields;
 mod images;
 mod json;
 mod messages;
+mod options;
 mod salvage;
 mod size;
 #[cfg(test)]
@@ -21,15 +22,12 @@ use self::images::Images;
 pub use self::json::parse_json;
 pub use self::messages::is_parts;
 pub use self::size::{MAX_REQUEST_BYTES, MAX_TEXT_BYTES, STRING_COPIES, check_json_size, check_size, check_text_size};
-use super::{Caller, Error, ErrorKind, Id, Message, Options, Prompt, Request, Role, Task};
+use super::{Caller, Error, ErrorKind, Id, Message, Prompt, Request, Role, Task};
 
 /// For the id, and the names of the model and the session, which are repeated or kept.
 const MAX_NAME_BYTES: usize = 256;
-const MAX_STOPS: usize = 32;
-const MAX_STOP_BYTES: usize = 256;
 /// For counts of tokens and of milliseconds, so that no sum of them overflows.
 const MAX_COUNT: u32 = u32::MAX;
-const MAX_TEMPERATURE: f64 = 2.0;
 
 const FIELDS: &[&str] = &[
     "prompt",
@@ -37,11 +35,19 @@ const FIELDS: &[&str] = &[
     "id",
     "model",
     "system",
+    "raw",
     "max_tokens",
     "temperature",
     "top_p",
     "top_k",
     "min_p",
+    "repeat_penalty",
+    "presence_penalty",
+    "frequency_penalty",
+    "repeat_last_n",
+    "logit_bias",
+    "logprobs",
+    "top_logprobs",
     "seed",
     "stop",
     "stream",
@@ -49,6 +55,7 @@ const FIELDS: &[&str] = &[
     "schema",
     "tools",
     "tool_choice",
+    "parallel_tool_calls",
     "images",
     "session",
     "priority",
@@ -158,6 +165,7 @@ fn read_request(map: &Map<String, Value>, mut images: Images, attached: Vec<Imag
         task: Task::Chat(read_prompt(&fields, messages)?),
         session,
         stream: fields.flag("stream")?.unwrap_or(false),
+        streams_details: false,
         priority: fields.integer("priority", i64::MIN..=i64::MAX)?.unwrap_or(0),
         timeout: fields.integer("timeout_ms", 1..=u64::from(MAX_COUNT))?.map(Duration::from_millis),
         deadline_unix_ms: fields.integer("deadline_unix_ms", 0..=u64::MAX)?,
@@ -188,16 +196,18 @@ fn read_id(value: &Value) -> Result<Id, Error> {
 
 fn read_prompt(fields: &Fields, messages: Vec<Message>) -> Result<Prompt, Error> {
     let tools = fields.get("tools").map(tools::read_tools).transpose()?.unwrap_or_default();
+    let options = options::read(fields)?;
+    let schema = fields.get("schema").filter(|_| !options.no_schema);
     Ok(Prompt {
         messages,
-        options: read_options(fields)?,
+        options,
         tool_choice: fields
             .get("tool_choice")
             .map(|choice| tools::read_choice(choice, &tools))
             .transpose()?
             .unwrap_or_default(),
         tools,
-        schema: fields.get("schema").map(|schema| tools::read_schema("The schema", schema)).transpose()?,
+        schema: schema.map(|schema| tools::read_schema("The schema", schema)).transpose()?,
         caller: Caller::default(),
     })
 }
@@ -205,6 +215,9 @@ fn read_prompt(fields: &Fields, messages: Vec<Message>) -> Result<Prompt, Error>
 /// The field `images` goes with the user's last message. Images need no text, since a model has one for them.
 fn read_conversation(fields: &Fields, images: &mut Images, attached: Vec<Image>) -> Result<Vec<Message>, Error> {
     let shown = Vec::from_iter(images.read_list(fields.get("images"))?.into_iter().chain(attached));
+    if fields.flag("raw")? == Some(true) {
+        return read_raw(fields, &shown);
+    }
     let mut messages = match (fields.text("prompt")?, fields.get("messages")) {
         (prompt, None) if !shown.is_empty() => vec![Message::new(Role::User, prompt.unwrap_or_default())],
         (Some(prompt), None) if prompt.trim().is_empty() => return Err(bad("The prompt is empty.")),
@@ -231,34 +244,14 @@ fn read_conversation(fields: &Fields, images: &mut Images, attached: Vec<Image>)
     Ok(messages)
 }
 
-fn read_options(fields: &Fields) -> Result<Options, Error> {
-    Ok(Options {
-        max_tokens: fields.integer("max_tokens", 1..=MAX_COUNT as usize)?,
-        temperature: fields.number("temperature", 0.0..=MAX_TEMPERATURE)?,
-        top_p: fields.number("top_p", 0.0..=1.0)?,
-        top_k: fields.integer("top_k", 0..=MAX_COUNT as usize)?,
-        min_p: fields.number("min_p", 0.0..=1.0)?,
-        seed: fields.integer("seed", 0..=u64::MAX)?,
-        stop: fields.get("stop").map(read_stops).transpose()?.unwrap_or_default(),
-        think: fields.flag("think")?,
-        ..Options::default()
-    })
-}
-
-fn read_stops(value: &Value) -> Result<Vec<String>, Error> {
-    let stops = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    if stops.len() > MAX_STOPS {
-        return Err(too_large(format!("The request has more than {MAX_STOPS} stop strings.")));
+/// A raw prompt is all that the model sees, and only a template could place anything else.
+fn read_raw(fields: &Fields, shown: &[Image]) -> Result<Vec<Message>, Error> {
+    let other = ["messages", "system", "tools", "session"].into_iter().find(|name| fields.get(name).is_some());
+    if let Some(name) = other.or((!shown.is_empty()).then_some("images")) {
+        return Err(bad(format!("A raw prompt cannot have the field \"{name}\".")));
     }
-    let read = |stop: &Value| match stop.as_str() {
-        None => Err(bad("The field \"stop\" must be a string or a list of strings.")),
-        Some("") => Err(bad("A stop string is empty.")),
-        Some(stop) if stop.len() > MAX_STOP_BYTES => {
-            Err(too_large(format!("A stop string is longer than {MAX_STOP_BYTES} bytes.")))
-        }
-        Some(stop) => Ok(stop.to_owned()),
-    };
-    stops.iter().map(read).collect()
+    let prompt = fields.text("prompt")?.filter(|text| !text.is_empty()).ok_or_else(|| bad("The prompt is empty."))?;
+    Ok(vec![Message::new(Role::User, prompt)])
 }
 
 fn bad(message: impl Into<String>) -> Error {

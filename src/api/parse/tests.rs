@@ -3,9 +3,10 @@ use serde_json::json;
 
 use super::images::MAX_IMAGES;
 use super::messages::MAX_MESSAGES;
+use super::options::{MAX_STOP_BYTES, MAX_STOPS};
 use super::tools::{MAX_TOOL_NAME_BYTES, MAX_TOOLS};
 use super::*;
-use crate::api::{Schema, ToolChoice};
+use crate::api::{Options, Schema, ToolChoice};
 
 fn parse(request: Value) -> Result<Request, Refusal> {
     Request::parse(request.to_string().as_bytes())
@@ -32,6 +33,8 @@ fn every_field_lands_in_its_place() {
         "id": 7, "model": "chat", "system": "Be brief.", "prompt": " Hi ", "max_tokens": 5.0, "temperature": 1.5,
         "top_p": 0.5, "top_k": 40, "min_p": 0.25, "seed": u64::MAX, "stop": "\n", "stream": true, "think": false,
         "priority": -3, "timeout_ms": 100, "deadline_unix_ms": 1.8e12, "reply_to": "promptd/me",
+        "repeat_penalty": 1.25, "presence_penalty": -0.5, "frequency_penalty": 0.75, "repeat_last_n": -1,
+        "logit_bias": { "7": 1 }, "logprobs": true, "top_logprobs": 2, "parallel_tool_calls": false, "schema": false,
     }));
     let options = Options {
         max_tokens: Some(5),
@@ -42,7 +45,17 @@ fn every_field_lands_in_its_place() {
         seed: Some(u64::MAX),
         stop: vec!["\n".into()],
         think: Some(false),
-        ..Options::default()
+        repeat_penalty: Some(1.25),
+        presence_penalty: Some(-0.5),
+        frequency_penalty: Some(0.75),
+        repeat_last_n: Some(-1),
+        logit_bias: promptd_engine::LogitBias::new(&json!([[7, 1]])).ok(),
+        logprobs: Some(true),
+        top_logprobs: Some(2),
+        single_call: true,
+        home_assistant: None,
+        raw: false,
+        no_schema: true,
     };
     let messages = vec![Message::new(Role::System, "Be brief."), Message::new(Role::User, " Hi ")];
     let expected = Request {
@@ -52,6 +65,7 @@ fn every_field_lands_in_its_place() {
         model: Some("chat".into()),
         task: Task::Chat(Prompt { messages, options, ..Prompt::default() }),
         stream: true,
+        streams_details: false,
         priority: -3,
         timeout: Some(Duration::from_millis(100)),
         deadline_unix_ms: Some(1_800_000_000_000),
@@ -141,6 +155,10 @@ fn a_bad_field_is_refused_by_name() {
         (json!({ "prompt": null, "messages": [] }), "hold no text"),
         (user(json!(" ")), "hold no text"),
         (json!({ "temperature": "NaN" }), "\"temperature\" must be a number"),
+        (json!({ "logit_bias": [7] }), "\"logit_bias\" must give each token"),
+        (json!({ "top_logprobs": 21 }), "\"top_logprobs\" must be a whole number from 0 to 20."),
+        (json!({ "raw": true, "session": "s" }), "A raw prompt cannot have the field \"session\"."),
+        (json!({ "schema": true }), "The schema must be a JSON object."),
         (json!({ "think": 2 }), "\"think\" must be true or false"),
         (json!({ "prompt": null, "messages": [{ "role": "User", "content": "a" }] }), "did you mean \"user\"?"),
         (json!({ "prompt": null, "messages": [{ "role": "user", "contnet": "a" }] }), "did you mean \"content\"?"),

@@ -10,7 +10,7 @@ use promptd_model::DeviceUsage;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::api::{
-    Completion, Error, ErrorKind, Event, FinishReason, Id, Message, Output, Prompt, Reply, Request, Role, Task,
+    Chunk, Completion, Error, ErrorKind, Event, FinishReason, Id, Message, Output, Prompt, Reply, Request, Role, Task,
 };
 use crate::config::Config;
 use crate::loader::{Files, LoadedModel, Loader, Suspects};
@@ -102,6 +102,7 @@ pub fn request(text: &str) -> Request {
         task: Task::Chat(Prompt { messages: vec![Message::new(Role::User, text)], ..Prompt::default() }),
         stream: false,
         priority: 0,
+        streams_details: false,
         timeout: None,
         deadline_unix_ms: None,
         reply_to: None,
@@ -113,9 +114,9 @@ pub async fn read(mut ticket: Ticket) -> (Vec<String>, Result<Reply, Error>) {
     let mut chunks = Vec::new();
     loop {
         match ticket.next().await.expect("no final message") {
-            Event::Chunk { seq, text } => {
+            Event::Chunk { seq, chunk } => {
                 assert_eq!(seq as usize, chunks.len());
-                chunks.push(text);
+                chunks.push(chunk.text);
             }
             Event::Done(outcome) => {
                 assert_eq!(ticket.next().await, None);
@@ -150,6 +151,7 @@ impl Fake {
                 Ok(Cue::Go) => Ok(LoadedModel {
                     engine: Box::new(fake),
                     context: 100,
+                    info: None,
                     degraded: None,
                     is_displaced: false,
                     monitor: None,
@@ -179,8 +181,8 @@ impl Sequence for Words {
         self.unsaid.is_empty() || self.text.is_err() || self.work.cancel.is_cancelled()
     }
 
-    fn next_chunk(&mut self) -> Option<String> {
-        self.chunk.take()
+    fn next_chunk(&mut self) -> Option<Chunk> {
+        self.chunk.take().map(Chunk::text)
     }
 }
 

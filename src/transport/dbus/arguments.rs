@@ -5,13 +5,11 @@ use serde_json::{Map, Value};
 
 use super::options::{Argument, MAX_ITEMS, Options};
 use crate::api::{
-    Error, ErrorKind, Request, RequestMemory, STRING_COPIES, check_json_size, check_size, check_text_size,
+    Error, ErrorKind, Request, RequestMemory, STRING_COPIES, check_json_size, check_size, check_text_size, parse_json,
 };
 
 /// Options that travel as a string of JSON.
-const JSON_OPTIONS: [&str; 3] = ["messages", "schema", "tools"];
-/// Options that take 0 and 1, as some bindings send a boolean.
-const FLAGS: [&str; 2] = ["stream", "think"];
+const JSON_OPTIONS: [&str; 4] = ["messages", "schema", "tools", "logit_bias"];
 /// A form sends every field, so an empty option is absent, except for these, where it has a meaning of its own.
 const MAY_BE_EMPTY: [&str; 2] = ["id", "system"];
 /// Request fields that make no sense as options, each with the reason.
@@ -95,13 +93,10 @@ fn field(name: &str, option: Argument) -> Result<Value, Error> {
     }
     match option {
         Argument::Text(json) if JSON_OPTIONS.contains(&name) => {
-            serde_json::from_str(json).map_err(|error| bad(&format!("is not valid JSON: {error}")))
+            parse_json(json.as_bytes()).map_err(|error| bad(&format!("is not valid JSON: {error}")))
         }
         Argument::Scalar(flag @ Value::Bool(_)) => Ok(flag),
         _ if JSON_OPTIONS.contains(&name) => Err(bad("must be a string that holds JSON")),
-        Argument::Scalar(number) if FLAGS.contains(&name) && matches!(number.as_f64(), Some(0.0 | 1.0)) => {
-            Ok((number.as_f64() == Some(1.0)).into())
-        }
         Argument::Text(image) if name == "images" => Ok(vec![image].into()),
         other => to_json(other).ok_or_else(|| bad("is not a string, a finite number, a boolean or a list of them")),
     }

@@ -77,8 +77,8 @@ impl Exchange {
         let canceller = ticket.canceller();
         let relay = async {
             while let Some(event) = ticket.next().await {
-                let (Event::Chunk { seq, text }, Some(path)) = (&event, &call.path) else { return event };
-                self.emit(&call.caller, path, "Chunk", &(seq, without_nul(text))).await;
+                let (Event::Chunk { seq, chunk }, Some(path)) = (&event, &call.path) else { return event };
+                self.emit(&call.caller, path, "Chunk", &(seq, without_nul(&chunk.text))).await;
             }
             Event::Done(Err(Error::new(ErrorKind::Internal, "The request ended without an answer.")))
         };

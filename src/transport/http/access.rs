@@ -8,8 +8,15 @@ use ring::digest::{Digest, SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use super::{Failure, HEALTH};
+use crate::config::Origins;
 
-pub enum Access {
+pub struct Access {
+    callers: Callers,
+    /// The web pages that may call.
+    pub origins: Origins,
+}
+
+enum Callers {
     /// Digests are compared, so that the time taken does not tell even the key's length.
     Key(Digest),
     /// Any program on this machine.
@@ -19,30 +26,40 @@ pub enum Access {
 }
 
 impl Access {
-    pub fn new(key: Option<&str>, address: IpAddr) -> Self {
-        match key {
-            Some(key) => Self::Key(digest(&SHA256, key.as_bytes())),
-            None if address.to_canonical().is_loopback() => Self::Loopback,
-            None => Self::Anonymous,
+    pub fn new(key: Option<&str>, address: IpAddr, origins: Origins) -> Self {
+        let callers = match key {
+            Some(key) => Callers::Key(digest(&SHA256, key.as_bytes())),
+            None if address.to_canonical().is_loopback() => Callers::Loopback,
+            None => Callers::Anonymous,
+        };
+        Self { callers, origins }
+    }
+
+    /// The checks that stand in for a key. They hold for preflight requests too.
+    pub fn check_site(&self, headers: &HeaderMap) -> Result<(), Failure> {
+        let forbidden = |message| Err(Failure::new(StatusCode::FORBIDDEN, "forbidden", message));
+        match self.callers {
+            Callers::Key(_) => Ok(()),
+            // A browser posts for any page without asking first, though it would hide the answer.
+            _ if !headers.get_all(header::ORIGIN).iter().all(|origin| self.origins.contains(origin.as_bytes())) => {
+                forbidden("A web page may call a server that has no key only if it is in allowed_origins.")
+            }
+            Callers::Loopback if !headers.get_all(header::HOST).iter().all(is_local) => {
+                forbidden("A server that has no key must be called as localhost or by its address.")
+            }
+            Callers::Loopback | Callers::Anonymous => Ok(()),
         }
     }
 
-    pub fn check(&self, path: &str, headers: &HeaderMap) -> Result<(), Failure> {
-        let forbidden = |message| Err(Failure::new(StatusCode::FORBIDDEN, "forbidden", message));
-        match self {
-            Self::Key(_) if path == HEALTH => Ok(()),
-            Self::Key(key) => check_key(key, headers),
-            // A browser posts for any page without asking first, though it would hide the answer.
-            _ if headers.contains_key(header::ORIGIN) => forbidden("Web pages may not call a server that has no key."),
-            Self::Loopback if !headers.get_all(header::HOST).iter().all(is_local) => {
-                forbidden("A server that has no key must be called as localhost or by its address.")
-            }
-            Self::Loopback | Self::Anonymous => Ok(()),
+    pub fn check_key(&self, path: &str, headers: &HeaderMap) -> Result<(), Failure> {
+        match &self.callers {
+            Callers::Key(key) if path != HEALTH => check_bearer(key, headers),
+            _ => Ok(()),
         }
     }
 }
 
-fn check_key(key: &Digest, headers: &HeaderMap) -> Result<(), Failure> {
+fn check_bearer(key: &Digest, headers: &HeaderMap) -> Result<(), Failure> {
     let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let message = match credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
         Some((_, given)) if digest(&SHA256, given.trim().as_bytes()).as_ref().ct_eq(key.as_ref()).into() => {
@@ -67,26 +84,27 @@ mod tests {
     use super::*;
 
     fn allows(access: &Access, name: header::HeaderName, value: &'static str) -> bool {
-        access.check("/api/tags", &HeaderMap::from_iter([(name, HeaderValue::from_static(value))])).is_ok()
+        let headers = HeaderMap::from_iter([(name, HeaderValue::from_static(value))]);
+        access.check_site(&headers).and(access.check_key("/api/tags", &headers)).is_ok()
     }
 
     #[test]
     fn only_loopback_without_a_key_checks_the_host() {
-        let loopback = Access::new(None, [127, 0, 0, 1].into());
+        let loopback = Access::new(None, [127, 0, 0, 1].into(), Origins::default());
         for host in ["localhost", "LocalHost.:11434", "127.0.0.1:11434", "[::1]:80"] {
             assert!(allows(&loopback, header::HOST, host), "{host}");
         }
         for host in ["board.test", "localhost.board.test", "127.0.0.1.board.test:11434", ""] {
             assert!(!allows(&loopback, header::HOST, host), "{host}");
         }
-        let anonymous = Access::new(None, [0, 0, 0, 0].into());
+        let anonymous = Access::new(None, [0, 0, 0, 0].into(), Origins::default());
         assert!(allows(&anonymous, header::HOST, "board.test"));
         assert!(!allows(&anonymous, header::ORIGIN, "http://board.test"));
     }
 
     #[test]
     fn a_key_must_match_whole() {
-        let access = Access::new(Some("sesame"), [0, 0, 0, 0].into());
+        let access = Access::new(Some("sesame"), [0, 0, 0, 0].into(), Origins::default());
         for value in ["Bearer sesame", "bearer  sesame"] {
             assert!(allows(&access, header::AUTHORIZATION, value), "{value}");
         }

@@ -1,5 +1,7 @@
 //! The configured models as both APIs list them, known before any has loaded.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use promptd_store as store;
 use ring::digest::{SHA256, digest};
@@ -7,6 +9,8 @@ use ring::digest::{SHA256, digest};
 use super::App;
 use crate::api::Error;
 use crate::config::Model;
+use crate::loader::{self, ModelInfo};
+
 pub struct Entry {
     pub name: String,
     /// In bytes; 0 if the file cannot be found.
@@ -14,22 +18,33 @@ pub struct Entry {
     pub modified: Timestamp,
     /// Changes with the file's size or date. Reading gigabytes for a true checksum would hold up the list.
     pub digest: String,
-}
-
-impl Entry {
-    pub fn new(model: &Model) -> Self {
-        let file = store::follow(&model.path).metadata().ok();
-        let size = file.as_ref().map_or(0, |file| file.len());
-        let modified = file.and_then(|file| Timestamp::try_from(file.modified().ok()?).ok()).unwrap_or_default();
-        let sum = digest(&SHA256, format!("{} {size} {modified}", model.name).as_bytes());
-        let digest = sum.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        Self { name: model.name.clone(), size, modified, digest }
-    }
+    pub has_vision: bool,
+    /// Known while the model can answer.
+    pub context: Option<usize>,
+    /// Known once it has loaded. Opening its file here could block the transports.
+    pub info: Option<Arc<ModelInfo>>,
 }
 
 impl App {
     pub fn catalog(&self) -> Vec<Entry> {
-        self.scheduler.models().iter().map(Entry::new).collect()
+        self.scheduler.models().iter().map(|model| self.entry(model)).collect()
+    }
+
+    pub fn entry(&self, model: &Model) -> Entry {
+        let file = store::follow(&model.path).metadata().ok();
+        let size = file.as_ref().map_or(0, |file| file.len());
+        let modified = file.and_then(|file| Timestamp::try_from(file.modified().ok()?).ok()).unwrap_or_default();
+        let sum = digest(&SHA256, format!("{} {size} {modified}", model.name).as_bytes());
+        let status = self.scheduler.status().borrow().models.iter().find(|status| status.name == model.name).cloned();
+        Entry {
+            name: model.name.clone(),
+            size,
+            modified,
+            digest: sum.as_ref().iter().map(|byte| format!("{byte:02x}")).collect(),
+            has_vision: loader::projector(model).is_some(),
+            context: status.filter(|status| status.state.can_answer()).map(|status| status.context),
+            info: self.scheduler.model_info(&model.name),
+        }
     }
 
     /// The model that a request means. No name, or an empty one, means the default.

@@ -9,12 +9,16 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::header;
 use axum::response::IntoResponse;
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use serde_json::Value;
+use tokio::time::timeout;
 
 use super::{Failure, Outcome, json_response};
-use crate::api::{Completion, Error, ErrorKind, Event, Output, Reply, Request};
+use crate::api::{Chunk, Completion, Error, ErrorKind, Event, Output, Reply, Request};
 use crate::scheduler::Scheduler;
+
+/// The longest that a stream is silent. Node's `fetch` gives up after 300 s, and proxies after 60 s or less.
+const HEARTBEAT: Duration = Duration::from_secs(15);
 
 /// What these APIs count as a success.
 pub struct Answer {
@@ -50,54 +54,90 @@ pub fn with_extras(mut object: Value, completion: &Completion) -> Value {
 pub trait ReplyFormat: Send + 'static {
     const STREAM_TYPE: &str;
 
-    fn whole(&self, answer: Answer) -> Value;
+    fn whole(&mut self, answer: Answer) -> Value;
 
     /// What a stream starts with.
-    fn opening(&self) -> String;
+    fn opening(&mut self) -> String {
+        String::new()
+    }
 
-    fn text(&self, text: &str) -> String;
+    /// A sign of life that the API's clients pass over.
+    fn heartbeat(&self) -> String;
 
-    /// All of the answer but its text, which has been sent.
-    fn closing(&self, answer: Answer) -> String;
+    fn chunk(&mut self, chunk: Chunk) -> String;
 
-    fn failure(&self, failure: &Failure) -> String;
+    /// All of the answer that comes in no chunk.
+    fn closing(&mut self, answer: Answer) -> String;
+
+    fn failure(&mut self, failure: &Failure) -> String;
 }
 
-/// The status waits for the first event, so that whatever fails before any text gets a status of its own.
-pub async fn run<F: ReplyFormat>(scheduler: &Scheduler, request: Request, format: F) -> Outcome {
+pub async fn run(scheduler: &Scheduler, request: Request, format: impl ReplyFormat) -> Outcome {
     let is_streamed = request.stream;
-    let mut ticket = scheduler.submit(request);
-    let first = match ticket.next().await {
-        Some(Event::Chunk { text, .. }) => format.text(&text),
-        Some(Event::Done(outcome)) if is_streamed => format.closing(Answer::new(outcome)?),
-        Some(Event::Done(outcome)) => return Ok(json_response(&format.whole(Answer::new(outcome)?))),
-        None => return Err(Error::new(ErrorKind::Internal, "The request ended without an answer.").into()),
-    };
-    let start = stream::once(ready(format.opening() + &first));
-    let events = stream::unfold(ticket, |mut ticket| async { Some((ticket.next().await?, ticket)) });
-    let rest = events.map(move |event| match event {
-        Event::Chunk { text, .. } => format.text(&text),
-        Event::Done(outcome) => match Answer::new(outcome) {
+    let ticket = scheduler.submit(Request { streams_details: true, ..request });
+    let events = Box::pin(stream::unfold(ticket, |mut ticket| async { Some((ticket.next().await?, ticket)) }));
+    if is_streamed { streamed(events, format).await } else { whole(events, format).await }
+}
+
+/// Sends nothing before the end, however long that takes, so that the status is the true one.
+async fn whole(mut events: impl Stream<Item = Event> + Unpin, mut format: impl ReplyFormat) -> Outcome {
+    match events.next().await {
+        Some(Event::Done(outcome)) => Ok(json_response(&format.whole(Answer::new(outcome)?))),
+        _ => Err(Error::new(ErrorKind::Internal, "The request ended without an answer.").into()),
+    }
+}
+
+/// The status waits one heartbeat for the first event, so that a refusal gets a status of its own.
+async fn streamed<F: ReplyFormat>(
+    events: impl Stream<Item = Event> + Unpin + Send + 'static,
+    mut format: F,
+) -> Outcome {
+    let mut beats = Box::pin(with_silences(events));
+    let first = beats.next().await;
+    if let Some(Some(Event::Done(Err(error @ Error { at_limit: None, .. })))) = first {
+        return Err(error.into());
+    }
+    let opening = stream::once(ready(format.opening()));
+    let rest = stream::iter(first).chain(beats).map(move |beat| match beat {
+        None => format.heartbeat(),
+        Some(Event::Chunk { chunk, .. }) => format.chunk(chunk),
+        Some(Event::Done(outcome)) => match Answer::new(outcome) {
             Ok(answer) => format.closing(answer),
             Err(failure) => format.failure(&failure),
         },
     });
     let headers = [(header::CONTENT_TYPE, F::STREAM_TYPE), (header::CACHE_CONTROL, "no-cache")];
-    Ok((headers, Body::from_stream(start.chain(rest).map(Ok::<_, Infallible>))).into_response())
+    Ok((headers, Body::from_stream(opening.chain(rest).map(Ok::<_, Infallible>))).into_response())
+}
+
+/// The events, with `None` after each [`HEARTBEAT`] that had none.
+fn with_silences(events: impl Stream<Item = Event> + Unpin) -> impl Stream<Item = Option<Event>> {
+    stream::unfold(events, |mut events| async {
+        match timeout(HEARTBEAT, events.next()).await {
+            Ok(event) => Some((Some(event?), events)),
+            Err(_) => Some((None, events)),
+        }
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use axum::http::StatusCode;
+    use tokio::time::{Instant, sleep};
+
     use super::super::ollama::{Ollama, Route};
-    use super::super::openai::OpenAi;
+    use super::super::openai::{ChatReply, ResponseReply, TextReply};
     use super::*;
 
+    const LONG_WAIT: Duration = Duration::from_secs(400);
+
     /// Of the whole response, and of the stream.
-    fn final_objects(format: impl ReplyFormat, completion: &Completion) -> [Value; 2] {
+    fn final_objects(mut format: impl ReplyFormat, completion: &Completion) -> [Value; 2] {
         let answer = || Answer { completion: completion.clone(), ttft: None };
         let closing = format.closing(answer());
         let last = closing.lines().rev().find_map(|line| serde_json::from_str(line.trim_start_matches("data: ")).ok());
-        [format.whole(answer()), last.unwrap()]
+        let last: Value = last.unwrap();
+        [format.whole(answer()), last.get("response").filter(|inner| inner.is_object()).unwrap_or(&last).clone()]
     }
 
     #[test]
@@ -105,11 +145,58 @@ mod tests {
         for (dropped_turns, confidence) in [(Some(2), Some(0.25)), (None, None)] {
             let completion = &Completion { dropped_turns, confidence, ..Completion::default() };
             let ollama = [Route::Chat, Route::Generate].map(|route| final_objects(Ollama::new(route, "m"), completion));
-            let openai = [false, true].map(|with_usage| final_objects(OpenAi::new("m", with_usage), completion));
-            for object in ollama.iter().chain(&openai).flatten() {
+            let bodies = [false, true].map(|usage| serde_json::json!({ "stream_options": { "include_usage": usage } }));
+            let chat = bodies.each_ref().map(|body| final_objects(ChatReply::new("m", body), completion));
+            let text = bodies.each_ref().map(|body| final_objects(TextReply::new("m", body), completion));
+            let response = [final_objects(ResponseReply::new("m", &Value::Null), completion)];
+            for object in ollama.iter().chain(&chat).chain(&text).chain(&response).flatten() {
                 assert_eq!(object.get("dropped_turns"), dropped_turns.map(Value::from).as_ref(), "{object}");
                 assert_eq!(object.get("confidence"), confidence.map(Value::from).as_ref(), "{object}");
             }
         }
+    }
+
+    fn busy_after(wait: Duration) -> impl Stream<Item = Event> + Unpin + Send {
+        Box::pin(stream::once(async move {
+            sleep(wait).await;
+            Event::Done(Err(Error::new(ErrorKind::Busy, "Too busy.")))
+        }))
+    }
+
+    /// Checks that no silence is longer than 20 s, and returns the stream's last piece before its error.
+    async fn sign_of_life(format: impl ReplyFormat) -> String {
+        let mut heard = Instant::now();
+        let mut body = streamed(busy_after(LONG_WAIT), format).await.unwrap().into_body().into_data_stream();
+        let mut pieces = Vec::new();
+        while let Some(piece) = body.next().await {
+            let piece = String::from_utf8(piece.unwrap().into()).unwrap();
+            if !piece.is_empty() {
+                assert!(std::mem::replace(&mut heard, Instant::now()).elapsed() < Duration::from_secs(20));
+                pieces.push(piece);
+            }
+        }
+        assert!(pieces.pop().unwrap().contains("Too busy."));
+        pieces.pop().unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_that_waits_gets_its_headers_and_then_signs_of_life() {
+        let line: Value = serde_json::from_str(&sign_of_life(Ollama::new(Route::Chat, "m")).await).unwrap();
+        assert!(line["message"]["content"] == "" && line["done"] == false, "{line}");
+        for comment in [
+            sign_of_life(ChatReply::new("m", &Value::Null)).await,
+            sign_of_life(TextReply::new("m", &Value::Null)).await,
+            sign_of_life(ResponseReply::new("m", &Value::Null)).await,
+        ] {
+            assert!(comment.starts_with(':') && comment.ends_with("\n\n"), "{comment:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_error_has_its_status_if_it_comes_soon_or_nothing_is_streamed() {
+        let format = || Ollama::new(Route::Chat, "m");
+        let outcomes =
+            [streamed(busy_after(HEARTBEAT / 2), format()).await, whole(busy_after(LONG_WAIT), format()).await];
+        assert_eq!(outcomes.map(|outcome| outcome.unwrap_err().status), [StatusCode::SERVICE_UNAVAILABLE; 2]);
     }
 }

@@ -1,14 +1,20 @@
-//! HTTP: the routes of Ollama and OpenAI, a health check and metrics.
+//! HTTP: the routes of Ollama, OpenAI and llama.cpp, a health check and metrics.
 
 mod access;
 mod body;
 mod catalog;
+mod conversation;
+mod cors;
 mod exchange;
 mod failure;
 mod fields;
 mod ollama;
 mod openai;
+mod options;
+mod props;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -42,7 +48,7 @@ type Outcome = Result<Response, Failure>;
 
 fn router(scheduler: Scheduler, access: Access) -> Router {
     let app = Arc::new(App { scheduler, access });
-    Router::new()
+    let mut router = Router::new()
         // Ollama's command line asks for this before all else.
         .route("/", get("promptd is running\n"))
         .route(HEALTH, get(health))
@@ -56,20 +62,31 @@ fn router(scheduler: Scheduler, access: Access) -> Router {
         .route("/api/version", get(ollama::version))
         .route("/api/embed", post(embeddings))
         .route("/api/embeddings", post(embeddings))
-        .route("/v1/chat/completions", post(openai::chat))
+        .route("/v1/chat/completions", post(openai::chat::create))
+        .route("/v1/completions", post(openai::completions::create))
+        .route("/v1/responses", post(openai::responses::create))
         .route("/v1/models", get(openai::models))
         .route("/v1/models/{*name}", get(openai::model))
         .route("/v1/embeddings", post(embeddings))
+        .route("/props", get(props::props))
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
-        .layer(middleware::from_fn_with_state(app.clone(), guard))
-        .with_state(app)
+        .layer(middleware::from_fn_with_state(app.clone(), authenticate));
+    if !app.access.origins.is_empty() {
+        router = router.layer(cors::layer(app.access.origins.clone()));
+    }
+    router.layer(middleware::from_fn_with_state(app.clone(), guard)).with_state(app)
 }
 
-/// Checks the caller before any route runs, and words each failure as that route's clients expect it.
+async fn authenticate(State(app): Shared, request: Request, next: Next) -> Outcome {
+    app.access.check_key(request.uri().path(), request.headers())?;
+    Ok(next.run(request).await)
+}
+
+/// Checks where a request comes from before all else, and words each failure as that route's clients expect it.
 async fn guard(State(app): Shared, request: Request, next: Next) -> Response {
     let is_openai = request.uri().path().starts_with("/v1/");
-    let mut response = match app.access.check(request.uri().path(), request.headers()) {
+    let mut response = match app.access.check_site(request.headers()) {
         Ok(()) => next.run(request).await,
         Err(failure) => failure.into_response(),
     };
@@ -121,5 +138,7 @@ pub fn requests_in(payload: &[u8]) -> Vec<crate::api::Request> {
     let Ok(body) = body::parse(payload, &crate::api::RequestMemory::new()) else { return Vec::new() };
     let by_ollama =
         [ollama::Route::Chat, ollama::Route::Generate].map(|route| ollama::translate("chat", route, body.clone()));
-    by_ollama.into_iter().flatten().flatten().chain(openai::translate("chat", body)).collect()
+    let by_openai = [openai::chat::translate, openai::completions::translate, openai::responses::translate]
+        .map(|translate| translate("chat", body.clone()));
+    by_ollama.into_iter().flatten().flatten().chain(by_openai.into_iter().flatten()).collect()
 }

@@ -48,11 +48,12 @@ const TOO_MANY: &str = "HTTP/1.1 503 Service Unavailable\r\ncontent-type: applic
 pub struct Settings {
     address: SocketAddr,
     key: Option<String>,
+    origins: config::Origins,
 }
 
 impl Settings {
     pub fn read(config: &config::Http) -> Result<Self, Problem> {
-        Ok(Self { address: config.listen, key: config.api_key()? })
+        Ok(Self { address: config.listen, key: config.api_key()?, origins: config.allowed_origins.clone() })
     }
 
     /// Tries the address, unless it has the port of the `running` server, which could itself be in the way.
@@ -75,8 +76,9 @@ pub struct Http {
 }
 
 impl Http {
-    pub(in crate::transport) fn new(Settings { address, key }: &Settings, scheduler: Scheduler, link: Link) -> Self {
-        Self { address: *address, router: router(scheduler, Access::new(key.as_deref(), address.ip())), link }
+    pub(in crate::transport) fn new(settings: &Settings, scheduler: Scheduler, link: Link) -> Self {
+        let access = Access::new(settings.key.as_deref(), settings.address.ip(), settings.origins.clone());
+        Self { address: settings.address, router: router(scheduler, access), link }
     }
 
     pub(in crate::transport) async fn run(mut self, mut stop: Stop) {

@@ -4,6 +4,8 @@ mod access;
 mod connections;
 mod ollama;
 mod openai;
+mod responses;
+mod sampling;
 mod vision;
 
 use std::io::{Read, Write};
@@ -14,6 +16,8 @@ use promptd_test_support::daemon::{EVERYTHING, Setup};
 use promptd_test_support::port::Port;
 use promptd_test_support::process::{Process, wait_for};
 use serde_json::{Value, json};
+
+const FAN_CALL: &str = "<tool_call>\n{\"name\": \"fan\", \"arguments\": {}}\n</tool_call>";
 
 /// Asks a long-winded model for everything, and does not read the response.
 fn begin(port: &Port, path: &str, stream: bool) -> TcpStream {

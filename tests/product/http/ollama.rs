@@ -54,7 +54,7 @@ fn a_refusal_has_its_status_and_one_sentence_even_when_a_stream_was_asked_for() 
         ("/api/chat", user(&"long ".repeat(100), &[]), 400, "tokens"),
         ("/api/chat", json!({ "prompt": "Hi" }), 400, "messages"),
         ("/api/chat", json!([]), 400, "object"),
-        ("/api/generate", json!({ "prompt": "Hi", "raw": true }), 400, "raw"),
+        ("/api/generate", json!({ "prompt": "Hi", "suffix": "!" }), 400, "suffix"),
         ("/api/pull", json!({ "model": "qwen3:4b-instruct" }), 404, "promptd pull"),
         ("/api/show", json!({ "name": "other" }), 404, "other"),
         ("/api/embed", json!({ "input": "Hi" }), 501, "embeddings"),

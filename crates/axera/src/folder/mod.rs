@@ -118,8 +118,7 @@ impl Folder {
     pub fn tokenizer(&self) -> Result<(Tokenizer, String), FolderError> {
         let Manifest { tokenizer_type, tokenizer_file, .. } = &self.manifest;
         let family = Family::named(tokenizer_type);
-        let template = self.own_template()?.or(family.map(|family| family.template.to_owned()));
-        let template = template.ok_or_else(|| FolderError::new(CONFIG, Family::unknown(tokenizer_type)))?;
+        let template = self.template()?;
         let text = self.files.text(tokenizer_file)?;
         let tokenizer = tokenizer::parse(&text, family.map(|family| family.split), &template)
             .map_err(|error| FolderError::new(tokenizer_file, error))?;
@@ -128,6 +127,18 @@ impl Folder {
             return Err(FolderError::new(tokenizer_file, cause));
         }
         Ok((tokenizer, template))
+    }
+
+    /// As `config.json` spells it.
+    pub fn family_name(&self) -> &str {
+        &self.manifest.tokenizer_type
+    }
+
+    /// The source of its chat template.
+    pub fn template(&self) -> Result<String, FolderError> {
+        let name = self.family_name();
+        let template = self.own_template()?.or(Family::named(name).map(|family| family.template.to_owned()));
+        template.ok_or_else(|| FolderError::new(CONFIG, Family::unknown(name)))
     }
 
     /// A file of its own wins, as in transformers.

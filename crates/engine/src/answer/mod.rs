@@ -191,6 +191,17 @@ impl Answer {
         self.mode.constrained().map(|it| it.matcher.inevitable()).unwrap_or_default()
     }
 
+    /// Whether the next token can be no part of JSON or of a call. Those copy values from the prompt and repeat their
+    /// own syntax, which a penalty would bend.
+    pub fn is_prose(&self) -> bool {
+        let call_tag = self.constraints.tool_set.as_ref().map(|tool_set| tool_set.call_format.open());
+        if let Some(block) = self.reply.open_reasoning() {
+            return call_tag.is_none_or(|tag| !block.contains(tag));
+        }
+        let may_call = self.suspects_call() || !self.calls.is_empty() || call_tag.is_some() && !self.reply.has_text();
+        matches!(self.mode, Mode::Free) && !may_call
+    }
+
     /// The next token, when none is forced.
     pub fn choose(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<Chosen, StepError> {
         if let Mode::Constrained(constrained) = &mut self.mode {
@@ -292,6 +303,11 @@ impl Answer {
     /// The text released since the last call.
     pub fn take_released(&mut self) -> &str {
         self.reply.take_released()
+    }
+
+    /// The reasoning since the last call. `is_over` says that no token will follow.
+    pub fn take_thinking(&mut self, is_over: bool) -> String {
+        self.reply.take_thinking(is_over)
     }
 
     pub fn into_parts(mut self, reason: FinishReason) -> Result<Parts, Error> {

@@ -13,7 +13,7 @@ use promptd_model::DeviceUsage;
 
 use self::policy::Next;
 pub use self::policy::Setback;
-use crate::{ChatModel, ChatSequence, Engine, Error, ErrorKind, Finished, Sequence, Work};
+use crate::{ChatModel, ChatSequence, Chunk, Engine, Error, ErrorKind, Finished, Sequence, Work};
 
 /// An [`Engine`] that can lose a request through no fault of the request's.
 pub trait Primary {
@@ -51,8 +51,8 @@ pub struct Failover {
 struct FailoverSequence {
     work: Work,
     stage: Stage,
-    chunks: VecDeque<String>,
-    /// What the caller has been given, and when that began.
+    chunks: VecDeque<Chunk>,
+    /// The text that the caller has been given, and when that began.
     sent: String,
     first_sent: Option<Instant>,
 }
@@ -122,7 +122,7 @@ impl FailoverSequence {
             if self.work.is_streamed {
                 if is_primary {
                     self.first_sent.get_or_insert_with(Instant::now);
-                    self.sent += &chunk;
+                    self.sent += &chunk.text;
                 }
                 self.chunks.push_back(chunk);
             }
@@ -136,7 +136,7 @@ impl Sequence for FailoverSequence {
         matches!(self.stage, Stage::Finished(_))
     }
 
-    fn next_chunk(&mut self) -> Option<String> {
+    fn next_chunk(&mut self) -> Option<Chunk> {
         self.chunks.pop_front()
     }
 }

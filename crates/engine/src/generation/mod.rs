@@ -16,11 +16,11 @@ use crate::cache::shared;
 use crate::context::{Checkpoint, Context};
 use crate::images::PlacedImage;
 use crate::recheck::Suspect;
-use crate::sampler::Sampler;
+use crate::sampler::{LogitsProcessor, LogprobRecorder, Sampler};
 use crate::speculation::Speculation;
 use crate::stopwatch::Stopwatch;
 use crate::values::{Lookahead, Progress};
-use crate::{ChatModel, Completion, Error, ErrorKind, FinishReason, Timing};
+use crate::{ChatModel, Chunk, Completion, Error, ErrorKind, FinishReason, Timing};
 
 /// The output head is computed in bands of 32 rows. With one token in this many allowed, half can be skipped.
 const FEW_ALLOWED: usize = 64;
@@ -37,10 +37,13 @@ pub struct Generation {
     cached_tokens: usize,
     dropped_turns: usize,
     answer: Answer,
+    processor: LogitsProcessor,
     sampler: Sampler,
+    /// With one, every token needs all the logits, even a token that is forced.
+    logprobs: Option<LogprobRecorder>,
     speculation: Option<Speculation>,
     phase: Phase,
-    chunks: Vec<String>,
+    chunks: Vec<Chunk>,
     /// How many of the reply's tokens have had their text put in a chunk.
     released: usize,
     stopwatch: Stopwatch,
@@ -108,7 +111,8 @@ impl Generation {
             _ => Vec::new(),
         };
         tokens.extend_from_slice(&draft);
-        let among = self.answer.allowed_if_at_most(self.limits.vocabulary / FEW_ALLOWED)?;
+        let among =
+            self.answer.allowed_if_at_most(self.limits.vocabulary / FEW_ALLOWED)?.filter(|_| self.logprobs.is_none());
         Ok(Pass::Decode { tokens, drafted: draft.len(), among })
     }
 
@@ -145,7 +149,7 @@ impl Generation {
         matches!(self.phase, Phase::Ended(_))
     }
 
-    pub fn take_chunks(&mut self) -> impl Iterator<Item = String> {
+    pub fn take_chunks(&mut self) -> impl Iterator<Item = Chunk> {
         self.chunks.drain(..)
     }
 
@@ -169,6 +173,7 @@ impl Generation {
             finish_reason: if calls.is_empty() { reason } else { FinishReason::ToolCalls },
             tool_calls: calls,
             confidence: confidence.map(|confidence| (f64::from(confidence) * 1000.0).round() / 1000.0),
+            logprobs: self.logprobs.map(LogprobRecorder::into_all).unwrap_or_default(),
             prompt_tokens: self.prompt_len,
             cached_tokens: self.cached_tokens,
             completion_tokens: self.tokens.len() - self.prompt_len,
@@ -208,6 +213,14 @@ impl Generation {
     }
 
     fn sample_one(&mut self, logits: &[f32]) -> Result<(), StepError> {
+        if let Some(logprobs) = &mut self.logprobs {
+            logprobs.observe(logits);
+            if let Some(token) = self.answer.forced() {
+                return Ok(self.push_chosen(token)?);
+            }
+        }
+        let is_penalised = self.processor.has_penalties() && self.answer.is_prose();
+        let logits = self.processor.apply(logits, if is_penalised { &self.tokens } else { &[] });
         match self.answer.choose(logits, &mut self.sampler)? {
             Chosen { token, lookahead: None } => Ok(self.push_chosen(token)?),
             Chosen { token, lookahead: Some(lookahead) } => {
@@ -251,6 +264,7 @@ impl Generation {
     /// text waits for that pass, or the first would seem to come before the prompt was read.
     fn push_forced(&mut self) -> Result<(), Error> {
         while !self.has_ended()
+            && self.logprobs.is_none()
             && let Some(token) = self.answer.forced()
         {
             self.push(token)?;
@@ -263,6 +277,9 @@ impl Generation {
 
     fn push(&mut self, token: u32) -> Result<(), Error> {
         self.tokens.push(token);
+        if let Some(logprobs) = &mut self.logprobs {
+            logprobs.record(token);
+        }
         let is_full = self.tokens.len() == self.max_len;
         if let Some(reason) = self.answer.push(token)?.or(is_full.then_some(FinishReason::Length)) {
             self.answer.flush(reason);
@@ -273,9 +290,11 @@ impl Generation {
 
     fn release(&mut self) {
         self.released = self.tokens.len() - self.reply_start;
-        let text = self.answer.take_released();
-        if !text.is_empty() {
-            self.chunks.push(text.to_owned());
+        let thinking = self.answer.take_thinking(self.has_ended());
+        let text = self.answer.take_released().to_owned();
+        if !text.is_empty() || !thinking.is_empty() {
+            let logprobs = self.logprobs.as_mut().map(LogprobRecorder::take_new).unwrap_or_default();
+            self.chunks.push(Chunk { text, thinking, logprobs });
         }
     }
 }

@@ -10,12 +10,12 @@ use crate::fit::{self, ContextBudget, Fitted};
 use crate::images::PromptImage;
 use crate::repetition::LoopGuard;
 use crate::reply::Reply;
-use crate::sampler::{Sampler, Sampling};
+use crate::sampler::{LogitsProcessor, LogprobRecorder, Sampler, Sampling};
 use crate::spec::GenerationSpec;
 use crate::speculation::Speculation;
 use crate::stopwatch::Stopwatch;
-use crate::template::Setting;
-use crate::{ChatModel, Error, FinishReason};
+use crate::template::{RenderError, Setting};
+use crate::{ChatModel, Error, FinishReason, raw};
 
 impl Generation {
     /// `begun` is the start of the answer, as another model wrote it. Every refusal comes before `context` changes.
@@ -27,32 +27,44 @@ impl Generation {
         begun: &str,
     ) -> Result<Self, Error> {
         let prompt = spec.prompt();
-        let ChatModel { tokenizer, template, compiler, decoder, prefix_cache, .. } = model;
+        let ChatModel { tokenizer, template, compiler, decoder, prefix_cache, sampling, .. } = model;
+        let options = &sampling.options_for(prompt);
         let limits = decoder.limits();
         let images = PromptImage::all(&prompt.messages, decoder.preprocessor())?;
         let constraints = Constraints::new(spec, template.call_format(), tokenizer, compiler)?;
         let think = constraints.think && begun.is_empty();
         let setting = Setting { tools: spec.shown_tools(), think, appendix: &spec.appendix };
-        let budget = ContextBudget::new(limits, prompt.options.max_tokens);
+        let budget = ContextBudget::new(limits, options.max_tokens);
         let Fitted { ids, dropped_turns } = fit::fit(&prompt.messages, budget, &mut |messages| {
             cancel.step();
-            template.encode(tokenizer, messages, &images, setting)
+            match messages {
+                [only] if options.raw => {
+                    Some(raw::encode(tokenizer, &only.content)).filter(|ids| !ids.is_empty()).ok_or(RenderError::Empty)
+                }
+                _ => template.encode(tokenizer, messages, &images, setting),
+            }
         })?;
 
-        let stops = prompt.options.stop.iter().map(String::as_str).chain(template.stop());
+        let stops = options.stop.iter().map(String::as_str).chain(template.stop().filter(|_| !options.raw));
         let is_labelled = ids.last().is_some_and(|&id| tokenizer.bytes(id).ends_with(b":"));
-        let reply = Reply::new(tokenizer.clone(), &ids, stops, is_labelled);
+        let mut reply = Reply::new(tokenizer.clone(), &ids, stops, is_labelled);
+        if options.raw && !think {
+            reply.keep_verbatim();
+        }
         let guard = LoopGuard::new(tokenizer.clone(), ids.clone());
         let mut answer = Answer::new(tokenizer.clone(), compiler.clone(), constraints, reply, guard);
         answer.take_over(begun)?;
 
-        let scope = Scope::new(&prompt.caller, template.preamble_len(tokenizer, &ids, &prompt.messages, setting));
-        let longest_reply = budget.reply_after(ids.len());
+        let preamble = if options.raw { 0 } else { template.preamble_len(tokenizer, &ids, &prompt.messages, setting) };
+        let scope = Scope::new(&prompt.caller, preamble);
+        let logprobs = LogprobRecorder::new(options, tokenizer);
+        let longest_reply =
+            budget.reply_after(ids.len()).min(logprobs.as_ref().map_or(usize::MAX, LogprobRecorder::max_tokens));
         let cached_tokens =
             context.resume(Scoped { ids: &ids, scope }, longest_reply, prefix_cache.as_mut(), &**decoder, cancel);
         let inherited = tokenizer.encode(begun);
         // An output head can have rows of padding past the last token, which must not be drawn.
-        let sampler = Sampler::new(tokenizer.size().min(limits.vocabulary), Sampling::for_prompt(prompt));
+        let vocabulary = tokenizer.size().min(limits.vocabulary);
         let mut generation = Self {
             limits,
             images: PromptImage::place(images, &ids),
@@ -63,8 +75,10 @@ impl Generation {
             cached_tokens,
             dropped_turns,
             answer,
-            sampler,
-            speculation: model.speculates.then(Speculation::new),
+            processor: LogitsProcessor::new(vocabulary, options, &sampling.suppressed, tokenizer),
+            sampler: Sampler::new(vocabulary, Sampling::from(options)),
+            speculation: (model.speculates && logprobs.is_none()).then(Speculation::new),
+            logprobs,
             phase: Phase::Decoding,
             chunks: Vec::new(),
             released: 0,

@@ -155,8 +155,8 @@ pub fn generate(
     let work = Work { task: Arc::new(Task::Chat(prompt.clone())), cancel: cancel.clone(), is_streamed: true };
     let mut sequence = chat.start_after(work, begun);
     loop {
-        while let Some(chunk) = sequence.next_chunk() {
-            on_chunk(&chunk);
+        for chunk in iter::from_fn(|| sequence.next_chunk()).filter(|chunk| !chunk.text.is_empty()) {
+            on_chunk(&chunk.text);
         }
         if sequence.is_finished() {
             let Output::Chat(completion) = chat.finish_chat(sequence)?.output;

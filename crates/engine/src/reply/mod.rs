@@ -56,6 +56,11 @@ impl Reply {
         }
     }
 
+    /// Leaves the reply as the model writes it, with its first space and any tags of reasoning.
+    pub fn keep_verbatim(&mut self) {
+        self.reasoning = Reasoning::off();
+    }
+
     /// Starts in the answer, of which `begun` has been released already.
     pub fn take_over(&mut self, begun: &str) {
         self.reasoning.skip_to_answer();
@@ -111,6 +116,20 @@ impl Reply {
     /// The text released since the last call.
     pub fn take_released(&mut self) -> &str {
         &self.text[std::mem::replace(&mut self.taken, self.text.len())..]
+    }
+
+    /// The reasoning since the last call. `is_over` says that no token will follow.
+    pub fn take_thinking(&mut self, is_over: bool) -> String {
+        self.reasoning.take_thinking(is_over)
+    }
+
+    /// While the model is reasoning, that block so far.
+    pub fn open_reasoning(&self) -> Option<&str> {
+        self.reasoning.open_block()
+    }
+
+    pub fn has_text(&self) -> bool {
+        !self.text.trim_start().is_empty()
     }
 
     /// The released text, and the reasoning if there was any.

@@ -16,6 +16,23 @@ const FORMS: [Form; 2] = [
     Form { open: "<|channel>", label: "thought", close: "<channel|>" },
 ];
 
+const BLOCK_GAP: &str = "\n\n";
+
+impl Form {
+    /// A whole block without its label and the white space around it.
+    fn body<'a>(&self, block: &'a str) -> &'a str {
+        let labelled = block.strip_prefix(self.label).filter(|rest| rest.is_empty() || rest.starts_with('\n'));
+        labelled.unwrap_or(block).trim()
+    }
+
+    /// What the body of an open block starts with, however it goes on.
+    fn sure_body<'a>(&self, block: &'a str) -> &'a str {
+        let before_tag = (1..self.close.len()).rev().find_map(|length| block.strip_suffix(&self.close[..length]));
+        let block = before_tag.unwrap_or(block);
+        if self.label.starts_with(block) { "" } else { self.body(block) }
+    }
+}
+
 pub fn opening_tags() -> impl Iterator<Item = &'static str> {
     FORMS.iter().map(|form| form.open)
 }
@@ -34,7 +51,12 @@ pub struct Reasoning {
     /// Whether white space before the answer only sets it off from what came earlier.
     trim: bool,
     answered: bool,
+    /// The blocks that have closed.
     thinking: String,
+    /// How much of the reasoning has been streamed, in bytes.
+    taken: usize,
+    /// Tags are text like any other.
+    is_off: bool,
 }
 
 impl Reasoning {
@@ -48,7 +70,32 @@ impl Reasoning {
             trim: trim || FORMS.iter().any(|form| prompt.ends_with(form.close)),
             answered: false,
             thinking: String::new(),
+            taken: 0,
+            is_off: false,
         }
+    }
+
+    /// Lets all text through.
+    pub fn off() -> Self {
+        Self { place: Place::Answer, answered: true, is_off: true, ..Self::new("", false) }
+    }
+
+    /// The reasoning that has become sure since the last call. Until `is_over`, more text could still follow.
+    pub fn take_thinking(&mut self, is_over: bool) -> String {
+        let block = match self.place {
+            Place::Inside(form) if is_over => form.body(&self.held),
+            Place::Inside(form) => form.sure_body(&self.held),
+            Place::Before | Place::Answer => "",
+        };
+        let gap = if block.is_empty() || self.thinking.is_empty() { "" } else { BLOCK_GAP };
+        let mut new = String::new();
+        let mut skipped = self.taken;
+        for piece in [&self.thinking, gap, block] {
+            new += piece.get(skipped..).unwrap_or_default();
+            skipped = skipped.saturating_sub(piece.len());
+        }
+        self.taken += new.len();
+        new
     }
 
     pub fn closing_tag(&self) -> Option<&'static str> {
@@ -56,6 +103,10 @@ impl Reasoning {
             Place::Inside(form) => Some(form.close),
             Place::Before | Place::Answer => None,
         }
+    }
+
+    pub fn open_block(&self) -> Option<&str> {
+        matches!(self.place, Place::Inside(_)).then_some(&self.held)
     }
 
     /// The answer has begun elsewhere.
@@ -66,6 +117,9 @@ impl Reasoning {
 
     /// Acts on a markup token if it is a tag of reasoning, and says whether it was.
     pub fn take_tag(&mut self, token: &[u8]) -> bool {
+        if self.is_off {
+            return false;
+        }
         let opens = FORMS.iter().find(|form| form.open.as_bytes() == token);
         let closes = FORMS.iter().any(|form| form.close.as_bytes() == token);
         match (self.place, opens) {
@@ -133,11 +187,9 @@ impl Reasoning {
 
     /// Ends the block at byte `end` of the held text.
     fn close(&mut self, form: &Form, end: usize) {
-        let block = &self.held[..end];
-        let labelled = block.strip_prefix(form.label).filter(|rest| rest.is_empty() || rest.starts_with('\n'));
-        let block = labelled.unwrap_or(block).trim();
+        let block = form.body(&self.held[..end]);
         if !block.is_empty() && !self.thinking.is_empty() {
-            self.thinking.push_str("\n\n");
+            self.thinking.push_str(BLOCK_GAP);
         }
         self.thinking.push_str(block);
         self.held.drain(..end);

@@ -8,10 +8,12 @@ fn read(prompt: &str, tokens: &[(&str, Kind)], stops: &[&str]) -> (Vec<String>, 
     let prompt: Vec<u32> = prompt.bytes().map(u32::from).collect();
     let mut reply = Reply::new(tokenizer.into(), &prompt, stops.iter().copied(), false);
     let mut chunks = Vec::new();
+    let mut streamed = String::new();
     for id in (256..).take(tokens.len()) {
         let answer = reply.read(id);
         let flow = reply.release(&answer);
         chunks.push(reply.take_released().to_owned());
+        streamed += &reply.take_thinking(false);
         if flow.is_break() {
             break;
         }
@@ -19,7 +21,9 @@ fn read(prompt: &str, tokens: &[(&str, Kind)], stops: &[&str]) -> (Vec<String>, 
     let rest = reply.read_rest();
     reply.finish(&rest);
     chunks.push(reply.take_released().to_owned());
+    streamed += &reply.take_thinking(true);
     let (text, thinking) = reply.into_parts();
+    assert_eq!(streamed, thinking.as_deref().unwrap_or_default());
     assert_eq!(chunks.concat(), text);
     (chunks, text, thinking)
 }
@@ -51,6 +55,8 @@ fn reasoning_is_kept_apart_however_it_is_cut() {
         ("", "Write <think> and </think>.", "Write <think> and </think>.", None),
         ("", "  <thing>", "  <thing>", None),
         ("", "<thi", "<thi", None),
+        ("", "<think> a </b> \n c </thi", "", Some("a </b> \n c </thi")),
+        ("", "<|channel>thou", "", Some("thou")),
     ] {
         for _ in 0..30 {
             let pieces = cut(&mut rng, said);

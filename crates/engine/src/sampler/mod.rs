@@ -1,15 +1,25 @@
 //! Samples a token from logits, greedily or with temperature, top-k, top-p (nucleus) and min-p. It takes time linear in
 //! the vocabulary, and does not allocate.
 //!
-//! The order is that of transformers: temperature, then `top_k`, `top_p` and `min_p`.
+//! The order is that of transformers: temperature, then `top_k`, `top_p` and `min_p`. Biases and penalties come
+//! before it, in the [`processor`].
 
+mod bias;
+mod defaults;
+pub mod limits;
+mod logprobs;
+mod processor;
 mod rows;
 #[cfg(test)]
 mod tests;
 
 use promptd_model::DecodeError;
 
-use crate::{Options, Prompt};
+pub use self::bias::{LogitBias, LogitBiasError};
+pub use self::defaults::SamplingDefaults;
+pub use self::logprobs::{Logprob, LogprobRecorder};
+pub use self::processor::LogitsProcessor;
+use crate::Options;
 
 const DEFAULT_TEMPERATURE: f32 = 0.7;
 /// Below this only ties would be left to chance, and dividing by it could overflow.
@@ -35,15 +45,6 @@ impl From<&Options> for Sampling {
             min_p: options.min_p.unwrap_or(0.0).min(1.0),
             seed: options.seed,
         }
-    }
-}
-
-impl Sampling {
-    /// Chance does a command or a form no good, so with tools or a schema it must be asked for.
-    pub fn for_prompt(prompt: &Prompt) -> Self {
-        let is_exact = !prompt.tools.is_empty() || prompt.schema.is_some();
-        let temperature = prompt.options.temperature.unwrap_or(if is_exact { 0.0 } else { DEFAULT_TEMPERATURE });
-        Self { temperature, ..Self::from(&prompt.options) }
     }
 }
 

@@ -263,7 +263,8 @@ impl Template {
 
     fn message(&self, message: Entry<'_>) -> Value {
         let role = message.role;
-        let content = self.parts(&message.content).unwrap_or_else(|| {
+        // Most templates take a tool's result only as text.
+        let content = self.parts(&message.content).filter(|_| role != Role::Tool).unwrap_or_else(|| {
             if self.wants_parts { json!([{ "type": "text", "text": message.content }]) } else { message.content.into() }
         });
         let id = |number: usize| format!("call_{number}");

@@ -1,5 +1,6 @@
 mod calls;
 mod history;
+mod sampling;
 mod schemas;
 mod sequences;
 mod speculation;

@@ -9,8 +9,9 @@ use serde_json::Value;
 
 pub use self::models::{ps, pull, show, tags, version};
 pub use self::reply::{Ollama, Route};
-use super::fields::{self, if_set, is_unset, take, unless_negative};
-use super::{App, Failure, Outcome, Sender, Shared, body, exchange, json_response};
+use super::fields::{self, if_set, is_true, is_unset, number, take, unless_negative};
+use super::options::{self, TYPICAL_P};
+use super::{App, Failure, Outcome, Sender, Shared, body, conversation, exchange, json_response};
 use crate::api::{Caller, Request};
 
 pub async fn chat(State(app): Shared, Extension(caller): Sender, body: Body) -> Outcome {
@@ -33,18 +34,20 @@ async fn ask(app: &App, route: Route, caller: Caller, body: Body) -> Outcome {
 
 /// With nothing to answer, a body asks only for its model to be loaded, and here every model stays loaded.
 pub fn translate(model: &str, route: Route, mut body: Value) -> Result<Option<Request>, Failure> {
-    let mut fields = common_fields(model, &mut body)?;
+    let body = &mut body;
+    let mut fields = common_fields(model, body)?;
+    fields["images"] = if_set(take(body, "images"));
     let (input, other) = match route {
         Route::Chat => {
-            fields["messages"] = fields::messages(take(&mut body, "messages"))?;
-            fields["tools"] = fields::tools(take(&mut body, "tools"));
+            fields["messages"] = conversation::messages(take(body, "system"), take(body, "messages"));
+            fields["tools"] = conversation::tools(take(body, "tools"));
             ("messages", "prompt")
         }
         Route::Generate => {
-            fields::refuse_if_set(&body, &["raw", "template", "suffix", "context"])?;
-            fields["prompt"] = take(&mut body, "prompt");
-            fields["images"] = if_set(take(&mut body, "images"));
-            fields["system"] = if_set(take(&mut body, "system"));
+            options::refuse(body, &[("template", is_unset), ("suffix", is_unset), ("context", is_unset)])?;
+            fields["prompt"] = take(body, "prompt");
+            fields["system"] = if_set(take(body, "system"));
+            fields["raw"] = take(body, "raw");
             ("prompt", "messages")
         }
     };
@@ -59,28 +62,26 @@ pub fn translate(model: &str, route: Route, mut body: Value) -> Result<Option<Re
 
 /// `keep_alive` and `num_ctx` are among those ignored: the configuration decides what is loaded, and how.
 fn common_fields(model: &str, body: &mut Value) -> Result<Value, Failure> {
-    let options = &mut take(body, "options");
-    if !options.is_null() && !options.is_object() {
+    let given = &mut take(body, "options");
+    if !given.is_null() && !given.is_object() {
         return Err(Failure::bad("The field \"options\" must be an object."));
     }
-    let schema = match if_set(take(body, "format")) {
+    options::refuse(given, &[TYPICAL_P])?;
+    options::refuse(body, &[("truncate", is_true), ("_debug_render_only", is_unset)])?;
+    let mut fields = options::sampling(given);
+    fields["model"] = model.into();
+    fields["stream"] = if body["stream"].is_null() { true.into() } else { take(body, "stream") };
+    fields["think"] = options::think(take(body, "think"));
+    fields["schema"] = match if_set(take(body, "format")) {
+        Value::Null => take(body, "schema"),
         format if format == "json" => fields::any_object(),
-        format @ (Value::Null | Value::Object(_)) => format,
+        format @ Value::Object(_) => format,
         _ => return Err(Failure::bad("The field \"format\" must be \"json\" or a JSON Schema.")),
     };
-    let is_level = matches!(body["think"].as_str(), Some("low" | "medium" | "high" | "max"));
-    let max_tokens = unless_negative(take(options, "num_predict"));
-    Ok(Value::from_iter([
-        ("model", model.into()),
-        ("stream", if body["stream"].is_null() { true.into() } else { take(body, "stream") }),
-        ("think", if is_level { true.into() } else { take(body, "think") }),
-        ("schema", schema),
-        ("max_tokens", if max_tokens == 0 { Value::Null } else { max_tokens }),
-        ("temperature", take(options, "temperature")),
-        ("top_p", take(options, "top_p")),
-        ("top_k", unless_negative(take(options, "top_k"))),
-        ("min_p", take(options, "min_p")),
-        ("seed", unless_negative(take(options, "seed"))),
-        ("stop", if_set(take(options, "stop"))),
-    ]))
+    let max_tokens = unless_negative(take(given, "num_predict"));
+    fields["max_tokens"] = if number(&max_tokens) == Some(0.0) { Value::Null } else { max_tokens };
+    fields["seed"] = unless_negative(take(given, "seed"));
+    fields["logprobs"] = take(body, "logprobs");
+    fields["top_logprobs"] = take(body, "top_logprobs");
+    Ok(fields)
 }

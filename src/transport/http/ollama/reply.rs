@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::api::{Completion, FinishReason, ToolCall};
+use crate::api::{Chunk, Completion, FinishReason, Logprob, ToolCall};
 use crate::transport::http::Failure;
 use crate::transport::http::exchange::{Answer, ReplyFormat, with_extras};
 
@@ -76,30 +76,38 @@ impl Ollama {
 impl ReplyFormat for Ollama {
     const STREAM_TYPE: &str = "application/x-ndjson";
 
-    fn whole(&self, answer: Answer) -> Value {
-        let Completion { text, thinking, tool_calls, .. } = &answer.completion;
-        self.last(self.part(text, thinking.as_deref(), tool_calls), &answer)
+    fn whole(&mut self, answer: Answer) -> Value {
+        let Completion { text, thinking, tool_calls, logprobs, .. } = &answer.completion;
+        self.last(with_logprobs(self.part(text, thinking.as_deref(), tool_calls), logprobs), &answer)
     }
 
-    fn opening(&self) -> String {
-        String::new()
+    /// Clients parse every line, even a blank one.
+    fn heartbeat(&self) -> String {
+        line(&self.part("", None, &[]))
     }
 
-    fn text(&self, text: &str) -> String {
-        line(&self.part(text, None, &[]))
+    fn chunk(&mut self, Chunk { text, thinking, logprobs }: Chunk) -> String {
+        let thinking = Some(thinking.as_str()).filter(|thinking| !thinking.is_empty());
+        line(&with_logprobs(self.part(&text, thinking, &[]), &logprobs))
     }
 
     /// Some clients take nothing but the counts from the last line, so calls get one of their own.
-    fn closing(&self, answer: Answer) -> String {
-        let Completion { thinking, tool_calls, .. } = &answer.completion;
-        let has_more = thinking.is_some() || !tool_calls.is_empty();
-        let more = has_more.then(|| line(&self.part("", thinking.as_deref(), tool_calls)));
+    fn closing(&mut self, answer: Answer) -> String {
+        let calls = &answer.completion.tool_calls;
+        let more = (!calls.is_empty()).then(|| line(&self.part("", None, calls)));
         more.unwrap_or_default() + &line(&self.last(self.part("", None, &[]), &answer))
     }
 
-    fn failure(&self, failure: &Failure) -> String {
+    fn failure(&mut self, failure: &Failure) -> String {
         line(&failure.for_ollama())
     }
+}
+
+fn with_logprobs(mut part: Value, logprobs: &[Logprob]) -> Value {
+    if !logprobs.is_empty() {
+        part["logprobs"] = json!(logprobs);
+    }
+    part
 }
 
 fn call(index: usize, call: &ToolCall) -> Value {

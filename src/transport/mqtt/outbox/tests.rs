@@ -34,7 +34,7 @@ impl Rig {
     }
 
     fn chunk(&mut self, id: u64) {
-        self.outbox.push_event(&self.route(id), &Event::Chunk { seq: 0, text: "a".into() });
+        self.outbox.push_event(&self.route(id), &Event::Chunk { seq: 0, chunk: crate::api::Chunk::text("a") });
     }
 
     fn reconnect(&mut self) {

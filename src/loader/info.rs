@@ -1,0 +1,62 @@
+//! What a model's files say of it, for the routes that describe models.
+
+use std::collections::BTreeMap;
+
+use promptd_axera::folder::Folder;
+use promptd_gguf::Gguf;
+
+#[derive(Clone, Debug, Default)]
+pub struct ModelInfo {
+    pub format: &'static str,
+    pub architecture: String,
+    pub parameters: Option<u64>,
+    /// The tensor type that holds most of its weights.
+    pub quantization: String,
+    pub trained_context: Option<usize>,
+    pub embedding_length: Option<usize>,
+    pub block_count: Option<usize>,
+    pub vocabulary: Option<usize>,
+    /// Its chat template's source, if it has one.
+    pub template: String,
+}
+
+impl ModelInfo {
+    pub fn of_gguf(gguf: &Gguf) -> Self {
+        let text = |key| gguf.get::<&str>(key).ok().flatten().unwrap_or_default().to_owned();
+        let architecture = text("general.architecture");
+        let count = |name| gguf.get(&format!("{architecture}.{name}")).ok().flatten();
+        let mut weights = BTreeMap::<_, u64>::new();
+        for tensor in gguf.tensor_names().filter_map(|name| gguf.tensor(name)) {
+            *weights.entry(format!("{:?}", tensor.dtype)).or_default() += tensor.dims.iter().product::<usize>() as u64;
+        }
+        Self {
+            format: "gguf",
+            parameters: Some(weights.values().sum()),
+            quantization: weights.into_iter().max_by_key(|&(_, count)| count).unwrap_or_default().0,
+            trained_context: count("context_length"),
+            embedding_length: count("embedding_length"),
+            block_count: count("block_count"),
+            vocabulary: gguf.tensor("token_embd.weight").map(|embeddings| embeddings.dims[1]),
+            template: text("tokenizer.chat_template"),
+            architecture,
+        }
+    }
+
+    /// Compiled graphs do not tell their weights.
+    pub fn of_folder(folder: &Folder) -> Self {
+        Self {
+            format: "axmodel",
+            architecture: folder.family_name().to_lowercase(),
+            embedding_length: Some(folder.hidden),
+            block_count: Some(folder.layers.len()),
+            vocabulary: Some(folder.vocabulary),
+            template: folder.template().unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+
+    /// Whether its template has a switch for reasoning, or a place for it.
+    pub fn can_think(&self) -> bool {
+        ["enable_thinking", "think>"].iter().any(|sign| self.template.contains(sign))
+    }
+}
