@@ -1,5 +1,6 @@
 //! A model with its memory and its devices, and the one way in which it is loaded.
 
+use std::cell::LazyCell;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -68,9 +69,10 @@ pub fn plan(
         |(model, npu): &(&config::Model, Option<_>)| if npu.is_some() { on_cpu(model) } else { Some((*model).clone()) };
     let ggufs: Vec<_> = models.iter().map(gguf_of).collect();
     let mut allotments = allot(config, &Vec::from_iter(ggufs.iter().flatten().cloned()), running, board).into_iter();
+    // Finding the NPUs scans the PCI bus.
+    let site = LazyCell::new(|| config.axera_site(board));
     let plan = |((model, npu), gguf): ((&config::Model, Option<Assignment>), Option<_>)| {
-        let spec =
-            |npu| LoadSpec::new(&model.for_axera(), npu, &config.axera_site(board), pool).with_patience(patience);
+        let spec = |npu| LoadSpec::new(&model.for_axera(), npu, &site, pool).with_patience(patience);
         let mut allotment = || allotments.next().expect("each GGUF has been allotted");
         let kind = match npu {
             Some(npu) => Kind::Compiled { spec: npu.map(spec).map(Box::new), fallback: gguf.map(|_| allotment()) },
