@@ -92,8 +92,8 @@ pub fn unpadded(payload: &[u8]) -> &[u8] {
 }
 
 impl Request {
-    /// Reads a JSON object, a plain-text prompt or a bare image, as it is or in base64. First `make_room` is told how many bytes of memory
-    /// that will take, and can refuse.
+    /// Reads a JSON object, a plain-text prompt or a bare image, as it is or in base64. First `make_room` is told
+    /// how many bytes of memory that will take, and can refuse.
     pub fn parse_within(payload: &[u8], make_room: impl FnOnce(usize) -> Result<(), Error>) -> Result<Self, Refusal> {
         if Image::is_announced_by(payload) {
             let room = make_room(2 * payload.len().min(MAX_REQUEST_BYTES));
