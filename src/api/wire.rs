@@ -47,7 +47,7 @@ impl Event {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::{Completion, ErrorKind, Output};
+    use crate::api::{Completion, ErrorKind, Logprob, Output};
 
     fn assert_wire(event: Event, id: Id, expected: &str) {
         assert_eq!(event.to_json(&id, "hall", None), expected);
@@ -67,6 +67,28 @@ mod tests {
             Id::Text("7".into()),
             r#"{"id":"7","done":true,"error":"too_large","message":"Too much.","node":"hall"}"#,
         );
+    }
+
+    #[test]
+    fn log_probabilities_can_be_read_back() {
+        let entry = |logprob: f32| Logprob {
+            id: 7,
+            token: "a".into(),
+            logprob: logprob.into(),
+            bytes: vec![97],
+            top_logprobs: None,
+        };
+        let logprobs = vec![Logprob { top_logprobs: Some([0.0, -1e-9, -9999.0].map(entry).into()), ..entry(-0.1) }];
+        let event = Event::Done(Ok(Reply {
+            output: Output::Chat(Completion { logprobs, ..Completion::default() }),
+            model: "chat".into(),
+            device: "cpu".into(),
+            fallback: false,
+            ttft_ms: 0,
+            tokens_per_second: 0.0,
+            turn: None,
+        }));
+        assert_eq!(Event::from_json(&event.to_json(&Id::random(), "hall", None)).unwrap(), event);
     }
 
     #[test]

@@ -360,7 +360,7 @@ fn a_tools_result_may_be_any_json_or_hold_a_picture() {
 fn arguments_that_are_no_object_keep_their_text() {
     for (given, expected) in [
         (json!(r#"{"room": "ki"#), json!({ "unparsed": r#"{"room": "ki"# })),
-        (json!("[1]"), json!({ "unparsed": [1] })),
+        (json!("[1]"), json!({ "unparsed": "[1]" })),
         (json!(r#"{"note": "\ud83c"}"#), json!({ "note": "\u{fffd}" })),
         (json!(" "), json!({})),
         (json!("null"), json!({})),

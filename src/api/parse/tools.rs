@@ -53,26 +53,27 @@ pub fn read_calls(subject: &str, list: &Value) -> Result<Vec<ToolCall>, Error> {
     let subject = format!("A tool call in {}", subject.to_lowercase());
     let read = |call: &Value| {
         let (name, function) = read_function(&subject, call, &["arguments"])?;
-        let arguments = function.get("arguments").map(read_arguments).unwrap_or_default();
+        let arguments = read_arguments(function.get("arguments").unwrap_or(&Value::Null));
         let id = match &call["id"] {
             Value::Null => "",
             id => id.as_str().ok_or_else(|| bad(format!("{subject} must have a string as its id.")))?,
         };
-        Ok(ToolCall { id: id.into(), name: name.into(), arguments: JsonObject::new(&arguments) })
+        Ok(ToolCall { id: id.into(), name: name.into(), arguments })
     };
     read_list("tool_calls", list)?.iter().map(read).collect()
 }
 
 /// A history can hold a call that a token limit cut off. Templates need an object, so its text becomes one member.
-fn read_arguments(given: &Value) -> Map<String, Value> {
-    let value = match given {
-        Value::String(json) => parse_json(json.as_bytes()).unwrap_or_else(|_| json.trim().into()),
-        other => other.clone(),
-    };
-    match value {
-        Value::Object(arguments) => arguments,
-        empty if empty.is_null() || empty == "" || empty == json!([]) => Map::new(),
-        other => Map::from_iter([("unparsed".to_owned(), other)]),
+fn read_arguments(given: &Value) -> JsonObject {
+    let parsed = given.as_str().map(|json| parse_json(json.as_bytes()).unwrap_or_else(|_| Value::from(json.trim())));
+    match parsed.as_ref().unwrap_or(given) {
+        Value::Object(arguments) => JsonObject::new(arguments),
+        empty if empty.is_null() || empty == "" || *empty == json!([]) => JsonObject::new(&Map::new()),
+        other => {
+            // As text, since a copy of the tree would need as much memory again.
+            let text = other.as_str().map_or_else(|| other.to_string(), str::to_owned);
+            JsonObject::new(&Map::from_iter([("unparsed".to_owned(), text.into())]))
+        }
     }
 }
 

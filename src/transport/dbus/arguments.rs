@@ -125,4 +125,18 @@ mod tests {
         assert_eq!((prompt.tools.len(), prompt.tool_choice), (1, ToolChoice::Named("fan".into())));
         assert_eq!(prompt.schema.unwrap().keywords()["type"], "null");
     }
+
+    #[test]
+    fn the_sampling_options_mean_what_the_fields_do() {
+        let entries = [
+            ("logit_bias", Argument::Text(r#"{"7": false}"#)),
+            ("repeat_penalty", Argument::Scalar(1.5.into())),
+            ("logprobs", Argument::Scalar(1.into())),
+            ("schema", Argument::Scalar(false.into())),
+        ];
+        let options = Options { entries: entries.into(), is_truncated: false };
+        let json = br#"{"prompt": "Hi", "logit_bias": [[7, false]], "repeat_penalty": 1.5, "logprobs": true, "schema": false}"#;
+        let prompt = request("Hi", options, 100, &RequestMemory::new()).unwrap().into_prompt();
+        assert_eq!(prompt, Request::parse(json).unwrap().into_prompt());
+    }
 }

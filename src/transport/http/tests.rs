@@ -158,10 +158,17 @@ fn no_member_of_the_wrong_type_makes_a_translation_panic() {
         "reasoning": { "effort": "low" }, "chat_template_kwargs": { "thinking": true }, "logit_bias": [[1, 2]],
         "response_format": { "type": "json_schema", "json_schema": { "schema": {} } },
     });
-    assert_eq!(requests_in(valid.to_string().as_bytes()).len(), 5);
+    // A response may not have a prompt, which two of the other routes need.
+    let mut promptless = valid.clone();
+    promptless["prompt"].take();
+    let taken = |body: &Value| requests_in(body.to_string().as_bytes()).len();
+    let bodies = [(&valid, 4), (&promptless, 3)];
+    assert!(bodies.iter().all(|&(body, routes)| taken(body) == routes));
+    let mut refused = 0;
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..2000 {
-        let mut body = valid.clone();
+        let (original, routes) = rng.choice(bodies).unwrap();
+        let mut body = original.clone();
         let mut place = &mut body;
         for _ in 0..rng.usize(1..6) {
             if place.as_array().is_some_and(|it| !it.is_empty()) {
@@ -171,6 +178,7 @@ fn no_member_of_the_wrong_type_makes_a_translation_panic() {
             }
         }
         *place = rng.choice([json!(null), json!(7), json!("x"), json!(true), json!([7]), json!({})]).unwrap();
-        assert!(requests_in(body.to_string().as_bytes()).len() <= 5);
+        refused += usize::from(taken(&body) < routes);
     }
+    assert!((500..2000).contains(&refused), "{refused}");
 }

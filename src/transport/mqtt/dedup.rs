@@ -9,7 +9,7 @@ use ring::digest::{Context, Digest, SHA256};
 use tokio::time::Instant;
 
 use super::topics::Topic;
-use crate::api::{Error, ErrorKind, FinishReason, Id, Output, Reply, Request, ToolCall};
+use crate::api::{Error, ErrorKind, FinishReason, Id, Logprob, Output, Reply, Request, ToolCall};
 
 /// Past this, the oldest results are forgotten early. It holds some 20,000 spoken answers.
 const MAX_BYTES: usize = 16 << 20;
@@ -71,7 +71,8 @@ impl DedupCache {
             Err(error) => error.message.len(),
             Ok(Reply { output: Output::Chat(made), .. }) => {
                 let calls: usize = made.tool_calls.iter().map(ToolCall::bytes).sum();
-                made.text.len() + made.thinking.as_ref().map_or(0, String::len) + calls
+                let logprobs: usize = made.logprobs.iter().map(Logprob::size).sum();
+                made.text.len() + made.thinking.as_ref().map_or(0, String::len) + calls + logprobs
             }
         };
         entry.outcome = Some(Box::new(outcome.clone()));
@@ -152,6 +153,7 @@ mod tests {
             (r#"{"id": 1, "prompt": "Go", "seed": 2}"#, Seen::WithAnotherBody),
             (r#"{"id": 1, "prompt": "Go", "top_p": 0.5}"#, Seen::WithAnotherBody),
             (r#"{"id": 1, "prompt": "Go", "schema": {}}"#, Seen::WithAnotherBody),
+            (r#"{"id": 1, "prompt": "Go", "logit_bias": {"7": 1}}"#, Seen::WithAnotherBody),
             (r#"{"id": "1", "prompt": "Stop"}"#, Seen::Never),
             (r#"{"id": 1, "prompt": "Stop", "reply_to": "arm"}"#, Seen::Never),
         ];

@@ -131,3 +131,12 @@ fn a_stale_or_expired_request_times_out_without_reaching_the_model() {
     caller.publish_with(REQUEST, "Hi", PublishProperties { message_expiry_interval: Some(3), ..Default::default() });
     assert_eq!(caller.json(REPLY)["error"], "timeout");
 }
+
+#[test]
+fn chunks_have_only_text_and_the_final_message_has_the_rest() {
+    let Rig { caller, .. } = &mut Rig::new(&Scripted::says(["<think>", "Hm.", "</think>", "Yes."]), "5");
+    caller.request(json!({ "id": 1, "prompt": "Hi", "stream": "True", "top_logprobs": "1" }));
+    assert_eq!(caller.json(REPLY), json!({ "id": 1, "seq": 0, "text": "Yes.", "done": false }));
+    let reply = caller.json(REPLY);
+    assert!(reply["thinking"] == "Hm." && reply["logprobs"][3]["top_logprobs"][0]["token"] == "Yes.", "{reply}");
+}

@@ -27,6 +27,16 @@ pub struct Logprob {
     pub top_logprobs: Option<Vec<Logprob>>,
 }
 
+impl Logprob {
+    /// About the memory that it takes.
+    pub fn size(&self) -> usize {
+        /// The least that glibc allocates, as for a short token and for its bytes.
+        const ALLOCATION: usize = 32;
+        let alternatives: usize = self.top_logprobs.iter().flatten().map(Self::size).sum();
+        size_of::<Self>() + 2 * ALLOCATION + self.token.len() + self.bytes.len() + alternatives
+    }
+}
+
 pub struct LogprobRecorder {
     tokenizer: Arc<Tokenizer>,
     alternatives: usize,

@@ -174,3 +174,21 @@ fn a_request_that_ends_while_encoding_costs_the_next_nothing() {
         Rig::new(&VisionModel::qwen35(), CHATML, 300).ask(&question).unwrap().text
     );
 }
+
+#[test]
+fn an_image_in_a_tools_result_reaches_the_model() {
+    let call = ToolCall { id: "a".into(), name: "gate".into(), arguments: JsonObject::new(&serde_json::Map::new()) };
+    let asked =
+        [Message::new(Role::User, "Who?"), Message { tool_calls: vec![call], ..Message::new(Role::Assistant, "") }];
+    // The first shows a result only if it is text, and the second shows none.
+    let as_text = LABELS.replace("{% else %}{% for part", "{% elif message.role != 'tool' %}{% for part");
+    for template in [as_text, mock::plain()] {
+        let mut rig = Rig::new(&VisionModel::qwen3vl(), &template, 800);
+        let mut length = |images: &[(usize, u8)]| {
+            let result = Message { role: Role::Tool, ..with_images("The gate.", images) };
+            rig.ask(&[&asked[..], &[result]].concat()).unwrap().prompt_tokens
+        };
+        // Its tile, between two tokens of markup.
+        assert_eq!(length(&[(0, 0)]) - length(&[]), 82);
+    }
+}
