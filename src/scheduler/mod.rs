@@ -124,6 +124,12 @@ impl Scheduler {
         Ok(model_set.config.models[model_set.find(name)?].clone())
     }
 
+    /// The model that gets images which name none.
+    pub fn vision_model(&self) -> Result<config::Model, Error> {
+        let model_set = self.0.current();
+        Ok(model_set.config.models[model_set.route(None, true)?].clone())
+    }
+
     /// Known once the model of that name has loaded.
     pub fn model_info(&self, name: &str) -> Option<Arc<ModelInfo>> {
         self.0.current().model_queues.iter().find(|queue| queue.name == name)?.info()

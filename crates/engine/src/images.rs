@@ -35,7 +35,7 @@ pub struct PlacedImage {
 
 impl PromptImage {
     /// Those of `messages`, in order. Only their headers are read.
-    pub fn all(messages: &[Message], preprocessor: Option<ImagePreprocessor>) -> Result<Vec<Self>, DecodeError> {
+    pub fn all(messages: &[&Message], preprocessor: Option<ImagePreprocessor>) -> Result<Vec<Self>, DecodeError> {
         let lay_out = |(_, image): &(usize, Image)| {
             let preprocessor = preprocessor.ok_or(DecodeError::NoVision)?;
             Ok(Self { image: image.clone(), tiling: preprocessor.lay_out(upright_size(image)?) })

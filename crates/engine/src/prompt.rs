@@ -19,6 +19,19 @@ pub struct Prompt {
 }
 
 impl Prompt {
+    /// The conversation, and the start of the answer if an assistant's words end it (assistant prefill).
+    pub(crate) fn split_prefill(&self) -> (&[Message], &str) {
+        let must_call = matches!(self.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+        match &self.messages[..] {
+            [rest @ .., last]
+                if last.role == Role::Assistant && last.tool_calls.is_empty() && !rest.is_empty() && !must_call =>
+            {
+                (rest, &last.content)
+            }
+            all => (all, ""),
+        }
+    }
+
     /// Whether the model is shown any tool, call or result, and so may write their markup.
     pub(crate) fn involves_tools(&self) -> bool {
         !self.tools.is_empty() || self.messages.iter().any(|message| message.role == Role::Tool)

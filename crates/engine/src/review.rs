@@ -95,7 +95,7 @@ impl Review {
                 answer.suspect = None;
             }
         }
-        if completion.is_silent() && prompt.involves_tools() {
+        if completion.is_silent() && prompt.involves_tools() && prompt.split_prefill().1.is_empty() {
             if spec.purpose != Purpose::Words {
                 return Next::Generate(spec.with_purpose(Purpose::Words));
             }

@@ -19,7 +19,7 @@ pub enum Purpose {
     Answer,
     /// The last answer again, with the user's numbers in digits.
     InDigits,
-    /// The last answer had nothing to say. This one starts with a word, and makes no call.
+    /// The last answer had nothing to say. This one starts with a word, and after a result it makes no call.
     Words,
     /// Only to see what the model writes for this field.
     Recheck(String),
@@ -43,6 +43,12 @@ impl GenerationSpec {
 
     pub fn with_purpose(&self, purpose: Purpose) -> Self {
         Self { purpose, ..self.clone() }
+    }
+
+    /// The same prompt, with a reply that must call the tool with this `name`.
+    pub fn calling(&self, name: String) -> Self {
+        let prompt = Prompt { tool_choice: ToolChoice::Named(name), ..self.prompt().clone() };
+        Self { task: Arc::new(Task::Chat(prompt)), ..self.clone() }
     }
 
     pub fn shown_tools(&self) -> &[Tool] {

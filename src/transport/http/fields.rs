@@ -17,6 +17,20 @@ pub fn model(app: &App, name: &Value) -> Result<Model, Failure> {
     Ok(app.model(name.as_str())?)
 }
 
+/// The model that answers a `body`, which its reply must name before the request has been read.
+pub fn answering_model(app: &App, body: &Value) -> Result<Model, Failure> {
+    let turns = [&body["messages"], &body["input"]].into_iter().filter_map(Value::as_array).flatten();
+    let has_images = |turn: &Value| {
+        let mut parts = [&turn["content"], &turn["output"]].into_iter().filter_map(Value::as_array).flatten();
+        !is_unset(&turn["images"]) || parts.any(|part| !part["image_url"].is_null())
+    };
+    let is_unnamed = body["model"].is_null() || body["model"] == "";
+    if is_unnamed && turns.chain([body]).any(has_images) {
+        return Ok(app.scheduler.vision_model()?);
+    }
+    model(app, &body["model"])
+}
+
 /// Checks `fields`, an object in which `null` means absent.
 pub fn request(fields: &Value) -> Result<Request, Failure> {
     Ok(Request::from_fields(fields.as_object().unwrap_or(&Map::new()), &[])?)

@@ -8,8 +8,8 @@ use super::*;
 #[test]
 fn each_route_shows_the_model_the_same_picture() {
     let port = Port::reserve();
-    let setup = Setup::default().vision("eye", &VisionModel::smolvlm()).toml("temperature = 0\nmax_tokens = 8");
-    let setup = port.add_to(setup.model("chat", &Scripted::says(["Hi"])));
+    let setup = Setup::default().model("chat", &Scripted::says(["Hi"])).vision("eye", &VisionModel::smolvlm());
+    let setup = port.add_to(setup.toml("temperature = 0\nmax_tokens = 8"));
     let _daemon = setup.start();
     let generate = |model: &str, image: &str| {
         port.post("/api/generate", json!({ "model": model, "prompt": "Who?", "images": [image], "stream": false }))
@@ -21,7 +21,7 @@ fn each_route_shows_the_model_the_same_picture() {
 
     let messages = json!([{ "role": "user", "content": "Who?", "images": [image] }]);
     let reply = port.post("/api/chat", json!({ "messages": messages, "stream": false })).json(200);
-    assert_eq!(reply["message"]["content"], answer);
+    assert_eq!((&reply["message"]["content"], &reply["model"]), (&answer, &json!("eye")));
     let url = json!({ "url": format!("data:image/png;base64,{image}"), "detail": "auto" });
     let content = json!([{ "type": "image_url", "image_url": url }, { "type": "text", "text": "Who?" }]);
     let reply = port.post("/v1/chat/completions", json!({ "messages": [{ "role": "user", "content": content }] }));

@@ -7,7 +7,8 @@ use promptd_tokenizer::Tokenizer;
 use super::StepError;
 use super::constraints::{Constraints, Part};
 use crate::Error;
-use crate::grammar::GrammarMatcher;
+use crate::grammar::schema::fits_doubles;
+use crate::grammar::{GrammarMatcher, Validator};
 use crate::sampler::{Sampler, SamplingMode};
 use crate::tools::Opening;
 use crate::values::{Distribution, Intent, Lookahead, Rules, Syntax, ValueGuard};
@@ -17,6 +18,7 @@ pub struct Constrained {
     pub part: Part,
     pub matcher: GrammarMatcher,
     pub values: ValueGuard,
+    validator: Option<Arc<Validator>>,
 }
 
 /// A token to push next, after any lookahead has been run.
@@ -37,7 +39,8 @@ impl Constrained {
             (Part::Call(Opening::Proper), Some(tool_set)) => Syntax::Call(tool_set.call_format),
             _ => Syntax::Json,
         };
-        Self { values: ValueGuard::new(tokenizer.clone(), syntax), tokenizer, part, matcher }
+        let validator = constraints.validator.clone().filter(|_| part == Part::Json);
+        Self { values: ValueGuard::new(tokenizer.clone(), syntax), tokenizer, part, matcher, validator }
     }
 
     pub fn choose(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<Chosen, StepError> {
@@ -84,8 +87,12 @@ impl Constrained {
         }
     }
 
-    /// Fails if the mask has turned the model's value into another.
+    /// Fails if the mask has turned the model's value into another, or if the finished JSON does not fit its schema.
     pub fn check_values(&mut self, has_ended: bool) -> Result<(), Error> {
-        self.values.check(self.matcher.written(), has_ended)
+        self.values.check(self.matcher.written(), has_ended)?;
+        let Some(validator) = self.validator.as_ref().filter(|_| has_ended) else { return Ok(()) };
+        // JSON that cannot be read is refused next.
+        let json = serde_json::from_slice(self.matcher.written()).ok().filter(fits_doubles);
+        json.map_or(Ok(()), |json| validator.check(&json))
     }
 }

@@ -1,14 +1,16 @@
 //! What a request asks of its reply, compiled before any work is spent on the prompt.
 
+use std::sync::Arc;
+
 use promptd_tokenizer::Tokenizer;
 use serde_json::Value;
 
 use crate::grammar::schema::Spacing;
-use crate::grammar::{Compiler, Flaw, Grammar, schema};
+use crate::grammar::{Compiler, Flaw, Grammar, Prepared, Validator, schema};
 use crate::spec::{GenerationSpec, Purpose};
 use crate::tools::{Opening, ToolCallDetector, ToolCallFormat, ToolSet};
 use crate::values::Mentions;
-use crate::{Error, ErrorKind, ToolChoice};
+use crate::{Error, ErrorKind, Role, Schema, ToolChoice};
 
 /// A part of a reply that follows a grammar.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub struct Constraints {
     pub starts_with_word: bool,
     /// Prepared, or null.
     pub schema: Value,
+    /// If the grammar enforces only a part of the schema.
+    pub validator: Option<Arc<Validator>>,
     pub mentions: Mentions,
     /// What must follow the reasoning. A call of the model's own accord takes its place. The answer moves it out when
     /// it starts.
@@ -45,7 +49,8 @@ impl Constraints {
     ) -> Result<Self, Error> {
         let prompt = spec.prompt();
         let starts_with_word = spec.purpose == Purpose::Words;
-        let choice = if starts_with_word { &ToolChoice::None } else { &prompt.tool_choice };
+        let owes_words = starts_with_word && prompt.messages.last().is_some_and(|last| last.role == Role::Tool);
+        let choice = if owes_words { &ToolChoice::None } else { &prompt.tool_choice };
         let tools = prompt.tools.iter().filter(|tool| match choice {
             ToolChoice::None => false,
             ToolChoice::Auto | ToolChoice::Required => true,
@@ -55,10 +60,11 @@ impl Constraints {
         let picks_tool = count > 1 || *choice == ToolChoice::Auto;
         let tool_set = (count > 0).then(|| ToolSet::new(call_format, tools, picks_tool, tokenizer, compiler));
         let tool_set = tool_set.transpose()?;
-        let refuse = |flaw: Flaw| flaw.refusal("The schema");
-        let schema = prompt.schema.as_ref().map(schema::prepare).transpose().map_err(refuse)?;
-        let source = |schema| schema::expression(schema, Spacing::USUAL).map(|json| format!("start: {json}\n"));
-        let json = schema.as_ref().map(|schema| compiler.compile(source(schema))).transpose().map_err(refuse)?;
+        let compiled = prompt.schema.as_ref().map(|schema| compile(schema, compiler)).transpose();
+        let (schema, json, validator) = match compiled.map_err(|flaw| flaw.refusal("The schema"))? {
+            Some((schema, grammar, validator)) => (schema, Some(grammar), validator),
+            None => (Value::Null, None, None),
+        };
         let required_grammar = match (choice, &tool_set) {
             (ToolChoice::None | ToolChoice::Auto, _) => json.map(|grammar| (Part::Json, grammar)),
             (_, Some(tool_set)) => Some((Part::Call(Opening::Proper), tool_set.grammar.clone())),
@@ -72,7 +78,8 @@ impl Constraints {
             detector: tool_set.as_ref().map(ToolSet::detector).or_else(|| watches_markup.then(offered)),
             starts_with_word,
             tool_set,
-            schema: schema.unwrap_or_default(),
+            schema,
+            validator: validator.map(Arc::new),
             mentions: Mentions::new(&prompt.messages),
             required_grammar,
             single_call: prompt.options.single_call || matches!(choice, ToolChoice::Named(_)),
@@ -81,4 +88,16 @@ impl Constraints {
             rechecked: if let Purpose::Recheck(field) = &spec.purpose { Some(field.clone()) } else { None },
         })
     }
+}
+
+/// What is enforced of a schema, its grammar, and a validator if there is more.
+fn compile(schema: &Schema, compiler: &Compiler) -> Result<(Value, Grammar, Option<Validator>), Flaw> {
+    let with_grammar = |prepared: Prepared| {
+        let json = schema::expression(&prepared.enforced, Spacing::USUAL);
+        Ok((compiler.compile(json.map(|json| format!("start: {json}\n")))?, prepared))
+    };
+    let prepared = Prepared::new(schema)?;
+    let (grammar, Prepared { enforced, whole }) =
+        with_grammar(prepared.clone()).or_else(|flaw: Flaw| with_grammar(prepared.loosened()).map_err(|_| flaw))?;
+    Ok((enforced, grammar, whole.as_ref().map(Validator::new).transpose()?))
 }

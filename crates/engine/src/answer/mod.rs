@@ -154,19 +154,26 @@ impl Answer {
         this
     }
 
-    /// Starts from the text that another model has released, if it has any.
-    pub fn take_over(&mut self, begun: &str) -> Result<(), Error> {
-        if begun.is_empty() {
+    /// Goes on from the caller's `prefill`, which is no part of the reply, and from the text that another model has
+    /// `begun` the reply with.
+    pub fn take_over(&mut self, prefill: &str, begun: &str) -> Result<(), Error> {
+        if prefill.is_empty() && begun.is_empty() {
             return Ok(());
         }
         self.reply.take_over(begun);
         self.begin_required("");
-        let fits = self.mode.constrained().is_none_or(|Constrained { matcher, .. }| {
-            matcher.catch_up(begun);
-            matcher.take_text() == begun
-        });
-        fits.then_some(())
-            .ok_or_else(|| Error::new(ErrorKind::Incomplete, "The JSON that was sent cannot be continued."))
+        let Some(Constrained { matcher, .. }) = self.mode.constrained() else { return Ok(()) };
+        let mut fits = |text: &str| {
+            matcher.catch_up(text);
+            matcher.take_text() == text
+        };
+        if !fits(prefill.trim_start()) {
+            Err(Error::new(ErrorKind::BadRequest, "The last message is not the start of JSON that fits the schema."))
+        } else if !fits(begun) {
+            Err(Error::new(ErrorKind::Incomplete, "The JSON that was sent cannot be continued."))
+        } else {
+            Ok(())
+        }
     }
 
     /// The next token, if the model has no say in it. It must be pushed next.

@@ -14,7 +14,7 @@ use crate::sampler::{LogitsProcessor, LogprobRecorder, Sampler, Sampling};
 use crate::spec::GenerationSpec;
 use crate::speculation::Speculation;
 use crate::stopwatch::Stopwatch;
-use crate::template::{RenderError, Setting};
+use crate::template::{RenderError, Setting, in_shown_order};
 use crate::{ChatModel, Error, FinishReason, raw};
 
 impl Generation {
@@ -30,12 +30,13 @@ impl Generation {
         let ChatModel { tokenizer, template, compiler, decoder, prefix_cache, sampling, .. } = model;
         let options = &sampling.options_for(prompt);
         let limits = decoder.limits();
-        let images = PromptImage::all(&prompt.messages, decoder.preprocessor())?;
+        let images = PromptImage::all(&in_shown_order(&prompt.messages), decoder.preprocessor())?;
         let constraints = Constraints::new(spec, template.call_format(), tokenizer, compiler)?;
-        let think = constraints.think && begun.is_empty();
-        let setting = Setting { tools: spec.shown_tools(), think, appendix: &spec.appendix };
+        let (messages, prefill) = prompt.split_prefill();
+        let think = constraints.think && begun.is_empty() && prefill.is_empty();
+        let setting = Setting { tools: spec.shown_tools(), think, appendix: &spec.appendix, prefill };
         let budget = ContextBudget::new(limits, options.max_tokens);
-        let Fitted { ids, dropped_turns } = fit::fit(&prompt.messages, budget, &mut |messages| {
+        let Fitted { ids, dropped_turns } = fit::fit(messages, budget, &mut |messages| {
             cancel.step();
             match messages {
                 [only] if options.raw => {
@@ -53,9 +54,9 @@ impl Generation {
         }
         let guard = LoopGuard::new(tokenizer.clone(), ids.clone());
         let mut answer = Answer::new(tokenizer.clone(), compiler.clone(), constraints, reply, guard);
-        answer.take_over(begun)?;
+        answer.take_over(prefill, begun)?;
 
-        let preamble = if options.raw { 0 } else { template.preamble_len(tokenizer, &ids, &prompt.messages, setting) };
+        let preamble = if options.raw { 0 } else { template.preamble_len(tokenizer, &ids, messages, setting) };
         let scope = Scope::new(&prompt.caller, preamble);
         let logprobs = LogprobRecorder::new(options, tokenizer);
         let longest_reply =

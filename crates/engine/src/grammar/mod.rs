@@ -3,11 +3,15 @@
 //! Each comes in two forms. The strict one is the schema. The relaxed one holds only its syntax, and so shows what the
 //! model would write if no value had a limit.
 
+mod formats;
 mod matcher;
+mod prepare;
 mod relax;
 pub mod schema;
+mod validate;
 mod vocabulary;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
@@ -16,19 +20,24 @@ use llguidance::toktrie::{InferenceCapabilities, TokEnv};
 use llguidance::{Matcher, ParserFactory};
 use promptd_tokenizer::Tokenizer;
 use promptd_util::lock;
+use twox_hash::XxHash3_128;
 
 pub use self::matcher::GrammarMatcher;
+pub use self::prepare::Prepared;
 pub use self::relax::{LIMITS, relax};
 pub use self::schema::Flaw;
+pub use self::validate::Validator;
 use self::vocabulary::Vocabulary;
 
 /// An assistant sends the same few sets of tools all day.
 const KEPT_GRAMMARS: usize = 4;
+/// Of the verdicts on single tools.
+const KEPT_VERDICTS: usize = 1024;
 /// How many tokens a grammar may force before the model has its first choice.
 const MAX_OPENING_TOKENS: usize = 2048;
-/// The library recurses once for each property of an object and each link in a chain of `$ref`. This holds the
+/// The libraries recurse once for each property of an object and each link in a chain of `$ref`. This holds the
 /// longest that fits in a schema, and only the pages that are used cost memory.
-const COMPILER_STACK_BYTES: usize = 64 << 20;
+const DEEP_STACK_BYTES: usize = 64 << 20;
 
 /// Compiles grammars for one tokenizer.
 pub struct Compiler {
@@ -37,6 +46,8 @@ pub struct Compiler {
     vocabulary: OnceLock<Arc<Vocabulary>>,
     /// With their sources, the latest last.
     recent: Mutex<Vec<(Source, Grammar)>>,
+    /// Whether the source with each hash compiles.
+    verdicts: Mutex<HashMap<u128, bool>>,
 }
 
 /// A grammar or a part of one, in llguidance's dialect of Lark.
@@ -68,21 +79,28 @@ pub struct Grammar {
 
 impl Compiler {
     pub fn new(tokenizer: Arc<Tokenizer>) -> Self {
-        Self { tokenizer, vocabulary: OnceLock::new(), recent: Mutex::default() }
+        Self { tokenizer, vocabulary: OnceLock::new(), recent: Mutex::default(), verdicts: Mutex::default() }
+    }
+
+    /// Keeps only the verdict, and so displaces no grammar.
+    pub fn accepts(&self, source: &Source) -> bool {
+        let mut verdicts = lock(&self.verdicts);
+        if verdicts.len() == KEPT_VERDICTS {
+            verdicts.clear();
+        }
+        *verdicts.entry(XxHash3_128::oneshot(source.strict.as_bytes())).or_insert_with(|| self.build(source).is_ok())
+    }
+
+    fn build(&self, source: &Source) -> Result<Grammar, Flaw> {
+        let vocabulary = self.vocabulary.get_or_init(|| Arc::new(Vocabulary::new(&self.tokenizer)));
+        on_deep_stack(|| Grammar::new(vocabulary, source))?
     }
 
     pub fn compile(&self, source: Source) -> Result<Grammar, Flaw> {
         let mut recent = lock(&self.recent);
         let grammar = match recent.iter().position(|(known, _)| *known == source) {
             Some(index) => recent.remove(index).1,
-            None => {
-                let vocabulary = self.vocabulary.get_or_init(|| Arc::new(Vocabulary::new(&self.tokenizer)));
-                thread::scope(|scope| {
-                    let thread = thread::Builder::new().name("grammar".into()).stack_size(COMPILER_STACK_BYTES);
-                    let thread = thread.spawn_scoped(scope, || Grammar::new(vocabulary, &source));
-                    thread.map_err(Flaw::from_library)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                })?
-            }
+            None => self.build(&source)?,
         };
         if recent.len() == KEPT_GRAMMARS {
             recent.remove(0);
@@ -90,6 +108,14 @@ impl Compiler {
         recent.push((source, grammar.clone()));
         Ok(grammar)
     }
+}
+
+fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, Flaw> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().name("grammar".into()).stack_size(DEEP_STACK_BYTES);
+        let thread = thread.spawn_scoped(scope, work).map_err(Flaw::from_library)?;
+        Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
 }
 
 impl Grammar {

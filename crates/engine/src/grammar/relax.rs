@@ -15,12 +15,6 @@ pub const LIMITS: [&str; 10] = [
     "minItems",
     "maxItems",
 ];
-/// Writing "5 March" as a date is syntax, so these formats keep their notation and lose the ranges of their parts.
-const NOTATIONS: [(&str, &str); 3] = [
-    ("date", "^[0-9]{4}-[0-9]{2}-[0-9]{2}$"),
-    ("time", "^[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?([zZ]|[+-][0-9]{2}:[0-9]{2})$"),
-    ("date-time", "^[0-9]{4}-[0-9]{2}-[0-9]{2}[tT][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]+)?([zZ]|[+-][0-9]{2}:[0-9]{2})$"),
-];
 
 /// Allows all that a prepared `schema` does, with the same properties and types.
 pub fn relax(schema: &Value) -> Value {
@@ -33,7 +27,7 @@ pub fn relax(schema: &Value) -> Value {
 fn relax_in_place(schema: &mut Value, is_alternative: bool) {
     let Value::Object(keywords) = schema else { return };
     keywords.retain(|name, _| !LIMITS.contains(&name.as_str()));
-    relax_format(keywords);
+    super::formats::relax(keywords);
     if is_alternative && let Some(constant) = keywords.shift_remove("const") {
         keywords.insert("enum".into(), json!([constant]));
     }
@@ -49,16 +43,6 @@ fn relax_in_place(schema: &mut Value, is_alternative: bool) {
         for inner in super::schema::subschemas(name, value) {
             relax_in_place(inner, is_alternative);
         }
-    }
-}
-
-fn relax_format(keywords: &mut Map<String, Value>) {
-    // A duration has no parts with a range.
-    if keywords.get("format").is_some_and(|format| format != "duration")
-        && let Some(format) = keywords.shift_remove("format")
-        && let Some(&(_, notation)) = NOTATIONS.iter().find(|(name, _)| format == *name)
-    {
-        keywords.insert("pattern".into(), notation.into());
     }
 }
 

@@ -1,18 +1,15 @@
-//! Readies a JSON Schema for the compiler, and says what is wrong with one that cannot be enforced.
+//! Walks a JSON Schema, embeds it in a grammar, and says what is wrong with one that cannot be enforced.
 
-use regex_syntax::hir::{Hir, HirKind};
 use serde_json::{Map, Value, json};
 
-use super::Source;
 use super::relax::relax;
-use crate::{Error, ErrorKind, Schema};
+use super::{Source, formats};
+use crate::{Error, ErrorKind};
 
-type Keywords = Map<String, Value>;
+pub type Keywords = Map<String, Value>;
 
 /// How much of the library's own complaint goes into a message that may be spoken.
 const MAX_COMPLAINT_CHARS: usize = 120;
-/// The most characters or items that a keyword may demand. The library spells out all that is forced before it stops.
-const MAX_DEMAND: u64 = 16_384;
 
 #[rustfmt::skip]
 const ENFORCED: [&str; 27] = [
@@ -22,21 +19,8 @@ const ENFORCED: [&str; 27] = [
     "minLength", "maxLength", "pattern", "format",
     "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
 ];
-#[rustfmt::skip]
-const UNENFORCEABLE: [&str; 16] = [
-    "not", "if", "then", "else", "$dynamicRef", "$recursiveRef",
-    "uniqueItems", "contains", "minContains", "maxContains", "unevaluatedItems",
-    "dependencies", "dependentRequired", "dependentSchemas", "propertyNames", "unevaluatedProperties",
-];
-/// The first would make the library overlook newer keywords, and the second would change its settings. The rest
-/// only make equal schemas look different.
-const DROPPED: [&str; 6] = ["$schema", "x-guidance", "title", "description", "default", "examples"];
-/// Any other format is a note to the reader, as the standard has it.
-const FORMATS: [&str; 10] =
-    ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"];
 /// Words in the library's complaints that do not name the keyword as it is written.
-const SYMPTOMS: [(&str, &str); 8] = [
-    ("oneOf constraints", "oneOf"),
+const SYMPTOMS: [(&str, &str); 7] = [
     ("min/maxProperties", "minProperties\" or \"maxProperties"),
     ("$ref", "$ref"),
     ("Reference segment", "$ref"),
@@ -47,7 +31,7 @@ const SYMPTOMS: [(&str, &str); 8] = [
 ];
 
 /// Why a schema cannot be enforced.
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Flaw {
     #[error("of its keyword \"{0}\"")]
     Keyword(&'static str),
@@ -95,36 +79,17 @@ impl Spacing {
 
 /// Lark expressions for the JSON that fits a prepared schema.
 pub fn expression(schema: &Value, spacing: Spacing) -> Source {
-    let relaxed = relax(schema);
-    // Without their limits, the choices of a `oneOf` need no longer exclude each other.
-    let overlaps = relaxed != *schema;
-    Source { strict: embed(schema.clone(), spacing, false), relaxed: embed(relaxed, spacing, overlaps) }
+    let mut strict = schema.clone();
+    visit(&mut strict, &mut formats::spell_out);
+    Source { strict: embed(strict, spacing), relaxed: embed(relax(schema), spacing) }
 }
 
-fn embed(schema: Value, Spacing { comma, colon }: Spacing, one_of_overlaps: bool) -> String {
+fn embed(schema: Value, Spacing { comma, colon }: Spacing) -> String {
     let mut schema = if schema.is_object() { schema } else { json!({ "allOf": [schema] }) };
     schema["x-guidance"] = json!({
-        "item_separator": comma, "key_separator": colon, "whitespace_flexible": false, "coerce_one_of": one_of_overlaps,
+        "item_separator": comma, "key_separator": colon, "whitespace_flexible": false,
     });
     format!("%json {schema}")
-}
-
-/// A schema that allows nothing that `schema` does not.
-pub fn prepare(schema: &Schema) -> Result<Value, Flaw> {
-    let mut schema = Value::Object(schema.keywords());
-    let mut flaw = None;
-    let mut combined = false;
-    visit(&mut schema, &mut |keywords| {
-        keywords.retain(|name, value| !is_idle(name, value));
-        flaw = flaw.or(UNENFORCEABLE.into_iter().find(|name| keywords.contains_key(*name)));
-        flaw = flaw.or_else(|| demands_too_much(keywords));
-        combined |= combines(keywords);
-    });
-    // Closing one of two schemas that describe the same object would rule out the other's properties.
-    if !combined {
-        visit(&mut schema, &mut close);
-    }
-    flaw.map_or(Ok(schema), |keyword| Err(Flaw::Keyword(keyword)))
 }
 
 /// Whether these keywords are the only ones that constrain a value.
@@ -146,63 +111,14 @@ pub fn visit(schema: &mut Value, act: &mut dyn FnMut(&mut Keywords)) {
 /// The schemas that the keyword `name` holds.
 pub(super) fn subschemas<'a>(name: &str, value: &'a mut Value) -> Vec<&'a mut Value> {
     match (name, value) {
-        ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(all)) => {
+        ("properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions", Value::Object(all)) => {
             all.values_mut().collect()
         }
         ("allOf" | "anyOf" | "oneOf" | "prefixItems" | "items", Value::Array(all)) => all.iter_mut().collect(),
-        ("items" | "additionalItems" | "additionalProperties", schema) => vec![schema],
+        ("dependencies", Value::Object(all)) => all.values_mut().filter(|one| one.is_object()).collect(),
+        ("items" | "additionalItems" | "additionalProperties" | "propertyNames" | "contains", schema)
+        | ("not" | "if" | "then" | "else" | "unevaluatedItems" | "unevaluatedProperties", schema) => vec![schema],
         _ => Vec::new(),
-    }
-}
-
-fn is_idle(name: &str, value: &Value) -> bool {
-    match name {
-        "const" => false,
-        "format" => !FORMATS.iter().any(|format| value == format),
-        "uniqueItems" => value != true,
-        "propertyNames" => *value == json!({ "type": "string" }),
-        _ => value.is_null() || DROPPED.contains(&name),
-    }
-}
-
-fn demands_too_much(keywords: &Keywords) -> Option<&'static str> {
-    let of_pattern = |pattern: &str| regex_syntax::parse(pattern).map_or(0, |parsed| longest_demand(&parsed));
-    let demand = |name: &str| match keywords.get(name) {
-        Some(Value::String(pattern)) => of_pattern(pattern),
-        Some(Value::Object(patterns)) => patterns.keys().map(|pattern| of_pattern(pattern)).max().unwrap_or(0),
-        other => other.and_then(Value::as_f64).unwrap_or(0.0) as u64,
-    };
-    let names = ["pattern", "patternProperties", "minLength", "minItems", "minProperties"];
-    names.into_iter().find(|name| demand(name) > MAX_DEMAND)
-}
-
-/// The characters that the longest branch has, once it is entered.
-fn longest_demand(pattern: &Hir) -> u64 {
-    let parts = pattern.kind().subs().iter().map(longest_demand);
-    match pattern.kind() {
-        HirKind::Literal(literal) => literal.0.len() as u64,
-        HirKind::Class(_) => 1,
-        HirKind::Repetition(repetition) => parts.fold(repetition.min.max(1).into(), u64::saturating_mul),
-        HirKind::Alternation(_) => parts.max().unwrap_or(0),
-        _ => parts.fold(0, u64::saturating_add),
-    }
-}
-
-/// Whether a value must fit more than one schema here.
-fn combines(keywords: &Keywords) -> bool {
-    let object = ["properties", "required", "minProperties"].iter().any(|name| keywords.contains_key(*name));
-    let others = ["$ref", "anyOf", "oneOf", "const", "enum"].iter().filter(|name| keywords.contains_key(**name));
-    keywords.contains_key("allOf") || usize::from(object) + others.count() > 1
-}
-
-/// Keeps a model from making up properties, which the standard allows but nobody who lists some wants.
-fn close(keywords: &mut Keywords) {
-    let Some(Value::Object(properties)) = keywords.get("properties") else { return };
-    let mut required = keywords.get("required").and_then(Value::as_array).into_iter().flatten();
-    let all_listed = required.all(|name| name.as_str().is_some_and(|name| properties.contains_key(name)));
-    let wanted = keywords.get("minProperties").and_then(Value::as_u64).unwrap_or(1);
-    if all_listed && properties.len() as u64 >= wanted {
-        keywords.entry("additionalProperties").or_insert(false.into());
     }
 }
 

@@ -1,20 +1,19 @@
 //! Turns the model's call into those that Home Assistant gets. The model says what to do, and the user's words say to
 //! which devices.
 
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
-use super::intents::{Effect, FILTERS, Intent, Intents, LIVE_CONTEXT, intent_name};
+use super::address::{Action, Arguments, address};
+use super::intents::{Effect, FILTERS, Intent, Intents, LIVE_CONTEXT, SCRIPT, intent_name};
 use super::inventory::Device;
 use super::kind::Kind;
-use super::lexicon::{Direction, ENGLISH, Sense};
+use super::lexicon::{Deed, Direction, ENGLISH, Sense};
 use super::names::Names;
 use super::reference::Discourse;
-use super::sentence::{Clause, Sentence};
-use super::target::{Description, Refusal, Scope, Target};
+use super::sentence::{Clause, Mood, Sentence};
+use super::target::{Description, Refusal, Scope};
 use super::terms::{Language, Term};
-use crate::ToolCall;
-
-type Arguments = Map<String, Value>;
+use crate::{Tool, ToolCall};
 
 /// The arguments whose text is the user's own, and may hold any word.
 const FREE_TEXTS: [&str; 4] = ["item", "search_query", "message", "command"];
@@ -49,6 +48,8 @@ impl Grounding<'_> {
                 self.live_context().unwrap_or_else(|| ToolCall::new(intent.name.clone(), &self.said(arguments))),
             ]),
             Effect::Timer if self.names.language.is_known() && !is_about_time => Err(Refusal::Unable),
+            Effect::Other if sentence.clauses.iter().any(|clause| clause.direction.is_some()) => Err(Refusal::Unable),
+            Effect::Foreign if self.is_stray_script(intent) => Err(Refusal::Unable),
             Effect::Other if self.said(arguments.clone()).get("area") != arguments.get("area") => Err(Refusal::Unable),
             Effect::Other => Ok(vec![ToolCall::new(intent.name.clone(), &self.said(arguments))]),
             Effect::Read | Effect::Timer | Effect::Foreign => Ok(vec![ToolCall::new(intent.name.clone(), &arguments)]),
@@ -80,6 +81,20 @@ impl Grounding<'_> {
         (first.domain != "todo" && self.names.language.is_known()).then(|| ToolCall::new(tool.name.clone(), &filters))
     }
 
+    /// A model that must make a call, and finds no device, takes a script that has nothing to do with the command.
+    fn is_stray_script(&self, intent: &Intent) -> bool {
+        let language = self.names.language;
+        let sentence = &self.discourse.sentence;
+        let Tool { name, description, parameters } = &intent.shown;
+        let keywords = Value::Object(parameters.keywords());
+        let about = language.terms(&format!("{name} {} {keywords}", description.as_deref().unwrap_or_default()));
+        let mut content = sentence.terms().filter(|term| term.is_content());
+        let switches = sentence.clauses.iter().any(|clause| clause.direction.is_some());
+        name.starts_with(SCRIPT)
+            && (switches || sentence.mood() == Mood::Command)
+            && !content.any(|term| about.iter().any(|word| language.agree(word, term)))
+    }
+
     /// Without the filters that the user did not say.
     fn said(&self, mut arguments: Arguments) -> Arguments {
         let language = self.names.language;
@@ -91,111 +106,84 @@ impl Grounding<'_> {
     }
 
     fn act(&self, intent: &Intent, arguments: Arguments, position: usize) -> Result<Vec<ToolCall>, Refusal> {
-        let language = self.names.language;
+        let sentence = &self.discourse.sentence;
         let (filters, mut values): (Arguments, Arguments) =
             arguments.into_iter().partition(|(name, _)| FILTERS.contains(&name.as_str()));
-        let index = self.discourse.clause_for(&filters, position, self.names).ok_or(Refusal::Unable)?;
-        let clause = &self.discourse.sentence.clauses[index];
-        let mut deeds = clause.terms.iter().filter_map(Term::deed);
-        let deed = deeds.next().filter(|&first| deeds.all(|other| other == first));
-        let intent = deed.and_then(|deed| self.intents.sibling(intent, deed)).unwrap_or(intent);
+        let command = self.discourse.clause_for(&filters, position, self.names).ok_or(Refusal::Unable)?;
+        let clause = &sentence.clauses[command];
+        let intent = said_deed(clause).and_then(|deed| self.intents.sibling(intent, deed)).unwrap_or(intent);
         let effect = said_effect(clause, intent).unwrap_or(intent.effect);
         if effect != intent.effect {
             values.clear();
-        } else if language.is_known() && intent_name(&intent.name) == "HassLightSet" {
+        } else if self.names.language.is_known() && intent_name(&intent.name) == "HassLightSet" {
             drop_unsaid_values(&mut values, clause);
         }
-        // What is to happen later must not happen now.
-        if clause.has(Sense::Later) && !self.discourse.has_timer {
+        let action = Action { intent, effect, filters, values };
+        let each = sentence.with_conjuncts(command).map(|index| self.act_on(&action, clause, index));
+        Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    /// The calls for the devices that the clause with this `index` names, as part of a `command`.
+    fn act_on(&self, action: &Action<'_>, command: &Clause, index: usize) -> Result<Vec<ToolCall>, Refusal> {
+        let Action { intent, effect, filters, values } = action;
+        let language = self.names.language;
+        let takes_step_for_level =
+            |step: f64| intent.is_setter() && values.values().any(|it| it.as_f64() == Some(step));
+        let is_for_later = command.has(Sense::Later) || self.discourse.sentence.clauses[index].has(Sense::Later);
+        if command.step().is_some_and(takes_step_for_level) || is_for_later && !self.discourse.has_timer {
             return Err(Refusal::Unable);
         }
-        let hint = self.domain_hint(&filters);
         let mut scope = effect.scope(language).ok_or(Refusal::Unable)?;
-        let description = self.discourse.describe(index, &filters, &values, self.names)?;
+        let description = self.discourse.describe(index, filters, values, self.names)?;
         if !language.is_known() && description.terms.iter().all(|term| self.names.is_place(term)) {
-            scope = narrowed(scope, hint.as_deref())?;
+            scope = narrowed(scope, domain_hint(filters).as_deref())?;
         }
         let is_transport = TRANSPORT_CONTROLS.contains(&intent_name(&intent.name));
         let is_any_player = description.terms.iter().all(|term| term.kind() == Some(Kind::Media));
         let mut target = match self.discourse.target(index, &description, scope, self.names) {
             Err(Refusal::Ambiguous(_)) if is_transport && is_any_player => {
-                return Ok(vec![ToolCall::new(intent.name.clone(), &values)]);
+                return Ok(vec![ToolCall::new(intent.name.clone(), values)]);
+            }
+            Err(Refusal::Unable) if intent.is_setter() && !description.terms.is_empty() => {
+                return Err(self.other_tool(description.matches(self.names).iter().map(|entry| entry.device)));
             }
             target => target?,
         };
+        // "Turn it on" and "turn on the kitchen" could be said of anything.
+        let is_general = scope.domains.contains(&"light") && scope.domains.len() > 1;
+        if is_general && !description.is_universal && !target.is_singled_out {
+            return Err(Refusal::Ambiguous(Vec::new()));
+        }
         self.discourse.take_exceptions(index, &mut target, self.names)?;
-        self.address(effect, intent, &target, &values)
-    }
-
-    /// The domain that the model gave, or that of a kind which it named in English.
-    fn domain_hint(&self, filters: &Arguments) -> Option<String> {
-        let name = filters.get("name").and_then(Value::as_str).unwrap_or_default();
-        let kind = Language(Some(&ENGLISH)).terms(name).iter().find_map(Term::kind);
-        let domain = filters.get("domain").and_then(Value::as_str);
-        domain.or_else(|| kind?.domains().first().copied()).map(str::to_owned)
-    }
-
-    /// One call for each area whose devices of a domain are all meant, and one for each other device.
-    fn address(
-        &self,
-        effect: Effect,
-        intent: &Intent,
-        target: &Target<'_>,
-        values: &Arguments,
-    ) -> Result<Vec<ToolCall>, Refusal> {
-        let mut calls: Vec<ToolCall> = Vec::new();
-        for device in &target.devices {
-            let tool = self.intents.offered(tool_for(effect, device).unwrap_or(&intent.name)).ok_or(Refusal::Unable)?;
-            let properties = tool.parameters.keywords().shift_remove("properties").unwrap_or_default();
-            let mut arguments = self.filters(device, target, properties.get("area").is_some())?;
-            // An intent that takes no domain has only one.
-            arguments.retain(|name, _| name != "domain" || properties.get(name).is_some());
-            if arguments.keys().any(|name| properties.get(name).is_none()) {
-                return Err(Refusal::Unable);
-            }
-            arguments.extend(values.clone());
-            let call = ToolCall::new(tool.name.clone(), &arguments);
-            if !calls.iter().any(|earlier| earlier.repeats(&call)) {
-                calls.push(call);
-            }
+        let has_level = target.devices.iter().any(|device| command.has_level(&device.domain));
+        // "Down to 50" is no step.
+        let has_goal = command.step().is_none() && command.terms.iter().any(|term| term.number().is_some());
+        let is_step = intent_name(&intent.name).ends_with("Relative");
+        if values.is_empty() && has_level || is_step && has_goal {
+            let may_retry = is_step || matches!(effect, Effect::Switch(_));
+            return Err(self.other_tool(target.devices.iter().copied().filter(|_| may_retry)));
         }
-        Ok(calls)
+        address(self.intents, self.names, action, &target)
     }
 
-    /// The fewest filters by which Home Assistant finds `device`, and none that is outside the `target`.
-    fn filters(&self, device: &Device, target: &Target<'_>, takes_area: bool) -> Result<Arguments, Refusal> {
-        let is_meant = |other: &Device| target.devices.iter().any(|meant| std::ptr::eq(*meant, other));
-        let others = || self.names.entries.iter().map(|entry| entry.device).filter(|other| !is_meant(other));
-        let is_alike = |other: &&Device| other.domain == device.domain;
-        let is_beside = |other: &&Device| other.area() == device.area();
-        let is_group = takes_area && (target.devices.len() > 1 || target.floor.is_some());
-
-        let mut filters = Arguments::new();
-        let domain = ("domain".to_owned(), json!([device.domain]));
-        if is_group && !others().any(|other| is_alike(&other)) {
-            filters.extend([domain]);
-        } else if let Some(area) =
-            device.area().filter(|_| is_group && !others().filter(is_alike).any(|it| is_beside(&it)))
-        {
-            filters.extend([("area".to_owned(), area.into()), domain]);
-        } else {
-            let is_namesake = |other: &&Device| {
-                !std::ptr::eq(*other, device)
-                    && other.names.iter().any(|it| it.to_lowercase() == device.name().to_lowercase())
-            };
-            let namesakes = Vec::from_iter(self.names.entries.iter().map(|entry| entry.device).filter(is_namesake));
-            filters.insert("name".into(), device.name().into());
-            if namesakes.iter().any(is_alike) {
-                filters.insert("area".into(), device.area().ok_or(Refusal::Unable)?.into());
-            }
-            filters.extend(Some(domain).filter(|_| !namesakes.iter().all(is_alike)));
-        }
-        filters.extend(target.floor.as_deref().map(|floor| ("floor".to_owned(), floor.into())));
-        if !target.device_classes.is_empty() && device.domain != "lock" {
-            filters.insert("device_class".into(), target.device_classes.into());
-        }
-        Ok(filters)
+    /// Points to the tool that sets the level of one of these `devices`.
+    fn other_tool<'d>(&self, mut devices: impl Iterator<Item = &'d Device>) -> Refusal {
+        let setter = devices.find_map(|device| self.intents.setter(&device.domain));
+        setter.map_or(Refusal::Unable, |setter| Refusal::WrongTool(setter.shown.name.clone()))
     }
+}
+
+/// The domain that the model gave, or that of a kind which it named in English.
+fn domain_hint(filters: &Arguments) -> Option<String> {
+    let name = filters.get("name").and_then(Value::as_str).unwrap_or_default();
+    let kind = Language(Some(&ENGLISH)).terms(name).iter().find_map(Term::kind);
+    let domain = filters.get("domain").and_then(Value::as_str);
+    domain.or_else(|| kind?.domains().first().copied()).map(str::to_owned)
+}
+
+fn said_deed(clause: &Clause) -> Option<Deed> {
+    let mut deeds = clause.terms.iter().filter_map(Term::deed);
+    deeds.next().filter(|&first| deeds.all(|other| other == first))
 }
 
 /// A direction that the user gave in so many words overrules the model, unless there is also a value to set.
@@ -243,15 +231,4 @@ fn narrowed(scope: Scope<'static>, hint: Option<&str>) -> Result<Scope<'static>,
         None if scope.domains.len() == 1 => Ok(scope),
         None => Err(Refusal::Ambiguous(Vec::new())),
     }
-}
-
-/// To Home Assistant, a lock is on when it is locked, and a cover when it is open.
-fn tool_for(effect: Effect, device: &Device) -> Option<&'static str> {
-    let Effect::Switch(direction) = effect else { return None };
-    let is_on = match direction {
-        Direction::On | Direction::Lock => true,
-        Direction::Off | Direction::Unlock => false,
-        Direction::Open | Direction::Close => (direction == Direction::Open) != (device.domain == "lock"),
-    };
-    Some(if is_on { "HassTurnOn" } else { "HassTurnOff" })
 }

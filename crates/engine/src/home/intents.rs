@@ -14,6 +14,9 @@ use crate::tools::name_words;
 use crate::{Schema, Tool};
 
 pub const FILTERS: [&str; 5] = ["name", "area", "floor", "domain", "device_class"];
+/// Small models give a light these whether or not anybody did.
+pub const COLOURS: [&str; 2] = ["color", "temperature"];
+pub const SCRIPT: &str = "script__";
 pub const LIVE_CONTEXT: &str = "GetLiveContext";
 
 #[rustfmt::skip]
@@ -49,6 +52,8 @@ const DEEDS: [(Deed, &str, &str); 8] = [
     (Deed::Add, "HassListAddItem", "add_item"),
     (Deed::Remove, "HassListRemoveItem", "remove_item"),
 ];
+const SETTERS: [&str; 5] =
+    ["HassLightSet", "HassFanSetSpeed", "HassSetPosition", "HassSetVolume", "HassClimateSetTemperature"];
 const DIRECTIONS: [(Direction, &str, &str); 6] = [
     (Direction::On, "turn_on", "Turns on or activates a device"),
     (Direction::Off, "turn_off", "Turns off a device"),
@@ -95,7 +100,7 @@ impl Effect {
         match (intent, domains) {
             ("HassTurnOn", _) => Self::Switch(Direction::On),
             ("HassTurnOff", _) => Self::Switch(Direction::Off),
-            _ if name.starts_with("script__") => Self::Foreign,
+            _ if name.starts_with(SCRIPT) => Self::Foreign,
             _ if words.iter().any(|word| word == "get" || word == "status") => Self::Read,
             (_, Some((_, domains))) => Self::Device(domains),
             ("schedule_command", _) => Self::Timer,
@@ -165,6 +170,14 @@ impl Intents {
         Some(sibling).filter(|it| it.effect == chosen.effect && it.enforced.parameters == chosen.enforced.parameters)
     }
 
+    /// The intent that sets the level of a device of this domain.
+    pub fn setter(&self, domain: &str) -> Option<&Intent> {
+        self.all
+            .iter()
+            .filter(|intent| intent.is_setter())
+            .find(|it| matches!(it.effect, Effect::Device(all) if all.contains(&domain)))
+    }
+
     /// The name that the model knows a tool of Home Assistant's by.
     pub fn shown_name<'a>(&'a self, name: &'a str) -> &'a str {
         let effect = Effect::of(name);
@@ -180,13 +193,22 @@ impl Intents {
 }
 
 impl Intent {
-    /// The enforced tool without a light's colours, which small models give whether or not anybody did.
-    pub fn colourless(&self) -> Tool {
+    /// Whether it sets a level outright.
+    pub fn is_setter(&self) -> bool {
+        SETTERS.contains(&intent_name(&self.name))
+    }
+
+    /// The enforced tool without these arguments, if it acts on devices and does not need them.
+    pub fn without(&self, arguments: &[&str]) -> Tool {
         let mut schema = Value::Object(self.enforced.parameters.keywords());
-        if intent_name(&self.name) == "HassLightSet"
+        let required = schema["required"].as_array().cloned().unwrap_or_default();
+        // With nowhere else to put a list's name, a model puts it in the item.
+        if matches!(self.effect, Effect::Switch(_) | Effect::Device(_))
+            && schema["properties"]["item"].is_null()
             && let Some(properties) = schema["properties"].as_object_mut()
         {
-            properties.retain(|name, _| name != "color" && name != "temperature");
+            properties.retain(|name, _| !arguments.contains(&name.as_str()) || required.iter().any(|it| it == name));
+            schema["additionalProperties"] = false.into();
         }
         let parameters = Schema::new(&schema).unwrap_or_else(|_| self.enforced.parameters.clone());
         Tool { parameters, ..self.enforced.clone() }
@@ -233,7 +255,7 @@ fn restore_types(schema: &mut Map<String, Value>) {
     for (name, property) in properties {
         let mut typed = match name.as_str() {
             "position" | "percentage" | "brightness" | "volume_level" | "humidity" => percent(0),
-            "item" => json!({ "type": "string", "description": "All of the item, in the user's words" }),
+            "item" => json!({ "type": "string", "description": "Only the item itself" }),
             "volume_step" => json!({ "anyOf": [{ "type": "string", "enum": ["up", "down"] }, percent(-100)] }),
             _ => continue,
         };

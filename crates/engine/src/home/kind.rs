@@ -31,8 +31,8 @@ impl Kind {
             Self::Light | Self::Lamp => &["light"],
             Self::Switch => &["switch", "input_boolean"],
             Self::Fan => &["fan"],
-            Self::Curtain | Self::Blind | Self::Window => &["cover"],
-            Self::Door | Self::Gate => &["cover", "lock"],
+            Self::Curtain | Self::Blind | Self::Window | Self::Gate => &["cover"],
+            Self::Door => &["cover", "lock"],
             Self::Lock => &["lock"],
             Self::Valve => &["valve"],
             Self::Media | Self::Speaker | Self::Television => &["media_player"],
@@ -63,7 +63,6 @@ impl Kind {
 
     /// Whether one device can be both.
     pub fn overlaps(self, other: Self) -> bool {
-        let (own, others) = (self.device_classes(), other.device_classes());
-        own.is_empty() || others.is_empty() || own.iter().any(|class| others.contains(class))
+        self == other || self.device_classes().is_empty() || other.device_classes().is_empty()
     }
 }

@@ -4,10 +4,12 @@
 //! only look and speak. The model sees plainer [`intents`], and its [`calls`] are grounded in the user's words. A
 //! confirmation is made from the results by [`speech`], and the model's own words pass a [`screen`].
 
+mod address;
 mod calls;
 mod classify;
 mod intents;
 mod inventory;
+mod item;
 mod kind;
 mod lexicon;
 mod names;
@@ -21,8 +23,9 @@ mod terms;
 mod tests;
 
 use self::calls::{Grounding, free_texts, may_name_colour};
-use self::intents::{Effect, FILTERS, Intent, Intents};
+use self::intents::{COLOURS, Effect, FILTERS, Intent, Intents};
 use self::inventory::Home;
+use self::kind::Kind;
 use self::lexicon::Sense;
 use self::names::Names;
 use self::reference::{Discourse, shorthand};
@@ -55,15 +58,26 @@ pub struct Assist {
     may_act: bool,
 }
 
+/// What the model may do in one reply, beside acting.
+struct Leeway {
+    must_act: bool,
+    may_read: bool,
+    /// Whether the reply ends with its first call.
+    is_single: bool,
+    has_colour: bool,
+}
+
 impl Assist {
     /// `None` for any other request. `begun` is the start of the answer, as another model wrote it.
     pub fn new(request: &GenerationSpec, begun: &str) -> Option<Self> {
         let prompt = request.prompt();
-        let is_free = prompt.tool_choice == ToolChoice::Auto && prompt.schema.is_none() && !prompt.tools.is_empty();
+        let is_free =
+            prompt.tool_choice == ToolChoice::Auto && prompt.schema.is_none() && prompt.split_prefill().1.is_empty();
         let system = prompt.messages.first().filter(|message| message.role == Role::System);
         let home = Home::read(&system.filter(|_| is_free && prompt.options.home_assistant != Some(false))?.content)?;
         let language = language_of(&prompt.messages, &home);
-        let intents = Intents::new(&prompt.tools, &home, language)?;
+        // Only a command needs more filters, and "Good morning" must not cost a prompt of its own.
+        let intents = Intents::new(&prompt.tools, &home, Language(Some(&lexicon::ENGLISH)))?;
         let screen = Screen::new(language, begun);
         Some(Self { request: request.clone(), home, language, intents, screen, may_act: false })
     }
@@ -91,8 +105,11 @@ impl Assist {
             Err(error) if !matches!(error.kind, ErrorKind::OutOfRange | ErrorKind::Incomplete) => Move::Fail(error),
             Err(_) if spec.purpose == Purpose::Classify => self.plan(Some(Mood::Remark)),
             Err(_) if !self.may_act => self.conclude(spec, Completion::default()),
+            Err(error) if is_about_tool(&error) => {
+                self.conclude(spec, with_calls(self.plain_call().into_iter().collect(), Completion::default()))
+            }
             Err(error) => {
-                let is_telling = error.kind == ErrorKind::OutOfRange && !is_about_tool(&error);
+                let is_telling = error.kind == ErrorKind::OutOfRange;
                 let reason = Some(error.message).filter(|_| is_telling && speech::speaks_english(self.language));
                 self.refuse(reason.unwrap_or_else(|| speech::refusal(&Refusal::Unable, self.language)), None)
             }
@@ -131,31 +148,45 @@ impl Assist {
         }
         let must_act = mood == Mood::Command && !sentence.has(Sense::Condition);
         self.may_act = mood == Mood::Command;
+        if self.may_act
+            && !self.language.is_known()
+            && let Some(intents) = Intents::new(&prompt.tools, &self.home, self.language)
+        {
+            self.intents = intents;
+        }
         self.screen.check = match mood {
             _ if !actions.is_empty() => Check::Markup,
             Mood::Question | Mood::Unclear => Check::OwnDeeds,
             Mood::Command | Mood::Remark => Check::AllDeeds,
         };
-        let is_single = commands.saturating_sub(actions.len()) <= 1 && self.language.is_known();
-        let spec = self.spec(must_act, is_single, may_name_colour(sentence, &names));
+        let lists_items = sentence.clauses.len() > 1 && sentence.has(Sense::Kind(Kind::List));
+        let spec = self.spec(Leeway {
+            must_act,
+            // A step starts from the present level.
+            may_read: !must_act || is_fresh && sentence.clauses.iter().any(|clause| clause.step().is_some()),
+            is_single: commands.saturating_sub(actions.len()) <= 1 && self.language.is_known() && !lists_items,
+            has_colour: may_name_colour(sentence, &names),
+        });
         let is_stuck = turn.exchanges.len() - actions.len() >= MAX_ROUNDS;
         Move::Generate(if is_stuck { spec.with_purpose(Purpose::Words) } else { spec })
     }
 
     /// The request as the model gets it. All tools are shown whichever may be called, so that the prefix stays cached.
-    fn spec(&self, must_act: bool, is_single: bool, has_colour: bool) -> GenerationSpec {
+    fn spec(&self, Leeway { must_act, may_read, is_single, has_colour }: Leeway) -> GenerationSpec {
         let mut prompt = self.request.prompt().clone();
         prompt.messages[0].content = self.home.instructions.clone();
         for call in prompt.messages.iter_mut().flat_map(|message| &mut message.tool_calls) {
             self.show(call);
         }
         let is_callable = |effect: Effect| match effect {
-            Effect::Read => !must_act,
+            Effect::Read => may_read,
             Effect::Foreign => true,
             _ => self.may_act,
         };
         let intents = self.intents.all.iter();
-        let enforced = |intent: &Intent| if has_colour { intent.enforced.clone() } else { intent.colourless() };
+        // One command's words alone decide its target, so a name would only cost time.
+        let unwanted = [if is_single { &["name"][..] } else { &[] }, if has_colour { &[] } else { &COLOURS }].concat();
+        let enforced = |intent: &Intent| intent.without(&unwanted);
         prompt.tools = intents.clone().filter(|intent| is_callable(intent.effect)).map(enforced).collect();
         if must_act {
             prompt.tool_choice = ToolChoice::Required;
@@ -177,15 +208,30 @@ impl Assist {
         *call = ToolCall { id: std::mem::take(&mut call.id), name, arguments: JsonObject::new(&arguments) };
     }
 
+    /// For a model that wants a tool which it cannot have: the call that a sentence with one direction spells out.
+    fn plain_call(&self) -> Option<ToolCall> {
+        let names = Names::new(&self.home, self.language);
+        let sentence = self.discourse(&Turn::last_of(&self.request.prompt().messages), &[], &names).sentence;
+        let [command] = sentence.commands()[..] else { return None };
+        let effect = Effect::Switch(sentence.clauses[command].direction.filter(|_| !sentence.has(Sense::Condition))?);
+        let intent = self.intents.all.iter().find(|intent| intent.effect == effect)?;
+        Some(ToolCall::new(intent.shown.name.clone(), &serde_json::Map::new()))
+    }
+
     fn conclude(&mut self, spec: &GenerationSpec, made: Completion) -> Move {
         let calls = match self.ground(&made.tool_calls) {
             Ok(calls) => calls,
+            Err(Refusal::WrongTool(name))
+                if made.tool_calls.len() == 1 && spec.prompt().tool_choice == ToolChoice::Required =>
+            {
+                return Move::Generate(spec.calling(name));
+            }
             Err(refusal) => return self.refuse(speech::refusal(&refusal, self.language), Some(made)),
         };
         if !calls.is_empty() {
             return Move::Reply(with_calls(calls, Completion { text: self.screen.spoken.clone(), ..made }));
         }
-        if spec.prompt().tool_choice == ToolChoice::Required {
+        if spec.prompt().tool_choice != ToolChoice::Auto {
             return self.refuse(speech::refusal(&Refusal::Unable, self.language), Some(made));
         }
         self.screen.release();
@@ -205,6 +251,7 @@ impl Assist {
     fn ground(&self, calls: &[ToolCall]) -> Result<Vec<ToolCall>, Refusal> {
         let turn = Turn::last_of(&self.request.prompt().messages);
         let names = Names::new(&self.home, self.language);
+        let calls = &Vec::from_iter(calls.iter().map(|call| item::mend(call, turn.request, &names)));
         let discourse = self.discourse(&turn, calls, &names);
         let grounding = Grounding { names: &names, intents: &self.intents, discourse: &discourse };
         let mut grounded: Vec<ToolCall> = Vec::new();

@@ -100,6 +100,12 @@ impl Entry<'_> {
         self.is_named(term) || self.is_in(term) || term.kind().is_some_and(|kind| self.may_be(kind))
     }
 
+    /// Whether all of an area's name is among `terms`.
+    pub fn is_area_said(&self, terms: &[Term]) -> bool {
+        let is_said = |word: &Term| !word.is_content() || terms.iter().any(|term| self.language.agree(term, word));
+        self.areas.iter().any(|area| area.iter().all(is_said))
+    }
+
     /// The length of its longest name that is among `terms` letter for letter.
     pub fn quoted_len(&self, terms: &[Term]) -> Option<usize> {
         let is_said = |word: &Term| !word.is_content() || terms.iter().any(|term| term.text == word.text);

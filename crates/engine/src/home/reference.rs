@@ -1,15 +1,14 @@
 //! Reference resolution: what a clause says of its target, with what it leaves to the rest of the conversation.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use super::address::Arguments;
 use super::lexicon::Sense;
 use super::names::Names;
 use super::sentence::{Clause, Mood, Sentence};
 use super::target::{Description, Refusal, Scope, Target};
 use super::terms::Term;
 use crate::{Message, Role};
-
-type Arguments = Map<String, Value>;
 
 /// The user's last sentence, completed from what went before it.
 pub struct Discourse {
@@ -86,9 +85,8 @@ impl Discourse {
             let follows_name = at > 0 && clause.terms[at - 1].is_content() && names.knows(&clause.terms[at - 1]);
             let is_about_target = match term.number() {
                 _ if term.is(Sense::Name) => true,
-                Some(number) if follows_name && !numbers.contains(&number) => true,
-                // A value that the call would ignore.
-                Some(_) if numbers.is_empty() && !clause.has(Sense::Later) => return Err(Refusal::Unable),
+                // "Bedroom 5 light", but not "kitchen light 50".
+                Some(number) if follows_name && !numbers.contains(&number) => names.is_place(&clause.terms[at - 1]),
                 Some(_) => false,
                 None if colour.iter().any(|word| word.text == term.text) => false,
                 None => {
@@ -98,7 +96,8 @@ impl Discourse {
             terms.extend(is_about_target.then(|| term.clone()));
         }
         // The model took all the words for its value.
-        if terms.is_empty() && clause.mood != Mood::Command && !clause.has(Sense::Verb) && !clause.has(Sense::Setting) {
+        let acts = |term: &Term| term.is(Sense::Verb) || term.is(Sense::Setting) || term.deed().is_some();
+        if terms.is_empty() && clause.mood != Mood::Command && !clause.terms.iter().any(acts) {
             return Err(Refusal::Unable);
         }
         Ok(Description { terms, is_universal: clause.has(Sense::All), is_here: clause.has(Sense::Here) })

@@ -54,7 +54,7 @@ impl Screen {
         if self.verdict.is_some() || sentence.trim().is_empty() {
             return;
         }
-        if sentence.contains('{') || sentence.contains("```") {
+        if sentence.contains(['{', '`']) || sentence.contains("__") {
             self.verdict = Some(Withheld::Markup);
         } else if self.check != Check::Markup && is_claim() {
             self.verdict = Some(Withheld::Claim);

@@ -1,5 +1,8 @@
 //! A shallow parse of what the user said: its clauses, which of them command, and the words that say what is meant.
 
+use std::ops::Range;
+
+use super::kind::Kind;
 use super::lexicon::{Direction, Sense};
 use super::names::{MAX_SENTENCE_BYTES, Names};
 use super::terms::Term;
@@ -19,6 +22,8 @@ pub struct Clause {
     pub mood: Mood,
     /// Its own, or that of the clause whose verb it shares.
     pub direction: Option<Direction>,
+    /// Whether it only names more devices for the clause before it.
+    pub is_conjunct: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,8 +61,17 @@ impl Sentence {
     /// The indices of the clauses that each need a call, if this is a command.
     pub fn commands(&self) -> Vec<usize> {
         let mood = self.mood().max(Mood::Unclear);
-        let is_command = |clause: &Clause| clause.mood == mood && !clause.has(Sense::Except);
+        let is_command = |clause: &Clause| {
+            // Beside a command, "start the sauna" is one too, although the home has none.
+            let orders = clause.mood == mood || clause.mood == Mood::Unclear && clause.has(Sense::Verb);
+            orders && !clause.is_conjunct && !clause.has(Sense::Except)
+        };
         (0..self.clauses.len()).filter(|&index| is_command(&self.clauses[index])).collect()
+    }
+
+    /// A command's index, and those of its conjuncts.
+    pub fn with_conjuncts(&self, command: usize) -> Range<usize> {
+        command..command + 1 + self.clauses[command + 1..].iter().take_while(|clause| clause.is_conjunct).count()
     }
 
     pub fn has(&self, sense: Sense) -> bool {
@@ -78,24 +92,33 @@ impl Sentence {
         for term in terms.iter_mut().filter(|term| term.has_meaning()) {
             term.forget_grammar();
         }
-        let mut clause = Clause { mood: mood(&terms, is_asked, names), direction: direction(&terms), terms };
+        mark_attributes(&mut terms);
+        let mut clause =
+            Clause { mood: mood(&terms, is_asked, names), direction: direction(&terms), is_conjunct: false, terms };
         let is_fragment = clause.is_fragment();
+        let is_place =
+            clause.terms.iter().find(|term| !term.is(Sense::And)).is_some_and(|it| it.is(Sense::Preposition));
         match self.clauses.last_mut() {
-            // "Turn on the light, in the kitchen."
-            Some(last) if is_fragment && follows_pause && clause.terms[0].is(Sense::Preposition) => {
+            // "Turn on the light, in the kitchen", and what is left of "add this and that to the list".
+            Some(last) if is_fragment && is_place && (follows_pause || last.content().next().is_none()) => {
                 last.terms.append(&mut clause.terms);
             }
             Some(last) if is_fragment => {
                 let is_listed =
                     !follows_pause || clause.terms.iter().any(|it| it.is(Sense::Article) || names.knows(it));
                 if is_listed && clause.content().next().is_some() {
-                    // "Mach das Licht und den Lüfter aus" has one direction for both, as has "Turn off this and that".
+                    let has_value = clause.terms.iter().any(|term| term.number().is_some() || term.is(Sense::Colour));
+                    clause.is_conjunct = !has_value && !clause.has(Sense::Except) && !last.has(Sense::Except);
+                    if last.has(Sense::Except) {
+                        clause.terms[0].senses.push(Sense::Except);
+                    }
                     clause.mood = last.mood;
                     clause.direction = last.direction;
                     self.clauses.push(clause);
                 }
             }
             Some(last) => {
+                // "Mach das Licht und den Lüfter aus" has one direction for both.
                 if !clause.has(Sense::Verb) && clause.direction.is_some() {
                     last.direction = last.direction.or(clause.direction);
                 }
@@ -125,6 +148,7 @@ impl Sentence {
             terms,
             mood: Mood::Unclear,
             direction: None,
+            is_conjunct: false,
         }));
     }
 }
@@ -135,22 +159,43 @@ impl Clause {
     }
 
     pub fn content(&self) -> impl Iterator<Item = &Term> {
-        // What stands first, before an article or a direction, is a verb that the lexicon lacks.
         let start = self.terms.iter().position(|term| !is_opener(term)).unwrap_or(0);
-        let is_verb = move |index: usize| {
-            let next = self.terms.get(index + 1);
-            index == start
-                && !self.has(Sense::Verb)
-                && !self.terms[index].has_meaning()
-                && next
-                    .is_some_and(|it| it.is(Sense::Article) || it.direction().is_some() && index + 2 < self.terms.len())
+        let is_aside = match &self.terms[start..] {
+            [first, ..] if first.has_meaning() => false,
+            // The assistant's name.
+            [_, next, rest @ ..] if next.is(Sense::Verb) => rest.iter().any(Term::is_content),
+            // A verb that the lexicon lacks.
+            [_, next, _, ..] if !self.has(Sense::Verb) => next.is(Sense::Article) || next.direction().is_some(),
+            _ => false,
         };
-        self.terms.iter().enumerate().filter(move |&(at, term)| term.is_content() && !is_verb(at)).map(|(_, term)| term)
+        let terms = self.terms.iter().enumerate().filter(move |&(at, _)| !is_aside || at != start);
+        terms.map(|(_, term)| term).filter(|term| term.is_content())
+    }
+
+    /// Whether a number or a word asks for a level, which an action with no value would ignore.
+    pub fn has_level(&self, domain: &str) -> bool {
+        let is_step = self.has(Sense::Step) && self.direction.is_none() && !["cover", "valve"].contains(&domain);
+        let has_number = !self.has(Sense::Later) && self.terms.iter().any(|term| term.number().is_some());
+        is_step || has_number || self.has(Sense::Level)
+    }
+
+    /// The size of a step, as in "lower it by 2".
+    pub fn step(&self) -> Option<f64> {
+        let size = self.terms.windows(2).find_map(|pair| pair[1].number().filter(|_| pair[0].is(Sense::By)));
+        size.filter(|_| self.has(Sense::Step) || self.has(Sense::Level))
     }
 
     /// Whether it is only a noun phrase.
     pub fn is_fragment(&self) -> bool {
-        let acts = [Sense::Verb, Sense::Copula, Sense::Subject, Sense::Request, Sense::Setting, Sense::Condition];
+        let acts = [
+            Sense::Verb,
+            Sense::Copula,
+            Sense::Subject,
+            Sense::Request,
+            Sense::Setting,
+            Sense::Condition,
+            Sense::Reason,
+        ];
         !acts.into_iter().any(|sense| self.has(sense))
             && self.mood != Mood::Question
             && direction(&self.terms).is_none()
@@ -203,13 +248,37 @@ fn mark_names(terms: &mut [Term], names: &Names<'_>) {
     }
 }
 
+/// Between an article and its noun, any word tells which one is meant, as in "the play room light".
+fn mark_attributes(terms: &mut [Term]) {
+    let ends_phrase = |term: &Term| [Sense::Article, Sense::Preposition, Sense::All].into_iter().any(|it| term.is(it));
+    // "The next track" is no device.
+    let is_noun = |term: &Term| term.is_content() && term.number().is_none() && term.kind() != Some(Kind::Media);
+    for start in 0..terms.len() {
+        let follows_article =
+            start > 0 && terms[start - 1].is(Sense::Article) && terms[start - 1].direction().is_none();
+        let len = terms[start..].iter().take_while(|term| !term.is_content() && !ends_phrase(term)).count();
+        let is_attribute = match terms.get(start + len).filter(|next| is_noun(next)) {
+            Some(_) => follows_article || len == 1 && terms[start].is(Sense::Qualifier),
+            // "The next room".
+            None => follows_article && len == 2 && terms[start].is(Sense::Qualifier) && is_vague(&terms[start + 1]),
+        };
+        if is_attribute && len > 0 {
+            terms[start].forget_grammar();
+        }
+    }
+}
+
+fn is_vague(term: &Term) -> bool {
+    term.is(Sense::Filler) && !term.is(Sense::One)
+}
+
 fn starts_clause(term: &Term) -> bool {
-    term.is(Sense::And) || term.is(Sense::Except) || term.is(Sense::Condition)
+    [Sense::And, Sense::Except, Sense::Condition, Sense::Reason].into_iter().any(|sense| term.is(sense))
 }
 
 fn is_opener(term: &Term) -> bool {
     let is_polite = term.is(Sense::Request) || term.is(Sense::Filler) || term.is(Sense::And);
-    is_polite && !term.is(Sense::Verb)
+    is_polite && !term.is(Sense::Verb) && term.deed().is_none()
 }
 
 fn is_in_noun_phrase(term: &Term) -> bool {
@@ -225,7 +294,7 @@ fn mood(terms: &[Term], is_asked: bool, names: &Names<'_>) -> Mood {
     let is_known = |term: &Term| !term.is_content() || term.number().is_some() || names.knows(term);
     let names_something = terms.iter().any(|term| term.is_content() && names.knows(term));
     let acts = has(Sense::Verb) || direction(terms).is_some();
-    if has(Sense::Negation) || first.is(Sense::Condition) {
+    if has(Sense::Negation) || first.is(Sense::Condition) || first.is(Sense::Reason) && !acts {
         Mood::Remark
     } else if first.is(Sense::Question) && !first.is(Sense::Verb) {
         Mood::Question
@@ -234,7 +303,7 @@ fn mood(terms: &[Term], is_asked: bool, names: &Names<'_>) -> Mood {
     } else if is_asked && !is_polite {
         if first.is(Sense::Verb) { Mood::Unclear } else { Mood::Question }
     } else if first.is(Sense::Subject) && !is_polite {
-        if acts { Mood::Unclear } else { Mood::Remark }
+        Mood::Remark
     } else if first.is(Sense::Verb) && names_something || acts && terms.iter().all(is_known) {
         Mood::Command
     } else {

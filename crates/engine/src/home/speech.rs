@@ -54,7 +54,7 @@ pub fn report(exchanges: &[&Exchange<'_>], language: Language) -> String {
 pub fn refusal(refusal: &Refusal, language: Language) -> String {
     let Phrases { unable, not_found, which, which_of, or, .. } = language.or_english().phrases;
     match refusal {
-        Refusal::Unable => unable.to_owned(),
+        Refusal::Unable | Refusal::WrongTool(_) => unable.to_owned(),
         Refusal::NotFound(words) => not_found.replace("{}", &format!("\"{words}\"")),
         Refusal::Ambiguous(labels) => match &labels[..] {
             [others @ .., last] if (2..=MAX_SPOKEN).contains(&labels.len()) => {

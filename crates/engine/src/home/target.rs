@@ -27,6 +27,8 @@ pub struct Scope<'a> {
 #[derive(Debug)]
 pub struct Target<'h> {
     pub devices: Vec<&'h Device>,
+    /// Whether the user gave more than a place.
+    pub is_singled_out: bool,
     /// Filters that only Home Assistant can apply, since the prompt has neither floors nor classes.
     pub floor: Option<String>,
     pub device_classes: &'static [&'static str],
@@ -38,6 +40,8 @@ pub enum Refusal {
     NotFound(String),
     /// With what tells the candidates apart.
     Ambiguous(Vec<String>),
+    /// The user gave a level, which the tool with this name would set.
+    WrongTool(String),
     Unable,
 }
 
@@ -65,7 +69,8 @@ impl Description {
             return Err(Refusal::NotFound(self.words()));
         };
         let devices = chosen.iter().map(|entry| entry.device).collect();
-        Ok(Target { devices, floor, device_classes: unproven_classes(&terms, &chosen) })
+        let is_singled_out = chosen.iter().all(|entry| singles_out(&terms, entry));
+        Ok(Target { devices, is_singled_out, floor, device_classes: unproven_classes(&terms, &chosen) })
     }
 
     /// The devices of any domain of which every term is true.
@@ -96,8 +101,10 @@ impl Description {
             found.retain(|entry| entry.quoted_len(terms) == longest);
             is_plural = false;
         }
+        // "The bedroom" is not also the guest bedroom.
+        narrow(&mut found, |entry| entry.is_area_said(terms));
+        let is_near = |entry: &Entry<'_>| names.satellite.is_some() && entry.device.area() == names.satellite;
         if !has_place && !self.is_universal {
-            let is_near = |entry: &Entry<'_>| names.satellite.is_some() && entry.device.area() == names.satellite;
             has_place = narrow(&mut found, is_near);
             is_plural &= has_place || !is_generic;
         }
@@ -105,11 +112,13 @@ impl Description {
             narrow(&mut found, |entry| entry.may_be(kind));
         }
         // "The lamp" is the one that is called so, but "the light" could be any in the house.
-        let picks_by_name = |kind: Kind| kind == Kind::Lamp || !is_plural && has_place;
+        let picks_by_name =
+            |kind: Kind| kind == Kind::Lamp || !is_plural && (has_place || !kind.device_classes().is_empty());
         for term in terms.iter().filter(|term| term.kind().is_some_and(picks_by_name)) {
             narrow(&mut found, |entry| entry.is_named(term));
         }
         if found.len() > 1 && !is_plural {
+            narrow(&mut found, is_near);
             // A garage door is opened by its motor before its lock.
             narrow(&mut found, |entry| entry.device.domain != "lock" || names_a_lock(terms));
         }
@@ -130,12 +139,15 @@ fn names_a_lock(terms: &[Term]) -> bool {
 fn fitting<'n, 'h>(terms: &[Term], scope: Scope<'_>, names: &'n Names<'h>) -> Entries<'n, 'h> {
     let fits = |entry: &&Entry<'_>| {
         let domain = entry.device.domain.as_str();
-        let is_singled_out = || terms.iter().any(|term| !entry.is_in(term)) || entry.quoted_len(terms).is_some();
         scope.domains.contains(&domain)
             && terms.iter().all(|term| entry.explains(term))
-            && (!scope.guarded.contains(&domain) || is_singled_out())
+            && (!scope.guarded.contains(&domain) || singles_out(terms, entry))
     };
     names.entries.iter().filter(fits).collect()
+}
+
+fn singles_out(terms: &[Term], entry: &Entry<'_>) -> bool {
+    terms.iter().any(|term| !entry.is_in(term)) || entry.quoted_len(terms).is_some()
 }
 
 /// Keeps those that pass, unless none does.

@@ -113,7 +113,7 @@ impl Language {
                 return run.to_vec();
             }
             let text = Vec::from_iter(run.iter().map(|term| term.text.as_str())).join(" ");
-            let text = replace_numbers_in_text(&text, &(lexicon.numbers)(), 0.0);
+            let text = replace_numbers_in_text(&text, &*lexicon.numbers, 0.0);
             plain_words(&text).into_iter().map(|text| Term { text, senses: Vec::new() }).collect()
         };
         runs.flat_map(in_digits).collect()

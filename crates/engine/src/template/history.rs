@@ -22,6 +22,7 @@ pub struct ToolSupport {
 pub const TAGS: [&str; 4] = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"];
 
 /// A message as the template gets it.
+#[derive(Clone)]
 pub struct Entry<'a> {
     pub role: Role,
     pub content: String,
@@ -31,7 +32,7 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    fn new(role: Role, content: String) -> Self {
+    pub fn new(role: Role, content: String) -> Self {
         Self { role, content, calls: Vec::new() }
     }
 }
@@ -41,6 +42,7 @@ impl ToolSupport {
         let mut entries = Vec::new();
         let mut numbers = 0..;
         let mut after_results = false;
+        let has_user = messages.iter().any(|message| message.role == Role::User);
         for group in messages.chunk_by(|_, next| next.role == Role::Tool) {
             let (head, results) = group.split_at(usize::from(group[0].role != Role::Tool));
             let calls: Vec<_> = head
@@ -58,7 +60,9 @@ impl ToolSupport {
             }
             // Templates drop or garble a result whose call is gone.
             for orphan in orphans {
-                add_user_text(&mut entries, &self.result_text(orphan));
+                // Qwen's refuses a conversation in which the user has given nothing but results.
+                let text = if has_user { self.result_text(orphan) } else { orphan.content.clone() };
+                add_user_text(&mut entries, &text);
             }
             after_results = !results.is_empty();
         }
@@ -71,15 +75,18 @@ impl ToolSupport {
     fn add_calls<'a>(
         &self,
         entries: &mut Vec<Entry<'a>>,
-        text: &str,
+        mut text: &str,
         calls: &[(usize, &'a ToolCall)],
         answers: &[Option<&Message>],
     ) {
         // Llama's template refuses two calls in one message.
         let size = if self.call_format == ToolCallFormat::Llama { 1 } else { calls.len() };
         // Gemma's puts the text after the results and ends the turn there, without opening the next.
-        let text = if self.call_format == ToolCallFormat::Gemma { "" } else { text };
+        if self.call_format == ToolCallFormat::Gemma && !text.is_empty() {
+            entries.push(Entry::new(Role::Assistant, std::mem::take(&mut text).into()));
+        }
         for (calls, answers) in calls.chunks(size).zip(answers.chunks(size)) {
+            let text = std::mem::take(&mut text);
             entries.push(if self.shows_calls {
                 Entry { role: Role::Assistant, content: text.into(), calls: calls.into() }
             } else {
@@ -120,6 +127,17 @@ impl ToolSupport {
         let [.., open, close] = &self.tags;
         format!("{open}\n{}\n{close}", result.content)
     }
+}
+
+/// With results in the order of their calls, as [`ToolSupport::arrange`] has them.
+pub fn in_shown_order(messages: &[Message]) -> Vec<&Message> {
+    let mut ordered = Vec::new();
+    for group in messages.chunk_by(|_, next| next.role == Role::Tool) {
+        let calls = Vec::from_iter(group[0].tool_calls.iter().enumerate());
+        let (answers, orphans) = pair(&calls, &Vec::from_iter(&group[1..]));
+        ordered.extend([&group[0]].into_iter().chain(answers.into_iter().flatten()).chain(orphans));
+    }
+    ordered
 }
 
 /// A tool in OpenAI's form, which templates expect.

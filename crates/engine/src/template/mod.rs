@@ -10,13 +10,14 @@ mod python;
 pub mod sandbox;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use promptd_tokenizer::Tokenizer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::history::pair;
 use self::history::{Entry, ToolSupport};
+pub use self::history::{in_shown_order, pair};
 use self::images::Vision;
 use self::jinja::{Source, Variables};
 use self::marks::Marks;
@@ -60,11 +61,13 @@ pub struct Setting<'a> {
     pub tools: &'a [Tool],
     pub think: bool,
     pub appendix: &'a Appendix,
+    /// The start of the answer.
+    pub prefill: &'a str,
 }
 
 impl Default for Setting<'_> {
     fn default() -> Self {
-        Self { tools: &[], think: false, appendix: const { &Appendix::NONE } }
+        Self { tools: &[], think: false, appendix: const { &Appendix::NONE }, prefill: "" }
     }
 }
 
@@ -90,6 +93,8 @@ pub enum RenderError {
     TooLarge,
     /// It wrote nothing.
     Empty,
+    /// It leaves a message out, in whatever shape it is given the conversation.
+    Lossy,
     /// It took its process down.
     Crashed,
     /// The details can quote the conversation.
@@ -102,6 +107,7 @@ impl From<RenderError> for Error {
             RenderError::Raised(why) => (ErrorKind::BadRequest, format!("refuses this conversation: {why}")),
             RenderError::TooLarge => (ErrorKind::TooLarge, "cannot handle a conversation this large".into()),
             RenderError::Empty => (ErrorKind::BadRequest, "makes an empty prompt of this conversation".into()),
+            RenderError::Lossy => (ErrorKind::BadRequest, "would leave out a message of this conversation".into()),
             RenderError::Crashed => (ErrorKind::Internal, "ran out of stack or memory on this conversation".into()),
             RenderError::Failed { summary, .. } => (ErrorKind::Internal, format!("failed at {summary}")),
         };
@@ -153,7 +159,7 @@ impl Template {
                 self.render(&[system, &[&appendix], rest].concat(), setting.tools, setting.think)?
             }
         };
-        let mut ids = self.ids(tokenizer, &text, images)?;
+        let mut ids = self.ids(tokenizer, &(text + setting.prefill), images)?;
         // Some templates write the BOS, and some leave it to the tokenizer.
         let first = ids.iter().find(|&&id| !tokenizer.bytes(id).trim_ascii().is_empty());
         if let Some(bos) = tokenizer.bos().filter(|bos| first != Some(bos)) {
@@ -245,9 +251,19 @@ impl Template {
         tools: &[Tool],
         think: bool,
     ) -> Result<String, RenderError> {
+        self.render_entries(date, self.shaped(self.tool_support.arrange(messages, tools), tools)?, tools, think)
+    }
+
+    fn render_entries(
+        &self,
+        date: Option<&str>,
+        entries: Vec<Entry<'_>>,
+        tools: &[Tool],
+        think: bool,
+    ) -> Result<String, RenderError> {
         let shown = Some(tools).filter(|tools| self.tool_support.shows_tools && !tools.is_empty());
         let variables = Variables {
-            messages: self.tool_support.arrange(messages, tools).into_iter().map(|entry| self.message(entry)).collect(),
+            messages: entries.into_iter().map(|entry| self.message(entry)).collect(),
             tools: shown.map(|tools| tools.iter().map(history::describe).collect()),
             think,
             date: date.map(str::to_owned),

@@ -218,7 +218,7 @@ fn both_of_home_assistants_shapes_of_schema_are_accepted() {
         "properties": {
             "hours": { "type": "integer", "minimum": 0, "default": 0 },
             "minutes": { "allOf": [{ "type": "integer" }, { "maximum": 59 }] },
-            "name": { "anyOf": [{ "type": "string", "format": "entity_id" }, { "type": "integer" }] },
+            "name": { "anyOf": [{ "type": "string", "format": "strip" }, { "type": "integer" }] },
         },
     });
     let stripped = json!({ "type": "object", "required": ["minutes"], "properties": { "minutes": {}, "name": { "description": "a" } } });
@@ -300,6 +300,8 @@ fn a_confirmation_is_never_empty_and_never_markup() {
     assert_eq!(obliging().ask(&["It is on.\n<tool_response>{}"], request.clone()).unwrap().text, "It is on.");
     let mut stubborn = obliging();
     stubborn.state.lock().unwrap().runner_up = Some((b't', 1.0));
+    let made = stubborn.ask(&["<tools>", &format!("time {{{TIME}")], with_tools(json!({}))).unwrap();
+    assert_eq!(calls(&made), json!([["time", {}]]));
     assert_eq!(stubborn.ask(&["", "time {"], request).unwrap().text, "Done.");
 }
 

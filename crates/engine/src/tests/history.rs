@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::mock::{Model, gemma, llama, plain, qwen, qwen35, smollm3};
+use crate::{Error, ErrorKind};
 
 fn say(role: &str, content: &str) -> Value {
     json!({ "role": role, "content": content })
@@ -100,4 +101,86 @@ fn old_turns_go_with_their_calls_and_results_and_the_tools_stay() {
         assert!((2..60).contains(&turns) && prompt.contains("attic_fan"), "{prompt}");
         assert_eq!((prompt.matches("\"lamp\"").count(), prompt.matches("spins").count()), (turns, turns));
     }
+}
+
+#[test]
+fn a_conversation_is_reshaped_only_as_far_as_its_template_needs() {
+    let one_system = qwen().replace("for m in messages", "for m in messages if m.role != 'system' or m == messages[0]");
+    let ragged = json!([
+        say("system", "A"),
+        say("assistant", "B"),
+        say("user", "C"),
+        say("user", "D"),
+        say("assistant", "E"),
+        say("system", "F"),
+        say("user", "G"),
+    ]);
+    for (template, expected) in [
+        (qwen(), "»system:A«»assistant:B«»user:C«»user:D«»assistant:E«»system:F«»user:G«"),
+        (one_system, "»system:A«»assistant:B«»user:C«»user:D«»assistant:E«»user:F\n\nG«"),
+        (plain(), "»user:A«»assistant:B«»user:C\n\nD«»assistant:E«»user:F\n\nG«"),
+    ] {
+        assert_eq!(prompt(&template, json!({ "messages": ragged })), format!("{expected}»assistant:"));
+    }
+    let forgetful = qwen().replace("for m in messages", "for m in messages[-1:]");
+    let error = Model::new(&forgetful).ask(&[], json!({ "messages": ragged })).unwrap_err();
+    assert_eq!(error.message, "The model's chat template would leave out a message of this conversation.");
+}
+
+/// Whether `model` shows each text of random histories.
+fn loses_nothing(name: &str, model: &mut Model) {
+    let mut rng = fastrand::Rng::with_seed(18);
+    for _ in 0..60 {
+        let message = |index: usize| {
+            let text = format!("(text {index})");
+            let mut message = say(["system", "user", "user", "assistant", "assistant", "tool"][rng.usize(..6)], &text);
+            if message["role"] == "assistant" && rng.bool() {
+                message["tool_calls"] = two_calls()["tool_calls"].clone();
+            }
+            message
+        };
+        let messages = Vec::from_iter((0..7).map(message));
+        let messages = &messages[..rng.usize(1..=7)];
+        let tools = if rng.bool() { json!([{ "name": "fan", "description": "Spins." }]) } else { json!([]) };
+        let request = json!({ "messages": messages, "tools": tools, "max_tokens": 1, "temperature": 0 });
+        let outcome = model.ask(&[], request).map(drop).or_else(|error| error.at_limit.as_ref().map(drop).ok_or(error));
+        assert_eq!(outcome, Ok(()), "{name} on {messages:?}");
+        let shown = model.context_text();
+        let shows = |message: &Value| shown.contains(message["content"].as_str().unwrap());
+        assert!(messages.iter().all(shows), "{name} made {shown} of {messages:?}");
+    }
+}
+
+#[test]
+fn no_history_loses_a_message() {
+    let silent_calls = qwen().replace("{{ m.content }}", "{{ m.content if not m.tool_calls }}");
+    for template in [qwen(), qwen35(), llama(), gemma(), smollm3(), plain(), silent_calls] {
+        loses_nothing(&template, &mut Model::new(&template));
+    }
+}
+
+#[test]
+#[ignore = "needs CHAT_TEMPLATES, a folder of real templates"]
+fn no_history_loses_a_message_in_a_real_template() {
+    for entry in std::fs::read_dir(std::env::var("CHAT_TEMPLATES").unwrap()).unwrap() {
+        let path = entry.unwrap().path();
+        loses_nothing(&path.display().to_string(), &mut Model::new(&std::fs::read_to_string(&path).unwrap()));
+    }
+}
+
+#[test]
+fn an_assistants_last_words_are_continued() {
+    let ask = |start: &str, whole: &str, schema: Value| {
+        let messages = json!([say("user", "Go"), say("assistant", start)]);
+        let mut model = Model::new(&qwen());
+        let made = model.ask(&[whole], json!({ "messages": messages, "schema": schema }))?;
+        assert_eq!(model.context_text().matches("assistant:").count(), 1);
+        Ok(made.text)
+    };
+    assert_eq!(ask("It is", "It is late.", Value::Null), Ok(" late.".into()));
+    assert_eq!(ask("", "Late.", Value::Null), Ok("Late.".into()));
+    assert_eq!(ask("<|im_end|>", "<|im_end|>!", Value::Null), Ok("!".into()));
+    let list = json!({ "type": "array" });
+    assert_eq!(ask("[1, ", "[1, 2]", list.clone()), Ok("2]".into()));
+    assert_eq!(ask("Well", "[]", list).map_err(|error: Error| error.kind), Err(ErrorKind::BadRequest));
 }

@@ -154,39 +154,122 @@ fn neither_the_loop_guard_nor_a_stop_string_spoils_json() {
     assert_eq!(Model::new(&qwen()).ask(&[&zeros], request).unwrap().text, zeros);
 }
 
+fn call_with(argument: &str) -> String {
+    format!("<tool_call>\n{{\"name\": \"odd\", \"arguments\": {{\"a\": {argument}}}}}\n</tool_call>")
+}
+
+/// As the schema of the reply, and as that of an argument of the second tool.
+fn requests(schema: &Value) -> [Value; 2] {
+    let tool = json!({ "name": "odd", "parameters": { "properties": { "a": schema }, "required": ["a"] } });
+    [json!({ "schema": schema }), json!({ "tools": [{ "name": "fine" }, tool] })]
+}
+
 #[test]
-fn a_schema_that_cannot_be_enforced_is_refused_by_its_keyword() {
-    let mut model = Model::new(&qwen());
-    for (schema, keyword) in [
-        (json!({ "type": "array", "uniqueItems": true }), "\"uniqueItems\""),
-        (json!({ "not": { "type": "null" }, "x-guidance": { "lenient": true } }), "\"not\""),
-        (json!({ "oneOf": [{ "type": "integer" }, { "type": "number" }] }), "\"oneOf\""),
-        (json!({ "type": "string", "pattern": "(?=a)" }), "\"pattern\""),
-        (json!({ "$ref": "other.json" }), "\"$ref\""),
-        (json!({ "$ref": "#/$defs/gone" }), "\"$ref\""),
-        (json!({ "type": "text" }), "\"type\""),
-        (json!({ "type": "integer", "minimum": 5, "maximum": 1 }), "minimum"),
-        (json!({ "type": "object", "required": "a" }), "required"),
+fn what_no_grammar_expresses_is_checked_on_the_finished_value() {
+    let set = json!({ "type": "array", "items": { "enum": ["a", "b"] }, "uniqueItems": true });
+    let paired = json!({ "type": "object", "properties": { "x": {} }, "dependentRequired": { "x": ["y"] } });
+    let few = json!({ "type": "object", "properties": { "x": {}, "y": {}, "z": {} }, "maxProperties": 2 });
+    let record = json!({ "type": "object", "propertyNames": { "maxLength": 1 } });
+    let branching = json!({ "type": "integer", "if": { "minimum": 10 }, "then": { "multipleOf": 10 } });
+    for (schema, fitting, other) in [
+        (set, r#"["b", "a"]"#, r#"["a", "a"]"#),
+        (json!({ "not": { "type": "null" }, "x-guidance": { "lenient": true } }), "1", "null"),
+        (json!({ "oneOf": [{ "type": "integer" }, { "type": "number" }] }), "1.5", "1"),
+        (json!({ "type": "string", "pattern": "^(?!x)[a-z]+$" }), "\"ax\"", "\"xa\""),
+        (json!({ "type": "array", "items": [{ "type": "integer" }], "contains": { "const": 7 } }), "[7]", "[8]"),
+        (paired, r#"{"x": 1, "y": 2}"#, r#"{"x": 1}"#),
+        (few, r#"{"x": 1, "z": 2}"#, r#"{"x": 1, "y": 2, "z": 3}"#),
+        (record, r#"{"x": 1}"#, r#"{"xy": 1}"#),
+        (branching, "20", "21"),
     ] {
-        let tool = json!({ "name": "odd", "parameters": { "properties": { "a": schema }, "required": ["a"] } });
-        let requests = [json!({ "schema": schema }), json!({ "tools": [{ "name": "fine" }, tool] })];
-        for (request, subject) in requests.into_iter().zip(["The schema cannot", "The schema of the tool odd cannot"]) {
-            let error = model.ask(&[], request).unwrap_err();
-            assert_eq!(error.kind, ErrorKind::BadRequest, "{error}");
-            assert!(error.message.starts_with(subject) && error.message.contains(keyword), "{schema}: {error}");
+        let mut model = Model::new(&qwen());
+        let [reply, tool] = requests(&schema);
+        assert_eq!(model.ask(&[fitting], reply.clone()).unwrap().text, fitting);
+        assert_eq!(model.ask(&[&call_with(fitting)], tool.clone()).unwrap().tool_calls.len(), 1, "{schema}");
+        for (said, request) in [(other.to_owned(), reply), (call_with(other), tool)] {
+            assert_eq!(model.ask(&[&said], request).unwrap_err().kind, ErrorKind::OutOfRange, "{said} for {schema}");
         }
+    }
+    let [_, tool] = requests(&json!({ "type": "array", "uniqueItems": true }));
+    let error = Model::new(&qwen()).ask(&[&call_with("[1, 1]")], tool).unwrap_err();
+    assert_eq!(error.message, "The value [1,1] is not allowed for a: it has non-unique elements.");
+}
+
+#[test]
+fn schemas_are_taken_as_their_generators_write_them() {
+    let keyed =
+        json!({ "type": "object", "propertyNames": { "enum": ["x", "y"] }, "additionalProperties": { "type": "int" } });
+    for (schema, value) in [
+        (json!({ "type": "object", "properties": [], "required": [] }), "{}"),
+        (json!({ "anyOf": [{ "not": {} }, { "type": "number" }] }), "3"),
+        (json!({ "type": "STRING", "required": true }), "\"x\""),
+        (keyed, r#"{"y": 2}"#),
+        (json!({ "type": "string", "format": "time" }), "\"07:30:00\""),
+        (json!({ "type": "string", "format": "time" }), "\"07:30:00.25+01:00\""),
+        (json!({ "type": "string", "format": "date-time" }), "\"2027-01-02T07:30:00.5Z\""),
+        (json!({ "type": "array", "items": { "type": "number" }, "format": "RGB" }), "[255, 0, 9]"),
+    ] {
+        let [reply, tool] = requests(&schema);
+        assert_eq!(Model::new(&qwen()).ask(&[value], reply).unwrap().text, value);
+        let made = Model::new(&qwen()).ask(&[&call_with(value)], tool).unwrap();
+        assert_eq!(made.tool_calls[0].arguments.to_map()["a"], serde_json::from_str::<Value>(value).unwrap());
+    }
+    for (format, value) in [("time", "\"25:00:00\""), ("entity_id", "\"Hall\""), ("ISO 3166-1 alpha-2", "\"Peru\"")] {
+        let error = Model::new(&qwen()).ask(&[value], json!({ "schema": { "type": "string", "format": format } }));
+        assert_eq!(error.unwrap_err().kind, ErrorKind::OutOfRange, "{value}");
+    }
+    let zeros = format!("\"07:30:00.{}\"", "0".repeat(99));
+    let time = Model::new(&qwen()).ask(&[&zeros], json!({ "schema": { "type": "string", "format": "time" } }));
+    let text = time.unwrap().text;
+    assert!(text.starts_with("\"07:30:00.000000000") && text.len() < 30, "{text}");
+}
+
+#[test]
+fn a_broken_schema_is_refused_by_its_keyword_and_a_broken_tool_only_when_it_is_called() {
+    let mut model = Model::new(&qwen());
+    let flawed = [
+        (json!({ "$ref": "other.json" }), "\"$ref\"", ErrorKind::BadRequest),
+        (json!({ "$ref": "#/$defs/gone" }), "\"$ref\"", ErrorKind::BadRequest),
+        (json!({ "type": "text" }), "\"type\"", ErrorKind::BadRequest),
+        (json!({ "type": "object", "required": "a" }), "required", ErrorKind::BadRequest),
+        (json!({ "type": "integer", "minimum": 5, "maximum": 1 }), "minimum", ErrorKind::OutOfRange),
+        (json!({ "enum": [] }), "Unsatisfiable", ErrorKind::OutOfRange),
+    ];
+    for (schema, keyword, _) in &flawed {
+        let error = model.ask(&[], json!({ "schema": schema })).unwrap_err();
+        assert_eq!(error.kind, ErrorKind::BadRequest, "{error}");
+        assert!(error.message.starts_with("The schema cannot") && error.message.contains(keyword), "{schema}: {error}");
     }
     let endless = json!({ "type": "object", "properties": { "next": { "$ref": "#" } }, "required": ["next"] });
     for schema in [endless, json!({ "$ref": "#" })] {
         assert!(model.ask(&[], json!({ "schema": schema })).unwrap_err().message.contains("\"$ref\""));
     }
     assert_eq!(model.context_text(), "");
+
+    for (schema, _, kind) in flawed {
+        let [_, tool] = requests(&schema);
+        assert_eq!(model.ask(&["Hello"], tool.clone()).unwrap().text, "Hello");
+        assert_eq!(model.ask(&[&call_with("3")], tool).unwrap_err().kind, kind, "{schema}");
+    }
+}
+
+#[test]
+fn references_that_double_at_each_link_are_followed_once() {
+    let twice = |number: usize| {
+        let next = json!({ "$ref": format!("#/$defs/{}", number + 1) });
+        (number.to_string(), json!({ "not": { "not": next }, "if": next, "then": next }))
+    };
+    let mut links: Value = (0..60).map(twice).collect();
+    links["60"] = json!({ "type": "integer" });
+    let request = json!({ "schema": { "$ref": "#/$defs/0", "$defs": links } });
+    assert_eq!(Model::new(&qwen()).ask(&["7"], request.clone()).unwrap().text, "7");
+    assert_eq!(Model::new(&qwen()).ask(&["true"], request).unwrap_err().kind, ErrorKind::OutOfRange);
 }
 
 #[test]
 fn keywords_that_rule_nothing_out_are_accepted() {
     let schema = json!({ "type": "object", "required": ["not", "title"], "$defs": null, "properties": {
-        "not": { "type": "array", "uniqueItems": false, "items": { "type": "string", "format": "entity_id" } },
+        "not": { "type": "array", "uniqueItems": false, "items": { "type": "string", "format": "jinja2" } },
         "title": { "const": null },
     } });
     let text = r#"{"not": ["a"], "title": null}"#;
@@ -198,8 +281,10 @@ fn the_longest_chain_of_references_does_not_overflow_the_stack() {
     let link = |number: usize| (number.to_string(), json!({ "$ref": format!("#/$defs/{}", number + 1) }));
     let mut links: Value = (0..2100).map(link).collect();
     links["2100"] = json!({ "const": 7 });
-    let request = json!({ "schema": { "$ref": "#/$defs/0", "$defs": links } });
-    assert_eq!(Model::new(&qwen()).ask(&["7"], request).unwrap().text, "7");
+    for not in [Value::Null, json!({ "const": 8 })] {
+        let request = json!({ "schema": { "$ref": "#/$defs/0", "$defs": links, "not": not } });
+        assert_eq!(Model::new(&qwen()).ask(&["7"], request).unwrap().text, "7");
+    }
 }
 
 #[test]

@@ -192,3 +192,17 @@ fn an_image_in_a_tools_result_reaches_the_model() {
         assert_eq!(length(&[(0, 0)]) - length(&[]), 82);
     }
 }
+
+#[test]
+fn results_that_come_out_of_order_keep_their_images() {
+    let call = |id: &str| ToolCall { id: id.into(), ..ToolCall::new("look".into(), &Default::default()) };
+    let calls = Message { tool_calls: vec![call("a"), call("b")], ..Message::new(Role::Assistant, "") };
+    let result =
+        |id: &str, shade| Message { role: Role::Tool, tool_call_id: Some(id.into()), ..with_images(id, &[(0, shade)]) };
+    let mut rig = Rig::new(&VisionModel::qwen3vl(), CHATML, 900);
+    let [ordered, swapped] = [[result("a", 0), result("b", 9)], [result("b", 9), result("a", 0)]].map(|results| {
+        rig.ask(&[&[Message::new(Role::User, "Look"), calls.clone()], &results[..]].concat()).unwrap();
+        rig.chat.idle.as_ref().unwrap().tokens().to_vec()
+    });
+    assert_eq!(ordered, swapped);
+}

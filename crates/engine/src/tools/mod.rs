@@ -10,11 +10,11 @@ mod shape;
 mod turn;
 
 use promptd_tokenizer::Tokenizer;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::detector::{Found, ToolCallDetector};
 pub use self::turn::{Exchange, Turn, name_words};
-use super::grammar::{Compiler, Flaw, Grammar, GrammarMatcher, schema};
+use super::grammar::{Compiler, Flaw, Grammar, GrammarMatcher, Prepared, Validator, schema};
 use crate::{Error, ErrorKind, Tool, ToolCall};
 
 /// Gemma 4 writes this on both sides of a string.
@@ -82,6 +82,20 @@ pub enum Opening {
 pub struct PreparedTool {
     pub name: String,
     pub parameters: Value,
+    /// All of its schema, if the grammar enforces less.
+    whole: Option<Value>,
+}
+
+impl PreparedTool {
+    fn new(name: &str, Prepared { mut enforced, whole }: Prepared) -> Self {
+        enforced["type"] = "object".into();
+        Self { name: name.to_owned(), parameters: enforced, whole }
+    }
+
+    fn validate(&self, arguments: &Value) -> Result<(), Error> {
+        let Some(whole) = &self.whole else { return Ok(()) };
+        Validator::new(whole).map_err(|flaw| refusal(&self.name, &flaw))?.check(arguments)
+    }
 }
 
 /// The tools that a reply may call.
@@ -102,17 +116,22 @@ impl ToolSet {
         compiler: &Compiler,
     ) -> Result<Self, Error> {
         let prepare = |tool: &'a Tool| {
-            let mut parameters = schema::prepare(&tool.parameters).map_err(|flaw| refusal(&tool.name, &flaw))?;
-            parameters["type"] = "object".into();
-            Ok(PreparedTool { name: tool.name.clone(), parameters })
+            Ok((tool.name.as_str(), Prepared::new(&tool.parameters).map_err(|flaw| refusal(&tool.name, &flaw))?))
         };
-        let tools = tools.map(prepare).collect::<Result<Vec<_>, Error>>()?;
-        let compile = |tools: &[PreparedTool]| compiler.compile(lark::call(call_format, tools, picks_tool, tokenizer));
-        let grammar = compile(&tools).map_err(|flaw| {
-            let mut each = tools.chunks(1);
-            let culprit = each.find_map(|tool| compile(tool).err().map(|flaw| refusal(&tool[0].name, &flaw)));
-            culprit.unwrap_or_else(|| flaw.refusal("The schemas of the tools"))
-        })?;
+        let prepared = tools.map(prepare).collect::<Result<Vec<_>, Error>>()?;
+        let source = |tools: &[PreparedTool]| lark::call(call_format, tools, picks_tool, tokenizer);
+        let tools = Vec::from_iter(prepared.iter().map(|(name, schema)| PreparedTool::new(name, schema.clone())));
+        if let Ok(grammar) = compiler.compile(source(&tools)) {
+            return Ok(Self { call_format, grammar, tools });
+        }
+        // One odd tool must not block the others. What is wrong with it shows if it is called.
+        let compilable = |(name, schema): (&str, Prepared)| {
+            let any_object = PreparedTool::new(name, schema.enforcing(json!({})));
+            let mut tries = [schema.clone(), schema.loosened()].into_iter().map(|it| PreparedTool::new(name, it));
+            tries.find(|tool| compiler.accepts(&source(std::slice::from_ref(tool)))).unwrap_or(any_object)
+        };
+        let tools = Vec::from_iter(prepared.into_iter().map(compilable));
+        let grammar = compiler.compile(source(&tools)).map_err(|flaw| flaw.refusal("The schemas of the tools"))?;
         Ok(Self { call_format, grammar, tools })
     }
 
@@ -158,7 +177,9 @@ impl ToolSet {
         let call = call.filter(|(_, arguments)| arguments.values().all(schema::fits_doubles));
         let unreadable = "The model's tool call holds a number that is too large, or is nested too deeply.";
         let (name, arguments) = call.ok_or_else(|| Error::new(ErrorKind::Incomplete, unreadable))?;
-        Ok(ToolCall::new(name, &arguments))
+        let call = ToolCall::new(name, &arguments);
+        let tool = self.tools.iter().find(|tool| tool.name == call.name);
+        tool.map_or(Ok(()), |tool| tool.validate(&arguments.into())).map(|()| call)
     }
 
     /// The valid calls with which `text` ends. Earlier ones were only thought about.

@@ -24,7 +24,7 @@ pub async fn generate(State(app): Shared, Extension(caller): Sender, body: Body)
 
 async fn ask(app: &App, route: Route, caller: Caller, body: Body) -> Outcome {
     let body = body::read(body, app.scheduler.memory()).await?;
-    let model = &fields::model(app, &body["model"])?.name;
+    let model = &fields::answering_model(app, &body)?.name;
     let format = Ollama::new(route, model);
     match translate(model, route, body)? {
         Some(request) => exchange::run(&app.scheduler, request.sent_by(caller), format).await,

@@ -1,18 +1,18 @@
 //! German.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use text2num::Language;
 
 use super::Sense::{
-    All, And, Article, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Me, Modal, Negation,
-    Now, One, Preposition, Pronoun, Question, Request, Setting, Subject, Toward, Verb,
+    All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
+    Negation, Now, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
 
 pub static GERMAN: Lexicon = Lexicon {
-    numbers: Language::german,
+    numbers: LazyLock::new(Language::german),
     has_compounds: true,
     phrases: Phrases {
         done: "Erledigt",
@@ -50,10 +50,16 @@ pub static GERMAN: Lexicon = Lexicon {
         (Does(Deed::Remove), "entferne lösche"),
         (
             Setting,
-            "helligkeit lautstärke ton geschwindigkeit position stufe temperatur farbe prozent grad halb hälfte ganz \
-             voll volle maximum minimum hoch runter herunter heller dunkler lauter leiser schneller langsamer wärmer \
-             kälter höher niedriger etwas bisschen stumm",
+            "helligkeit lautstärke ton geschwindigkeit position stufe temperatur farbe prozent grad ganz voll volle \
+             hoch runter herunter stumm",
         ),
+        (
+            Level,
+            "halb hälfte maximum minimum heller dunkler lauter leiser schneller langsamer wärmer kälter höher \
+             niedriger etwas bisschen",
+        ),
+        (Step, "hoch runter herunter dimme dimmen erhöhe erhöhen verringere reduziere senke"),
+        (By, "um"),
         (Colour, "rot grün blau gelb orange lila rosa weiß warmweiß"),
         (
             Filler,
@@ -82,6 +88,7 @@ pub static GERMAN: Lexicon = Lexicon {
         (Request, "kannst_du könntest_du würdest_du können_sie könnten_sie ich_möchte ich_will"),
         (Later, "sekunde sekunden minute minuten stunde stunden später morgen uhr"),
         (Condition, "wenn falls ob"),
+        (Reason, "weil denn damit"),
         (Floor, "oben unten erdgeschoss obergeschoss dachgeschoss untergeschoss keller ersten_stock zweiten_stock"),
         (One, "eins"),
         (

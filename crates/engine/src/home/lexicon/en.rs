@@ -1,18 +1,19 @@
 //! English.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use text2num::Language;
 
 use super::Sense::{
-    All, And, Article, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Me, Modal, Negation,
-    Now, One, Preposition, Pronoun, Question, Request, Setting, Subject, Toward, Verb,
+    All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
+    Negation, Now, One, Preposition, Pronoun, Qualifier, Question, Reason, Request, Setting, Step, Subject, Toward,
+    Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
 
 pub static ENGLISH: Lexicon = Lexicon {
-    numbers: Language::english,
+    numbers: LazyLock::new(Language::english),
     has_compounds: false,
     phrases: Phrases {
         done: "Done",
@@ -30,10 +31,11 @@ pub static ENGLISH: Lexicon = Lexicon {
             "turn switch put set make change adjust open close shut lock unlock start stop pause unpause resume \
              continue play skip mute unmute dim brighten raise lower increase decrease reduce add remove delete mark \
              complete check_off cancel activate deactivate enable disable power run send return dock clean vacuum mow \
-             press bring take go kill cut draw roll",
+             press bring take go kill cut draw power_up shut_down shut_off power_down \
+             roll",
         ),
-        (Toward(Direction::On), "on activate enable"),
-        (Toward(Direction::Off), "off deactivate disable"),
+        (Toward(Direction::On), "on activate enable power_up"),
+        (Toward(Direction::Off), "off deactivate disable shut_down shut_off power_down"),
         (Toward(Direction::Open), "open"),
         (Toward(Direction::Close), "close shut"),
         (Toward(Direction::Lock), "lock"),
@@ -49,20 +51,27 @@ pub static ENGLISH: Lexicon = Lexicon {
         (
             Setting,
             "brightness volume sound speed position level temperature colour color percent per_cent degree degrees \
-             celsius fahrenheit half halfway quarter full fully max maximum min minimum high low medium up down \
-             brighter dimmer darker louder quieter softer faster slower warmer cooler higher bit little way",
+             celsius fahrenheit full fully up down way",
         ),
+        (
+            Level,
+            "half halfway quarter bit little low medium high max maximum min minimum brighter dimmer darker louder \
+             quieter softer faster slower warmer cooler higher",
+        ),
+        (Step, "up down dim brighten raise lower increase decrease reduce"),
+        (By, "by"),
         (Colour, "red green blue yellow orange purple pink violet white warm cool cold"),
         (
             Filler,
             "please kindly thanks thank_you hey hi ok okay yes now right_now right_away immediately quickly \
              real_quick just again also too as_well back away out completely s t me us for_me some room one next \
-             previous last done completed base home station charger playing cleaning moving item go_ahead to_be",
+             previous last done completed base home base_station charging_station playing cleaning moving item go_ahead to_be",
         ),
+        (Qualifier, "back next previous last high low"),
         (Article, "the a an my our your this that these those"),
-        (Preposition, "in on at of to from by for into onto with inside"),
+        (Preposition, "in on at of to from by for into onto with inside as"),
         (And, "and then and_then plus"),
-        (All, "all every everything everywhere both whole_house entire_house house"),
+        (All, "all every everything everywhere both whole entire entire_house house"),
         (Here, "here this_room"),
         (Pronoun, "it them"),
         (Except, "except but apart_from other_than but_not"),
@@ -80,11 +89,13 @@ pub static ENGLISH: Lexicon = Lexicon {
         (Subject, "i we he she they you someone somebody nobody"),
         (
             Request,
-            "can_you could_you would_you will_you can_we could_we can_i_have can_i_get i_want i_need i_d_like \
+            "you_can you_may can_you \
+             could_you would_you will_you can_we could_we can_i_have can_i_get i_want i_need i_d_like \
              i_would_like i_want_you i_need_you i_d_like_you let_s would_you_mind",
         ),
         (Later, "second seconds minute minutes hour hours later tomorrow tonight o_clock until"),
         (Condition, "if unless whether"),
+        (Reason, "because so since"),
         (
             Floor,
             "upstairs downstairs ground_floor first_floor second_floor third_floor top_floor main_floor upper_floor \

@@ -1,18 +1,18 @@
 //! Spanish.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use text2num::Language;
 
 use super::Sense::{
-    All, And, Article, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Me, Modal, Negation,
-    Now, One, Preposition, Pronoun, Question, Request, Setting, Subject, Toward, Verb,
+    All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
+    Negation, Now, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
 
 pub static SPANISH: Lexicon = Lexicon {
-    numbers: Language::spanish,
+    numbers: LazyLock::new(Language::spanish),
     has_compounds: false,
     phrases: Phrases {
         done: "Hecho",
@@ -47,11 +47,10 @@ pub static SPANISH: Lexicon = Lexicon {
         (Does(Deed::Mute), "silencia silenciar"),
         (Does(Deed::Add), "añade añadir agrega agregar"),
         (Does(Deed::Remove), "quita elimina borra"),
-        (
-            Setting,
-            "brillo volumen sonido velocidad posición nivel temperatura color por_ciento grado grados mitad máximo \
-             mínimo más menos poco llave",
-        ),
+        (Setting, "brillo volumen sonido velocidad posición nivel temperatura color por_ciento grado grados llave"),
+        (Level, "mitad máximo mínimo más menos poco"),
+        (Step, "sube subir baja bajar aumenta reduce atenúa"),
+        (By, "en"),
         (Colour, "rojo roja verde azul amarillo naranja morado rosa blanco blanca"),
         (Filler, "por_favor gracias oye vale sí ahora ya también otra_vez me siguiente anterior base estación marcha"),
         (Article, "el la los las un una mi mis su nuestro nuestra este ese esa"),
@@ -72,6 +71,7 @@ pub static SPANISH: Lexicon = Lexicon {
         (Request, "puedes podrías puede podría quiero quisiera"),
         (Later, "segundo segundos minuto minutos hora horas mañana más_tarde esta_noche"),
         (Condition, "si"),
+        (Reason, "porque"),
         (Floor, "arriba abajo planta_baja planta_alta primer_piso primera_planta segundo_piso sótano ático"),
         (One, "uno"),
         (

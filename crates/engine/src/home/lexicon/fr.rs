@@ -1,18 +1,18 @@
 //! French.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use text2num::Language;
 
 use super::Sense::{
-    All, And, Article, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Me, Modal, Negation,
-    Now, One, Preposition, Pronoun, Question, Request, Setting, Subject, Toward, Verb,
+    All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
+    Negation, Now, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
 
 pub static FRENCH: Lexicon = Lexicon {
-    numbers: Language::french,
+    numbers: LazyLock::new(Language::french),
     has_compounds: false,
     phrases: Phrases {
         done: "C'est fait",
@@ -49,9 +49,12 @@ pub static FRENCH: Lexicon = Lexicon {
         (Does(Deed::Remove), "supprime supprimer retire enlève"),
         (
             Setting,
-            "luminosité volume son vitesse position niveau température couleur pour_cent pourcent degré degrés moitié \
-             fond maximum minimum plus moins fort peu sourdine clé",
+            "luminosité volume son vitesse position niveau température couleur pour_cent pourcent degré degrés fond \
+             fort sourdine clé",
         ),
+        (Level, "moitié maximum minimum plus moins peu"),
+        (Step, "baisse baissez baisser monte montez monter augmente augmenter diminue diminuer tamise"),
+        (By, "de"),
         (Colour, "rouge vert bleu jaune orange violet rose blanc"),
         (
             Filler,
@@ -79,6 +82,7 @@ pub static FRENCH: Lexicon = Lexicon {
         ),
         (Later, "seconde secondes minute minutes heure heures demain plus_tard ce_soir"),
         (Condition, "si"),
+        (Reason, "parce_que parce_qu car"),
         (Floor, "étage en_haut en_bas rez_de_chaussée premier_étage deuxième_étage sous_sol grenier"),
         (One, "un une"),
         (

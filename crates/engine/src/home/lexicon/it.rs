@@ -1,18 +1,18 @@
 //! Italian.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use text2num::Language;
 
 use super::Sense::{
-    All, And, Article, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Me, Modal, Negation,
-    Now, One, Preposition, Pronoun, Question, Request, Setting, Subject, Toward, Verb,
+    All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
+    Negation, Now, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
 
 pub static ITALIAN: Lexicon = Lexicon {
-    numbers: Language::italian,
+    numbers: LazyLock::new(Language::italian),
     has_compounds: false,
     phrases: Phrases {
         done: "Fatto",
@@ -49,8 +49,11 @@ pub static ITALIAN: Lexicon = Lexicon {
         (
             Setting,
             "luminosità volume audio velocità posizione livello temperatura colore per_cento percento grado gradi \
-             metà massimo minimo più meno po chiave",
+             chiave",
         ),
+        (Level, "metà massimo minimo più meno po"),
+        (Step, "alza alzare abbassa abbassare aumenta diminuisci riduci"),
+        (By, "di"),
         (Colour, "rosso rossa verde blu giallo arancione viola rosa bianco bianca"),
         (
             Filler,
@@ -79,6 +82,7 @@ pub static ITALIAN: Lexicon = Lexicon {
         (Request, "puoi potresti può voglio vorrei"),
         (Later, "secondo secondi minuto minuti ore domani più_tardi stasera"),
         (Condition, "se"),
+        (Reason, "poiché"),
         (
             Floor,
             "di_sopra di_sotto piano_di_sopra piano_di_sotto piano_terra primo_piano secondo_piano cantina soffitta",

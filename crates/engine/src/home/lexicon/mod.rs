@@ -12,7 +12,7 @@ mod nl;
 mod pt;
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use text2num::Language;
 
@@ -57,8 +57,16 @@ pub enum Sense {
     Does(Deed),
     /// A quantity, its unit or its degree.
     Setting,
+    /// A setting that asks for a level between off and on.
+    Level,
+    /// Asks for more or less, which for a cover is to open or to close it.
+    Step,
+    /// Puts a number after a step, as the size of that step.
+    By,
     Colour,
     Filler,
+    /// A filler that tells devices apart where it stands before one.
+    Qualifier,
     Article,
     Preposition,
     And,
@@ -76,6 +84,8 @@ pub enum Sense {
     Request,
     Later,
     Condition,
+    /// Opens a clause that says why.
+    Reason,
     Floor,
     One,
     Kind(Kind),
@@ -93,7 +103,7 @@ pub enum Sense {
 }
 
 pub struct Lexicon {
-    pub numbers: fn() -> Language,
+    pub numbers: LazyLock<Language>,
     /// Whether it writes "kitchen light" as one word.
     pub has_compounds: bool,
     pub phrases: Phrases,
@@ -127,8 +137,10 @@ impl Lexicon {
             [(Sense::Kind(kind), one), (Sense::Kind(kind), many), (Sense::Plural, many)]
         });
         let rooms = self.rooms.iter().enumerate().map(|(index, &list)| (Sense::Room(index), list));
+        let levels = self.classes.iter().filter(|(sense, _)| *sense == Sense::Level);
+        let levels = levels.map(|&(_, list)| (Sense::Setting, list));
         let mut index: HashMap<String, Vec<Sense>> = HashMap::new();
-        for (sense, list) in self.classes.iter().copied().chain(kinds).chain(rooms) {
+        for (sense, list) in self.classes.iter().copied().chain(levels).chain(kinds).chain(rooms) {
             for entry in list.split_whitespace() {
                 index.entry(entry.replace('_', " ")).or_default().push(sense);
             }

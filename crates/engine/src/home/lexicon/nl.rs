@@ -1,18 +1,18 @@
 //! Dutch.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use text2num::Language;
 
 use super::Sense::{
-    All, And, Article, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Me, Modal, Negation,
-    Now, One, Preposition, Pronoun, Question, Request, Setting, Subject, Toward, Verb,
+    All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
+    Negation, Now, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
 
 pub static DUTCH: Lexicon = Lexicon {
-    numbers: Language::dutch,
+    numbers: LazyLock::new(Language::dutch),
     has_compounds: true,
     phrases: Phrases {
         done: "Gedaan",
@@ -47,9 +47,12 @@ pub static DUTCH: Lexicon = Lexicon {
         (Does(Deed::Remove), "verwijder"),
         (
             Setting,
-            "helderheid volume geluid snelheid positie stand temperatuur kleur procent graad graden half helft \
-             helemaal maximum minimum hoger lager harder zachter feller omhoog omlaag beetje",
+            "helderheid volume geluid snelheid positie stand temperatuur kleur procent graad graden helemaal omhoog \
+             omlaag",
         ),
+        (Level, "half helft maximum minimum hoger lager harder zachter feller beetje"),
+        (Step, "omhoog omlaag dim verhoog verlaag"),
+        (By, "met"),
         (Colour, "rood groen blauw geel oranje paars roze wit"),
         (
             Filler,
@@ -74,6 +77,7 @@ pub static DUTCH: Lexicon = Lexicon {
         (Request, "kun_je kan_je kunt_u wil_je zou_je ik_wil"),
         (Later, "seconde seconden minuut minuten uur later morgen vanavond straks"),
         (Condition, "als indien"),
+        (Reason, "want omdat"),
         (Floor, "boven beneden begane_grond eerste_verdieping tweede_verdieping kelder zolder"),
         (One, "één"),
         (

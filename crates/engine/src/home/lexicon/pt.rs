@@ -1,18 +1,18 @@
 //! Portuguese.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use text2num::Language;
 
 use super::Sense::{
-    All, And, Article, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Me, Modal, Negation,
-    Now, One, Preposition, Pronoun, Question, Request, Setting, Subject, Toward, Verb,
+    All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
+    Negation, Now, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
 
 pub static PORTUGUESE: Lexicon = Lexicon {
-    numbers: Language::portugese,
+    numbers: LazyLock::new(Language::portugese),
     has_compounds: false,
     phrases: Phrases {
         done: "Feito",
@@ -47,11 +47,10 @@ pub static PORTUGUESE: Lexicon = Lexicon {
         (Does(Deed::Mute), "silencia silencie"),
         (Does(Deed::Add), "adiciona adicione adicionar"),
         (Does(Deed::Remove), "remove remova"),
-        (
-            Setting,
-            "brilho volume som velocidade posição nível temperatura cor por_cento grau graus metade máximo mínimo \
-             mais menos pouco",
-        ),
+        (Setting, "brilho volume som velocidade posição nível temperatura cor por_cento grau graus"),
+        (Level, "metade máximo mínimo mais menos pouco"),
+        (Step, "aumenta aumente diminui diminua baixa baixe"),
+        (By, "em"),
         (Colour, "vermelho vermelha verde azul amarelo laranja roxo rosa branco branca"),
         (
             Filler,
@@ -76,6 +75,7 @@ pub static PORTUGUESE: Lexicon = Lexicon {
         (Request, "pode podes poderia você_pode quero queria gostaria"),
         (Later, "segundo segundos minuto minutos hora horas amanhã mais_tarde"),
         (Condition, "se"),
+        (Reason, "pois"),
         (Floor, "andar_de_cima andar_de_baixo térreo primeiro_andar segundo_andar porão sótão"),
         (One, "um"),
         (

@@ -10,12 +10,14 @@ use crate::Completion;
 use crate::mock::{Model, prompt, qwen};
 
 /// Each device's names, domain and area.
-const FLAT: [(&str, &str, &str); 15] = [
+const FLAT: [(&str, &str, &str); 17] = [
     ("Spot", "light", "Kitchen"),
     ("Spot", "light", "Bedroom 1"),
     ("Worktop Strip", "light", "Kitchen"),
     ("Reading Lamp, Lectern", "light", "Bedroom 2"),
     ("Bedroom 2 Light", "light", "Bedroom 2"),
+    ("Strip 1", "light", "Pantry"),
+    ("Strip 2", "light", "Outer Pantry"),
     ("Kettle", "switch", "Kitchen"),
     ("Ventilator", "fan", "Workshop"),
     ("Cellar Door", "lock", "Workshop"),
@@ -61,8 +63,16 @@ fn tools() -> Value {
         tool("light__HassLightSet", &["name", "area", "floor", "domain", "brightness", "color"], None),
         tool("media_player__HassMediaPause", &all, None),
         tool("media_player__HassMediaNext", &all, None),
+        tool("media_player__HassSetVolume", &all, Some(("volume_level", json!({})))),
+        tool("media_player__HassSetVolumeRelative", &["name"], Some(("volume_step", json!({})))),
+        tool("script__film_night", &[], None),
         tool("todo__HassListAddItem", &["name"], Some(("item", json!({ "type": "string" })))),
     ])
+}
+
+/// Its template has only the tools' names, so that they fit the context at a token a byte.
+fn model() -> Model {
+    Model::new(&qwen().replace("t.function | tojson", "t.function.name"))
 }
 
 fn request(satellite: Option<&str>, turns: &[Value]) -> Value {
@@ -83,9 +93,15 @@ fn written(calls: &Value) -> String {
     each.collect()
 }
 
+/// The call as it is written where the grammar has no room for its name.
+fn nameless(call: &str) -> String {
+    let Some((start, rest)) = call.split_once("\"arguments\": {\"name\": \"") else { return call.into() };
+    format!("{start}\"arguments\": {{{}", rest.split_once('"').unwrap().1.trim_start_matches(", "))
+}
+
 /// If it is asked, the model takes the sentence for a command.
 fn answer(request: Value, reply: &str) -> Completion {
-    Model::new(&qwen()).ask(&[reply, "\"command\""], request).unwrap()
+    model().ask(&[reply, &nameless(reply), "\"command\""], request).unwrap()
 }
 
 /// The calls in the form that [`written`] takes, or else the words.
@@ -121,7 +137,7 @@ fn a_damaged_prompt_or_a_random_sentence_never_panics() {
     let words = "turn on off the and , ? except it all lock 1 one 50% Spot kitchen lights küchenlicht if in 灯 İ door";
     let words = Vec::from_iter(words.split(' '));
     let call = written(&json!(["turn_on", { "name": "Spot" }]));
-    let mut model = Model::new(&qwen());
+    let mut model = model();
     for _ in 0..300 {
         let mut damaged = whole.clone();
         damaged[rng.usize(..whole.len())] = rng.choice(":-'\n &*[{é".chars().collect::<Vec<_>>()).unwrap();
@@ -162,7 +178,7 @@ fn other_requests_are_left_alone() {
     let mut off = prompt(plain);
     off.options.home_assistant = Some(false);
     for prompt in [prompt(unlisted), prompt(forced), off] {
-        let mut model = Model::new(&qwen());
+        let mut model = model();
         model.script(&[&call]);
         assert_eq!(outcome(&model.answer(&prompt).unwrap()), json!(["HassTurnOn", { "name": "Sauna", "floor": "1" }]));
         assert!(model.context_text().contains(&prompt.messages[0].content));

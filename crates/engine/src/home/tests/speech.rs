@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{answer, outcome, request, user, written};
-use crate::mock::{Model, qwen};
+use super::{answer, model, outcome, request, user, written};
 
 const UNCHANGED: &str = "I have not changed anything.";
 
@@ -38,7 +37,7 @@ fn a_confirmation_follows_from_the_result_and_needs_no_model() {
         ("Schalte den Kettle ein", error, "Das hat leider nicht geklappt: Kettle."),
         ("Włącz Kettle", result(&["Kettle"], &[]), "OK: Kettle."),
     ] {
-        let mut model = Model::new(&qwen());
+        let mut model = model();
         assert_eq!(model.ask(&["It is on."], after_call(sentence, &result)).unwrap().text, words, "{result}");
         assert!(model.state.lock().unwrap().batches.is_empty());
     }
@@ -46,19 +45,19 @@ fn a_confirmation_follows_from_the_result_and_needs_no_model() {
 
 #[test]
 fn the_second_half_of_a_command_is_called_or_owned_up_to() {
-    let request = after_call("Turn on the kettle and the fan", &result(&["Kettle"], &[]));
-    for (name, expected) in [
+    for (device, expected) in [
         ("fan", json!(["HassTurnOn", { "name": "Ventilator" }])),
-        ("Kettle", json!("Done: Kettle. Sorry, I cannot do that.")),
+        ("sauna", json!("Done: Kettle. Sorry, I cannot find \"sauna\" in this home.")),
     ] {
-        assert_eq!(outcome(&answer(request.clone(), &written(&json!(["turn_on", { "name": name }])))), expected);
+        let request = after_call(&format!("Turn on the kettle and start the {device}"), &result(&["Kettle"], &[]));
+        assert_eq!(outcome(&answer(request, &written(&json!(["turn_on", {}])))), expected);
     }
 }
 
 #[test]
 fn a_command_is_a_call_although_the_model_would_only_say_so() {
     let call = written(&json!(["add_item", { "item": "yeast" }]));
-    let made = Model::new(&qwen()).ask(&["I've added it.", &call], request(None, &[user("Add yeast to the errands")]));
+    let made = model().ask(&["I've added it.", &call], request(None, &[user("Add yeast to the errands")]));
     assert_eq!(outcome(&made.unwrap()), json!(["HassListAddItem", { "name": "Errands", "item": "yeast" }]));
 }
 
@@ -74,7 +73,7 @@ fn a_question_or_a_remark_changes_nothing_and_gets_words() {
         "Der Kettle ist schon an",
         "Kettles hum",
     ] {
-        let mut model = Model::new(&qwen());
+        let mut model = model();
         model.state.lock().unwrap().runner_up = Some((b'N', 20.0));
         let made = model.ask(&[&call, "\"chat\"", "Noted."], request(None, &[user(sentence)])).unwrap();
         assert_eq!(outcome(&made), "Noted.", "{sentence}");
@@ -85,13 +84,14 @@ fn a_question_or_a_remark_changes_nothing_and_gets_words() {
 
 #[test]
 fn words_that_report_an_action_with_no_call_are_withheld() {
-    let mut model = Model::new(&qwen());
+    let mut model = model();
     for (sentence, said, spoken) in [
         ("It is dark in here", "Oh dear. I've turned on the lights. Enjoy!", format!("Oh dear. {UNCHANGED}")),
         ("We are out of yeast", "Yeast has been added to your list.", UNCHANGED.into()),
         ("It is dark in here", "I'll switch the lamp on.", UNCHANGED.into()),
         ("It is dark in here", "The lights are now on.", UNCHANGED.into()),
         ("Why is it so dark?", "I have switched on a lamp.", UNCHANGED.into()),
+        ("It is dark in here", "True. Use intent__HassTurnOn.", "True.".into()),
         ("Es ist dunkel", "Ich habe das Licht eingeschaltet.", "Ich habe nichts geändert.".into()),
     ] {
         assert_eq!(model.ask(&[said], request(None, &[user(sentence)])).unwrap().text, spoken);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{answer, outcome, request, user, written};
+use super::{answer, model, outcome, request, user, written};
 
 /// Each row is a sentence, the model's calls and what Home Assistant gets.
 fn check(satellite: Option<&str>, rows: Value) {
@@ -34,6 +34,12 @@ fn a_device_is_found_by_its_name_its_area_or_its_kind() {
         None,
         json!([
             ["Could you switch the kettle on, please?", on("kettle"), kettle],
+            ["Turn the kettle back on", on("kettle"), kettle],
+            ["Hey Robin turn on the kettle because I am thirsty", on("kettle"), kettle],
+            ["Add tea and rye to my list", ["add_item", { "item": "tea" }, "add_item", { "item": "rye" }],
+                ["HassListAddItem", { "name": "Errands", "item": "tea" }, "HassListAddItem", { "name": "Errands", "item": "rye" }]],
+            ["Next", ["next_track", {}], ["HassMediaNext", { "name": "Hi-Fi Speaker" }]],
+            ["Roll down the blind", ["close", {}], ["HassTurnOff", { "name": "Venetian Blind" }]],
             ["kettle on", on("Spot"), kettle],
             ["Flip on the kettle", on("Kettle"), kettle],
             ["Turn on the lectern", on("lectern"), lamp],
@@ -69,6 +75,15 @@ fn a_device_that_is_absent_or_elsewhere_never_becomes_the_nearest_match() {
             ["Open the bedroom curtains", ["open", { "name": "Venetian Blind" }], missing("bedroom curtains")],
             ["Turn on the kettle and the toaster", [on("Kettle")[0], on("Kettle")[1], "turn_on", { "name": "toaster" }],
                 missing("toaster")],
+            ["Unlock the back door", ["unlock", {}], missing("back door")],
+            ["Unlock back door", ["unlock", {}], missing("back door")],
+            ["Open the bedroom gate", ["open", {}], missing("bedroom gate")],
+            ["Unlock the gate", ["unlock", {}], "Sorry, I cannot do that."],
+            ["Turn on the play room light", on("Spot"), missing("play light")],
+            ["Turn on the light in the next room", on("Spot"), missing("light next")],
+            ["Turn on the workshop", on("Ventilator"), "Which one do you mean?"],
+            ["Turn on the dryer", ["script__film_night", {}], "Sorry, I cannot do that."],
+            ["Turn on film night", ["script__film_night", {}], ["film_night", {}]],
             ["Stop the dryer", ["cancel_all_timers", {}], "Sorry, I cannot do that."],
             ["Start the dryer", ["start_dryer", {}], "Sorry, I cannot do that."],
             ["Turn on the kettle in ten minutes", on("Kettle"), "Sorry, I cannot do that."],
@@ -91,8 +106,10 @@ fn a_group_is_neither_widened_nor_guessed() {
             ["Turn off the spot in the kitchen", off, ["HassTurnOff", { "name": "Spot", "area": "Kitchen" }]],
             ["Turn off all bedroom lights except the reading lamp", off,
                 ["HassTurnOff", lights("Bedroom 1"), "HassTurnOff", { "name": "Bedroom 2 Light" }]],
+            ["Turn off the pantry lights", off, ["HassTurnOff", { "name": "Strip 1" }]],
+            ["Turn off all bedroom lights except the lectern and the spot", off, ["HassTurnOff", { "name": "Bedroom 2 Light" }]],
             ["Turn off everything in the workshop", off, ["HassTurnOff", { "name": "Ventilator" }]],
-            ["Turn off the kitchen and bedroom 2 lights", ["turn_off", { "name": "kitchen" }, "turn_off", { "name": "bedroom 2" }],
+            ["Turn off the kitchen and bedroom 2 lights", off,
                 ["HassTurnOff", lights("Kitchen"), "HassTurnOff", lights("Bedroom 2")]],
         ]),
     );
@@ -126,7 +143,13 @@ fn the_users_direction_and_values_hold() {
             ["Set the venetian blind to 40%", blind(40), ["HassSetPosition", { "name": "Venetian Blind", "position": 40 }]],
             ["Set the venetian blind to 140%", blind(140),
                 "The value 140 is not allowed for position, which must be a whole number and from 0 to 100."],
-            ["Open the venetian blind to 40%", ["open", {}], "Sorry, I cannot do that."],
+            ["Lower the venetian blind by 10", blind(10), "Sorry, I cannot do that."],
+            ["Add smoked tofu to my errands", ["add_item", { "item": "tofu" }],
+                ["HassListAddItem", { "name": "Errands", "item": "smoked tofu" }]],
+            ["Turn on the kettle at 40%", on("Kettle"), "Sorry, I cannot do that."],
+            ["I'd like the kettle on", ["get_live_context", {}], ["HassTurnOn", { "name": "Kettle" }]],
+            ["Put tea on my errands", ["add_item", { "item": "Add Tea to the errands list." }],
+                ["HassListAddItem", { "name": "Errands", "item": "Tea" }]],
         ]),
     );
 }
@@ -165,5 +188,26 @@ fn a_follow_up_takes_what_it_lacks_from_the_sentence_before() {
         let turns = [user(first), assistant(reply), user(second)];
         let made = answer(request(None, &turns), &written(&json!(["turn_off", { "name": "Spot" }])));
         assert_eq!(outcome(&made), expected, "{first}, and {second}");
+    }
+}
+
+#[test]
+fn a_level_is_set_although_the_model_would_only_switch() {
+    let set = written(&json!(["set_position", { "position": 50 }]));
+    for sentence in ["Open the venetian blind to 50%", "Open the venetian blind halfway"] {
+        let made = model().ask(&[&written(&json!(["open", {}])), &set], request(None, &[user(sentence)]));
+        assert_eq!(outcome(&made.unwrap()), json!(["HassSetPosition", { "name": "Venetian Blind", "position": 50 }]));
+    }
+}
+
+#[test]
+fn a_goal_is_not_taken_for_a_step() {
+    let calls = [json!(["set_volume_relative", { "volume_step": 5 }]), json!(["set_volume", { "volume_level": 5 }])];
+    for (sentence, intent) in
+        [("Turn the volume up to 5", "HassSetVolume"), ("Volume up by 5", "HassSetVolumeRelative")]
+    {
+        let replies = [&written(&calls[0])[..], &written(&calls[1]), "\"command\""];
+        let made = model().ask(&replies, request(None, &[user(sentence)])).unwrap();
+        assert_eq!(outcome(&made)[0], intent, "{sentence}");
     }
 }

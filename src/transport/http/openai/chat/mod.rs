@@ -14,7 +14,7 @@ use crate::transport::http::{Failure, Outcome, Sender, Shared, body, conversatio
 
 pub async fn create(State(app): Shared, Extension(caller): Sender, body: Body) -> Outcome {
     let body = body::read(body, app.scheduler.memory()).await?;
-    let model = &fields::model(&app, &body["model"])?.name;
+    let model = &fields::answering_model(&app, &body)?.name;
     let format = ChatReply::new(model, &body);
     exchange::run(&app.scheduler, translate(model, body)?.sent_by(caller), format).await
 }

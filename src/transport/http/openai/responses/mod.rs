@@ -21,7 +21,7 @@ const STATEFUL: [Unsupported; 4] =
 
 pub async fn create(State(app): Shared, Extension(caller): Sender, body: Body) -> Outcome {
     let body = body::read(body, app.scheduler.memory()).await?;
-    let model = &fields::model(&app, &body["model"])?.name;
+    let model = &fields::answering_model(&app, &body)?.name;
     let format = ResponseReply::new(model, &body);
     exchange::run(&app.scheduler, translate(model, body)?.sent_by(caller), format).await
 }
