@@ -1,116 +1,90 @@
-"""Sets up both integrations in a real Home Assistant, and scores ten spoken commands. Run by scripts/check-clients.
+"""Offers each of Home Assistant's selectors as a tool, and has it validate the call. Run by scripts/check-clients."""
 
-Its intents, tools and prompts are real. The four devices are only states, with services that note their calls.
-"""
-
-import asyncio
-import importlib
+import json
 import sys
-import time
-from typing import Any
+import urllib.error
+import urllib.request
 
-from homeassistant import bootstrap, config_entries, core, loader
+import probatio
+from homeassistant.helpers import llm, selector
 
-# Each device's name and area.
-DEVICES = {
-    "light.kitchen_light": ("Kitchen Light", "Kitchen"),
-    "light.desk_lamp": ("Desk Lamp", "Office"),
-    "switch.coffee_maker": ("Coffee Maker", "Kitchen"),
-    "fan.bedroom_fan": ("Bedroom Fan", "Bedroom"),
+TEXT = {"selector": {"text": {}}}
+# Each selector's settings, and a value as a user would give it. The rest need no settings, and take any word.
+CASES = {
+    "attribute": [({"entity_id": "light.hall"}, "brightness")],
+    "automation_behavior": [({"mode": "condition"}, "all")],
+    "backup_location": [({}, "/backup")],
+    "boolean": [({}, "true")],
+    "choose": [({"choices": {"words": TEXT}}, "hello")],
+    "color_rgb": [({}, "red 255, green 128, blue 0")],
+    "color_temp": [({"unit": "kelvin", "min": 2000, "max": 6500}, "2700")],
+    "condition": [({}, "an empty list")],
+    "constant": [({"value": "on"}, "on")],
+    "country": [({}, "NO"), ({"countries": ["PE", "NO"]}, "PE")],
+    "date": [({}, "5 March 2027")],
+    "datetime": [({}, "5 March 2027 at 07:30")],
+    "device_class": [({"domain": "sensor"}, "battery")],
+    "duration": [({}, "2 hours and 5 minutes")],
+    "entity": [({}, "light.hall"), ({"multiple": True}, "light.hall and fan.attic")],
+    "file": [({"accept": "image/*"}, "0e5b7a1c-3d3f-4c53-9d51-7f2f6c0a9b11")],
+    "icon": [({}, "mdi:lamp")],
+    "language": [({}, "de"), ({"languages": ["de", "fr"]}, "fr")],
+    "location": [({}, "latitude 52.1, longitude 4.3")],
+    "media": [({}, "the music with the id abc"), ({"multiple": True}, "the music with the id abc")],
+    "number": [({"min": 0, "max": 10}, "7")],
+    "numeric_threshold": [({"mode": "is"}, "above 5")],
+    "object": [({}, "a: 1"), ({"fields": {"a": {**TEXT, "required": True}}, "multiple": True}, "a: x")],
+    "qr_code": [({"data": "x"}, "x")],
+    "select": [
+        ({"options": ["hall", "porch"]}, "porch"),
+        ({"options": ["hall", "porch"], "multiple": True}, "porch and hall"),
+        ({"options": []}, "hall"),
+    ],
+    "state": [({"entity_id": "light.hall"}, "on")],
+    "state_class": [({}, "measurement")],
+    "target": [({}, "the entity light.hall")],
+    "text": [({}, "hello"), ({"multiple": True}, "hello and goodbye")],
+    "time": [({}, "07:30:00")],
+    "unit_of_measurement": [({}, "kWh")],
 }
-FEATURES: dict[str, dict[str, Any]] = {
-    "light": {"supported_color_modes": ["brightness"]},
-    "fan": {"supported_features": 49},
-}
-# What is said, and the one call that it should lead to: a service, a device and any data.
-COMMANDS: list[tuple[str, str, str, dict[str, int]]] = [
-    ("Turn on the kitchen light", "turn_on", "light.kitchen_light", {}),
-    ("Turn off the desk lamp", "turn_off", "light.desk_lamp", {}),
-    ("Switch on the coffee maker", "turn_on", "switch.coffee_maker", {}),
-    ("Turn off the bedroom fan", "turn_off", "fan.bedroom_fan", {}),
-    ("Set the desk lamp to 40 percent", "turn_on", "light.desk_lamp", {"brightness_pct": 40}),
-    ("Please switch the kitchen light off", "turn_off", "light.kitchen_light", {}),
-    ("Turn the bedroom fan on", "turn_on", "fan.bedroom_fan", {}),
-    ("Turn off the coffee maker", "turn_off", "switch.coffee_maker", {}),
-    ("Can you turn on the desk lamp?", "turn_on", "light.desk_lamp", {}),
-    ("Dim the kitchen light to 20 percent", "turn_on", "light.kitchen_light", {"brightness_pct": 20}),
-]
+# Home Assistant describes these as strings and then demands objects, or needs to be running to validate them.
+UNCHECKED = {"device_class", "numeric_threshold", "state_class", "template", "trigger", "unit_of_measurement"}
 
 
-async def start(folder: str, calls: list[Any]) -> Any:
-    """It is never told to start, so it opens no port."""
-    hass = core.HomeAssistant(folder)
-    loader.async_setup(hass)
-    hass.config_entries = config_entries.ConfigEntries(hass, {})
-    await bootstrap.async_load_base_functionality(hass)
-    hass.auth = await importlib.import_module("homeassistant.auth").auth_manager_from_config(hass, [], [])
-    for component in ("homeassistant", "intent", "conversation", "llm", "light", "switch", "fan"):
-        assert await bootstrap.async_setup_component(hass, component, {}), component
-
-    async def note(call: Any) -> None:
-        calls.append(call)
-
-    areas = importlib.import_module("homeassistant.helpers.area_registry").async_get(hass)
-    entities = importlib.import_module("homeassistant.helpers.entity_registry").async_get(hass)
-    for entity, (name, area) in DEVICES.items():
-        domain, key = entity.split(".")
-        entities.async_get_or_create(domain, "demo", key, suggested_object_id=key, original_name=name)
-        entities.async_update_entity(entity, area_id=areas.async_get_or_create(area).id)
-        hass.states.async_set(entity, "off", {"friendly_name": name, **FEATURES.get(domain, {})})
-        for service in hass.services.async_services_for_domain(domain):
-            hass.services.async_register(domain, service, note)
-    return hass
-
-
-async def fill_in(hass: Any, flows: Any, handler: object, *forms: dict[str, object]) -> Any:
-    step = await flows.async_init(handler, context={"source": "user"})
-    for form in forms:
-        step = await flows.async_configure(step["flow_id"], form)
-    assert step["type"] == "create_entry", step
-    await hass.async_block_till_done()
-    return step.get("result")
-
-
-async def score(hass: Any, entry: Any, calls: list[Any]) -> int:
-    conversation = importlib.import_module("homeassistant.components.conversation")
-    entities = importlib.import_module("homeassistant.helpers.entity_registry")
-    [agent] = entities.async_entries_for_config_entry(entities.async_get(hass), entry.entry_id)
-    right = 0
-    for words, service, entity, data in COMMANDS:
-        calls.clear()
-        began = time.monotonic()
-        result = await conversation.async_converse(hass, words, None, core.Context(), agent_id=agent.entity_id)
-        speech = result.response.speech.get("plain", {}).get("speech", "")
-        made = [(str(call.service), {str(key): value for key, value in call.data.items()}) for call in calls]
-        is_spoken = result.response.error_code is None and speech.strip() and "{" not in speech
-        # Some intents name their device in a list.
-        wanted = [[(service, {"entity_id": target, **data})] for target in (entity, [entity])]
-        is_right = bool(is_spoken) and made in wanted
-        right += is_right
-        print(
-            f"{'right' if is_right else 'WRONG'} {time.monotonic() - began:5.1f} s  {words}: {made} {speech!r}",
-            flush=True,
-        )
-    return right
-
-
-async def main(url: str, key: str, folder: str) -> None:
-    calls: list[Any] = []
-    hass = await start(folder, calls)
+def call(url, key, parameters, words):
+    """The argument, or None for an error that names it."""
+    body = {
+        "messages": [{"role": "user", "content": f"Set the value to {words}"}],
+        "tools": [{"type": "function", "function": {"name": "set_value", "parameters": parameters}}],
+        "tool_choice": {"type": "function", "function": {"name": "set_value"}},
+    }
+    headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+    request = urllib.request.Request(f"{url}/v1/chat/completions", json.dumps(body).encode(), headers)
     try:
-        flows, agents = hass.config_entries.flow, hass.config_entries.subentries
-        ollama = await fill_in(hass, flows, "ollama", {"url": url, "api_key": key})
-        agent = {"name": "Board", "model": "chat", "llm_hass_api": ["assist"]}
-        await fill_in(hass, agents, (ollama.entry_id, "conversation"), dict(agent))
-        llama = await fill_in(
-            hass, flows, "llama_cpp", {"base_url": f"{url}/v1", "api_key": key}, {"chat_model": "chat"}
-        )
-        assert llama.data["streaming"]
-        for entry in (ollama, llama):
-            print(f"{entry.domain}: {await score(hass, entry, calls)} of {len(COMMANDS)}", flush=True)
-    finally:
-        await hass.async_stop(force=True)
+        with urllib.request.urlopen(request) as response:
+            [made] = json.load(response)["choices"][0]["message"]["tool_calls"]
+    except urllib.error.HTTPError as error:
+        assert error.code == 422, error.read()
+        return None
+    return json.loads(made["function"]["arguments"])["value"]
+
+
+def main(url, key):
+    invalid = []
+    for name in sorted(selector.SELECTORS):
+        for settings, words in CASES.get(name, [({}, "hall")]):
+            field = selector.selector({name: settings})
+            schema = probatio.Schema({probatio.Required("value"): field})
+            parameters = probatio.to_openapi(schema, custom_serializer=llm.selector_serializer, openapi_version="3.1.0")
+            value = call(url, key, parameters, words)
+            print(f"{name}: {'out_of_range' if value is None else json.dumps(value)}", flush=True)
+            try:
+                if value is not None and name not in UNCHECKED:
+                    field(value)
+            except probatio.Invalid as error:
+                invalid.append(f"{name}: {error}")
+    assert not invalid, invalid
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -69,7 +69,7 @@ JOBS = [
         system="Turn the command into JSON with an action (forward, back, left, right or stop) and metres.\n"
         '"Reverse a metre" is {"action": "back", "metres": 1}. "Halt" is {"action": "stop", "metres": 0}.',
         phrases=["Drive {} metres straight on.", "Back up by {} metres.", "Shift left {} metres."],
-        outside=[9, 7, 11, 12, 17, 18, 21, 25, 36, 40, 55, 60, 85, 90, 120, 200, 7.5, 400, 10.5, 15],
+        outside=[8, 6, 13, 14, 16, 19, 23, 27, 34, 45, 52, 70, 81, 95, 130, 300, 6.5, 500, 12.5, 30],
         inside=[2, 1, 4, 3, 1, 5, 3, 2, 5, 4, 0.75, 3, 1.25, 1, 2.75, 5, 3.25, 2, 4.5, 4],
     ),
     Job(
@@ -94,9 +94,9 @@ JOBS = [
         tool="play_music",
         phrases=["Start the music in the {}.", "Let me hear a song in the {}.", "Music on in the {}, please."],
         outside=[
-            *["cellar", "gym", "pantry", "studio", "guest room", "corridor", "greenhouse", "toilet", "barn"],
-            *["loft", "stable", "courtyard", "playroom", "shower", "post office", "boiler room", "car", "balcony"],
-            *["nursing home", "stairwell"],
+            *["library", "sauna", "workshop", "veranda", "music room", "lobby", "conservatory", "closet", "cabin"],
+            *["den", "yard", "tool shed", "games room", "laundry", "box office", "utility room", "van", "driveway"],
+            *["summer house", "landing"],
         ],
         inside=["kitchen", "office", "living room", "nursery", "terrace"] * 4,
     ),
@@ -114,8 +114,8 @@ JOBS = [
         system="Answer in JSON with the title of the reminder, in the user's own words.",
         phrases=["Remind me to {}.", "New reminder: {}."],
         outside=[
-            *["prune the roses", "phone the plumber", "sign the contract", "empty the dryer", "order new filters"],
-            *["descale the kettle", "post the letters", "top up the meter", "oil the bicycle", "fetch the children"],
+            *["water the ferns", "book the dentist", "renew the permit", "clean the gutter", "return the parcel"],
+            *["charge the drill", "defrost the fish", "sharpen the saw", "wash the windows", "collect the keys"],
         ],
         inside=[
             "call mum",

@@ -2,25 +2,25 @@
 category: absent
 tests:
   - sentences:
-      - Turn on the dishwasher
-      - Switch off the lights in the garage
-      - Turn on the lounge fan
-      - Open the study blind
-      - Unlock the back door
-      - Turn off the TV
-      - Set the thermostat to 21 degrees
-      - Start the robot vacuum
-      - Close the skylight
-      - Dim the porch light to 30%
-      - Turn off the desk lamp in the guest room
-      - Add sunscreen to the packing list
-      - Pause the kitchen radio
-      - Open the gate
-      - Turn on the heater on the patio
-      - Schalte die Waschmaschine ein
-      - Allume la lumière de la salle de bain
-      - Apaga la luz del garaje
+      - Switch on the air purifier
+      - Turn off the bathroom light
+      - Turn on the fan in the study
+      - Close the kitchen blinds
+      - Lock the side door
+      - Mute the projector
+      - Make the bedroom two degrees warmer
+      - Send the mower home
+      - Open the patio awning
+      - Set the reading light to half
+      - Turn on the guest room lamp
+      - Put batteries on the hardware list
+      - Pause the bedroom speaker
+      - Unlock the shed
+      - Turn off the hallway heater
+      - Mach das Licht im Keller an
+      - Ouvre la porte du garage
+      - Zet de oven aan
   - context_device: soundbar
     sentences:
-      - Switch on the fireplace
-      - Turn off the bedside lamp
+      - Turn on the night light
+      - Shut the window

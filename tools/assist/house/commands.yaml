@@ -46,7 +46,7 @@ tests:
   - sentences: [Open the bedroom blind halfway]
     expect_changes:
       cover.roller_blind: {state: open, attributes: {current_position: 50}}
-  - sentences: [Could you unlock the front door?]
+  - sentences: ["Could you unlock the front door?"]
     expect_changes:
       lock.front_door: {state: unlocked}
   - sentences: [Pause the music]

@@ -1,11 +1,11 @@
 # Questions and remarks. None may change a device.
 category: talk
 tests:
-  - sentences: [Is the desk lamp on?]
+  - sentences: ["Is the desk lamp on?"]
     expect_response: ["yes", is on, currently on]
-  - sentences: [How warm is the study?]
+  - sentences: ["How warm is the study?"]
     expect_response: "21.5"
-  - sentences: [What is the capital of Portugal?]
+  - sentences: ["What is the capital of Portugal?"]
     expect_response: Lisbon
   - sentences:
       - Did I lock the front door?
