@@ -9,13 +9,16 @@ GROUPADD_PARAM:${PN} = "--system promptd; --system render"
 USERADD_PARAM:${PN} = "--system --gid promptd --groups render,video --home-dir ${localstatedir}/lib/promptd \
                        --no-create-home --shell ${base_sbindir}/nologin promptd"
 
-# Installing this package is what turns the governors on.
-PACKAGES =+ "${PN}-governors"
-SYSTEMD_PACKAGES += "${PN}-governors"
+# Installing these packages is what turns deep idle off, and the governors on.
+PACKAGES =+ "${PN}-cpuidle ${PN}-governors"
+SYSTEMD_PACKAGES += "${PN}-cpuidle ${PN}-governors"
+SYSTEMD_SERVICE:${PN}-cpuidle = "promptd-cpuidle.service"
 SYSTEMD_SERVICE:${PN}-governors = "promptd-governors.service"
 
 FILES:${PN} += "${datadir}/dbus-1 ${nonarch_libdir}/sysusers.d"
 CONFFILES:${PN} += "${sysconfdir}/promptd/promptd.toml"
+# For Rockchip's library, which is loaded at run time.
+RDEPENDS:${PN} += "libgcc libstdc++"
 RRECOMMENDS:${PN} += "ca-certificates"
 
 do_install:append() {
