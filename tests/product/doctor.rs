@@ -34,6 +34,7 @@ fn a_sound_board_has_no_findings_and_the_npu_is_left_alone() {
     for expected in [
         "profile      rk3588",
         "drm, version 0.9.8, at ",
+        "dev/dri/card1",
         "256.0 MiB, of which 100.0 MiB free",
         "7 weights, blk.0.attn_q.weight to blk.0.ffn_down.weight, as int8",
         "output.weight: not a listed shape",
@@ -50,6 +51,14 @@ fn each_thing_wrong_comes_with_its_fix() {
     let cases = [
         (board(), "", "driver: the kernel has no rknpu driver", "vendor kernel"),
         (board().with("dev/accel/accel0", ""), "", "driver: the kernel has the mainline rocket", "vendor kernel"),
+        (board().with("dev/accel/accel0", ""), "", "driver: ", "rknpu-rk3588 may do instead, though it is untested"),
+        (
+            board().with_driver("renderD129", "RKNPU").with("dev/dri/renderD129", "").with_driver("card1", "RKNPU"),
+            "",
+            "permission: this user cannot open",
+            "dev/dri/card1: No such file or directory -> let udev make the node or, in a container, pass it in",
+        ),
+        (board().with_npu().with_link("dev/rknpu", "dri/card1"), "", "node: ", "remove the link"),
         (board().with_driver("renderD130", "RKNPU"), "", "permission: this user cannot open", "udev"),
         (board().with_npu().with("sys/kernel/debug/rknpu/version", "RKNPU driver: v0.8.2"), "", "version: ", "0.9.8"),
         (board().with_npu(), "without=rknn_mem_sync", "library: ", "github.com/airockchip/rknn-toolkit2"),
@@ -91,12 +100,37 @@ fn a_3150_mib_model_on_a_16_gb_board_gets_a_sound_plan_with_an_iommu_and_without
     };
 
     let (domains, placed, found) = plan(Rockchip::new(15_700).with_npu());
-    assert!(domains.len() == 2 && domains.iter().all(|&bytes| bytes <= 2048 * MIB), "{domains:?}");
+    assert!(domains.len() == 1 && domains[0] <= 3584 * MIB, "{domains:?}");
     assert_eq!((placed, found), (3128, Vec::new()));
 
     let (domains, placed, found) = plan(Rockchip::new(15_700).with("dev/rknpu", ""));
     assert!(domains.len() == 1 && domains[0] <= 192 * MIB && placed > 128, "{domains:?} {placed}");
     assert!(found.len() == 1 && found[0].starts_with("cma: ") && found[0].contains("boot with cma="), "{found:?}");
+}
+
+#[test]
+fn deep_idle_is_a_finding_only_where_the_npu_is_told_to_decode() {
+    for (disable, offload, expected) in [("0", "always", 1), ("1", "always", 0), ("0", "prefill", 0)] {
+        let (board, double) = (Rockchip::new(8000).with_npu().with_deep_idle_switch(disable), Double::new("rknn", ""));
+        let table = format!("[rknpu]\nlibrary = {:?}\noffload = {offload:?}", double.library());
+        let setup = Setup::default().toml(&board.table()).toml(&table).model("chat", &Scripted::spells("Yes."));
+        let found = findings(&report(&setup));
+        assert!(found.len() == expected && found.iter().all(|line| line.contains("promptd-cpuidle")), "{found:?}");
+    }
+}
+
+#[test]
+fn the_self_test_lists_the_ways_that_it_tried_and_outlives_a_crash_over_the_versions() {
+    let (board, double) = (Rockchip::new(8000).with_npu(), Double::new("rknn", "captures_a abort_query"));
+    let text = setup(&board, &double, &Scripted::spells("Yes.")).succeed(&["doctor", "--selftest"]);
+    for expected in [
+        "self-test: passed",
+        "only changed operands bound, K up to 4096 and all cores at once: core 0 got 127 of 128 rows wrong",
+        "all operands bound, K up to 4096 and all cores at once: exact",
+    ] {
+        assert!(text.contains(expected), "{expected:?} is not in\n{text}");
+    }
+    assert_eq!(double.journal("query").len(), 1);
 }
 
 #[test]

@@ -87,7 +87,7 @@ fn every_architecture_gives_the_cpus_logits_through_the_npu() {
         let double = Double::new("rknn", "");
         let (logits, warnings) = npu_logits(&model, &double);
         let errors = row_errors(&logits, &cpu_logits(&model));
-        // In the deeper models, rounding tips a few tokens to another key or expert.
+        // Rounding tips a few tokens to another key or expert. The `rknn` crate's tests bound each matmul's own error.
         let (median, worst) = (errors[TOKENS / 2], errors[TOKENS - 1]);
         assert!(median > 0.0 && median < INT8_ERROR && worst < 0.5, "{name}: {median} {worst}");
         assert_eq!(warnings, "", "{name}");
@@ -148,6 +148,26 @@ fn one_wrong_element_in_the_very_last_run_is_caught() {
     let (logits, warnings) = npu_logits(&model, &double);
     assert!(warnings.contains("wrong numbers for blk.1.ffn_down.weight"), "{warnings}");
     assert!(worst_error(&logits, &cpu_logits(&model)) < INT8_ERROR);
+}
+
+#[test]
+fn a_library_that_cannot_change_a_contexts_weight_gives_the_same_logits_and_a_warning() {
+    let (model, double) = (Seeded::llama(), Double::new("rknn", "keeps_b"));
+    let (logits, warnings) = npu_logits(&model, &double);
+    assert!(warnings.contains("the NPU runs with a new context for each run"), "{warnings}");
+    assert!(logits == npu_logits(&model, &Double::new("rknn", "")).0);
+    assert_clean(&double);
+}
+
+#[test]
+fn other_iommu_domains_are_used_only_if_the_configuration_says_so() {
+    for (key, is_used) in [("", false), ("iommu_domains = 2", true)] {
+        let double = Double::new("rknn", "domain0=0");
+        let setup = seeded(&Seeded::llama(), "rknpu", &format!("{}\n{key}", rknpu_table(&double, "always")));
+        let (_, warnings) = eval(&setup, &mut eval_command(&setup));
+        assert_eq!(warnings.contains("out of IOMMU address space"), !is_used, "{warnings}");
+        assert_eq!(double.journal("domain").is_empty(), !is_used);
+    }
 }
 
 #[test]
@@ -316,7 +336,7 @@ fn a_frozen_helper_costs_one_request_a_wait_and_is_replaced() {
 
 #[test]
 fn no_helper_outlives_a_killed_daemon_even_in_a_hung_call_and_the_next_daemon_gets_the_npu() {
-    let mut served = Served::start("hang=7..");
+    let mut served = Served::start("hang=31..");
     served.wait_until("ready", "rknpu");
     let helper = served.helper();
     served.double.rewrite("");

@@ -14,7 +14,8 @@ use promptd_model::linear::Shape;
 use promptd_npu_helper::rknn::protocol::MAX_K;
 
 use promptd_npu::Program;
-use promptd_rknn::{Geometry, LANES, MAX_ROWS, Run, Session, Settings, self_test};
+use promptd_rknn::self_test::{self, Workload};
+use promptd_rknn::{Geometry, LANES, MAX_ROWS, Run, Session, Settings};
 
 const LAYERS: usize = 24;
 const TOKENS: usize = 512;
@@ -23,11 +24,11 @@ const ROUNDS: usize = 7;
 /// Each op of a layer: its K, and the N of each weight.
 const OPS: [(usize, &[usize]); 4] = [(2048, &[2048; 3]), (2048, &[2048]), (2048, &[8192; 2]), (8192, &[2048])];
 
-/// One core is reported to take 1.08 ms for M=512, K=2048 and N=768. That leaves out all of the CPU's share of a
+/// One core is reported to take 0.355 ms for a chunk of M=128, K=2048 and N=768. That leaves out all of the CPU's share of a
 /// prefill, so it is the shortest time that could be predicted.
 fn predicted() -> Duration {
     let layer: usize = OPS.iter().map(|(k, ns)| k * ns.iter().sum::<usize>()).sum();
-    Duration::from_micros(1080).mul_f64((LAYERS * layer) as f64 / (2048.0 * 768.0) / 3.0)
+    Duration::from_micros(355).mul_f64((TOKENS / MAX_ROWS * LAYERS * layer) as f64 / (2048.0 * 768.0) / 3.0)
 }
 
 /// One layer on the device, and each op's message for each lane.
@@ -41,10 +42,12 @@ impl Layer {
     fn place(double: &Double, rows: usize, shape: impl Fn(usize, usize) -> Shape) -> Self {
         let library = double.library();
         let lock = double.library().with_file_name("lock");
-        let settings = Settings { program: Program::new(None), library, cores: vec![0, 1, 2], lock, cpus: Vec::new() };
-        let mut session = self_test::start(&settings, Duration::ZERO, &()).unwrap().session;
+        let settings =
+            Settings { program: Program::new(None), library, cores: vec![0, 1, 2], domains: 1, lock, cpus: Vec::new() };
         let geometry = Geometry::new(vec![0, 1, 2], MAX_K, LANES * MAX_ROWS, true);
         let groups = OPS.map(|(k, ns)| Vec::from_iter(ns.iter().map(|&n| shape(k, n))));
+        let workload = Workload::of(&geometry, &groups);
+        let mut session = self_test::start(&settings, workload, Duration::ZERO, &()).unwrap().session;
         let bytes = geometry.shared_bytes(&groups);
         session.share(bytes).unwrap();
         session.shared_mut().fill(1);
@@ -56,11 +59,13 @@ impl Layer {
             let mut output = rows * group[0].k;
             for (part, &shape) in group.iter().enumerate() {
                 for piece in geometry.pieces(shape) {
-                    runs.push(Run { part, piece: session.upload(0, piece.cut).unwrap(), input: 0, output });
+                    let input = rows * piece.segment * geometry.segment_k(shape.k);
+                    runs.push(Run { part, piece: session.upload(0, piece.cut).unwrap(), input, output });
                     output += 4 * rows * piece.cut.n;
                 }
             }
-            let moved = |by| runs.iter().map(|&run| Run { input: by, output: run.output + by, ..run }).collect();
+            let moved =
+                |by| runs.iter().map(|&run| Run { input: run.input + by, output: run.output + by, ..run }).collect();
             std::array::from_fn(|lane| moved(lane * bytes / LANES))
         };
         let ops = groups.iter().map(&mut op).collect();
@@ -106,17 +111,17 @@ fn measure() {
     };
     report("predicted NPU time", predicted(), predicted());
 
-    // The same messages, threads and vendor calls, with matrices too small to cost anything. The first six runs are the
+    // The same messages, threads and vendor calls, with matrices too small to cost anything. The first 30 runs are the
     // self-test.
-    let double = Double::new("rknn", "hollow=7");
-    let mut layer = Layer::place(&double, 1, |_, _| Shape { k: 32, n: 96 });
+    let double = Double::new("rknn", "hollow=31");
+    let mut layer = Layer::place(&double, 16, |_, _| Shape { k: 32, n: 96 });
     report("round trips", median((0..ROUNDS).map(|_| layer.prefill()[0]).collect()), predicted());
     assert_eq!(double.journal("violation").first(), None);
 
     // Real sizes, and runs that take as long as on a board. What is left is the time for which the NPU stood idle.
     let (mut idle, mut walls, mut waits) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
-        let double = Double::new("rknn", "hollow=7 paced");
+        let double = Double::new("rknn", "hollow=31 paced");
         let [wall, cpu] = Layer::place(&double, MAX_ROWS, |k, n| Shape { k, n }).prefill();
         let busy = double.journal("busy_us").iter().map(|time| time.parse().unwrap()).max().unwrap();
         assert_eq!(double.journal("violation").first(), None);

@@ -14,6 +14,11 @@ const BUCKETS: [usize; 4] = [1, 16, 64, MAX_ROWS];
 /// The longest row of a weight.
 const MAX_TOTAL_K: usize = 1 << 16;
 
+/// The NPU reads a weight again for each block of rows that fits its on-chip buffer, reportedly 128 rows at a K of 2,048
+/// and 64 at 4,096. Each segment costs another pass over the results, so only a K above [`WHOLE_K`] is cut for that.
+pub const SHORT_K: usize = 2048;
+pub const WHOLE_K: usize = 4096;
+
 /// The most bytes of results for one weight and one chunk. An output head takes fewer rows at a time to stay within it.
 const MAX_RESULT: usize = 16 << 20;
 
@@ -50,10 +55,14 @@ impl Geometry {
         aligned(shape.k) && aligned(shape.n) && shape.k <= MAX_TOTAL_K && self.chunk(shape) > 0
     }
 
-    /// Ranges of K that are multiplied apart and added on the CPU. All but the last are as long as the chip allows, so
-    /// that they rotate as one block.
+    /// The length of all but the last segment of a row. It depends only on K, as weights share their input's packing.
+    pub fn segment_k(&self, k: usize) -> usize {
+        k.min(self.max_k).min(if k > WHOLE_K { SHORT_K } else { WHOLE_K })
+    }
+
+    /// Ranges of K that are multiplied apart and added on the CPU.
     pub fn segments(&self, k: usize) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
-        let most = self.max_k;
+        let most = self.segment_k(k).max(1);
         (0..k).step_by(most).map(move |start| start..k.min(start + most))
     }
 

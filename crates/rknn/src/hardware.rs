@@ -45,6 +45,8 @@ impl Cma {
 #[derive(Clone, Debug)]
 pub struct Hardware {
     pub driver: Driver,
+    /// The DRM driver's other node, which is the one that the library is reported to open.
+    card: Option<PathBuf>,
     /// Whether the board's profile says that the chip has one.
     pub is_expected: bool,
     pub cores: u8,
@@ -60,17 +62,23 @@ impl Hardware {
         let profile = board.profile();
         let is_rknpu = |name: &String| {
             let driver = sysroot.path(format!("sys/class/drm/{name}/device/driver")).read_link();
-            name.starts_with("renderD") && driver.is_ok_and(|driver| driver.ends_with("RKNPU"))
+            driver.is_ok_and(|driver| driver.ends_with("RKNPU"))
         };
-        let driver = match sysroot.names("sys/class/drm").into_iter().find(is_rknpu) {
-            Some(name) => Driver::Drm(format!("dev/dri/{name}").into()),
-            None if sysroot.path("dev/rknpu").exists() => Driver::Heap,
+        let drm_node = |kind: &str| {
+            let name =
+                sysroot.names("sys/class/drm").into_iter().filter(|name| name.starts_with(kind)).find(is_rknpu)?;
+            Some(PathBuf::from("dev/dri").join(name))
+        };
+        let driver = match drm_node("renderD") {
+            Some(node) => Driver::Drm(node),
+            None if sysroot.path("dev/rknpu").exists() && misleading_link(sysroot).is_none() => Driver::Heap,
             None if sysroot.path("sys/module/rocket").exists() => Driver::Rocket,
             None if profile.rknpu_cores.is_some() && sysroot.path("dev/accel/accel0").exists() => Driver::Rocket,
             None => Driver::Absent,
         };
         Self {
             driver,
+            card: drm_node("card"),
             is_expected: profile.rknpu_cores.is_some(),
             cores: profile.rknpu_cores.unwrap_or(MAX_NPU_CORES),
             max_k: profile.rknpu_max_k,
@@ -85,6 +93,22 @@ impl Hardware {
             Driver::Heap => Some(self.sysroot.path("dev/rknpu")),
             Driver::Rocket | Driver::Absent => None,
         }
+    }
+
+    pub fn card_node(&self) -> Option<PathBuf> {
+        self.card.as_ref().map(|node| self.sysroot.path(node))
+    }
+
+    /// `/dev/rknpu`, if it is a link to a DRM node. The library would send that the ioctls of the other kind of driver.
+    pub fn misleading_link(&self) -> Option<PathBuf> {
+        misleading_link(&self.sysroot)
+    }
+
+    /// Whether any of these CPUs may enter the idle state that the vendor's benchmarks turn off.
+    pub fn has_deep_idle(&self, cpus: &[usize]) -> bool {
+        let is_on =
+            |cpu| self.sysroot.number(format!("sys/devices/system/cpu/cpu{cpu}/cpuidle/state1/disable")) == Some(0u8);
+        cpus.iter().any(is_on)
     }
 
     /// A container can see the driver and yet not have its node.
@@ -122,4 +146,9 @@ impl Hardware {
         let status = unsafe { libc::ioctl(file.as_raw_fd(), request as _, &raw mut action) };
         (status == 0).then_some(action[1])
     }
+}
+
+fn misleading_link(sysroot: &Sysroot) -> Option<PathBuf> {
+    let link = sysroot.path("dev/rknpu");
+    link.read_link().ok()?.iter().any(|part| part == "dri").then_some(link)
 }

@@ -14,12 +14,15 @@ mod session;
 mod tests;
 mod version;
 
-pub use promptd_npu_helper::rknn::protocol::{Call, Cut, Failure, LANES, MAX_ROWS, Run, Station, Versions};
+pub use promptd_npu_helper::rknn::protocol::{
+    Binding, Call, Cut, Failure, LANES, MAX_ROWS, Method, Run, Station, Versions,
+};
 
 pub use self::device::{Device, Target};
 pub use self::geometry::{Geometry, Piece};
 pub use self::hardware::{Driver, Hardware};
 pub use self::options::{OffloadMode, Options};
+pub use self::plan::MAX_DOMAINS;
 pub use self::session::{Error, MAX_PARTS, Session, Settings};
 use self::version::{GOOD_DRIVER, KNOWN_RUNTIMES, Version};
 

@@ -9,6 +9,9 @@ pub struct Options {
     /// `None` takes all that the board's profile has.
     pub cores: Option<Vec<u8>>,
     pub offload: OffloadMode,
+    /// How many IOMMU domains may be used, from domain 0 on. Switching between them while another program uses the NPU
+    /// can wedge the driver, so the default is one.
+    pub iommu_domains: u8,
 }
 
 /// Which batches go to the NPU.
@@ -23,6 +26,6 @@ pub enum OffloadMode {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { library: "librknnrt.so".into(), cores: None, offload: OffloadMode::Auto }
+        Self { library: "librknnrt.so".into(), cores: None, offload: OffloadMode::Auto, iommu_domains: 1 }
     }
 }

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use promptd_npu::{Helper, HelperError, Launch, Lock, Program};
 use promptd_npu_helper::Vendor;
@@ -12,7 +13,7 @@ use promptd_npu_helper::rknn::protocol::{Reply, Request};
 use promptd_npu_helper::shared::Shared;
 
 use super::plan::Limit;
-use super::{Call, Cut, Failure, LANES, NAME, Run, Station, Versions};
+use super::{Call, Cut, Failure, LANES, Method, NAME, Run, Station, Versions};
 
 /// For loading the library, making contexts and uploading. Pinning pages can mean waiting for reclaim, and the driver
 /// waits six seconds for a domain.
@@ -23,6 +24,10 @@ const MATMUL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A large matmul gets more time, at this many multiply-adds a second. One core is reported to do 700 billion.
 const SLOWEST_RATE: f64 = 1e9;
+
+/// How long the answer for a single row is polled for before sleeping. A wake-up is reported to cost 0.1 ms, and such a
+/// matmul takes only a few times that. Larger ones leave the core to the helper's copies.
+const SPIN: Duration = Duration::from_millis(1);
 
 /// The kernel takes back whatever a killed helper held, so there is little to wait for.
 const GRACE: Duration = Duration::from_secs(2);
@@ -37,6 +42,8 @@ pub struct Settings {
     pub library: PathBuf,
     /// The cores to try.
     pub cores: Vec<u8>,
+    /// How many IOMMU domains may be used.
+    pub domains: u8,
     /// What to lock, to be the NPU's one owner.
     pub lock: PathBuf,
     /// Where the helper's threads run.
@@ -90,6 +97,8 @@ pub struct Session {
     shared: Shared,
     /// For each lane, a bit for each part that is still to be answered.
     awaited: [u64; LANES],
+    /// Whether the last message was for a single row.
+    spins: bool,
 }
 
 impl Session {
@@ -98,7 +107,7 @@ impl Session {
         let Settings { program, cpus, .. } = settings.clone();
         let launch = Launch { program, device: NAME.into(), vendor: Vendor::Rknn, grace: GRACE, cpus };
         let shared = Shared::create(1).map_err(Error::Shared)?;
-        Ok(Self { helper: Helper::start(&launch, lock)?, shared, awaited: [0; LANES] })
+        Ok(Self { helper: Helper::start(&launch, lock)?, shared, awaited: [0; LANES], spins: false })
     }
 
     pub fn helper(&self) -> &Helper {
@@ -121,6 +130,10 @@ impl Session {
     pub fn share(&mut self, bytes: usize) -> Result<(), Error> {
         self.shared = Shared::create(bytes).map_err(Error::Shared)?;
         done(self.helper.call(&Request::Share, &[self.shared.as_fd()], SET_UP_TIMEOUT)?)
+    }
+
+    pub fn set_method(&mut self, method: Method) -> Result<(), Error> {
+        self.call(&Request::Use(method)).and_then(done)
     }
 
     pub fn prepare(&mut self, domain: u8, stations: &[Station]) -> Result<(), Error> {
@@ -154,6 +167,7 @@ impl Session {
     pub fn submit(&mut self, domain: u8, lane: usize, rows: usize, runs: &[Run]) -> Result<(), Error> {
         let parts = runs.last().map_or(0, |run| run.part + 1);
         self.awaited[lane] = runs.iter().fold(0, |bits, run| bits | 1 << run.part);
+        self.spins = rows == 1;
         let request = Request::Matmul { domain, lane: lane as u8, rows, parts, runs: Cow::Borrowed(runs) };
         Ok(self.helper.send(&request, &[], MATMUL_TIMEOUT)?)
     }
@@ -162,8 +176,14 @@ impl Session {
         self.awaited[lane] == 0
     }
 
-    /// Sleeps until a part ends, and returns its lane and number. The largest part has `multiply_adds`.
+    /// Waits until a part ends, and returns its lane and number. The largest part has `multiply_adds`.
     pub fn next_part(&mut self, multiply_adds: u64) -> Result<(usize, usize), Error> {
+        if self.spins {
+            let end = Instant::now() + SPIN;
+            while !self.helper.has_message(Duration::ZERO) && Instant::now() < end {
+                thread::yield_now();
+            }
+        }
         let limit = MATMUL_TIMEOUT + Duration::from_secs_f64(multiply_adds as f64 / SLOWEST_RATE);
         let (lane, part, result) = match self.helper.receive(limit)? {
             Reply::Part { lane, part, result } => (usize::from(lane), part, result),

@@ -8,11 +8,12 @@ use promptd_board::Board;
 use promptd_fixtures::allocator::{CountingAllocator, allocations};
 use promptd_fixtures::double::Double;
 use promptd_fixtures::images::{pattern, png};
-use promptd_fixtures::seeded::{Seeded, VisionModel, ids};
+use promptd_fixtures::seeded::{Seeded, VOCABULARY, VisionModel, ids};
 use promptd_gguf::Gguf;
 use promptd_image::Image;
-use promptd_kernels::Pool;
 use promptd_kernels::simd::Isa;
+use promptd_kernels::{Input, Lease, Pool};
+use promptd_model::linear::{Catalogue, Linear, MatmulBackend, Weight};
 use promptd_model::native::{KvType, Model, NativeDecoder};
 use promptd_model::{Batch, DeviceUsage, LogitsRequest, SingleSequence};
 use promptd_npu::{Host, Program};
@@ -22,7 +23,9 @@ use promptd_util::CancelToken;
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
-/// The relative error that rounding weights and inputs to int8 may cause.
+/// The relative error that rounding weights and inputs to int8 may cause. A rotated row is nearly normal, and peaks below
+/// 4.5 deviations, so rounding it errs by at most 4.5 / (127 * sqrt(12)) = 1%. Two operands make that 1.5%, and a row of
+/// only 32 results can be twice as far off by chance.
 const BYTE_ERROR: f32 = 0.03;
 
 #[test]
@@ -55,7 +58,20 @@ fn on_cpu(model: Model) -> SingleSequence<NativeDecoder> {
 }
 
 fn on_npu<const N: usize>(double: &Double, models: [Model; N]) -> [SingleSequence<NativeDecoder>; N] {
-    let options = Options { library: double.library(), cores: Some(vec![0, 1, 2]), offload: OffloadMode::Always };
+    on_wrapped_npu(double, models, |backend| backend)
+}
+
+fn on_wrapped_npu<const N: usize>(
+    double: &Double,
+    models: [Model; N],
+    wrap: impl Fn(Box<dyn MatmulBackend>) -> Box<dyn MatmulBackend>,
+) -> [SingleSequence<NativeDecoder>; N] {
+    let options = Options {
+        library: double.library(),
+        cores: Some(vec![0, 1, 2]),
+        offload: OffloadMode::Always,
+        ..Options::default()
+    };
     let host = Host {
         program: Program::test_binary("helper"),
         runtime_dir: double.library().parent().map(Path::to_owned).unwrap(),
@@ -64,7 +80,7 @@ fn on_npu<const N: usize>(double: &Double, models: [Model; N]) -> [SingleSequenc
     let device = Device::new("test", Target::new(&options, &host, &board));
     let sequences = models.map(|model| {
         let mut sequence = on_cpu(model);
-        sequence.decoder.use_backend(device.backend());
+        sequence.decoder.use_backend(wrap(device.backend()));
         sequence
     });
     device.start(pool());
@@ -107,7 +123,7 @@ fn the_encoder_runs_on_the_npu_and_falls_back_from_it() {
         sequence.encode(&image, &CancelToken::default()).unwrap().iter().flat_map(|tile| tile.values.clone()).collect()
     };
     let exact = embeddings(&mut on_cpu(load_vision()));
-    for (faults, is_fallback) in [("", false), ("wrong=60..", true)] {
+    for (faults, is_fallback) in [("", false), ("wrong=84..", true)] {
         let double = Double::new("rknn", faults);
         let [mut sequence] = on_npu(&double, [load_vision()]);
         let error = error(&exact, &embeddings(&mut sequence));
@@ -132,4 +148,83 @@ fn two_models_share_one_helper_and_each_computes_as_it_would_alone() {
     assert!(together.each_mut().map(logits) == alone);
     drop(together);
     assert_eq!((double.journal("loaded").len(), double.journal("violation").len()), (1, 0));
+}
+
+/// Holds each row that the NPU computes against the CPU's, for the same input.
+struct Audit {
+    npu: Box<dyn MatmulBackend>,
+    /// If set, the model gets the CPU's row instead, with random noise as large as the NPU's error was.
+    noise: Option<fastrand::Rng>,
+}
+
+impl MatmulBackend for Audit {
+    fn register(&mut self, weights: &Catalogue) {
+        self.npu.register(weights);
+    }
+
+    fn begin_batch(&mut self) {
+        self.npu.begin_batch();
+    }
+
+    fn takes(&self, tokens: usize) -> bool {
+        self.npu.takes(tokens)
+    }
+
+    fn matmul(
+        &mut self,
+        lease: &Lease<'_>,
+        input: &Input<'_>,
+        matmuls: &mut [(&Weight, &mut [f32])],
+        usage: &mut DeviceUsage,
+    ) -> u64 {
+        let done = self.npu.matmul(lease, input, matmuls, usage);
+        for (_, (weight, found)) in matmuls.iter_mut().enumerate().filter(|(index, _)| done >> index & 1 == 1) {
+            let mut exact = vec![0.0; input.tokens() * weight.rows()];
+            Linear::new(input.width()).apply(lease, *input, &mut [(*weight, &mut exact[..])]);
+            for (exact, found) in exact.chunks(weight.rows()).zip(found.chunks_mut(weight.rows())) {
+                assert!(
+                    exact == found || error(exact, found) < BYTE_ERROR,
+                    "{}: {}",
+                    weight.name(),
+                    error(exact, found)
+                );
+                if let Some(rng) = &mut self.noise {
+                    let mut errors: Vec<f32> = found.iter().zip(exact).map(|(found, exact)| found - exact).collect();
+                    rng.shuffle(&mut errors);
+                    for ((found, exact), error) in found.iter_mut().zip(exact).zip(errors) {
+                        *found = if rng.bool() { exact + error } else { exact - error };
+                    }
+                }
+            }
+        }
+        done
+    }
+}
+
+/// The seeded models have sharp attention and close choices of experts, so a few tokens' logits end up far from the CPU's.
+/// This shows that the models cause that, and no matmul.
+#[test]
+fn every_matmul_of_every_architecture_is_within_rounding_and_harms_logits_no_more_than_noise_does() {
+    const TOKENS: usize = 140;
+    let logits = |mut sequence: SingleSequence<NativeDecoder>| {
+        let logits = sequence.forward(Batch::Tokens(&ids(TOKENS)), LogitsRequest::All, &CancelToken::default());
+        logits.unwrap().to_vec()
+    };
+    for (name, model) in Seeded::all() {
+        let exact = logits(on_cpu(load(&model)));
+        let median_error = |seed: Option<u64>| {
+            let double = Double::new("rknn", "");
+            let audit =
+                |npu| Box::new(Audit { npu, noise: seed.map(fastrand::Rng::with_seed) }) as Box<dyn MatmulBackend>;
+            let [sequence] = on_wrapped_npu(&double, [load(&model)], audit);
+            let found = logits(sequence);
+            let rows = exact.chunks(VOCABULARY).zip(found.chunks(VOCABULARY));
+            let mut errors: Vec<f32> = rows.map(|(exact, found)| error(exact, found)).collect();
+            errors.sort_by(f32::total_cmp);
+            println!("{name}, noise {seed:?}: median {}, worst {}", errors[TOKENS / 2], errors[TOKENS - 1]);
+            errors[TOKENS / 2]
+        };
+        let (rounded, noisy) = (median_error(None), median_error(Some(0)));
+        assert!(rounded > 0.0 && rounded < 1.5 * noisy, "{name}: {rounded} {noisy}");
+    }
 }

@@ -63,7 +63,7 @@ impl Fault {
     pub fn prepare(self, fleet: &mut Fleet, rng: &mut fastrand::Rng) {
         match self {
             Self::Rknn(script) => {
-                fleet.rknn.rewrite(&script.replace('N', &rng.usize(20..80).to_string()));
+                fleet.rknn.rewrite(&script.replace('N', &rng.usize(44..104).to_string()));
                 fleet.boards[RKNPU].load_again();
                 fleet.boards[RKNPU].wait_until_placed();
             }

@@ -8,10 +8,19 @@ use std::thread::{self, JoinHandle};
 use super::super::shared::Shared;
 use super::super::wire::Channel;
 use super::library::{Buffer, Context, Library, Operand};
-use super::protocol::{Call, Failure, Reply, Run, Station};
+use super::protocol::{Binding, Call, Failure, Method, Reply, Run, Station};
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Held for all of a step when the method is serial.
+static SERIAL: Mutex<()> = Mutex::new(());
+
+fn create_context(library: &Arc<Library>, domain: u8, station: Station) -> Result<Arc<Context>, Failure> {
+    let context = Context::create(library, domain, station.rows, station.cut)?;
+    context.set_core(station.cut.core)?;
+    Ok(context)
 }
 
 /// What a [`Station`] is made of.
@@ -19,6 +28,9 @@ pub struct Multiplier {
     input: Buffer,
     output: Buffer,
     context: Arc<Context>,
+    library: Arc<Library>,
+    domain: u8,
+    station: Station,
     /// The message and offset that `input` was copied from, so that the weights which share it copy it once.
     holds: Option<(u64, usize)>,
     /// A run with an unbound operand stalls for six seconds and resets every core. What a failed bind leaves behind is
@@ -28,22 +40,26 @@ pub struct Multiplier {
 
 impl Multiplier {
     pub fn new(library: &Arc<Library>, domain: u8, station: Station) -> Result<Self, Failure> {
-        let context = Context::create(library, domain, station.rows, station.cut)?;
-        context.set_core(station.cut.core)?;
+        let context = create_context(library, domain, station)?;
         let (input, output) = (context.allocate(Operand::A)?, context.allocate(Operand::C)?);
-        Ok(Self { input, output, context, holds: None, failed_bind: None })
+        Ok(Self { input, output, context, library: library.clone(), domain, station, holds: None, failed_bind: None })
     }
 
     fn multiply(&mut self, job: &Job, run: Run, piece: &Buffer, core: &Mutex<()>) -> Result<(), Failure> {
         if let Some(failure) = &self.failed_bind {
             return Err(failure.clone());
         }
+        let _serial = job.method.is_serial.then(|| lock(&SERIAL));
         let wanted = (job.serial, run.input);
         if self.holds.take() != Some(wanted) {
             self.input.upload(&job.shared, run.input)?;
         }
         self.holds = Some(wanted);
-        let result = self.context.run([&self.input, piece, &self.output], || lock(core));
+        let context = match job.method.binding {
+            Binding::Changed | Binding::All => self.context.clone(),
+            Binding::NewContext => create_context(&self.library, self.domain, self.station)?,
+        };
+        let result = context.run([&self.input, piece, &self.output], job.method.binding, || lock(core));
         if let Err(failure @ Failure::Call { call: Call::Bind, .. }) = &result {
             self.failed_bind = Some(failure.clone());
         }
@@ -56,6 +72,7 @@ impl Multiplier {
 pub struct Job {
     pub serial: u64,
     pub lane: u8,
+    pub method: Method,
     pub shared: Arc<Shared>,
     pub replies: Arc<Mutex<Channel>>,
     /// For each part, the runs still to end.

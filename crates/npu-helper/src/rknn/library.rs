@@ -5,13 +5,14 @@ use std::ffi::CStr;
 use std::path::Path;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use nix::errno::Errno;
 
 use super::super::load_library;
 use super::super::shared::Shared;
 use super::abi;
-use super::protocol::{Call, Cut, Failure, Versions};
+use super::protocol::{Binding, Call, Cut, Failure, Versions};
 
 pub struct Library {
     create: abi::Create,
@@ -80,7 +81,13 @@ pub struct Context {
     library: Arc<Library>,
     handle: abi::Handle,
     attributes: [abi::Attribute; 3],
+    /// The id of the buffer that is bound as each operand.
+    bound: [AtomicU64; 3],
 }
+
+/// Ids are never used again, as addresses are.
+static NEXT_ID: AtomicU64 = AtomicU64::new(UNBOUND + 1);
+const UNBOUND: u64 = 0;
 
 impl Context {
     /// The shape must be a listed one.
@@ -100,7 +107,8 @@ impl Context {
         let mut attributes = [abi::Attribute::EMPTY; 3];
         // SAFETY: the three pointers are to live values with the layouts that `abi` asserts.
         checked(Call::Create, || unsafe { (library.create)(&mut handle, &mut info, &mut attributes) })?;
-        let context = Arc::new(Self { library: library.clone(), handle, attributes });
+        let context =
+            Arc::new(Self { library: library.clone(), handle, attributes, bound: [UNBOUND; 3].map(AtomicU64::new) });
 
         let layouts: [(_, &[u32], _); 3] =
             [("A", &[k / 16, m, 16], m * k), ("B", &[n / 32, k / 32, 32, 32], k * n), ("C", &[n / 4, m, 4], 4 * m * n)];
@@ -141,7 +149,8 @@ impl Context {
         let Some(memory) = memory else { return Err(failure) };
         // SAFETY: the library has just returned this description, and keeps it until the buffer is freed.
         let &abi::Memory { address, size: granted, .. } = unsafe { memory.as_ref() };
-        let buffer = Buffer { owner: self.clone(), memory, address, size: size as usize };
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        let buffer = Buffer { id, owner: self.clone(), memory, address, size: size as usize };
         if address.is_null() || granted < size { Err(failure) } else { Ok(buffer) }
     }
 
@@ -149,18 +158,33 @@ impl Context {
         // The library may keep the pointer, so it gets the context's own copy, as it wrote it.
         let attribute = ptr::from_ref(&self.attributes[operand as usize]).cast_mut();
         // SAFETY: the handle and the buffer are live, and the attribute is an input, though not declared constant.
-        checked(Call::Bind, || unsafe { (self.library.bind)(self.handle, buffer.memory.as_ptr(), attribute) })
+        let result =
+            checked(Call::Bind, || unsafe { (self.library.bind)(self.handle, buffer.memory.as_ptr(), attribute) });
+        self.bound[operand as usize].store(if result.is_ok() { buffer.id } else { UNBOUND }, Relaxed);
+        result
     }
 
     /// Binds the operands and, only if all three are bound, runs. `lock_core` is called in between, and what it returns
     /// is held for the run.
-    pub fn run<T>(&self, [a, b, c]: [&Buffer; 3], lock_core: impl FnOnce() -> T) -> Result<(), Failure> {
-        self.bind(Operand::A, a)?;
-        self.bind(Operand::B, b)?;
-        self.bind(Operand::C, c)?;
+    pub fn run<T>(
+        &self,
+        buffers: [&Buffer; 3],
+        binding: Binding,
+        lock_core: impl FnOnce() -> T,
+    ) -> Result<(), Failure> {
+        for (operand, buffer) in [Operand::A, Operand::B, Operand::C].into_iter().zip(buffers) {
+            if binding != Binding::Changed || self.bound[operand as usize].load(Relaxed) != buffer.id {
+                self.bind(operand, buffer)?;
+            }
+        }
         let _core = lock_core();
-        // SAFETY: the handle is live, and so are the buffers that it has just bound.
-        checked(Call::Run, || unsafe { (self.library.run)(self.handle) })
+        // SAFETY: the handle is live, and so are the buffers that are bound to it, which are these.
+        let result = checked(Call::Run, || unsafe { (self.library.run)(self.handle) });
+        if result.is_err() {
+            // The driver may have reset the NPU, and what that leaves bound is not documented.
+            self.bound.iter().for_each(|id| id.store(UNBOUND, Relaxed));
+        }
+        result
     }
 }
 
@@ -173,6 +197,7 @@ impl Drop for Context {
 
 /// Device memory, which the CPU sees through its cache.
 pub struct Buffer {
+    id: u64,
     owner: Arc<Context>,
     memory: NonNull<abi::Memory>,
     address: *mut u8,

@@ -57,6 +57,26 @@ impl Station {
     }
 }
 
+/// How a run comes by its operands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Binding {
+    /// Only those that differ from the context's last run are bound.
+    Changed,
+    /// All three are bound, as the manual has it.
+    #[default]
+    All,
+    /// They are bound to a context that is made for this run alone.
+    NewContext,
+}
+
+/// How the library is driven. The vendor does not document which of these work, so the self-test finds out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Method {
+    pub binding: Binding,
+    /// Only one lane is in the library at a time.
+    pub is_serial: bool,
+}
+
 /// One matmul on one core.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Run {
@@ -75,6 +95,8 @@ pub enum Request<'a> {
     Load { library: PathBuf },
     /// Replaces the shared memory with that which is attached.
     Share,
+    /// Sets the method of the matmuls to come.
+    Use(Method),
     /// Adds these stations to an IOMMU domain: all of them, or none.
     Prepare { domain: u8, stations: Cow<'a, [Station]> },
     /// Frees a domain's stations and pieces.

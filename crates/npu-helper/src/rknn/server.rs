@@ -10,16 +10,17 @@ use super::super::shared::Shared;
 use super::super::wire::Channel;
 use super::lane::{Job, Lane, Multiplier, Step, lock};
 use super::library::{Buffer, Context, Library, Operand};
-use super::protocol::{CORES, Cut, Failure, LANES, Reply, Request, Run, Station};
+use super::protocol::{CORES, Cut, Failure, LANES, Method, Reply, Request, Run, Station};
 
 /// Serves until the socket fails, and then frees everything.
 pub fn serve(mut requests: Channel) -> io::Result<()> {
-    let mut server = Server::new(requests.try_clone()?)?;
+    let mut server = Server::new(requests.try_clone()?);
     loop {
         let (request, descriptors) = requests.receive(None)?;
         let result = match request {
             Request::Load { library } => server.load(&library),
             Request::Share => server.share(descriptors),
+            Request::Use(method) => server.set_method(method),
             Request::Prepare { domain, stations } => server.prepare(domain, &stations),
             Request::Versions { domain } => server.versions(domain),
             Request::Discard { domain, first } => server.discard(domain, first),
@@ -38,12 +39,13 @@ pub fn serve(mut requests: Channel) -> io::Result<()> {
 
 /// Fields are dropped in order, so the lanes have stopped before anything is freed.
 struct Server {
-    /// `LANES` for each core.
+    /// `LANES` for each core, once there is a context.
     lanes: Vec<Lane>,
     domains: BTreeMap<u8, Domain>,
     library: Option<Arc<Library>>,
     shared: Option<Arc<Shared>>,
     replies: Arc<Mutex<Channel>>,
+    method: Method,
     jobs: u64,
 }
 
@@ -63,17 +65,28 @@ fn listed(station: Station) -> Result<Station, Failure> {
     if station.is_listed() { Ok(station) } else { Err(refused(format!("the unlisted shape {station:?}"))) }
 }
 
-impl Server {
-    fn new(replies: Channel) -> io::Result<Self> {
-        let mut lanes = Vec::new();
-        for core in 0..CORES {
-            let core_lock = Arc::default();
-            for lane in 0..LANES {
-                lanes.push(Lane::start(format!("core{core}-lane{lane}"), Arc::clone(&core_lock))?);
-            }
+fn start_lanes() -> io::Result<Vec<Lane>> {
+    let mut lanes = Vec::new();
+    for core in 0..CORES {
+        let core_lock = Arc::default();
+        for lane in 0..LANES {
+            lanes.push(Lane::start(format!("core{core}-lane{lane}"), Arc::clone(&core_lock))?);
         }
-        let replies = Arc::new(Mutex::new(replies));
-        Ok(Self { lanes, domains: BTreeMap::new(), library: None, shared: None, replies, jobs: 0 })
+    }
+    Ok(lanes)
+}
+
+impl Server {
+    fn new(replies: Channel) -> Self {
+        Self {
+            lanes: Vec::new(),
+            domains: BTreeMap::new(),
+            library: None,
+            shared: None,
+            replies: Arc::new(Mutex::new(replies)),
+            method: Method::default(),
+            jobs: 0,
+        }
     }
 
     fn library(&self) -> Result<Arc<Library>, Failure> {
@@ -100,6 +113,11 @@ impl Server {
         Ok(Reply::Done)
     }
 
+    fn set_method(&mut self, method: Method) -> Result<Reply, Failure> {
+        self.method = method;
+        Ok(Reply::Done)
+    }
+
     fn prepare(&mut self, id: u8, stations: &[Station]) -> Result<Reply, Failure> {
         let library = self.library()?;
         let domain = self.domains.entry(id).or_default();
@@ -111,6 +129,10 @@ impl Server {
             if !domain.owners.contains_key(&size) && !added.owners.contains_key(&size) {
                 added.owners.insert(size, Context::create(&library, id, 1, station.cut)?);
             }
+        }
+        // The driver raises the priority of only the thread that makes a context. Threads that start later inherit it.
+        if self.lanes.is_empty() && !stations.is_empty() {
+            self.lanes = start_lanes().map_err(|error| refused(format!("to work with no threads: {error}")))?;
         }
         domain.multipliers.append(&mut added.multipliers);
         domain.owners.append(&mut added.owners);
@@ -162,7 +184,15 @@ impl Server {
         self.jobs += 1;
         let shared = self.shared()?;
         let replies = self.replies.clone();
-        let job = Job { serial: self.jobs, lane, shared, replies, pending: pending.into(), failure: Mutex::default() };
+        let job = Job {
+            serial: self.jobs,
+            lane,
+            method: self.method,
+            shared,
+            replies,
+            pending: pending.into(),
+            failure: Mutex::default(),
+        };
         let job = Arc::new(job);
         for (core, steps) in steps.into_iter().enumerate().filter(|(_, steps)| !steps.is_empty()) {
             self.lanes[core * LANES + usize::from(lane)].submit(&job, steps);

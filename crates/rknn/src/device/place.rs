@@ -16,7 +16,7 @@ use super::batches::Batches;
 use super::resident::{Fault, Placed, Resident};
 use super::{Target, timing};
 use crate::plan::{DeviceBudget, Limit, Limits, Offer};
-use crate::self_test::{StartError, StartObserver, Tested};
+use crate::self_test::{StartError, StartObserver, Tested, Workload};
 use crate::{Failure, Geometry, self_test};
 
 /// After this many failed allocations the rest is not tried. Each can take seconds, and memory is short.
@@ -67,12 +67,18 @@ pub fn bring_up(
     observer: &dyn StartObserver,
     lock_timeout: Duration,
 ) -> Result<Option<Placement>, PlaceError> {
-    let tested = self_test::start(&target.settings, lock_timeout, observer)?;
+    let groups = catalogue.shapes(target.may_decode());
+    let workload = Workload::of(&target.geometry(target.settings.cores.clone()), &groups);
+    let tested = self_test::start(&target.settings, workload, lock_timeout, observer)?;
+    if let Some(slowdown) = tested.slowdown() {
+        tracing::warn!("{slowdown}");
+    }
     let bad_cores = tested.faults().map(|faults| format!("the NPU's self-test failed on {faults}"));
-    let Tested { mut session, cores: good, domain, .. } = tested;
-    let geometry = target.geometry(good);
+    let Tested { mut session, cores: good, domain, way, .. } = tested;
+    let mut geometry = target.geometry(good);
+    geometry.max_k = geometry.max_k.min(way.max_k);
     let limits = target.limits(session.helper().descriptors());
-    let shared_bytes = geometry.shared_bytes(&catalogue.shapes(target.may_decode()));
+    let shared_bytes = geometry.shared_bytes(&groups);
     session.share(shared_bytes.max(1))?;
     let mut placer = Placer {
         resident: Resident::new(session, geometry.clone()),

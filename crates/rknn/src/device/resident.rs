@@ -199,7 +199,7 @@ impl Resident {
             state.bounds.push(end);
             // In both layouts, neighbouring slices simply follow each other.
             for &(Piece { segment, cut, .. }, piece) in &weight.pieces {
-                let input = base + rows * segment * self.geometry.max_k;
+                let input = base + rows * segment * self.geometry.segment_k(weight.shape.k);
                 self.runs.push(Run { part, piece, input, output: end });
                 end += rows * cut.n * size_of::<i32>();
             }

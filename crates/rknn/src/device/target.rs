@@ -5,7 +5,7 @@ use promptd_kernels::MAX_BATCH;
 use promptd_model::linear::Catalogue;
 use promptd_npu::Host;
 
-use crate::plan::{self, DOMAIN_BYTES, Limits, WeightPlan};
+use crate::plan::{self, CONTIGUOUS_BYTES, DOMAIN_BYTES, Limits, WeightPlan};
 use crate::{Geometry, Hardware, NAME, OffloadMode, Options, Settings};
 
 #[derive(Clone, Debug)]
@@ -26,6 +26,7 @@ impl Target {
             program: host.program.clone(),
             library: options.library.clone(),
             cores: options.cores.clone().unwrap_or_else(|| (0..hardware.cores).collect()),
+            domains: options.iommu_domains,
             lock: hardware.present_node().unwrap_or_else(|| host.runtime_dir.join(NAME).with_extension("lock")),
             cpus: board.cpus().to_vec(),
         };
@@ -66,7 +67,9 @@ impl Target {
     /// This asks the driver, so it can block.
     pub(crate) fn limits(&self, descriptors: u64) -> Limits {
         // With no CMA the driver may have a reserved region, whose size only an allocation can tell.
-        let cma = (!self.hardware.has_iommu()).then(|| self.hardware.cma().map_or(DOMAIN_BYTES, |cma| cma.usable()));
-        Limits { ram: self.ram, cma, domain: DOMAIN_BYTES, descriptors }
+        let cma =
+            (!self.hardware.has_iommu()).then(|| self.hardware.cma().map_or(CONTIGUOUS_BYTES, |cma| cma.usable()));
+        let domain = if cma.is_some() { CONTIGUOUS_BYTES } else { DOMAIN_BYTES };
+        Limits { ram: self.ram, cma, domain, domains: self.settings.domains, descriptors }
     }
 }

@@ -16,7 +16,7 @@ use promptd_npu::Condition;
 use promptd_util::CancelToken;
 
 use super::*;
-use crate::{Hardware, OffloadMode, Settings};
+use crate::{Hardware, MAX_DOMAINS, OffloadMode, Settings};
 
 /// The NPU that did some of an op, and whether the CPU had to step in.
 type Ran = (Option<&'static str>, bool);
@@ -26,8 +26,11 @@ const NPU: Ran = (Some(NAME), false);
 const BOTH: Ran = (Some(NAME), true);
 const REDONE: Ran = (None, true);
 
-/// The self-test runs twice on each core.
-const SELF_TEST_RUNS: usize = 6;
+/// On each core, the self-test runs twice alone, and then four times on each lane.
+const SELF_TEST_RUNS: usize = 30;
+
+/// For each core it binds seven times alone, then each of two pieces when it is uploaded, and five times on each lane.
+const SELF_TEST_BINDS: usize = 57;
 
 impl Target {
     pub fn for_double(double: &Double) -> Self {
@@ -136,7 +139,35 @@ fn a_weight_with_a_large_k_is_added_up_from_segments_on_only_the_cores_allowed()
         (target.hardware.max_k, target.settings.cores) = (4096, vec![0, 2]);
     });
     assert_eq!([1, 130].map(|tokens| rig.apply(tokens)), [NPU; 2]);
-    assert_eq!(rig.finish().journal("core"), ["0", "2"]);
+    let double = rig.finish();
+    assert_eq!(double.journal("core"), ["0", "2"]);
+    assert_eq!(double.journal("longest"), ["2048"]);
+}
+
+#[test]
+fn a_library_that_fails_a_faster_way_still_serves_every_op() {
+    for script in ["captures_a", "max_k=2048", "crosstalk run_ms=20", "keeps_b"] {
+        let mut rig = Rig::new(script, 2080, &[96, 96], |target| target.max_batch = 16);
+        assert_eq!(([9, 9, 1].map(|tokens| rig.apply(tokens)), rig.placed.degraded), ([NPU; 3], false), "{script}");
+        rig.finish();
+    }
+}
+
+#[test]
+fn an_operand_is_bound_only_when_it_changes() {
+    // Each weight is one piece, which is bound once when it is uploaded. Then three ops run.
+    for (ns, binds) in [(&[32][..], 1 + 3), (&[32, 32], 2 + 2 + 3 * 2)] {
+        let mut rig = Rig::new("", 64, ns, |_| {});
+        assert_eq!([(); 3].map(|()| rig.apply(9)), [NPU; 3]);
+        assert_eq!(rig.finish().journal("binds"), [(SELF_TEST_BINDS + binds).to_string()]);
+    }
+}
+
+#[test]
+fn an_answer_for_one_token_is_still_awaited_when_spinning_has_ended() {
+    let mut rig = Rig::new("run_ms=5", 64, &[96], |_| {});
+    assert_eq!(rig.apply(1), NPU);
+    rig.finish();
 }
 
 #[test]
@@ -170,7 +201,17 @@ fn auto_mode_releases_an_npu_that_is_slower_than_the_cpu() {
 
 /// Six weights of 1 MiB, with room for a batch of 16.
 fn large(script: &str, ram: u64) -> Rig {
-    Rig::new(script, 1024, &[1024; 6], |target| (target.max_batch, target.ram) = (16, ram))
+    Rig::new(script, 1024, &[1024; 6], |target| {
+        (target.max_batch, target.ram, target.settings.domains) = (16, ram, MAX_DOMAINS);
+    })
+}
+
+#[test]
+fn with_one_domain_what_does_not_fit_in_it_stays_on_the_cpu() {
+    let mut rig = Rig::new("domain0=3000000", 1024, &[1024; 6], |target| target.max_batch = 16);
+    assert!(rig.placed.reason.starts_with("4 of 6 weights stay on the CPU: out of IOMMU"), "{:?}", rig.placed);
+    assert_eq!(rig.apply(9), BOTH);
+    assert!(rig.finish().journal("domain").iter().all(|domain| domain == "0"));
 }
 
 #[test]
@@ -228,10 +269,14 @@ fn repeated_faults_open_the_breaker_and_the_npu_is_tried_again_later() {
 
 #[test]
 fn after_an_abort_a_hang_or_a_failed_bind_the_op_is_redone_and_a_new_helper_takes_over() {
-    // Each core's self-test binds seven times, and each piece once when it is uploaded.
-    let cases = [("abort=7", "Failed to config layer"), ("hang=7", "did not answer"), ("fail_bind=24", "set_io_mem")];
+    // The piece is bound when it is uploaded, and then comes the first run's A and B.
+    let cases = [
+        (format!("abort={}", SELF_TEST_RUNS + 1), "Failed to config layer"),
+        (format!("hang={}", SELF_TEST_RUNS + 1), "did not answer"),
+        (format!("fail_bind={}", SELF_TEST_BINDS + 3), "set_io_mem"),
+    ];
     for (script, cause) in cases {
-        let mut rig = Rig::new(script, 64, &[32], |_| {});
+        let mut rig = Rig::new(&script, 64, &[32], |_| {});
         rig.double.rewrite("");
         assert_eq!(rig.apply(9), REDONE, "{script}");
         let reason = rig.wait_until(|condition| condition.degraded).reason;

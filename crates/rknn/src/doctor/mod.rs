@@ -12,8 +12,8 @@ use promptd_npu::doctor::{Findings, fact, mib};
 use serde::Serialize;
 
 pub use self::placement::Placement;
-use crate::self_test::{self, StartError, Tested};
-use crate::{Driver, GOOD_DRIVER, Hardware, KNOWN_RUNTIMES, Session, Settings, Target, Version};
+use crate::self_test::{self, StartError, Tested, Workload};
+use crate::{Driver, GOOD_DRIVER, Hardware, KNOWN_RUNTIMES, OffloadMode, Session, Settings, Target, Version};
 
 /// M, K and N, and the milliseconds that a ROCK 5B+ is reported to take for them on one core.
 const TIMED: [([usize; 3], f64); 3] = [([1, 2048, 768], 0.163), ([32, 2048, 768], 0.218), ([128, 2048, 768], 0.355)];
@@ -21,6 +21,10 @@ const TIMED: [([usize; 3], f64); 3] = [([1, 2048, 768], 0.163), ([32, 2048, 768]
 const GET_LIBRARY: &str = "copy rknpu2/runtime/Linux/librknn_api/aarch64/librknnrt.so (2.3.2) from \
     https://github.com/airockchip/rknn-toolkit2 to /usr/lib, or name it with library under [rknpu]";
 const GET_DRIVER: &str = "boot your board's vendor kernel, in a release that has the rknpu driver 0.9.8";
+const GET_MODULE: &str = "on a mainline kernel, the module at https://github.com/antonioacg/rknpu-rk3588 may do instead, \
+    though it is untested with promptd";
+const GET_CXX_RUNTIME: &str = "install the C++ runtime that the library needs, libstdc++.so.6 (GLIBCXX_3.4.22 or later) \
+    and libgcc_s.so.1; on Debian, sudo apt install libstdc++6 libgcc-s1";
 
 #[derive(Serialize)]
 pub struct Report {
@@ -28,6 +32,7 @@ pub struct Report {
     driver: &'static str,
     driver_version: Option<String>,
     node: Option<PathBuf>,
+    card_node: Option<PathBuf>,
     iommu: bool,
     cma_total_bytes: Option<u64>,
     cma_free_bytes: Option<u64>,
@@ -47,6 +52,8 @@ struct SelfTest {
     runtime_version: Option<String>,
     driver_version: Option<String>,
     cores: Vec<Core>,
+    /// Each way to drive all the cores that was tried, the fastest first.
+    ways: Vec<Way>,
     /// The last lines that the library wrote.
     output: Vec<String>,
 }
@@ -56,6 +63,12 @@ struct Core {
     core: u8,
     error: Option<String>,
     timings: Vec<Timing>,
+}
+
+#[derive(Serialize)]
+struct Way {
+    way: String,
+    error: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -69,14 +82,19 @@ struct Timing {
 
 /// `None` on a machine that has no such NPU, unless the configuration says that one `is_wanted`.
 pub fn examine(target: Target, is_wanted: bool, test: bool, findings: &mut Findings) -> Option<Report> {
-    let Target { settings, hardware, .. } = target;
+    let Target { settings, hardware, mode, .. } = target;
     if hardware.driver == Driver::Absent && !hardware.is_expected && !is_wanted {
         return None;
     }
 
     let driver = check_driver(&hardware, findings);
     let (descriptors, library_loads) = check_library(&settings, findings);
-    let selftest = test.then(|| run_selftest(&settings, findings));
+    if mode == OffloadMode::Always && hardware.has_deep_idle(&settings.cpus) {
+        let problem =
+            "the CPUs may go into deep idle, and decoding on the NPU waits for them to wake after each matmul";
+        findings.add("cpuidle", problem, "sudo systemctl enable --now promptd-cpuidle, which costs idle power");
+    }
+    let selftest = test.then(|| run_selftest(&settings, Workload::heaviest(hardware.max_k), findings));
     let from_library = || Version::find(selftest.as_ref()?.driver_version.as_ref()?);
     let version = hardware.driver_version().as_deref().and_then(Version::find).or_else(from_library);
     if let Some(old) = version.filter(|version| *version < GOOD_DRIVER) {
@@ -86,6 +104,7 @@ pub fn examine(target: Target, is_wanted: bool, test: bool, findings: &mut Findi
         driver,
         driver_version: version.map(|version| version.to_string()),
         node: hardware.node(),
+        card_node: hardware.card_node(),
         iommu: hardware.has_iommu(),
         cma_total_bytes: hardware.cma().map(|cma| cma.total),
         cma_free_bytes: hardware.cma().map(|cma| cma.free),
@@ -98,8 +117,14 @@ pub fn examine(target: Target, is_wanted: bool, test: bool, findings: &mut Findi
 }
 
 fn check_driver(hardware: &Hardware, findings: &mut Findings) -> &'static str {
-    if let Some(node) = hardware.node() {
-        check_access(&node, findings);
+    for (node, group) in [(hardware.node(), "render"), (hardware.card_node(), "video")] {
+        if let Some(node) = node {
+            check_access(&node, group, findings);
+        }
+    }
+    if let Some(link) = hardware.misleading_link() {
+        let problem = format!("{} is a link to a DRM node, which makes the library fail or crash", link.display());
+        findings.add("node", problem, "remove the link, and any udev rule that makes it");
     }
     let (name, problem) = match hardware.driver {
         Driver::Drm(_) => return "drm",
@@ -107,11 +132,11 @@ fn check_driver(hardware: &Hardware, findings: &mut Findings) -> &'static str {
         Driver::Rocket => ("rocket", "the kernel has the mainline rocket driver, which Rockchip's library cannot use"),
         Driver::Absent => ("none", "the kernel has no rknpu driver, or the device tree leaves the NPU off"),
     };
-    findings.add("driver", problem, GET_DRIVER);
+    findings.add("driver", problem, format!("{GET_DRIVER}; {GET_MODULE}"));
     name
 }
 
-fn check_access(node: &Path, findings: &mut Findings) {
+fn check_access(node: &Path, usual_group: &str, findings: &mut Findings) {
     use std::os::unix::fs::MetadataExt;
     let Err(errno) = access(node, AccessFlags::R_OK | AccessFlags::W_OK) else { return };
     let fix = match node.metadata() {
@@ -120,7 +145,9 @@ fn check_access(node: &Path, findings: &mut Findings) {
             Ok(Some(group)) if file.gid() != 0 && file.mode() & 0o060 == 0o060 => {
                 format!("sudo usermod -aG {} USER, for the user that runs promptd", group.name)
             }
-            _ => "give it to the group render with mode 0660 in a udev rule, and add promptd's user to it".to_owned(),
+            _ => format!(
+                "give it to the group {usual_group} with mode 0660 in a udev rule, and add promptd's user to it"
+            ),
         },
     };
     findings.add("permission", format!("this user cannot open {}: {}", node.display(), errno.desc()), fix);
@@ -130,9 +157,11 @@ fn check_access(node: &Path, findings: &mut Findings) {
 fn check_library(settings: &Settings, findings: &mut Findings) -> (u64, bool) {
     match Session::start(settings, None) {
         Ok(mut session) => {
-            let loaded =
-                session.load(settings).map_err(|error| findings.add("library", error.to_string(), GET_LIBRARY));
-            (session.helper().descriptors(), loaded.is_ok())
+            let problem = session.load(settings).err().map(|error| error.to_string());
+            if let Some(problem) = &problem {
+                findings.add("library", problem, library_fix(problem));
+            }
+            (session.helper().descriptors(), problem.is_none())
         }
         Err(error) => {
             findings.add("helper", error.to_string(), "set helper to the helper of this release, or remove that key");
@@ -141,9 +170,18 @@ fn check_library(settings: &Settings, findings: &mut Findings) -> (u64, bool) {
     }
 }
 
-fn run_selftest(settings: &Settings, findings: &mut Findings) -> SelfTest {
+/// The loader's message names the file that is missing or too old.
+fn library_fix(problem: &str) -> &'static str {
+    if ["libstdc++.so", "libgcc_s.so"].iter().any(|name| problem.contains(name)) {
+        GET_CXX_RUNTIME
+    } else {
+        GET_LIBRARY
+    }
+}
+
+fn run_selftest(settings: &Settings, workload: Workload, findings: &mut Findings) -> SelfTest {
     const REPORT: &str = "if no other problem here explains it, put this report in a bug report";
-    let mut tested = match self_test::start(settings, Duration::ZERO, &()) {
+    let mut tested = match self_test::start(settings, workload, Duration::ZERO, &()) {
         Ok(tested) => tested,
         Err(error) => {
             let fix = if matches!(error, StartError::Lock(_)) { "stop the daemon, and run this again" } else { REPORT };
@@ -158,6 +196,12 @@ fn run_selftest(settings: &Settings, findings: &mut Findings) -> SelfTest {
             findings.add("selftest", format!("core {core}: {error}"), REPORT);
         }
     }
+    if let Some(slowdown) = tested.slowdown() {
+        findings.add("selftest", slowdown, REPORT);
+    }
+    let rejected = tested.rejected.iter().map(|(way, error)| (way, Some(error.to_string())));
+    let ways = rejected.chain([(&tested.way, None)]).map(|(way, error)| Way { way: way.to_string(), error }).collect();
+    tested.ask_versions();
     let (runtime_version, driver_version) = tested.versions.map(|versions| (versions.runtime, versions.driver)).unzip();
     let runtime = runtime_version.as_deref().and_then(Version::find);
     if let Some(runtime) = runtime.filter(|runtime| !KNOWN_RUNTIMES.contains(runtime)) {
@@ -166,14 +210,14 @@ fn run_selftest(settings: &Settings, findings: &mut Findings) -> SelfTest {
     }
     let passed = cores.iter().all(|core| core.error.is_none());
     let output = tested.session.helper().recent_output();
-    SelfTest { passed, error: None, runtime_version, driver_version, cores, output }
+    SelfTest { passed, error: None, runtime_version, driver_version, cores, ways, output }
 }
 
 fn time_core(tested: &mut Tested, core: u8) -> Core {
     let mut timings = Vec::new();
     let error = match tested.failed.iter().find(|(failed, _)| *failed == core) {
         Some((_, error)) => Some(error.to_string()),
-        None => TIMED.iter().find_map(|&([m, k, n], _)| match self_test::time(tested, core, [m, k, n]) {
+        None => TIMED.iter().find_map(|&([m, k, n], _)| match tested.time(core, [m, k, n]) {
             Ok(time) => {
                 timings.push(Timing { m, k, n, ms: time.as_secs_f64() * 1e3 });
                 None
@@ -198,6 +242,9 @@ impl Report {
                 fact(out, "driver", format_args!("{}, version {version}, at {}", self.driver, node.display()))?
             }
             None => fact(out, "driver", self.driver)?,
+        }
+        if let Some(card) = &self.card_node {
+            fact(out, "card node", card.display())?;
         }
         fact(
             out,
@@ -242,6 +289,27 @@ impl SelfTest {
             let reported = row(&mut TIMED.iter().map(|(_, ms)| format!("{ms:.3}")));
             fact(out, "ROCK 5B+", format_args!("{reported}  as others report it, for the run alone"))?;
         }
+        for Way { way, error } in &self.ways {
+            fact(out, "together", format_args!("{way}: {}", error.as_deref().unwrap_or("exact")))?;
+        }
         self.output.iter().try_for_each(|line| fact(out, "wrote", line))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_cxx_runtime_is_told_from_a_missing_library() {
+        let cases = [
+            ("librknnrt.so: cannot open shared object file: No such file or directory", GET_LIBRARY),
+            ("libstdc++.so.6: cannot open shared object file: No such file or directory", GET_CXX_RUNTIME),
+            ("libgcc_s.so.1: cannot open shared object file: No such file or directory", GET_CXX_RUNTIME),
+            ("/lib/libstdc++.so.6: version `GLIBCXX_3.4.22' not found (required by librknnrt.so)", GET_CXX_RUNTIME),
+        ];
+        for (message, fix) in cases {
+            assert_eq!(library_fix(message), fix, "{message}");
+        }
     }
 }

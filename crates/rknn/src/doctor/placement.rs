@@ -7,8 +7,8 @@ use promptd_npu::doctor::{Findings, fact, memory_row, mib};
 use serde::Serialize;
 
 use super::Report;
-use crate::Target;
 use crate::plan::{Limit, Limits};
+use crate::{MAX_DOMAINS, Target};
 
 #[derive(Serialize)]
 pub struct Placement {
@@ -61,7 +61,8 @@ impl Placement {
         }
 
         // What the whole model would take, to say how far a limit has to be raised.
-        let whole = target.plan(catalogue, Limits { ram: u64::MAX, cma: None, descriptors: u64::MAX, ..limits }).total;
+        let unlimited = Limits { ram: u64::MAX, cma: None, descriptors: u64::MAX, ..limits };
+        let whole = target.plan(catalogue, unlimited).total;
         for (key, place) in &places {
             let (subject, fix) = match key {
                 Ok(_) | Err(Limit::Shape) => continue,
@@ -79,6 +80,10 @@ impl Placement {
                 ),
                 Err(Limit::AddressSpace) if limits.cma.is_some() => {
                     ("cma", "use a kernel and device tree with the NPU's IOMMU on".into())
+                }
+                Err(Limit::AddressSpace) if limits.domains < MAX_DOMAINS => {
+                    let needed = target.plan(catalogue, Limits { domains: MAX_DOMAINS, ..unlimited }).domains.len();
+                    ("memory", format!("if no other program uses the NPU, set iommu_domains = {needed} under [rknpu]"))
                 }
                 Err(Limit::AddressSpace) => ("memory", "use a smaller model".into()),
             };
@@ -130,5 +135,34 @@ impl Placement {
             }
         }
         fact(out, "descriptors", format_args!("{} of {}", self.descriptors, self.descriptor_limit))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use promptd_fixtures::double::Double;
+    use promptd_model::linear::{Shape, Weight};
+
+    use super::*;
+
+    #[test]
+    fn a_model_that_overflows_domain_0_is_told_how_many_domains_it_needs() {
+        // 5 GiB.
+        let mut catalogue = Catalogue::default();
+        for _ in 0..320 {
+            let weight = Weight::deferred("w", Shape { k: 4096, n: 4096 }, || panic!("planning reads no weight"));
+            catalogue.share_input(&[&weight]);
+        }
+        let double = Double::new("rknn", "");
+        let mut target = Target::for_double(&double);
+        let report = crate::doctor::examine(target.clone(), true, false, &mut Findings::default()).unwrap();
+        let report = Report { descriptors: 65_536, ..report };
+        let advice = ["if no other program uses the NPU, set iommu_domains = 2 under [rknpu]"];
+        for (domains, expected) in [(1, &advice[..]), (2, &[])] {
+            target.settings.domains = domains;
+            let mut findings = Findings::default();
+            Placement::new("large", &target, &catalogue, &report, &mut findings);
+            assert_eq!(Vec::from_iter(findings.0.iter().map(|finding| finding.fix.as_str())), expected);
+        }
     }
 }

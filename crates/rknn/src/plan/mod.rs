@@ -14,10 +14,13 @@ use promptd_model::linear::Shape;
 use super::{Geometry, Station};
 
 /// The driver's IOMMU domains. They have 4 GiB each, but every process shares them.
-pub const DOMAINS: u8 = 16;
+pub const MAX_DOMAINS: u8 = 16;
 
-/// What one domain is asked to hold. Boards are reported to refuse well before 4 GiB, as the space fragments.
-pub const DOMAIN_BYTES: u64 = 2 << 30;
+/// What one domain is asked to hold. A fresh one is reported to take 3.9 GB, and other programs need some of domain 0.
+pub const DOMAIN_BYTES: u64 = 3584 << 20;
+
+/// The same with no IOMMU, where all buffers have to share the lowest 4 GiB of RAM with the kernel.
+pub const CONTIGUOUS_BYTES: u64 = 2 << 30;
 
 const PAGE: u64 = 4096;
 
@@ -37,6 +40,8 @@ pub struct Limits {
     pub cma: Option<u64>,
     /// Address space in each domain.
     pub domain: u64,
+    /// How many domains may be used.
+    pub domains: u8,
     /// The helper's limit on open descriptors.
     pub descriptors: u64,
 }
@@ -116,7 +121,7 @@ impl<'a> DeviceBudget<'a> {
 
     /// Gives up the current domain. Returns false if it was the last.
     pub fn next_domain(&mut self) -> bool {
-        let more = self.limits.cma.is_none() && self.domains.len() < DOMAINS.into();
+        let more = self.limits.cma.is_none() && self.domains.len() < self.limits.domains.into();
         if more {
             self.domains.push(Domain::default());
         }

@@ -7,7 +7,8 @@ use promptd_npu_helper::rknn::protocol::MAX_K;
 use super::*;
 
 const MIB: u64 = 1 << 20;
-const AMPLE: Limits = Limits { ram: 1 << 40, cma: None, domain: DOMAIN_BYTES, descriptors: 1 << 20 };
+const AMPLE: Limits =
+    Limits { ram: 1 << 40, cma: None, domain: DOMAIN_BYTES, domains: MAX_DOMAINS, descriptors: 1 << 20 };
 
 fn three_cores() -> Geometry {
     Geometry::new(vec![0, 1, 2], MAX_K, 256, true)
@@ -39,7 +40,7 @@ fn assert_sound(geometry: &Geometry, limits: Limits, groups: &[Vec<Shape>], plan
     for (&shape, place) in groups.iter().flatten().zip(plan.places.iter().flatten()) {
         assert_eq!(*place == Err(Limit::Shape), !geometry.is_listed(shape));
         let &Ok(domain) = place else { continue };
-        assert!(domain >= last_domain && domain < if limits.cma.is_some() { 1 } else { 16 });
+        assert!(domain >= last_domain && domain < if limits.cma.is_some() { 1 } else { limits.domains });
         last_domain = domain;
         let sizes = buffers.entry(domain).or_default();
         sizes.extend(geometry.pieces(shape).iter().map(|piece| piece.cut.k * piece.cut.n));
@@ -78,6 +79,7 @@ fn every_plan_keeps_within_all_four_limits_and_names_one_that_really_binds() {
             cma: (rng.u8(..3) == 0).then(|| rng.u64(..1000) * MIB),
             domain: [rng.u64(1..200) * MIB, DOMAIN_BYTES][rng.usize(..2)],
             descriptors: [rng.u64(..1500), 65536][rng.usize(..2)],
+            domains: [1, 2, MAX_DOMAINS][rng.usize(..3)],
         };
         let tight = plan(&geometry, limits, &groups);
         assert_sound(&geometry, limits, &groups, &tight);
@@ -131,6 +133,22 @@ fn pieces_cover_a_weight_once_in_listed_shapes_and_share_it_evenly() {
 }
 
 #[test]
+fn only_rows_above_4096_are_cut_at_2048_and_none_is_longer_than_the_chip_allows() {
+    let cases: [(usize, usize, &[usize]); 6] = [
+        (8192, 1536, &[1536]),
+        (8192, 4096, &[4096]),
+        (8192, 8960, &[2048, 2048, 2048, 2048, 768]),
+        (4096, 4128, &[2048, 2048, 32]),
+        (2048, 3072, &[2048, 1024]),
+        (1504, 4512, &[1504; 3]),
+    ];
+    for (max_k, k, expected) in cases {
+        let segments = Geometry { max_k, ..three_cores() }.segments(k);
+        assert_eq!(Vec::from_iter(segments.map(|range| range.len())), expected, "{max_k} {k}");
+    }
+}
+
+#[test]
 fn odd_shapes_are_not_listed() {
     let shapes = [(0, 32), (32, 0), (48, 32), (32, 260), (1 << 17, 32), (32, 1 << 23), (32, usize::MAX - 31)];
     assert!(shapes.into_iter().all(|(k, n)| !three_cores().is_listed(Shape { k, n })));
@@ -144,15 +162,29 @@ fn large_model() -> Vec<Vec<Shape>> {
 }
 
 /// A 16 GB board, less its kernel, a reserve, the mapped file and a KV cache.
-const BOARD: Limits = Limits { ram: 11_000 * MIB, descriptors: 524_288, ..AMPLE };
+const BOARD: Limits = Limits { ram: 11_000 * MIB, descriptors: 524_288, domains: 1, ..AMPLE };
 
 #[test]
-fn with_an_iommu_a_3150_mib_model_goes_whole_into_two_domains_with_no_op_split() {
+fn with_an_iommu_a_3150_mib_model_goes_whole_into_domain_0() {
     let groups = large_model();
     let plan = plan(&three_cores(), BOARD, &groups);
     assert_sound(&three_cores(), BOARD, &groups, &plan);
-    assert_eq!(plan.domains.len(), 2);
-    assert!(plan.places.iter().all(|group| group.iter().all(|place| place.is_ok() && *place == group[0])));
+    assert!(plan.places.iter().flatten().all(|place| *place == Ok(0)));
+}
+
+#[test]
+fn a_7b_model_takes_more_domains_only_if_it_may_and_then_no_op_is_split() {
+    let groups = llama(32, 4096, 1024, 14336, 32768);
+    let alone = plan(&three_cores(), BOARD, &groups);
+    assert_sound(&three_cores(), BOARD, &groups, &alone);
+    assert!(alone.places.iter().flatten().all(|place| matches!(place, Ok(0) | Err(Limit::AddressSpace))));
+    assert!((3300 * MIB..3584 * MIB).contains(&placed_bytes(&groups, &alone)));
+
+    let limits = Limits { domains: 3, ..BOARD };
+    let spread = plan(&three_cores(), limits, &groups);
+    assert_sound(&three_cores(), limits, &groups, &spread);
+    assert!(spread.domains.len() > 1);
+    assert!(spread.places.iter().all(|group| group.iter().all(|place| place.is_ok() && *place == group[0])));
 }
 
 #[test]

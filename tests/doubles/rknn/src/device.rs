@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::matmul::{Attribute, Shape};
 use crate::memory::{self, Buffer, Descriptor, Grant, locked};
-use crate::{Refusal, faults, script, violation};
+use crate::{Refusal, faults, priority, script, violation};
 
 pub const FAILED: Refusal = (-1, 0);
 const BAD_PARAMETER: Refusal = (-5, 0);
@@ -22,7 +22,8 @@ struct Context {
     core: usize,
     /// The buffers bound as A, B and C.
     bound: [Option<usize>; 3],
-    converted_b: Option<Vec<u8>>,
+    /// A and B as they were when they were bound, where that is what a run sees.
+    captured: [Option<Vec<u8>>; 2],
 }
 
 #[derive(Default)]
@@ -34,6 +35,10 @@ struct Device {
     calls: u64,
     binds: u64,
     runs: u64,
+    /// Runs that are computing.
+    running: u64,
+    /// The largest K of any run.
+    longest: usize,
     /// Runs that are waiting for the driver's timeout, after which it resets every core.
     stalled: u64,
     /// The time that each core has spent in runs that succeeded.
@@ -76,7 +81,7 @@ pub fn create(shape: Shape, domain: i32) -> Result<u64, Refusal> {
     let handle = 0x5eed_0000_0000 + device.calls;
     device.contexts.insert(
         handle,
-        Context { shape, attributes: shape.attributes(), internal, core: 0, bound: [None; 3], converted_b: None },
+        Context { shape, attributes: shape.attributes(), internal, core: 0, bound: [None; 3], captured: [None, None] },
     );
     Ok(handle)
 }
@@ -94,6 +99,7 @@ pub extern "C" fn audit() {
     for (kind, total) in [("binds", device.binds), ("runs", device.runs), ("peak", memory::peak())] {
         script::note(kind, total);
     }
+    script::note("longest", device.longest);
     script::note("calls", device.calls);
 }
 
@@ -215,13 +221,17 @@ impl Call {
             2 => buffer.bind_as_output(),
             _ => buffer.bind_as_input(),
         }
-        let converted = (operand == 1 && shape.converts_b()).then(|| buffer.device.clone());
+        let keeps = operand == 1 && script::has("keeps_b");
+        let captures = [script::has("captures_a"), shape.converts_b() || keeps, false][operand];
+        let captured = captures.then(|| buffer.device.clone());
         drop(buffer);
 
         let mut device = device();
         let context = device.context(&self);
         context.bound[operand] = Some(id);
-        context.converted_b = converted.or(context.converted_b.take());
+        if captures && !(keeps && context.captured[operand].is_some()) {
+            context.captured[operand] = captured;
+        }
         Ok(())
     }
 
@@ -230,8 +240,9 @@ impl Call {
         state.runs += 1;
         let count = state.runs;
         faults::count_run(count);
-        let &mut Context { shape, core, bound, ref converted_b, .. } = state.context(&self);
-        let converted_b = converted_b.clone();
+        let &mut Context { shape, core, bound, ref captured, .. } = state.context(&self);
+        let [captured_a, captured_b] = captured.clone();
+        state.longest = state.longest.max(shape.k);
         let operands = bound.map(|id| state.buffer(id?).ok());
         state.stalled += u64::from(operands.iter().any(Option::is_none));
         drop(state);
@@ -242,23 +253,34 @@ impl Call {
             device().stalled -= 1;
             return Err((-1, 110));
         };
-        faults::before_run(count, core);
+        priority::check();
+        locked(&a).check_input();
+        faults::before_run(count, core, shape.k);
         if self.doomed || faults::due("fail_run", count) || core >= script::get("cores").unwrap_or(3) {
             return Err((-1, 110));
         }
         let start = Instant::now();
+        let is_alone = {
+            let mut state = device();
+            state.running += 1;
+            state.running == 1
+        };
         faults::pause("run_ms");
         if script::has("paced") {
             std::thread::sleep(shape.board_time());
         }
         if !faults::is_hollow() {
-            let a = locked(&a).device.clone();
-            let b = converted_b.unwrap_or_else(|| locked(&b).device.clone());
-            let result = shape.multiply(&a, &b);
+            let a = captured_a.unwrap_or_else(|| locked(&a).device.clone());
+            let b = captured_b.unwrap_or_else(|| locked(&b).device.clone());
+            let mut result = shape.multiply(&a, &b);
+            if !is_alone && script::has("crosstalk") {
+                result.fill(0);
+            }
             faults::deliver(count, core, &result, &mut locked(&c).device);
         }
 
         let mut state = device();
+        state.running -= 1;
         state.busy[core] += start.elapsed();
         if state.stalled == 0 { Ok(()) } else { Err(FAILED) }
     }

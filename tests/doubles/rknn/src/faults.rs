@@ -34,8 +34,9 @@ pub fn pause(key: &str) {
 }
 
 /// The faults that never return.
-pub fn before_run(run: u64, core: usize) {
-    if due("abort", run) || script::get("abort_core") == Some(core) {
+pub fn before_run(run: u64, core: usize, k: usize) {
+    let is_too_long = script::get("max_k").is_some_and(|most: usize| k > most);
+    if due("abort", run) || script::get("abort_core") == Some(core) || is_too_long {
         println!("E RKNN: Failed to config layer");
         std::process::abort();
     }

@@ -17,6 +17,12 @@
 //! | `fail_bind=WHEN` | that bind fails with -4 |
 //! | `fail_run=WHEN`, `abort=WHEN`, `hang=WHEN` | what that run does |
 //! | `wrong=WHEN`, `zeros=WHEN`, `stale=WHEN`, `swapped=WHEN` | that run succeeds, with one element off by one, all zeros, the buffer left as it was, or its halves exchanged |
+//! | `captures_a` | A is read when it is bound, and later writes are never seen |
+//! | `keeps_b` | a context computes with the first B that it was given |
+//! | `crosstalk` | a run that starts during another gives zeros |
+//! | `max_k=N` | a run with a larger K aborts |
+//! | `abort_query` | `rknn_query` aborts |
+//! | `renice` | the first context changes its thread's nice value, and a run on a thread with another is a violation |
 //! | `allocate_ms=N`, `run_ms=N` | the time added to each allocation, and to each run |
 //! | `odd_layout` | reports other granules |
 //! | `driver=TEXT` | the driver's version |
@@ -26,14 +32,15 @@
 //!
 //! `WHEN` is `N` for the nth time in a process, counting from 1, or `N..` for then and ever after.
 //!
-//! The journal has `loaded PID`, `injected KIND`, `domain ID` on first use, `violation TEXT`, and at an orderly exit
-//! `calls N`, `binds N`, `runs N`, `core N` and `busy_us N` for each that ran, and `peak BYTES`.
+//! The journal has `loaded PID`, `injected KIND`, `domain ID` on first use, `query COMMAND`, `violation TEXT`, and at an
+//! orderly exit `calls N`, `binds N`, `runs N`, `longest K`, `core N` and `busy_us N` for each that ran, and `peak BYTES`.
 #![allow(unsafe_code)]
 
 mod device;
 mod faults;
 mod matmul;
 mod memory;
+mod priority;
 #[cfg(test)]
 mod tests;
 
@@ -90,6 +97,7 @@ pub extern "C" fn rknn_matmul_create(handle: &mut u64, info: &Info, attributes: 
     let created = Shape::new(info).and_then(|shape| {
         *handle = device::create(shape, info.domain)?;
         *attributes = shape.attributes();
+        priority::renice();
         Ok(())
     });
     finish("create", created)
@@ -137,6 +145,10 @@ pub extern "C" fn rknn_matmul_run(handle: u64) -> i32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn rknn_query(handle: u64, command: i32, out: &mut [[u8; 256]; 2], size: u32) -> i32 {
+    script::note("query", command);
+    if script::has("abort_query") {
+        std::process::abort();
+    }
     let answered = Call::enter(handle).and_then(|call| {
         if call.doomed || command != 5 || size != 512 {
             return Err(FAILED);

@@ -54,7 +54,7 @@ const TRANSPOSED: i16 = 2;
 #[derive(Clone, Copy)]
 pub struct Shape {
     m: usize,
-    k: usize,
+    pub k: usize,
     n: usize,
     input: Element,
     output: Element,

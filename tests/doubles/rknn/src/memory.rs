@@ -116,6 +116,13 @@ impl Buffer {
         }
     }
 
+    /// A run may come long after the bind.
+    pub fn check_input(&self) {
+        if self.is_dirty() {
+            violation("an input was changed and not synced before a run");
+        }
+    }
+
     pub fn bind_as_output(&mut self) {
         self.is_output = true;
         self.check_output();

@@ -186,3 +186,13 @@ fn a_run_with_an_unbound_operand_stalls_and_takes_the_other_cores_with_it() {
         "a run with an unbound operand; two threads are in one context; calls in different domains overlap"
     );
 }
+
+#[test]
+fn an_input_that_stays_bound_still_needs_its_sync() {
+    let rules = broken(|| {
+        let matmul = Matmul::int8(0).bind_all();
+        matmul.bytes(0).fill(1);
+        matmul.result();
+    });
+    assert_eq!(rules, "an input was changed and not synced before a run");
+}
