@@ -2,25 +2,25 @@
 category: absent
 tests:
   - sentences:
-      - Switch on the air purifier
-      - Turn off the bathroom light
-      - Turn on the fan in the study
-      - Close the kitchen blinds
-      - Lock the side door
-      - Mute the projector
-      - Make the bedroom two degrees warmer
-      - Send the mower home
-      - Open the patio awning
-      - Set the reading light to half
-      - Turn on the guest room lamp
-      - Put batteries on the hardware list
-      - Pause the bedroom speaker
-      - Unlock the shed
-      - Turn off the hallway heater
-      - Mach das Licht im Keller an
-      - Ouvre la porte du garage
-      - Zet de oven aan
+      - Start the tumble dryer
+      - Turn the attic fan on
+      - Switch on the coffee machine in the study
+      - Lower the lounge blinds
+      - Lock the cellar
+      - Turn up the volume in the kitchen
+      - Cool the guest room to 19 degrees
+      - Vacuum the hallway
+      - Close the garden gate
+      - Make the nursery light blue
+      - Turn off the stairs light
+      - Add glue to my craft list
+      - Skip this track on the bathroom speaker
+      - Open the water valve
+      - Turn on the electric blanket
+      - Öffne das Garagentor
+      - Éteins le chauffage
+      - Accendi la luce del bagno
   - context_device: soundbar
     sentences:
-      - Turn on the night light
-      - Shut the window
+      - Switch off the aquarium pump
+      - Open the curtains

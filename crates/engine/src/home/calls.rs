@@ -4,13 +4,14 @@
 use serde_json::Value;
 
 use super::address::{Action, Arguments, address};
+use super::clause::{Clause, Mood};
 use super::intents::{Effect, FILTERS, Intent, Intents, LIVE_CONTEXT, SCRIPT, intent_name};
 use super::inventory::Device;
 use super::kind::Kind;
 use super::lexicon::{Deed, Direction, ENGLISH, Sense};
 use super::names::Names;
 use super::reference::Discourse;
-use super::sentence::{Clause, Mood, Sentence};
+use super::sentence::Sentence;
 use super::target::{Description, Refusal, Scope};
 use super::terms::{Language, Term};
 use crate::{Tool, ToolCall};
@@ -149,9 +150,10 @@ impl Grounding<'_> {
             }
             target => target?,
         };
-        // "Turn it on" and "turn on the kitchen" could be said of anything.
+        // "Turn it on" and "set the kitchen to 20" could be said of anything.
         let is_general = scope.domains.contains(&"light") && scope.domains.len() > 1;
-        if is_general && !description.is_universal && !target.is_singled_out {
+        let is_unfounded = language.is_known() && !is_borne_out(action, command, scope);
+        if !target.is_singled_out && (is_general && !description.is_universal || is_unfounded) {
             return Err(Refusal::Ambiguous(Vec::new()));
         }
         self.discourse.take_exceptions(index, &mut target, self.names)?;
@@ -179,6 +181,20 @@ fn domain_hint(filters: &Arguments) -> Option<String> {
     let kind = Language(Some(&ENGLISH)).terms(name).iter().find_map(Term::kind);
     let domain = filters.get("domain").and_then(Value::as_str);
     domain.or_else(|| kind?.domains().first().copied()).map(str::to_owned)
+}
+
+/// Whether a `command` that names no device has another word for this very action.
+fn is_borne_out(action: &Action<'_>, command: &Clause, scope: Scope<'_>) -> bool {
+    let is_in_scope = |kind: Kind| scope.domains.contains(&kind.domains()[0]);
+    let mut kinds = command.implied_kinds().peekable();
+    match action.effect {
+        _ if kinds.peek().is_some() => kinds.any(is_in_scope),
+        Effect::Switch(_) => command.direction.is_some() || command.has(Sense::Step),
+        _ if action.intent.deed().is_some() => {
+            command.terms.iter().filter_map(Term::deed).map(Deed::kind).any(is_in_scope)
+        }
+        _ => command.has(Sense::Verb) && action.values.keys().all(|name| FREE_TEXTS.contains(&name.as_str())),
+    }
 }
 
 fn said_deed(clause: &Clause) -> Option<Deed> {

@@ -3,7 +3,7 @@
 
 use serde_json::json;
 
-use super::sentence::Mood;
+use super::clause::Mood;
 use crate::spec::{GenerationSpec, Purpose};
 use crate::{Message, Options, Prompt, Role, Schema};
 

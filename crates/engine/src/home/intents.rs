@@ -165,8 +165,7 @@ impl Intents {
 
     /// The intent for a `deed`, if it acts on the same devices as `chosen` and takes the same arguments.
     pub fn sibling(&self, chosen: &Intent, deed: Deed) -> Option<&Intent> {
-        let &(_, name, _) = DEEDS.iter().find(|(it, ..)| *it == deed)?;
-        let sibling = self.all.iter().find(|intent| intent_name(&intent.name) == name)?;
+        let sibling = self.all.iter().find(|intent| intent.deed() == Some(deed))?;
         Some(sibling).filter(|it| it.effect == chosen.effect && it.enforced.parameters == chosen.enforced.parameters)
     }
 
@@ -193,6 +192,10 @@ impl Intents {
 }
 
 impl Intent {
+    pub fn deed(&self) -> Option<Deed> {
+        DEEDS.iter().find(|(_, name, _)| *name == intent_name(&self.name)).map(|&(deed, ..)| deed)
+    }
+
     /// Whether it sets a level outright.
     pub fn is_setter(&self) -> bool {
         SETTERS.contains(&intent_name(&self.name))
@@ -202,9 +205,7 @@ impl Intent {
     pub fn without(&self, arguments: &[&str]) -> Tool {
         let mut schema = Value::Object(self.enforced.parameters.keywords());
         let required = schema["required"].as_array().cloned().unwrap_or_default();
-        // With nowhere else to put a list's name, a model puts it in the item.
         if matches!(self.effect, Effect::Switch(_) | Effect::Device(_))
-            && schema["properties"]["item"].is_null()
             && let Some(properties) = schema["properties"].as_object_mut()
         {
             properties.retain(|name, _| !arguments.contains(&name.as_str()) || required.iter().any(|it| it == name));

@@ -3,9 +3,10 @@
 use serde_json::Value;
 
 use super::address::Arguments;
+use super::clause::{Clause, Mood};
 use super::lexicon::Sense;
 use super::names::Names;
-use super::sentence::{Clause, Mood, Sentence};
+use super::sentence::Sentence;
 use super::target::{Description, Refusal, Scope, Target};
 use super::terms::Term;
 use crate::{Message, Role};
@@ -183,15 +184,12 @@ fn describe_without_lexicon(clause: &Clause, filters: &Arguments, names: &Names<
     {
         term.senses.push(Sense::Floor);
     }
-    let description = Description { terms, ..Description::default() };
-    match (named.is_empty(), words.is_empty()) {
-        // The model has put a name of the home's in the place of the user's.
-        (true, false) if description.terms.len() < words.len() => Err(Refusal::Ambiguous(Vec::new())),
-        _ => {
-            let is_universal = !named.is_empty() && description.terms.iter().all(|term| names.is_place(term));
-            Ok(Description { is_universal, ..description })
-        }
+    // With no whole name said, the model must at least not have put one of the home's in the place of the user's words.
+    if named.is_empty() && terms.len() < words.len().max(1) {
+        return Err(Refusal::Ambiguous(Vec::new()));
     }
+    let is_universal = !named.is_empty() && terms.iter().all(|term| names.is_place(term));
+    Ok(Description { terms, is_universal, is_here: false })
 }
 
 fn filter_terms(filters: &Arguments, names: &Names<'_>) -> Vec<Term> {

@@ -64,21 +64,22 @@ impl Screen {
     }
 
     fn claims(&self, sentence: &str, language: Language) -> bool {
-        let terms = language.terms(sentence);
+        let all = language.terms(sentence);
         // "Couldn't" and its like end in a word of one letter.
         let is_denial = |term: &Term| term.is(Sense::Negation) || term.is(Sense::Modal) || term.text == "t";
-        let terms = &terms[..terms.iter().position(is_denial).unwrap_or(terms.len())];
-        let is_whole = terms.len() == language.terms(sentence).len();
+        let terms = &all[..all.iter().position(is_denial).unwrap_or(all.len())];
         let has = |sense: Sense| terms.iter().any(|term| term.is(sense));
         let names_device = terms.iter().any(|term| term.kind().is_some() || term.is(Sense::Pronoun));
         let has_direction = terms.iter().any(|term| term.direction().is_some());
         let first = terms.iter().find(|term| !term.is(Sense::Filler) || term.is(Sense::Done));
 
-        let promises = has(Sense::Me) && has(Sense::Verb) && (names_device || has_direction) && is_whole;
-        let is_own = has(Sense::Me) && has(Sense::Done) || promises;
+        let reports = has(Sense::Me) && has(Sense::Done);
+        let promises =
+            has(Sense::Me) && has(Sense::Verb) && (names_device || has_direction) && terms.len() == all.len();
         let is_passive = has(Sense::Now) && (has(Sense::Done) || has_direction && names_device);
         let is_terse = first.is_some_and(|term| term.is(Sense::Done))
             || terms.last().is_some_and(|it| it.is(Sense::Done)) && names_device;
-        !sentence.trim_end().ends_with('?') && (is_own || self.check == Check::AllDeeds && (is_passive || is_terse))
+        let is_question = sentence.trim_end().ends_with('?');
+        reports || !is_question && (promises || self.check == Check::AllDeeds && (is_passive || is_terse))
     }
 }

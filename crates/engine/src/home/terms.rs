@@ -88,7 +88,8 @@ impl Language {
             // Short words are found in many languages.
             let is_telling = |term: &&&Term| term.text.chars().count() >= LEAST_PART;
             let has_verb = known.iter().filter(is_telling).any(|it| it.is(Sense::Verb) || it.is(Sense::Question));
-            let is_likely = has_verb || count >= words.len() || count >= 2 && 2 * count >= words.len();
+            let has_article = known.iter().filter(is_telling).any(|term| term.is(Sense::Article));
+            let is_likely = has_verb || has_article || count >= words.len() || count >= 2 && 2 * count >= words.len();
             is_likely.then_some((count, has_verb))
         };
         let likely = LEXICONS.into_iter().filter_map(|lexicon| Some((coverage(lexicon)?, lexicon)));

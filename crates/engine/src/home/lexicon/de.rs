@@ -6,7 +6,7 @@ use text2num::Language;
 
 use super::Sense::{
     All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
-    Negation, Now, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
+    Negation, Now, Of, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
@@ -41,18 +41,14 @@ pub static GERMAN: Lexicon = Lexicon {
         (Toward(Direction::Close), "schließe schließ schliesse schließen zumachen zu"),
         (Toward(Direction::Lock), "verriegle verriegele verriegeln abschließen"),
         (Toward(Direction::Unlock), "entriegle entriegele entriegeln aufschließen entsperre"),
-        (Does(Deed::Pause), "pausiere pausieren pause"),
-        (Does(Deed::Resume), "fortsetzen fort"),
+        (Does(Deed::Pause), "stopp stoppe anhalten pausiere pausieren pause"),
+        (Does(Deed::Resume), "spiel spiele fortsetzen fort"),
         (Does(Deed::Next), "überspringe überspringen nächste nächsten nächstes nächster"),
         (Does(Deed::Previous), "vorherige vorherigen"),
         (Does(Deed::Mute), "stumm"),
         (Does(Deed::Add), "füge hinzufügen schreibe schreib"),
         (Does(Deed::Remove), "entferne lösche"),
-        (
-            Setting,
-            "helligkeit lautstärke ton geschwindigkeit position stufe temperatur farbe prozent grad ganz voll volle \
-             hoch runter herunter stumm",
-        ),
+        (Setting, "stufe prozent ganz voll volle hoch runter herunter stumm"),
         (
             Level,
             "halb hälfte maximum minimum heller dunkler lauter leiser schneller langsamer wärmer kälter höher \
@@ -60,6 +56,11 @@ pub static GERMAN: Lexicon = Lexicon {
         ),
         (Step, "hoch runter herunter dimme dimmen erhöhe erhöhen verringere reduziere senke"),
         (By, "um"),
+        (Of(Kind::Light), "helligkeit farbe heller dunkler dimme dimmen"),
+        (Of(Kind::Climate), "temperatur grad wärmer kälter"),
+        (Of(Kind::Media), "lautstärke ton lauter leiser"),
+        (Of(Kind::Fan), "geschwindigkeit schneller langsamer"),
+        (Of(Kind::Blind), "position"),
         (Colour, "rot grün blau gelb orange lila rosa weiß warmweiß"),
         (
             Filler,

@@ -6,7 +6,7 @@ use text2num::Language;
 
 use super::Sense::{
     All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
-    Negation, Now, One, Preposition, Pronoun, Qualifier, Question, Reason, Request, Setting, Step, Subject, Toward,
+    Negation, Now, Of, One, Preposition, Pronoun, Qualifier, Question, Reason, Request, Setting, Step, Subject, Toward,
     Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
@@ -32,7 +32,7 @@ pub static ENGLISH: Lexicon = Lexicon {
              continue play skip mute unmute dim brighten raise lower increase decrease reduce add remove delete mark \
              complete check_off cancel activate deactivate enable disable power run send return dock clean vacuum mow \
              press bring take go kill cut draw power_up shut_down shut_off power_down \
-             roll",
+             roll remind",
         ),
         (Toward(Direction::On), "on activate enable power_up"),
         (Toward(Direction::Off), "off deactivate disable shut_down shut_off power_down"),
@@ -40,19 +40,15 @@ pub static ENGLISH: Lexicon = Lexicon {
         (Toward(Direction::Close), "close shut"),
         (Toward(Direction::Lock), "lock"),
         (Toward(Direction::Unlock), "unlock"),
-        (Does(Deed::Pause), "pause"),
-        (Does(Deed::Resume), "resume unpause continue"),
+        (Does(Deed::Pause), "stop pause"),
+        (Does(Deed::Resume), "play resume unpause continue"),
         (Does(Deed::Next), "skip next"),
         (Does(Deed::Previous), "previous"),
         (Does(Deed::Mute), "mute"),
         (Does(Deed::Unmute), "unmute"),
-        (Does(Deed::Add), "add put"),
+        (Does(Deed::Add), "add put remind"),
         (Does(Deed::Remove), "remove delete"),
-        (
-            Setting,
-            "brightness volume sound speed position level temperature colour color percent per_cent degree degrees \
-             celsius fahrenheit full fully up down way",
-        ),
+        (Setting, "level percent per_cent full fully up down way"),
         (
             Level,
             "half halfway quarter bit little low medium high max maximum min minimum brighter dimmer darker louder \
@@ -60,6 +56,11 @@ pub static ENGLISH: Lexicon = Lexicon {
         ),
         (Step, "up down dim brighten raise lower increase decrease reduce"),
         (By, "by"),
+        (Of(Kind::Light), "brightness colour color brighter dimmer darker dim brighten"),
+        (Of(Kind::Climate), "temperature degree degrees celsius fahrenheit warmer cooler"),
+        (Of(Kind::Media), "volume sound louder quieter softer"),
+        (Of(Kind::Fan), "speed faster slower"),
+        (Of(Kind::Blind), "position"),
         (Colour, "red green blue yellow orange purple pink violet white warm cool cold"),
         (
             Filler,

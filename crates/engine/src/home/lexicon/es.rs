@@ -6,7 +6,7 @@ use text2num::Language;
 
 use super::Sense::{
     All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
-    Negation, Now, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
+    Negation, Now, Of, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
@@ -40,17 +40,22 @@ pub static SPANISH: Lexicon = Lexicon {
         (Toward(Direction::Close), "cierra cierre cerrar"),
         (Toward(Direction::Lock), "bloquea bloquear"),
         (Toward(Direction::Unlock), "desbloquea desbloquear"),
-        (Does(Deed::Pause), "pausa pausar"),
-        (Does(Deed::Resume), "reanuda reanudar"),
+        (Does(Deed::Pause), "detén pausa pausar"),
+        (Does(Deed::Resume), "reproduce reanuda reanudar"),
         (Does(Deed::Next), "salta saltar siguiente"),
         (Does(Deed::Previous), "anterior"),
         (Does(Deed::Mute), "silencia silenciar"),
         (Does(Deed::Add), "añade añadir agrega agregar"),
         (Does(Deed::Remove), "quita elimina borra"),
-        (Setting, "brillo volumen sonido velocidad posición nivel temperatura color por_ciento grado grados llave"),
+        (Setting, "nivel por_ciento llave"),
         (Level, "mitad máximo mínimo más menos poco"),
         (Step, "sube subir baja bajar aumenta reduce atenúa"),
         (By, "en"),
+        (Of(Kind::Light), "brillo color atenúa"),
+        (Of(Kind::Climate), "temperatura grado grados"),
+        (Of(Kind::Media), "volumen sonido"),
+        (Of(Kind::Fan), "velocidad"),
+        (Of(Kind::Blind), "posición"),
         (Colour, "rojo roja verde azul amarillo naranja morado rosa blanco blanca"),
         (Filler, "por_favor gracias oye vale sí ahora ya también otra_vez me siguiente anterior base estación marcha"),
         (Article, "el la los las un una mi mis su nuestro nuestra este ese esa"),

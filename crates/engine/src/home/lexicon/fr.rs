@@ -6,7 +6,7 @@ use text2num::Language;
 
 use super::Sense::{
     All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
-    Negation, Now, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
+    Negation, Now, Of, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
@@ -40,21 +40,22 @@ pub static FRENCH: Lexicon = Lexicon {
         (Toward(Direction::Close), "ferme fermez fermer"),
         (Toward(Direction::Lock), "verrouille verrouillez verrouiller"),
         (Toward(Direction::Unlock), "déverrouille déverrouillez déverrouiller"),
-        (Does(Deed::Pause), "pause"),
-        (Does(Deed::Resume), "reprends reprendre"),
+        (Does(Deed::Pause), "arrête stoppe pause"),
+        (Does(Deed::Resume), "joue reprends reprendre"),
         (Does(Deed::Next), "suivant suivante"),
         (Does(Deed::Previous), "précédent précédente"),
         (Does(Deed::Mute), "sourdine"),
         (Does(Deed::Add), "ajoute ajoutez ajouter"),
         (Does(Deed::Remove), "supprime supprimer retire enlève"),
-        (
-            Setting,
-            "luminosité volume son vitesse position niveau température couleur pour_cent pourcent degré degrés fond \
-             fort sourdine clé",
-        ),
+        (Setting, "niveau pour_cent pourcent fond sourdine clé"),
         (Level, "moitié maximum minimum plus moins peu"),
         (Step, "baisse baissez baisser monte montez monter augmente augmenter diminue diminuer tamise"),
         (By, "de"),
+        (Of(Kind::Light), "luminosité couleur tamise"),
+        (Of(Kind::Climate), "température degré degrés"),
+        (Of(Kind::Media), "volume son fort"),
+        (Of(Kind::Fan), "vitesse"),
+        (Of(Kind::Blind), "position"),
         (Colour, "rouge vert bleu jaune orange violet rose blanc"),
         (
             Filler,

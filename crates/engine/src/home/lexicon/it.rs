@@ -6,7 +6,7 @@ use text2num::Language;
 
 use super::Sense::{
     All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
-    Negation, Now, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
+    Negation, Now, Of, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
@@ -39,21 +39,22 @@ pub static ITALIAN: Lexicon = Lexicon {
         (Toward(Direction::Close), "chiudi chiudere"),
         (Toward(Direction::Lock), "blocca bloccare"),
         (Toward(Direction::Unlock), "sblocca sbloccare"),
-        (Does(Deed::Pause), "pausa"),
-        (Does(Deed::Resume), "riprendi"),
+        (Does(Deed::Pause), "ferma pausa"),
+        (Does(Deed::Resume), "riproduci suona riprendi"),
         (Does(Deed::Next), "salta prossimo prossima successivo successiva"),
         (Does(Deed::Previous), "precedente"),
         (Does(Deed::Mute), "silenzia"),
         (Does(Deed::Add), "aggiungi aggiungere"),
         (Does(Deed::Remove), "rimuovi elimina togli"),
-        (
-            Setting,
-            "luminosità volume audio velocità posizione livello temperatura colore per_cento percento grado gradi \
-             chiave",
-        ),
+        (Setting, "livello per_cento percento chiave"),
         (Level, "metà massimo minimo più meno po"),
         (Step, "alza alzare abbassa abbassare aumenta diminuisci riduci"),
         (By, "di"),
+        (Of(Kind::Light), "luminosità colore"),
+        (Of(Kind::Climate), "temperatura grado gradi"),
+        (Of(Kind::Media), "volume audio"),
+        (Of(Kind::Fan), "velocità"),
+        (Of(Kind::Blind), "posizione"),
         (Colour, "rosso rossa verde blu giallo arancione viola rosa bianco bianca"),
         (
             Filler,

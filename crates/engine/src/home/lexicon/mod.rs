@@ -48,6 +48,12 @@ pub enum Deed {
     Remove,
 }
 
+impl Deed {
+    pub fn kind(self) -> Kind {
+        if matches!(self, Self::Add | Self::Remove) { Kind::List } else { Kind::Media }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sense {
     /// In a form that commands.
@@ -63,6 +69,8 @@ pub enum Sense {
     Step,
     /// Puts a number after a step, as the size of that step.
     By,
+    /// Says which kind of device a level is for, as "louder" does.
+    Of(Kind),
     Colour,
     Filler,
     /// A filler that tells devices apart where it stands before one.
@@ -137,10 +145,10 @@ impl Lexicon {
             [(Sense::Kind(kind), one), (Sense::Kind(kind), many), (Sense::Plural, many)]
         });
         let rooms = self.rooms.iter().enumerate().map(|(index, &list)| (Sense::Room(index), list));
-        let levels = self.classes.iter().filter(|(sense, _)| *sense == Sense::Level);
-        let levels = levels.map(|&(_, list)| (Sense::Setting, list));
+        let settings = self.classes.iter().filter(|(sense, _)| matches!(sense, Sense::Level | Sense::Of(_)));
+        let settings = settings.map(|&(_, list)| (Sense::Setting, list));
         let mut index: HashMap<String, Vec<Sense>> = HashMap::new();
-        for (sense, list) in self.classes.iter().copied().chain(levels).chain(kinds).chain(rooms) {
+        for (sense, list) in self.classes.iter().copied().chain(settings).chain(kinds).chain(rooms) {
             for entry in list.split_whitespace() {
                 index.entry(entry.replace('_', " ")).or_default().push(sense);
             }

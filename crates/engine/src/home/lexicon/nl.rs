@@ -6,7 +6,7 @@ use text2num::Language;
 
 use super::Sense::{
     All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
-    Negation, Now, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
+    Negation, Now, Of, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
@@ -38,21 +38,22 @@ pub static DUTCH: Lexicon = Lexicon {
         (Toward(Direction::Close), "sluit sluiten dicht dichtdoen"),
         (Toward(Direction::Lock), "vergrendel vergrendelen op_slot"),
         (Toward(Direction::Unlock), "ontgrendel ontgrendelen van_het_slot"),
-        (Does(Deed::Pause), "pauzeer pauzeren"),
-        (Does(Deed::Resume), "hervat"),
+        (Does(Deed::Pause), "stop pauzeer pauzeren"),
+        (Does(Deed::Resume), "speel hervat"),
         (Does(Deed::Next), "volgende"),
         (Does(Deed::Previous), "vorige"),
         (Does(Deed::Mute), "demp"),
         (Does(Deed::Add), "voeg toevoegen"),
         (Does(Deed::Remove), "verwijder"),
-        (
-            Setting,
-            "helderheid volume geluid snelheid positie stand temperatuur kleur procent graad graden helemaal omhoog \
-             omlaag",
-        ),
+        (Setting, "stand procent helemaal omhoog omlaag"),
         (Level, "half helft maximum minimum hoger lager harder zachter feller beetje"),
         (Step, "omhoog omlaag dim verhoog verlaag"),
         (By, "met"),
+        (Of(Kind::Light), "helderheid kleur feller dim"),
+        (Of(Kind::Climate), "temperatuur graad graden"),
+        (Of(Kind::Media), "volume geluid harder zachter"),
+        (Of(Kind::Fan), "snelheid"),
+        (Of(Kind::Blind), "positie"),
         (Colour, "rood groen blauw geel oranje paars roze wit"),
         (
             Filler,

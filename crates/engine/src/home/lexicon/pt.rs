@@ -6,7 +6,7 @@ use text2num::Language;
 
 use super::Sense::{
     All, And, Article, By, Colour, Condition, Copula, Does, Done, Except, Filler, Floor, Here, Later, Level, Me, Modal,
-    Negation, Now, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
+    Negation, Now, Of, One, Preposition, Pronoun, Question, Reason, Request, Setting, Step, Subject, Toward, Verb,
 };
 use super::{Deed, Direction, Lexicon, Phrases};
 use crate::home::kind::Kind;
@@ -40,17 +40,22 @@ pub static PORTUGUESE: Lexicon = Lexicon {
         (Toward(Direction::Close), "fecha feche fechar"),
         (Toward(Direction::Lock), "tranca tranque trancar"),
         (Toward(Direction::Unlock), "destranca destranque destrancar"),
-        (Does(Deed::Pause), "pausa pause pausar"),
-        (Does(Deed::Resume), "retoma retome continue"),
+        (Does(Deed::Pause), "pare pausa pause pausar"),
+        (Does(Deed::Resume), "toca toque retoma retome continue"),
         (Does(Deed::Next), "pula pule salta próximo próxima seguinte"),
         (Does(Deed::Previous), "anterior"),
         (Does(Deed::Mute), "silencia silencie"),
         (Does(Deed::Add), "adiciona adicione adicionar"),
         (Does(Deed::Remove), "remove remova"),
-        (Setting, "brilho volume som velocidade posição nível temperatura cor por_cento grau graus"),
+        (Setting, "nível por_cento"),
         (Level, "metade máximo mínimo mais menos pouco"),
         (Step, "aumenta aumente diminui diminua baixa baixe"),
         (By, "em"),
+        (Of(Kind::Light), "brilho cor"),
+        (Of(Kind::Climate), "temperatura grau graus"),
+        (Of(Kind::Media), "volume som"),
+        (Of(Kind::Fan), "velocidade"),
+        (Of(Kind::Blind), "posição"),
         (Colour, "vermelho vermelha verde azul amarelo laranja roxo rosa branco branca"),
         (
             Filler,

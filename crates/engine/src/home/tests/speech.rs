@@ -92,6 +92,7 @@ fn words_that_report_an_action_with_no_call_are_withheld() {
         ("It is dark in here", "The lights are now on.", UNCHANGED.into()),
         ("Why is it so dark?", "I have switched on a lamp.", UNCHANGED.into()),
         ("It is dark in here", "True. Use intent__HassTurnOn.", "True.".into()),
+        ("It is dark in here", "I turned on the lamp, is that better?", UNCHANGED.into()),
         ("Es ist dunkel", "Ich habe das Licht eingeschaltet.", "Ich habe nichts geändert.".into()),
     ] {
         assert_eq!(model.ask(&[said], request(None, &[user(sentence)])).unwrap().text, spoken);

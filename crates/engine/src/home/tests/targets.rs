@@ -40,6 +40,9 @@ fn a_device_is_found_by_its_name_its_area_or_its_kind() {
                 ["HassListAddItem", { "name": "Errands", "item": "tea" }, "HassListAddItem", { "name": "Errands", "item": "rye" }]],
             ["Next", ["next_track", {}], ["HassMediaNext", { "name": "Hi-Fi Speaker" }]],
             ["Roll down the blind", ["close", {}], ["HassTurnOff", { "name": "Venetian Blind" }]],
+            ["Stop", ["pause", {}], ["HassMediaPause", { "name": "Hi-Fi Speaker" }]],
+            ["Make it louder", ["set_volume_relative", { "volume_step": "up" }],
+                ["HassSetVolumeRelative", { "name": "Hi-Fi Speaker", "volume_step": "up" }]],
             ["kettle on", on("Spot"), kettle],
             ["Flip on the kettle", on("Kettle"), kettle],
             ["Turn on the lectern", on("lectern"), lamp],
@@ -49,7 +52,7 @@ fn a_device_is_found_by_its_name_its_area_or_its_kind() {
             ["Turn on the fan", on("fan"), ["HassTurnOn", { "name": "Ventilator" }]],
             ["Pause the music", ["pause", {}], ["HassMediaPause", { "name": "Hi-Fi Speaker" }]],
             ["The reading lamp is too faint, turn it on", on("it"), lamp],
-            ["Add clean the kitchen to my list", ["add_item", { "item": "clean the kitchen", "name": "my list" }],
+            ["Add clean the kitchen to my list", ["add_item", { "item": "clean the kitchen" }],
                 ["HassListAddItem", { "name": "Errands", "item": "clean the kitchen" }]],
             ["Open the workshop shutters", ["open", {}],
                 ["HassTurnOn", { "name": "Somfy", "device_class": ["blind", "shade", "shutter", "awning"] }]],
@@ -210,4 +213,46 @@ fn a_goal_is_not_taken_for_a_step() {
         let made = model().ask(&replies, request(None, &[user(sentence)])).unwrap();
         assert_eq!(outcome(&made)[0], intent, "{sentence}");
     }
+}
+
+#[test]
+fn no_tool_that_the_model_picks_reaches_a_device_that_was_not_meant() {
+    let picks = json!([
+        ["turn_on", {}], ["turn_off", {}], ["open", {}], ["close", {}], ["lock", {}], ["unlock", {}], ["pause", {}],
+        ["next_track", {}], ["set_position", { "position": 2 }], ["light_set", { "brightness": 2 }],
+        ["set_volume", { "volume_level": 2 }], ["add_item", { "item": "2" }], ["cancel_all_timers", {}],
+    ]);
+    let mut wrong = Vec::new();
+    for sentence in [
+        "Make bedroom 1 two degrees warmer",
+        "Set the temperature to 2",
+        "Set bedroom 1 to 2",
+        "Heat the workshop",
+        "Water the lawn",
+        "Set the fan speed in the kitchen to 2",
+        "Turn on the air conditioning",
+        "Turn on the lights outside",
+        "Turn on the other lamp",
+        "Start the washing machine",
+        "Arm the alarm",
+        "Open the front door",
+        "Lock the car",
+        "Turn off the power",
+        "Turn on the heating in bedroom 1",
+        "Start cleaning",
+        "Stop the vacuum",
+        "Mow the lawn",
+        "Play the radio",
+        "Close the garage",
+        "Turn off the upstairs fan light",
+        "Switch on the kitchen speaker",
+        "Cancel my meeting",
+        "Send it home",
+    ] {
+        for pick in picks.as_array().unwrap() {
+            let made = answer(request(Some("Bedroom 1"), &[user(sentence)]), &written(pick));
+            wrong.extend((!made.tool_calls.is_empty()).then(|| format!("{sentence}: {}", outcome(&made))));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
