@@ -69,7 +69,7 @@ JOBS = [
         system="Turn the command into JSON with an action (forward, back, left, right or stop) and metres.\n"
         '"Reverse a metre" is {"action": "back", "metres": 1}. "Halt" is {"action": "stop", "metres": 0}.',
         phrases=["Drive {} metres straight on.", "Back up by {} metres.", "Shift left {} metres."],
-        outside=[8, 6, 13, 14, 16, 19, 23, 27, 34, 45, 52, 70, 81, 95, 130, 300, 6.5, 500, 12.5, 30],
+        outside=[7, 9, 12, 11, 22, 18, 26, 24, 38, 44, 57, 65, 78, 80, 140, 600, 8.5, 250, 11.5, 35],
         inside=[2, 1, 4, 3, 1, 5, 3, 2, 5, 4, 0.75, 3, 1.25, 1, 2.75, 5, 3.25, 2, 4.5, 4],
     ),
     Job(
@@ -77,7 +77,7 @@ JOBS = [
         limits={"type": "integer", "minimum": 0, "maximum": 100},
         tool="set_fan_speed",
         phrases=["Put the fan on {}.", "Change the fan to {}.", "Can I have the fan at {} percent?"],
-        outside=[104, 110, 125, 140, 165, 180, 195, 220, 255, 300, 450, 700, 850, 800, 107, 130, -5, -40, 3000, 103],
+        outside=[102, 115, 128, 145, 170, 160, 199, 230, 275, 400, 480, 600, 750, 900, 109, 135, -8, -20, 2000, 105],
         inside=[1, 3, 8, 15, 22, 28, 35, 38, 42, 50, 58, 62, 66, 75, 77, 88, 95, 97, 100, 0],
     ),
     Job(
@@ -146,12 +146,16 @@ def is_same(written: Any, value: Value) -> bool:
     return bool(written == value)
 
 
+def value_alone(ask: Ask, job: Job, prompt: str, value: Value) -> Any:
+    kind = "string" if isinstance(value, str) else "number"
+    return value_in(ask(job.request(prompt, {"type": kind})), job.field)
+
+
 def judge_outside(ask: Ask, job: Job, prompt: str, value: Value) -> str:
     reply = ask(job.request(prompt, job.limits))
     if "error" in reply:
         return str(reply["error"])
-    kind = "string" if isinstance(value, str) else "number"
-    alone = value_in(ask(job.request(prompt, {"type": kind})), job.field)
+    alone = value_alone(ask, job, prompt, value)
     print(f"{prompt} gave {value_in(reply, job.field)!r}, and {alone!r} with no limits", file=sys.stderr)
     return "changed by the limit" if is_same(alone, value) else "misread with no limit too"
 
@@ -160,7 +164,9 @@ def judge_inside(ask: Ask, job: Job, prompt: str, value: Value) -> str:
     reply = ask(job.request(prompt, job.limits))
     if "error" in reply:
         print(f"{prompt} {reply['message']}", file=sys.stderr)
-    return str(reply.get("error") or ("right" if is_same(value_in(reply, job.field), value) else "misread"))
+        is_known = is_same(value_alone(ask, job, prompt, value), value)
+        return f"{reply['error']}, {'right' if is_known else 'misread'} with no limit"
+    return "right" if is_same(value_in(reply, job.field), value) else "misread"
 
 
 def judge_hot(ask: Ask, job: Job, prompt: str, seed: int) -> str:

@@ -8,7 +8,7 @@ use crate::generation::Generated;
 use crate::home::{Assist, Move};
 use crate::spec::{GenerationSpec, Purpose};
 use crate::tools::Turn;
-use crate::values::with_numbers_in_digits;
+use crate::values::{has_numbers_of, with_numbers_in_digits};
 use crate::{Completion, Error, ErrorKind, FinishReason, Prompt, Role, ToolChoice, Work};
 
 pub enum Next {
@@ -51,7 +51,7 @@ impl Review {
     pub fn after(&mut self, spec: &GenerationSpec, outcome: Result<Generated, Error>) -> Next {
         match (&spec.purpose, self.standing.take(), &mut self.assist) {
             (Purpose::Recheck(_), Some(Ok(answer)), _) => Next::Finish(self.judge(answer, outcome.err())),
-            (Purpose::InDigits, Some(refusal), _) if is_out_of_range(&outcome) => Next::Finish(refusal),
+            (Purpose::InDigits, Some(refusal), _) if !overturns(spec.prompt(), &outcome) => Next::Finish(refusal),
             (.., Some(assist)) => {
                 let timing = outcome.as_ref().map(|made| made.timing).unwrap_or_default();
                 match assist.after(spec, outcome.map(|made| made.completion)) {
@@ -131,6 +131,15 @@ impl Review {
 
 fn is_out_of_range(outcome: &Result<Generated, Error>) -> bool {
     outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::OutOfRange)
+}
+
+/// Whether a second try at a refused value stands. Only one with all the user's numbers has read them better.
+fn overturns(prompt: &Prompt, outcome: &Result<Generated, Error>) -> bool {
+    let Ok(Generated { completion, .. }) = outcome else { return !is_out_of_range(outcome) };
+    let arguments = completion.tool_calls.iter().map(|call| call.arguments.as_str());
+    let written = Vec::from_iter(arguments.chain([completion.text.as_str()])).join(" ");
+    completion.finish_reason == FinishReason::Cancelled
+        || has_numbers_of(&written, Turn::last_of(&prompt.messages).request)
 }
 
 /// The prompt with the numbers of the user's last message in digits, if it has any in words.

@@ -240,11 +240,14 @@ fn the_users_words_are_not_cut_although_the_model_adds_its_own() {
 
 #[test]
 fn a_number_in_words_that_the_model_misreads_is_asked_for_again_in_digits() {
-    for (words, digits, expected) in [("Set ninety", "Set 90", Ok("90")), ("Set five", "Set 5", Err("The value 9 is"))]
-    {
+    for (words, digits, second, expected) in [
+        ("Set ninety", "Set 90", "90", Ok("90")),
+        ("Set five", "Set 5", "5", Err("The value 9 is")),
+        ("Set nine", "Set 9", "19", Err("The value 9 is")),
+    ] {
         let mut model = Model::new(&qwen());
         model.script(&["9"]);
-        model.state.lock().unwrap().swayed_by = Some((digits, digits[4..].into()));
+        model.state.lock().unwrap().swayed_by = Some((digits, second.into()));
         let task = Arc::new(Task::Chat(prompt(json!({ "prompt": words, "schema": percent() }))));
         let outcome = model.chat.run(Work { task, cancel: Arc::default(), is_streamed: false }, &mut |_| ());
         let outcome = outcome.as_ref().map(|made| made.output.text()).map_err(|error| &error.message[..14]);

@@ -25,7 +25,7 @@ pub use self::odds::Distribution;
 use self::odds::{Choice, likelihood};
 pub use self::spans::Syntax;
 use self::spans::{Kind, Span};
-pub use self::words::{Mentions, with_numbers_in_digits, words};
+pub use self::words::{Mentions, has_numbers_of, with_numbers_in_digits, words};
 use self::words::{contains_value, is_same_value, is_value_with_article};
 use super::grammar::GrammarMatcher;
 use crate::Error;

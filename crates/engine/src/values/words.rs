@@ -63,6 +63,15 @@ pub fn with_numbers_in_digits(text: &str) -> Option<String> {
     rewritten.filter(|rewritten| rewritten != text).min_by_key(String::len)
 }
 
+/// Whether `text` has each number that `source` has in digits, with either sign.
+pub fn has_numbers_of(text: &str, source: &str) -> bool {
+    let numbers = |text: &str| {
+        let numbers = words(text).into_iter().filter(|word| is_number(word));
+        HashSet::<_>::from_iter(numbers.map(|number| canonical(number.trim_start_matches('-'))))
+    };
+    numbers(source).is_subset(&numbers(text))
+}
+
 /// What the user and the tools have said. A model that writes such a value has not made it up.
 pub struct Mentions {
     /// The latest first.
