@@ -30,7 +30,7 @@ CASES = {
     "icon": [({}, "mdi:lamp")],
     "language": [({}, "de"), ({"languages": ["de", "fr"]}, "fr")],
     "location": [({}, "latitude 52.1, longitude 4.3")],
-    "media": [({}, "the music with the id abc"), ({"multiple": True}, "the music with the id abc")],
+    "media": [({}, "the music abc on media_player.hall"), ({"multiple": True}, "the music abc on media_player.hall")],
     "number": [({"min": 0, "max": 10}, "7")],
     "numeric_threshold": [({"mode": "is"}, "above 5")],
     "object": [({}, "a: 1"), ({"fields": {"a": {**TEXT, "required": True}}, "multiple": True}, "a: x")],

@@ -14,7 +14,7 @@ BATCH = 256
 # Of the model's 135 million weights, a byte each.
 THIRD = 45_000_000
 # The self-test makes these before any request.
-SELF_TEST_RUNS = 6
+SELF_TEST_RUNS = 30
 
 
 def through_double(

@@ -28,6 +28,16 @@ const NOTATIONS: [(&str, &str); 3] = [
 
 /// Leaves only the standard's formats. Home Assistant's become ordinary limits.
 pub fn standardise(keywords: &mut Keywords) {
+    // Its media and target selectors give their entities no format, and then demand one.
+    if let Some(properties) = keywords.get_mut("properties")
+        && ["media_content_id", "floor_id"].iter().any(|name| properties.get(name).is_some())
+        && let Some(entity) = properties.get_mut("entity_id")
+    {
+        let entity = if entity.get("items").is_some() { &mut entity["items"] } else { entity };
+        if *entity == json!({ "type": "string" }) {
+            entity["format"] = "entity_id".into();
+        }
+    }
     let is_other = keywords.get("format").is_some_and(|format| !STANDARD.iter().any(|known| format == known));
     let Some(format) = is_other.then(|| keywords.shift_remove("format")).flatten() else { return };
     if let Some(&(_, pattern)) = PATTERNS.iter().find(|(name, _)| format == *name) {

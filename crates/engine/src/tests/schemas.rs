@@ -218,6 +218,9 @@ fn schemas_are_taken_as_their_generators_write_them() {
         let error = Model::new(&qwen()).ask(&[value], json!({ "schema": { "type": "string", "format": format } }));
         assert_eq!(error.unwrap_err().kind, ErrorKind::OutOfRange, "{value}");
     }
+    let media = json!({ "properties": { "entity_id": { "type": "string" }, "media_content_id": {} } });
+    let error = Model::new(&qwen()).ask(&[r#"{"entity_id": "abc"}"#], json!({ "schema": media })).unwrap_err();
+    assert_eq!(error.kind, ErrorKind::OutOfRange);
     let zeros = format!("\"07:30:00.{}\"", "0".repeat(99));
     let time = Model::new(&qwen()).ask(&[&zeros], json!({ "schema": { "type": "string", "format": "time" } }));
     let text = time.unwrap().text;
