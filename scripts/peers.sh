@@ -26,13 +26,13 @@ need_peers() {
     PATH=$venv/bin:$PATH
 }
 
-# Puts an environment with Home Assistant and these packages first on the PATH. It installs the rest as it starts.
+# Puts an environment with Home Assistant and its synthetic homes first on the PATH. It installs the rest as it starts.
 need_home_assistant() {
     local python=${PYTHON:-python3.14} venv=$peer_cache/home-assistant
     have "$python" || die "Home Assistant needs Python 3.14.2 or later; set PYTHON to it"
     need_peers uv
     uv venv --quiet --allow-existing --python "$python" "$venv"
-    uv pip install --quiet --python "$venv" homeassistant==2026.12.2 "$@"
+    uv pip install --quiet --python "$venv" homeassistant==2026.12.2 synthetic-home==5.0.3 mashumaro
     PATH=$venv/bin:$PATH
 }
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml  # type: ignore[import-untyped]
+import yaml
 
 FIXTURES = "_fixtures.yaml"
 # These follow from a cover's state, and no case lists them.
