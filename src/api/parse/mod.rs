@@ -142,9 +142,21 @@ fn decode(payload: &[u8]) -> Result<Map<String, Value>, Error> {
         .map_err(|_| bad("The request is not UTF-8 text, nor a picture in a known format."))?;
     if is_json(payload) {
         parse_json(text.as_bytes()).map_err(|error| bad(format!("The request is not valid JSON: {error}.")))
+    } else if is_wrapped_request(text) {
+        Err(bad("The request's JSON is in a code fence or follows a comment, but must stand alone."))
     } else {
         Ok(Map::from_iter([("prompt".to_owned(), text.replace("\r\n", "\n").into())]))
     }
+}
+
+/// Whether text is a request that was pasted along with a Markdown fence or a comment, and has no words of its own.
+fn is_wrapped_request(text: &str) -> bool {
+    let is_wrapping = |line: &str| line.is_empty() || ["```", "//", "#"].iter().any(|mark| line.starts_with(mark));
+    let mut rest = text.lines().map(str::trim).filter(|line| !is_wrapping(line));
+    let Some(first) = rest.next() else { return false };
+    first.starts_with('{')
+        && rest.next_back().unwrap_or(first).ends_with('}')
+        && ["\"prompt\"", "\"messages\""].iter().any(|field| text.contains(field))
 }
 
 fn read_request(map: &Map<String, Value>, mut images: Images, attached: Vec<Image>) -> Result<Request, Error> {

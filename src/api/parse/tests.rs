@@ -371,3 +371,17 @@ fn arguments_that_are_no_object_keep_their_text() {
         assert_eq!(json!(with(message(call)).unwrap().into_prompt().messages[0].tool_calls[0].arguments), expected);
     }
 }
+
+#[test]
+fn a_request_that_was_pasted_with_its_fence_or_a_comment_is_not_taken_for_a_prompt() {
+    for text in
+        ["```json\n{\"prompt\": \"Hi\"}\n```", "// A test\r\n{\n  \"messages\": []\n}", "# x\n\n{\"prompt\": 1}"]
+    {
+        assert!(Request::parse(text.as_bytes()).unwrap_err().error.message.contains("must stand alone"), "{text}");
+    }
+    for text in
+        ["```\n{\"a\": 1}\n```", "Explain:\n```\n{\"prompt\": 1}\n```", "```\n{\"prompt\": 1}\n```\nWhy?", "# Hi"]
+    {
+        assert_eq!(Request::parse(text.as_bytes()).unwrap().into_prompt().messages[0].content, text);
+    }
+}

@@ -31,8 +31,7 @@ pub static ENGLISH: Lexicon = Lexicon {
             "turn switch put set make change adjust open close shut lock unlock start stop pause unpause resume \
              continue play skip mute unmute dim brighten raise lower increase decrease reduce add remove delete mark \
              complete check_off cancel activate deactivate enable disable power run send return dock clean vacuum mow \
-             press bring take go kill cut draw power_up shut_down shut_off power_down \
-             roll remind",
+             press bring take go kill cut draw power_up shut_down shut_off power_down roll remind",
         ),
         (Toward(Direction::On), "on activate enable power_up"),
         (Toward(Direction::Off), "off deactivate disable shut_down shut_off power_down"),
@@ -66,7 +65,8 @@ pub static ENGLISH: Lexicon = Lexicon {
             Filler,
             "please kindly thanks thank_you hey hi ok okay yes now right_now right_away immediately quickly \
              real_quick just again also too as_well back away out completely s t me us for_me some room one next \
-             previous last done completed base home base_station charging_station playing cleaning moving item go_ahead to_be",
+             previous last done completed base home base_station charging_station playing cleaning moving item \
+             go_ahead to_be",
         ),
         (Qualifier, "back next previous last high low"),
         (Article, "the a an my our your this that these those"),
@@ -90,9 +90,8 @@ pub static ENGLISH: Lexicon = Lexicon {
         (Subject, "i we he she they you someone somebody nobody"),
         (
             Request,
-            "you_can you_may can_you \
-             could_you would_you will_you can_we could_we can_i_have can_i_get i_want i_need i_d_like \
-             i_would_like i_want_you i_need_you i_d_like_you let_s would_you_mind",
+            "you_can you_may can_you could_you would_you will_you can_we could_we can_i_have can_i_get i_want i_need \
+             i_d_like i_would_like i_want_you i_need_you i_d_like_you let_s would_you_mind",
         ),
         (Later, "second seconds minute minutes hour hours later tomorrow tonight o_clock until"),
         (Condition, "if unless whether"),
