@@ -7,7 +7,7 @@ use promptd_model::{Batch, DecodeError, Decoder, Limits, LogitsRequest, Sequence
 use promptd_tokenizer::{Tokenizer, TokenizerError};
 use promptd_util::CancelToken;
 
-use crate::cache::PrefixCache;
+use crate::cache::{PrefixCache, ResidentCache};
 use crate::context::Context;
 use crate::grammar::Compiler;
 use crate::images::EncoderCache;
@@ -22,6 +22,8 @@ pub struct ChatModel {
     pub(crate) decoder: Box<dyn Decoder>,
     /// Without one, only what the last sequence left is reused.
     pub(crate) prefix_cache: Option<PrefixCache>,
+    /// What earlier sequences left on a device that holds whole KV caches.
+    pub(crate) resident_cache: ResidentCache,
     pub(crate) encoder_cache: EncoderCache,
     pub(crate) speculates: bool,
     pub(crate) sampling: SamplingDefaults,
@@ -58,6 +60,7 @@ impl ChatModel {
             template,
             decoder,
             prefix_cache: None,
+            resident_cache: ResidentCache::default(),
             encoder_cache: EncoderCache::default(),
             speculates: true,
             sampling: SamplingDefaults::default(),
@@ -126,7 +129,9 @@ impl ChatModel {
     /// [`Engine::finish`], for a sequence whose type is known.
     pub fn finish_chat(&mut self, sequence: ChatSequence) -> Result<Finished, Error> {
         let (context, outcome) = sequence.into_outcome();
-        self.idle = Some(context);
+        if let Some(earlier) = self.idle.replace(context) {
+            self.resident_cache.park(earlier);
+        }
         outcome
     }
 }
@@ -148,6 +153,7 @@ impl Engine for ChatModel {
         if let Some(cache) = &mut self.prefix_cache {
             cache.clear();
         }
+        self.resident_cache.clear();
         self.raw_context().truncate(0);
     }
 

@@ -94,7 +94,14 @@ impl Context {
         self.truncate(checkpoint.len);
     }
 
-    fn scoped(&self) -> Scoped<'_> {
+    /// Replaces its tokens with at most `keep` of another's, on the device that holds both.
+    pub fn copy_from(&mut self, source: &Self, keep: usize) {
+        let copied = self.state.kv.copy_from(&*source.state.kv, keep);
+        source.tokens[..copied].clone_into(&mut self.tokens);
+        self.scope = source.scope;
+    }
+
+    pub fn scoped(&self) -> Scoped<'_> {
         Scoped { ids: &self.tokens, scope: self.scope }
     }
 }

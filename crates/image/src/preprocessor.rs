@@ -20,6 +20,8 @@ pub struct ImagePreprocessor {
     /// Qwen enlarges an image that would have fewer.
     pub least_tokens: usize,
     pub most_tokens: usize,
+    /// The one grid of tokens that a compiled encoder takes. Every image is stretched to it.
+    pub fixed_grid: Option<Size>,
 }
 
 /// What becomes of an image of one size.
@@ -45,6 +47,13 @@ pub enum Piece {
 }
 
 impl ImagePreprocessor {
+    /// For a compiled Qwen encoder.
+    pub fn fixed(grid: Size, unit: usize) -> Self {
+        let tokens = grid.area();
+        let fixed_grid = Some(grid);
+        Self { family: Family::Qwen, unit, side: 0, tiles: 1, least_tokens: tokens, most_tokens: tokens, fixed_grid }
+    }
+
     /// The tokens of the largest tile.
     pub fn tile_tokens(&self) -> usize {
         if self.family == Family::Qwen { self.most_tokens } else { self.side * self.side }
@@ -58,7 +67,7 @@ impl ImagePreprocessor {
         let square = whole(Size::square(self.side));
         match self.family {
             Family::Gemma => square,
-            Family::Qwen => whole(self.smart_resize(size)),
+            Family::Qwen => whole(self.fixed_grid.unwrap_or_else(|| self.smart_resize(size))),
             Family::SmolVlm => {
                 let tile = self.side * self.unit;
                 let tiled = |count: usize| {

@@ -11,7 +11,7 @@ fn decoded(file: &[u8]) -> Result<Pixels, Undecodable> {
 }
 
 fn preprocessor(family: Family, unit: usize, most_tokens: usize) -> ImagePreprocessor {
-    ImagePreprocessor { family, unit, side: 8, tiles: 4, least_tokens: 64, most_tokens }
+    ImagePreprocessor { family, unit, side: 8, tiles: 4, least_tokens: 64, most_tokens, fixed_grid: None }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::{Batch, DecodeError, Decoder, DeviceUsage, LogitsRequest, SequenceInp
 
 /// The KV cache and the recurrent state of one sequence.
 pub trait KvState: Any + Send {
-    /// The slots in use. It falls by itself if a device that holds one sequence is given another.
+    /// The slots in use. It falls by itself if a device is given more sequences than it has caches.
     fn n_past(&self) -> usize;
 
     /// Forgets all but the first `keep` slots, and returns how many are really left. That can be fewer, down to
@@ -33,9 +33,25 @@ pub trait KvState: Any + Send {
     fn restore(&mut self, _snapshot: &Snapshot) -> bool {
         false
     }
+
+    /// For a device that has a few whole caches and gives no snapshots. Takes one that is free, unless it has one, and
+    /// returns whether it now has. A state that has none takes the least recently used at its next pass.
+    fn reserve(&mut self) -> bool {
+        false
+    }
+
+    /// On such a device, replaces all that is held with at most `keep` slots of `source`. Returns how many.
+    fn copy_from(&mut self, _source: &dyn KvState, _keep: usize) -> usize {
+        self.rollback(0)
+    }
 }
 
 impl dyn KvState {
+    /// For the decoder that made it.
+    pub fn downcast_ref<T: KvState>(&self) -> &T {
+        (self as &dyn Any).downcast_ref().expect("a decoder is given only its own states")
+    }
+
     /// For the decoder that made it.
     pub fn downcast<T: KvState>(&mut self) -> &mut T {
         (self as &mut dyn Any).downcast_mut().expect("a decoder is given only its own states")

@@ -17,6 +17,10 @@ pub struct TileEmbeddings {
 }
 
 impl TileEmbeddings {
+    pub fn new(family: Family, grid: Size, width: usize, values: Vec<f32>) -> Self {
+        Self { family, grid, width, values }
+    }
+
     pub fn tokens(&self) -> usize {
         self.grid.area()
     }
@@ -50,7 +54,7 @@ impl Tile {
     }
 
     /// The row at `depth` of the token in `slot`, if that belongs to one of `tiles`, which are in order.
-    pub(super) fn row(tiles: &[Self], slot: usize, depth: usize) -> Option<&[f32]> {
+    pub fn row(tiles: &[Self], slot: usize, depth: usize) -> Option<&[f32]> {
         let tile = tiles.get(tiles.partition_point(|tile| tile.slots().end <= slot))?;
         let TileEmbeddings { grid, width, values, .. } = &*tile.embedded;
         Some(&values[(depth * grid.area() + slot.checked_sub(tile.slot)?) * width..][..*width])

@@ -5,6 +5,7 @@
 
 mod disk;
 mod file;
+mod resident;
 mod scope;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use promptd_model::{Decoder, KvState, Snapshot};
 use promptd_util::CancelToken;
 
 pub use self::disk::DiskCache;
+pub use self::resident::ResidentCache;
 pub use self::scope::{BLOCK, Scope, Scoped, shared};
 
 const MAX_ENTRIES: usize = 16;

@@ -27,7 +27,7 @@ impl Generation {
         begun: &str,
     ) -> Result<Self, Error> {
         let prompt = spec.prompt();
-        let ChatModel { tokenizer, template, compiler, decoder, prefix_cache, sampling, .. } = model;
+        let ChatModel { tokenizer, template, compiler, decoder, prefix_cache, resident_cache, sampling, .. } = model;
         let options = &sampling.options_for(prompt);
         let limits = decoder.limits();
         let images = PromptImage::all(&in_shown_order(&prompt.messages), decoder.preprocessor())?;
@@ -61,6 +61,7 @@ impl Generation {
         let logprobs = LogprobRecorder::new(options, tokenizer);
         let longest_reply =
             budget.reply_after(ids.len()).min(logprobs.as_ref().map_or(usize::MAX, LogprobRecorder::max_tokens));
+        resident_cache.exchange(context, Scoped { ids: &ids, scope }, &**decoder);
         let cached_tokens =
             context.resume(Scoped { ids: &ids, scope }, longest_reply, prefix_cache.as_mut(), &**decoder, cancel);
         let inherited = tokenizer.encode(begun);

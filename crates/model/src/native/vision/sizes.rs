@@ -73,6 +73,7 @@ impl Sizes {
             tiles: (file.get("preproc_image_size")?.unwrap_or(pixels) / pixels).clamp(1, MAX_TILES),
             least_tokens: file.get::<usize>("image_min_pixels")?.map_or(LEAST_TOKENS, |min| (min / unit / unit).max(1)),
             most_tokens,
+            fixed_grid: None,
         };
         Ok(Self {
             preprocessor,
