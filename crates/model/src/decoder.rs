@@ -22,11 +22,12 @@ pub trait Decoder: Send {
     /// Appends a batch to one sequence, and leaves the logits that were asked for in its state.
     ///
     /// The batch may have any length that fits the context. Cancellation is checked once per layer. After an error a
-    /// part of the batch may have been kept, which `n_past` tells.
+    /// part of the batch may have been kept, which `n_past` tells. In a time slice it may end as
+    /// [`Paused`](DecodeError::Paused).
     fn forward_one(&mut self, input: &mut SequenceInput<'_>) -> Result<(), DecodeError>;
 
-    /// One forward pass for each of several sequences, with a result for each. A decoder that can share the reading of
-    /// its weights between them overrides this.
+    /// The same for several sequences, with a result for each that does not depend on the others. A decoder that can
+    /// share the reading of its weights between them overrides this.
     fn forward(&mut self, inputs: &mut [SequenceInput<'_>]) -> Vec<Result<(), DecodeError>> {
         inputs.iter_mut().map(|input| self.forward_one(input)).collect()
     }
@@ -36,7 +37,8 @@ pub trait Decoder: Send {
         None
     }
 
-    /// Decodes an image and runs the vision encoder on each of its tiles.
+    /// Decodes an image and runs the vision encoder on each of its tiles. One that is paused goes on where it stopped,
+    /// unless another has been begun meanwhile.
     fn encode(
         &mut self,
         _image: &Image,
@@ -81,7 +83,7 @@ pub struct Limits {
 pub enum Batch<'a> {
     Tokens(&'a [u32]),
     /// The ids in the slots of a tile mean nothing. The tiles are in order, and those that are not wholly within the
-    /// batch are left out.
+    /// batch are left out, except for one in which a paused batch stopped.
     Mixed(&'a [u32], &'a [Tile]),
 }
 
@@ -115,6 +117,9 @@ pub enum LogitsRequest<'a> {
 pub enum DecodeError {
     #[error("the request was cancelled")]
     Cancelled,
+    /// Its time slice ended, or it was preempted. Given the tokens from `n_past` on, it goes on where it stopped.
+    #[error("the request was paused")]
+    Paused,
     #[error("{needed} tokens do not fit in a context of {context}")]
     ContextFull { needed: usize, context: usize },
     #[error("token {token} is outside the model's vocabulary of {vocabulary}")]

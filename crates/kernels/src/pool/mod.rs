@@ -10,7 +10,7 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu};
 use nix::unistd::Pid;
 use promptd_util::{CancelToken, lock};
 
@@ -20,12 +20,13 @@ pub use columns::Columns;
 use scheduler::CoreScheduler;
 use workers::{Scratch, Workers};
 
-/// How often a thread that waits for the cores looks whether it was cancelled.
+/// How often a thread that waits for the cores looks whether it was cancelled, or they are no longer kept for another.
 const CANCEL_POLL: Duration = Duration::from_millis(10);
 
 pub struct Pool {
     isa: Isa,
     workers: Workers,
+    first_cpu: usize,
     scheduler: Mutex<CoreScheduler>,
     holder_changed: Condvar,
 }
@@ -43,6 +44,7 @@ impl Pool {
         Ok(Arc::new(Self {
             isa,
             workers: Workers::start(cpus)?,
+            first_cpu: cpus[0],
             scheduler: Mutex::default(),
             holder_changed: Condvar::new(),
         }))
@@ -60,13 +62,23 @@ impl Pool {
         self.workers.size()
     }
 
-    /// Waits for the cores, in order of priority and then of arrival, and pins this thread to one until the lease ends.
+    /// Waits for the cores, in order of priority and then of arrival. This thread works on the first of them.
     pub fn lease<'a>(&'a self, cancel: &'a CancelToken) -> Result<Lease<'a>, Cancelled> {
-        let ticket = self.scheduler().join(cancel.priority());
-        let mut lease =
-            Lease { pool: self, cancel, ticket, since: Instant::now(), pinned: None, not_sync: Default::default() };
+        self.lease_to(Tenants::One(cancel))
+    }
+
+    /// The same for several requests together, at the highest of their priorities. It gives up only once each of them
+    /// is cancelled or must give way.
+    pub fn lease_shared<'a>(&'a self, cancels: &'a [&'a CancelToken]) -> Result<Lease<'a>, Cancelled> {
+        self.lease_to(Tenants::Shared(cancels))
+    }
+
+    fn lease_to<'a>(&'a self, tenants: Tenants<'a>) -> Result<Lease<'a>, Cancelled> {
+        let priority = tenants.all().iter().map(|cancel| cancel.priority()).max().unwrap_or(i64::MIN);
+        let ticket = self.scheduler().join(priority, Instant::now());
+        let mut lease = Lease { pool: self, tenants, ticket, pinned: None, not_sync: Default::default() };
         lease.wait_for_cores()?;
-        lease.pinned = self.workers.pin_caller();
+        lease.stay_on_core();
         Ok(lease)
     }
 
@@ -75,12 +87,36 @@ impl Pool {
     }
 }
 
+/// Those for whom a lease is held.
+enum Tenants<'a> {
+    One(&'a CancelToken),
+    Shared(&'a [&'a CancelToken]),
+}
+
+impl Tenants<'_> {
+    fn all(&self) -> &[&CancelToken] {
+        match self {
+            Self::One(cancel) => std::slice::from_ref(cancel),
+            Self::Shared(cancels) => cancels,
+        }
+    }
+
+    /// Records that they are alive, if any still wants the cores.
+    fn step(&self) -> Result<(), Cancelled> {
+        self.all().iter().for_each(|cancel| cancel.step());
+        let have_left = match self {
+            Self::One(cancel) => cancel.is_cancelled(),
+            Self::Shared(cancels) => cancels.iter().all(|cancel| cancel.is_cancelled() || cancel.must_give_way()),
+        };
+        if have_left { Err(Cancelled) } else { Ok(()) }
+    }
+}
+
 /// The right to run work on the pool.
 pub struct Lease<'a> {
     pool: &'a Pool,
-    cancel: &'a CancelToken,
+    tenants: Tenants<'a>,
     ticket: scheduler::Ticket,
-    since: Instant,
     pinned: Option<Pinned>,
     /// Keeps a lease out of the tasks that it runs, which must not start jobs of their own.
     not_sync: std::marker::PhantomData<RefCell<()>>,
@@ -97,14 +133,12 @@ impl Lease<'_> {
 
     /// To be called between layers: reports progress, lets waiting work in if it is due, and notices cancellation.
     pub fn yield_point(&mut self) -> Result<(), Cancelled> {
-        self.cancel.step();
-        if self.cancel.is_cancelled() {
-            return Err(Cancelled);
-        }
-        if self.pool.scheduler().give_way(self.since.elapsed()) {
+        self.tenants.step()?;
+        if self.pool.scheduler().give_way(Instant::now()) {
             self.pool.holder_changed.notify_all();
             self.wait_for_cores()?;
         }
+        self.stay_on_core();
         Ok(())
     }
 
@@ -126,16 +160,19 @@ impl Lease<'_> {
 
     fn wait_for_cores(&mut self) -> Result<(), Cancelled> {
         let mut scheduler = self.pool.scheduler();
-        while !scheduler.holds(self.ticket) {
-            if self.cancel.is_cancelled() {
-                return Err(Cancelled);
-            }
-            self.cancel.step();
+        while !scheduler.acquire(self.ticket, Instant::now()) {
+            self.tenants.step()?;
             scheduler =
                 self.pool.holder_changed.wait_timeout(scheduler, CANCEL_POLL).unwrap_or_else(PoisonError::into_inner).0;
         }
-        self.since = Instant::now();
         Ok(())
+    }
+
+    /// Pins this thread until the lease ends, but only if it is elsewhere. From one token to the next it seldom is.
+    fn stay_on_core(&mut self) {
+        if self.pinned.is_none() && sched_getcpu() != Ok(self.pool.first_cpu) {
+            self.pinned = self.pool.workers.pin_caller();
+        }
     }
 }
 
@@ -143,7 +180,7 @@ impl Drop for Lease<'_> {
     fn drop(&mut self) {
         // First, so that this thread need not wait behind the next holder for the core.
         drop(self.pinned.take());
-        if self.pool.scheduler().leave(self.ticket) {
+        if self.pool.scheduler().leave(self.ticket, Instant::now()) {
             self.pool.holder_changed.notify_all();
         }
     }

@@ -41,6 +41,7 @@ fn each_thread_is_pinned_to_one_of_the_cpus() {
     let cancel = CancelToken::default();
     let all_inside = Barrier::new(cpus.len());
     let masks = Mutex::new(BTreeSet::new());
+    affinity::pin(cpus[cpus.len() - 1]);
     pool.lease(&cancel).unwrap().run(cpus.len(), |_, _| {
         masks.lock().unwrap().insert(allowed_cpus());
         all_inside.wait();
@@ -49,16 +50,19 @@ fn each_thread_is_pinned_to_one_of_the_cpus() {
 }
 
 #[test]
-fn a_thread_is_pinned_only_while_it_holds_the_lease() {
+fn a_thread_that_is_elsewhere_is_pinned_only_while_it_holds_the_lease() {
     let cpus = allowed_cpus();
+    let elsewhere = cpus[cpus.len() - 1];
     let pool = Pool::new(&cpus).unwrap();
     let cancel = CancelToken::default();
-    for _ in 0..2 {
-        let lease = pool.lease(&cancel).unwrap();
-        assert_eq!(allowed_cpus(), cpus[..1]);
-        drop(lease);
-        assert_eq!(thread::spawn(allowed_cpus).join().unwrap(), cpus);
-    }
+    affinity::pin(cpus[0]);
+    let mut lease = pool.lease(&cancel).unwrap();
+    assert!(lease.pinned.is_none());
+    affinity::pin(elsewhere);
+    lease.yield_point().unwrap();
+    assert_eq!(allowed_cpus(), cpus[..1]);
+    drop(lease);
+    assert_eq!(thread::spawn(allowed_cpus).join().unwrap(), [elsewhere]);
 }
 
 #[test]
@@ -94,6 +98,19 @@ fn work_that_waits_for_the_cores_can_be_cancelled() {
         waiter.cancel();
         assert_eq!(waiting.join().unwrap(), Some(Cancelled));
     });
+}
+
+#[test]
+fn a_shared_lease_lasts_until_nobody_wants_it() {
+    let pool = Pool::for_tests(1, Isa::best());
+    let [first, second] = [0, 1].map(CancelToken::new);
+    let both = [&first, &second];
+    let mut lease = pool.lease_shared(&both).unwrap();
+    first.cancel();
+    second.set_preempted(true);
+    assert_eq!(lease.yield_point(), Ok(()), "only work in a time slice can be resumed");
+    second.set_slice_end(Some(Instant::now()));
+    assert_eq!((lease.yield_point(), first.steps(), second.steps()), (Err(Cancelled), 2, 2));
 }
 
 #[test]

@@ -1,23 +1,24 @@
-//! A model with its scratch memory: cuts input into batches, and leases the cores for each.
+//! A model with its scratch memory: gathers the batches of several sequences into passes, and leases the cores for
+//! each.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
 use promptd_gguf::Bytes;
-use promptd_image::{Family, Image, ImagePreprocessor, MOST_DECODING_BYTES, Size};
+use promptd_image::{Image, ImagePreprocessor, MOST_DECODING_BYTES, Pixels, Size};
 use promptd_kernels::vector::all_finite;
-use promptd_kernels::{Cancelled, Pool};
+use promptd_kernels::{Cancelled, MAX_BATCH, Pool};
 use promptd_util::CancelToken;
+use smallvec::SmallVec;
 
-use super::pass::{Pass, Workspace};
-use super::state::{KvLayout, MAX_DRAFT, Span, State};
-use super::vision::Buffers;
+use super::member::Progress;
+use super::pass::{Members, Pass, Workspace};
+use super::state::{KvLayout, MAX_DRAFT, State};
+use super::vision::{Buffers, TileProgress};
 use super::{KvType, Model};
 use crate::linear::MatmulBackend;
-use crate::{
-    DecodeError, Decoder, DeviceUsage, KvState, Limits, LogitsRequest, SequenceInput, SequenceState, Snapshot, Tile,
-    TileEmbeddings,
-};
+use crate::{DecodeError, Decoder, DeviceUsage, KvState, Limits, SequenceInput, Snapshot, TileEmbeddings};
 
 pub struct NativeDecoder {
     model: Model,
@@ -29,6 +30,17 @@ pub struct NativeDecoder {
     buffers: Option<Buffers>,
     /// The memory that decoding an image may take.
     decoding_bytes: u64,
+    /// The image that the encoder's buffers were paused on.
+    paused_image: Option<Encoding>,
+}
+
+/// An image on its way through the encoder.
+struct Encoding {
+    hash: u128,
+    tiles: Vec<Pixels>,
+    done: Vec<Arc<TileEmbeddings>>,
+    /// Of the next tile.
+    progress: TileProgress,
 }
 
 impl NativeDecoder {
@@ -38,6 +50,7 @@ impl NativeDecoder {
             space: Workspace::new(&model.needs),
             buffers: model.projector.as_ref().map(|projector| projector.start()),
             decoding_bytes: MOST_DECODING_BYTES,
+            paused_image: None,
             model,
             pool,
             context,
@@ -54,61 +67,77 @@ impl NativeDecoder {
         self.space.linear.use_backend(backend);
     }
 
-    fn run_batches(&mut self, input: &mut SequenceInput<'_>) -> Result<(), DecodeError> {
-        let SequenceState { kv, logits, .. } = input.state;
-        let state: &mut State = kv.downcast();
-        let Limits { context, vocabulary, .. } = self.limits();
-        let tokens = input.batch.ids();
-        let first = state.n_past();
-        let end = first + tokens.len();
-        if end > context {
-            return Err(DecodeError::ContextFull { needed: end, context });
-        }
-        let tiles = input.batch.tiles_within(first..end);
-        let is_unknown =
-            |&(slot, &id): &(usize, &u32)| id as usize >= vocabulary && Tile::row(tiles, slot, 0).is_none();
-        if let Some((_, &token)) = (first..).zip(tokens).find(is_unknown) {
-            return Err(DecodeError::UnknownToken { token, vocabulary });
-        }
-        state.expect(tiles.iter().map(span));
-        let rows = match input.logits {
-            LogitsRequest::None => 0,
-            LogitsRequest::Last | LogitsRequest::Among(_) => tokens.len().min(1),
-            LogitsRequest::All => tokens.len(),
-        };
-        logits.resize(rows * vocabulary, 0.0);
-
-        let among = if let LogitsRequest::Among(ids) = input.logits { Some(ids) } else { None };
-        let row_of = |slot: usize| (slot + rows).saturating_sub(end) * vocabulary;
-        while state.n_past() < end {
-            let slots = state.begin(&(first..end));
-            let logits = &mut logits[row_of(slots.start)..row_of(slots.end)];
-            let ids = &tokens[slots.start - first..slots.end - first];
-            let lease = self.pool.lease(input.cancel)?;
-            let mut pass =
-                Pass::new(lease, &mut self.space, state, slots.clone(), ids, tiles, logits.len() / vocabulary);
-            self.model.network.forward(&mut pass, logits, among)?;
-            if !self.model.files.iter().all(Bytes::is_intact) {
-                return Err(DecodeError::FileChanged);
+    /// Runs passes until every input has its outcome.
+    fn run_passes(&mut self, inputs: &mut [Progress<'_>]) {
+        loop {
+            let mut chosen = self.choose_batches(inputs);
+            if chosen.is_empty() {
+                return;
             }
-            pass.state.commit(slots.end);
+            let cancels: SmallVec<[_; 1]> = chosen.iter().map(|(input, _)| input.cancel).collect();
+            // Without the cores, each of them finds in the next round that it was cancelled or must pause.
+            let Ok(lease) = self.pool.lease_shared(&cancels) else { continue };
+            let members: Members<'_> = chosen.iter_mut().map(|(input, batch)| input.begin(batch.clone())).collect();
+            let mut pass = Pass::new(lease, &mut self.space, members);
+            self.model.network.forward(&mut pass);
+            let usage = pass.space.linear.take_usage();
+            let is_intact = self.model.files.iter().all(Bytes::is_intact);
+            for member in pass.members {
+                member.end(&usage, (!is_intact).then_some(DecodeError::FileChanged));
+            }
         }
-        if all_finite(logits) { Ok(()) } else { Err(DecodeError::NotFinite) }
+    }
+
+    /// The next batches that can share a pass, the first inputs' first. Company never moves a batch onto an NPU, which
+    /// rounds differently, so drafts stay exact.
+    fn choose_batches<'i, 'a>(
+        &self,
+        inputs: &'i mut [Progress<'a>],
+    ) -> SmallVec<[(&'i mut Progress<'a>, Range<usize>); 1]> {
+        let on_cpu = |rows| self.space.linear.stays_on_cpu(rows);
+        let mut chosen = SmallVec::new();
+        let mut rows = 0;
+        for input in inputs {
+            let Some(batch) = input.next_batch() else { continue };
+            let together = rows + batch.len();
+            let is_alike = |alone| on_cpu(alone) == on_cpu(together);
+            if rows == 0 || (together <= MAX_BATCH && is_alike(rows) && is_alike(batch.len())) {
+                rows = together;
+                chosen.push((input, batch));
+            }
+        }
+        chosen
     }
 
     fn encode_tiles(&mut self, image: &Image, cancel: &CancelToken) -> Result<Vec<Arc<TileEmbeddings>>, DecodeError> {
         let (Some(projector), Some(buffers)) = (&self.model.projector, &mut self.buffers) else {
             return Err(DecodeError::NoVision);
         };
-        let pixels = promptd_image::decode(image, self.decoding_bytes)?;
-        let encode = |tile| {
-            let embedded = projector.encode(&tile, self.pool.lease(cancel)?, &mut self.space.linear, buffers)?;
-            if !self.model.files.iter().all(Bytes::is_intact) {
-                return Err(DecodeError::FileChanged);
+        let mut encoding = match self.paused_image.take().filter(|paused| paused.hash == image.hash()) {
+            Some(paused) => paused,
+            None => {
+                let pixels = promptd_image::decode(image, self.decoding_bytes)?;
+                let tiles = projector.preprocessor().lay_out(Size::of(&pixels)).cut(pixels);
+                Encoding { hash: image.hash(), tiles, done: Vec::new(), progress: TileProgress::default() }
             }
-            if all_finite(&embedded.values) { Ok(Arc::new(embedded)) } else { Err(DecodeError::NotFinite) }
         };
-        projector.preprocessor().lay_out(Size::of(&pixels)).cut(pixels).into_iter().map(encode).collect()
+        let cancels = [cancel];
+        while let Some(tile) = encoding.tiles.get(encoding.done.len()) {
+            let linear = &mut self.space.linear;
+            let embedded = (self.pool.lease_shared(&cancels))
+                .and_then(|lease| projector.encode(tile, lease, cancel, linear, buffers, &mut encoding.progress));
+            match embedded {
+                Err(Cancelled) if cancel.is_cancelled() => return Err(DecodeError::Cancelled),
+                _ if !self.model.files.iter().all(Bytes::is_intact) => return Err(DecodeError::FileChanged),
+                Ok(embedded) if all_finite(&embedded.values) => encoding.done.push(Arc::new(embedded)),
+                Ok(_) => return Err(DecodeError::NotFinite),
+                Err(Cancelled) => {
+                    self.paused_image = Some(encoding);
+                    return Err(DecodeError::Paused);
+                }
+            }
+        }
+        Ok(encoding.done)
     }
 }
 
@@ -122,9 +151,16 @@ impl Decoder for NativeDecoder {
     }
 
     fn forward_one(&mut self, input: &mut SequenceInput<'_>) -> Result<(), DecodeError> {
-        let result = self.run_batches(input);
-        input.state.usage.merge(self.space.linear.take_usage());
-        result
+        let mut inputs = [Progress::new(input, self.limits())];
+        self.run_passes(&mut inputs);
+        let [input] = inputs;
+        input.into_outcome()
+    }
+
+    fn forward(&mut self, inputs: &mut [SequenceInput<'_>]) -> Vec<Result<(), DecodeError>> {
+        let mut inputs = Vec::from_iter(inputs.iter_mut().map(|input| Progress::new(input, self.limits())));
+        self.run_passes(&mut inputs);
+        inputs.into_iter().map(Progress::into_outcome).collect()
     }
 
     fn preprocessor(&self) -> Option<ImagePreprocessor> {
@@ -149,12 +185,6 @@ impl Decoder for NativeDecoder {
     fn read_snapshot(&self, input: &mut dyn Read) -> io::Result<Snapshot> {
         Snapshot::read_from(input, &self.kv_layout, self.context)
     }
-}
-
-fn span(tile: &Tile) -> Span {
-    let TileEmbeddings { family, grid, .. } = *tile.embedded;
-    let columns = (family == Family::Qwen).then_some(grid.width);
-    Span { slots: tile.slots(), columns, is_bidirectional: family == Family::Gemma }
 }
 
 impl From<Cancelled> for DecodeError {

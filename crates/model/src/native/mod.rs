@@ -8,12 +8,14 @@ mod decoder;
 mod error;
 mod file;
 mod layer;
+mod member;
 mod pass;
 mod state;
 #[cfg(test)]
 mod tests;
 mod transformer;
 mod vision;
+mod workspace;
 
 use std::sync::Arc;
 

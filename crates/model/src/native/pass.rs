@@ -1,132 +1,38 @@
-//! What a forward pass works with. It is all allocated beforehand, from the needs that loading collected.
+//! One forward pass, shared by the batches of several sequences.
+//!
+//! Their rows lie one after another in each buffer, so a matmul reads its weights once for all. Only attention and
+//! recurrence take a sequence at a time. Between two layers a batch can leave, as when it is cancelled or paused, and a
+//! paused one can join again.
 
+use std::mem;
 use std::ops::Range;
 
-use promptd_kernels::attention::{KvType, PageShape, Partials};
-use promptd_kernels::rope::{Rope, RopeTable};
+use promptd_kernels::Lease;
 use promptd_kernels::vector::{RmsNorm, add_batch, add_rms_norm};
-use promptd_kernels::{Lease, MAX_BATCH};
+use smallvec::SmallVec;
 
-use super::state::{CacheShape, KvLayout, RecurrentShape, State};
-use crate::Tile;
-use crate::linear::{Catalogue, Linear};
+use super::member::{Member, Stage};
+use super::state::Suspended;
+pub use super::workspace::{Needs, Workspace};
+use crate::DecodeError;
 
-/// The widest row that each buffer must hold, and the state that the layers keep.
-#[derive(Default)]
-pub struct Needs {
-    /// Of the residual stream.
-    pub width: usize,
-    pub embedded_width: usize,
-    pub streams_width: usize,
-    pub widest_input: usize,
-    /// What an NPU may be offered.
-    pub weights: Catalogue,
-    temporaries: [usize; 5],
-    pub layout: KvLayout,
-    ropes: Vec<Rope>,
-}
+/// A lone sequence's takes no allocation.
+pub type Members<'a> = SmallVec<[Member<'a>; 1]>;
 
-impl Needs {
-    /// Makes the first temporaries at least this wide.
-    pub fn temporaries(&mut self, widths: &[usize]) {
-        for (widest, width) in self.temporaries.iter_mut().zip(widths) {
-            *widest = (*widest).max(*width);
-        }
-    }
-
-    /// Adds a KV cache, and returns its index in [`State::caches`].
-    pub fn cache(&mut self, heads: usize, key_width: usize, value_width: usize, window: Option<usize>) -> usize {
-        let page = PageShape { kv_type: KvType::default(), heads, key_width, value_width };
-        self.layout.caches.push(CacheShape { page, window });
-        self.layout.caches.len() - 1
-    }
-
-    /// Adds a recurrent layer, and returns the size of those before it.
-    pub fn recurrent(&mut self, shape: RecurrentShape) -> RecurrentShape {
-        let before = self.layout.recurrent_total();
-        self.layout.recurrent.push(shape);
-        before
-    }
-
-    /// Returns the index in [`Workspace::rotations`], which all layers with an equal `rope` share.
-    pub fn rope(&mut self, rope: &Rope) -> usize {
-        self.ropes.iter().position(|known| known == rope).unwrap_or_else(|| {
-            self.ropes.push(rope.clone());
-            self.ropes.len() - 1
-        })
-    }
-
-    pub fn buffer_bytes(&self) -> u64 {
-        let carried = self.width + self.embedded_width + self.streams_width;
-        let floats = MAX_BATCH * (carried + self.width + self.temporaries.iter().sum::<usize>());
-        (floats * size_of::<f32>() + Linear::working_bytes(self.widest_input) + Partials::BYTES) as u64
-    }
-}
-
-/// Each buffer has room for a row for every token of a full batch.
-pub struct Workspace {
-    width: usize,
-    /// Always f32: that of some models outgrows a half.
-    pub residual: Vec<f32>,
-    /// The residual as it began, for models whose layers look back at it.
-    pub embedded: Vec<f32>,
-    /// For models that have several residual streams, and work on one at a time.
-    pub streams: Vec<f32>,
-    /// What a block will add to the residual.
-    pub update: Vec<f32>,
-    /// For use within one block.
-    pub temporaries: [Vec<f32>; 5],
-    pub rotations: Vec<RopeTable>,
-    pub partials: Partials,
-    pub linear: Linear,
-}
-
-impl Workspace {
-    pub fn new(needs: &Needs) -> Self {
-        let buffer = |width: usize| vec![0.0; MAX_BATCH * width];
-        Self {
-            width: needs.width,
-            residual: buffer(needs.width),
-            embedded: buffer(needs.embedded_width),
-            streams: buffer(needs.streams_width),
-            update: buffer(needs.width),
-            temporaries: needs.temporaries.map(buffer),
-            rotations: needs.ropes.iter().cloned().map(RopeTable::new).collect(),
-            partials: Partials::default(),
-            linear: Linear::new(needs.widest_input),
-        }
-    }
-}
-
-/// One batch on its way through the layers.
 pub struct Pass<'a> {
     pub lease: Lease<'a>,
     pub space: &'a mut Workspace,
-    pub state: &'a mut State,
-    /// The cache slots of the tokens that are still being worked on. Row 0 of each buffer is the first of them.
-    pub slots: Range<usize>,
-    pub ids: &'a [u32],
-    /// What stands in some slots in place of tokens.
-    pub tiles: &'a [Tile],
-    /// How many of the last tokens get logits.
-    n_outputs: usize,
-    /// The layers that have yet to write to the state.
+    /// In the order of their rows. One that is not being worked on has none.
+    pub members: Members<'a>,
+    /// The layers that have yet to write to the states.
     writers: usize,
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(
-        lease: Lease<'a>,
-        space: &'a mut Workspace,
-        state: &'a mut State,
-        slots: Range<usize>,
-        ids: &'a [u32],
-        tiles: &'a [Tile],
-        n_outputs: usize,
-    ) -> Self {
+    pub fn new(lease: Lease<'a>, space: &'a mut Workspace, members: Members<'a>) -> Self {
         space.linear.begin_batch();
-        let mut pass = Self { writers: state.writers(), lease, space, state, slots, ids, tiles, n_outputs };
-        pass.set_positions();
+        let mut pass = Self { writers: members[0].state.writers(), lease, space, members };
+        pass.lay_out();
         pass
     }
 
@@ -134,8 +40,9 @@ impl<'a> Pass<'a> {
         self.space.width
     }
 
+    /// The rows in use.
     pub fn tokens(&self) -> usize {
-        self.slots.len()
+        self.members.last().map_or(0, |member| member.rows().end)
     }
 
     /// The length of the residual stream.
@@ -154,29 +61,144 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Lets other work have the cores, and batches join or leave. Returns whether any is there for this layer.
+    pub fn begin_layer(&mut self, layer: usize) -> bool {
+        for index in 0..self.members.len() {
+            if let Some(suspended) = self.members[index].state.suspended.take_if(|it| it.layer == layer) {
+                self.join(index, suspended);
+            }
+        }
+        if self.tokens() == 0 {
+            return false;
+        }
+        let has_cores = self.lease.yield_point().is_ok();
+        for index in 0..self.members.len() {
+            let member = &mut self.members[index];
+            if member.slots.is_empty() {
+                continue;
+            } else if member.cancel.is_cancelled() {
+                self.leave(index, DecodeError::Cancelled);
+            } else if !has_cores || member.cancel.should_pause(member.has_advanced) {
+                self.suspend(index, layer);
+            } else {
+                member.has_advanced = true;
+            }
+        }
+        self.tokens() > 0
+    }
+
     pub fn narrows_after_next_write(&self) -> bool {
-        self.writers == 1 && self.n_outputs < self.tokens()
+        self.writers == 1 && self.members.iter().any(|member| member.n_outputs < member.slots.len())
     }
 
     /// A layer has stored what it keeps of all the tokens. After the last such layer nobody will read what becomes of
-    /// a token without logits, so work on those stops.
-    pub fn state_written(&mut self) {
+    /// a token without logits, so work on those stops. `temporaries` are those that the layer still needs, each as its
+    /// number and the width of its rows.
+    pub fn state_written(&mut self, temporaries: &[(usize, usize)]) {
         if self.narrows_after_next_write() {
-            let kept = self.tokens() - self.n_outputs..self.tokens();
-            for buffer in [&mut self.space.residual, &mut self.space.embedded, &mut self.space.streams] {
-                let width = buffer.len() / MAX_BATCH;
-                buffer.copy_within(kept.start * width..kept.end * width, 0);
+            for (buffer, width) in self.space.carried() {
+                narrow(&self.members, buffer, width);
             }
-            self.slots.start += kept.start;
-            self.ids = &self.ids[kept];
-            self.set_positions();
+            for &(number, width) in temporaries {
+                narrow(&self.members, &mut self.space.temporaries[number], width);
+            }
+            for member in &mut self.members {
+                member.slots.start = member.slots.end - member.n_outputs.min(member.slots.len());
+            }
+            self.lay_out();
         }
         self.writers -= 1;
     }
 
-    fn set_positions(&mut self) {
-        for rotation in &mut self.space.rotations {
-            rotation.set(self.slots.len(), |token, axis| self.state.spans.position(self.slots.start + token, axis));
+    /// Has `head` fill a row of logits for each token that is left, and gives each sequence its own. Of a single row,
+    /// `head` may be told the only ids that matter.
+    pub fn write_logits(
+        &mut self,
+        vocabulary: usize,
+        head: impl FnOnce(&Lease<'_>, &mut Workspace, Option<&[u32]>, &mut [f32]),
+    ) {
+        let tokens = self.tokens();
+        if tokens == 0 {
+            return;
         }
+        if let Some(only) = self.members.iter_mut().find(|member| member.slots.len() == tokens) {
+            return head(&self.lease, self.space, only.among, only.logits);
+        }
+        let mut all = mem::take(&mut self.space.logits);
+        all.resize(all.len().max(tokens * vocabulary), 0.0);
+        head(&self.lease, self.space, None, &mut all[..tokens * vocabulary]);
+        for member in self.members.iter_mut().filter(|member| !member.slots.is_empty()) {
+            member.logits.copy_from_slice(&all[member.span(vocabulary)]);
+        }
+        self.space.logits = all;
+    }
+
+    fn join(&mut self, index: usize, suspended: Suspended) {
+        self.resize(index, suspended.n_rows);
+        let member = &mut self.members[index];
+        for ((buffer, width), rows) in self.space.carried().into_iter().zip(&suspended.rows) {
+            buffer[member.span(width)].copy_from_slice(rows);
+        }
+        member.stage = Stage::Running;
+        self.writers = suspended.writers;
+    }
+
+    fn suspend(&mut self, index: usize, layer: usize) {
+        let member = &mut self.members[index];
+        // Before the first layer there is nothing to lose.
+        if layer > 0 {
+            member.state.suspended = Some(Suspended {
+                ids: member.ids.to_vec(),
+                n_outputs: member.n_outputs,
+                layer,
+                writers: self.writers,
+                n_rows: member.slots.len(),
+                rows: self.space.carried().map(|(buffer, width)| buffer[member.span(width)].to_vec()),
+            });
+        }
+        self.leave(index, DecodeError::Paused);
+    }
+
+    fn leave(&mut self, index: usize, reason: DecodeError) {
+        self.resize(index, 0);
+        self.members[index].stage = Stage::Left(reason);
+    }
+
+    /// Gives a member `rows` rows of unspecified content, and moves those of the later members to match.
+    fn resize(&mut self, index: usize, rows: usize) {
+        let tokens = self.tokens();
+        let member = &mut self.members[index];
+        let old = member.rows();
+        for (buffer, width) in self.space.carried() {
+            buffer.copy_within(old.end * width..tokens * width, (old.start + rows) * width);
+        }
+        member.slots.start = member.slots.end - rows;
+        self.lay_out();
+    }
+
+    /// Numbers the rows, and sets their RoPE positions.
+    fn lay_out(&mut self) {
+        let mut rows = 0;
+        for member in &mut self.members {
+            member.first_row = rows;
+            rows += member.slots.len();
+        }
+        for rotation in &mut self.space.rotations {
+            rotation.set(rows, |row, axis| {
+                let (member, slot) = Member::at(&self.members, row);
+                member.state.spans.position(slot, axis)
+            });
+        }
+    }
+}
+
+/// Moves the rows of the tokens that get logits to the front of `buffer`.
+fn narrow(members: &[Member<'_>], buffer: &mut [f32], width: usize) {
+    let mut to = 0;
+    for member in members {
+        let Range { start, end } = member.span(width);
+        let kept = start.max(end.saturating_sub(member.n_outputs * width))..end;
+        buffer.copy_within(kept.clone(), to);
+        to += kept.len();
     }
 }

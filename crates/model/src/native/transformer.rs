@@ -1,13 +1,13 @@
 //! The stack that every architecture is: embeddings, layers, and an output head.
 
 use promptd_kernels::vector::{RmsNorm, add, for_each_row, soft_cap};
-use promptd_kernels::{Cancelled, Input, Matrix};
+use promptd_kernels::{Input, Matrix};
 
 use super::LoadError;
 use super::file::ModelFile;
 use super::layer::Layer;
+use super::member::Member;
 use super::pass::Pass;
-use crate::Tile;
 use crate::linear::Weight;
 
 pub struct Transformer {
@@ -47,49 +47,45 @@ impl Transformer {
         self.output.rows()
     }
 
-    /// Fills `logits` with a row for each of the pass's tokens that get logits. Of a single row, it may compute only
-    /// what is `among` some ids.
-    pub fn forward(&self, pass: &mut Pass<'_>, logits: &mut [f32], among: Option<&[u32]>) -> Result<(), Cancelled> {
-        let ids = pass.ids;
-        let tiles = pass.tiles;
-        let first = pass.slots.start;
+    /// Gives logits to those of the pass's tokens that get any.
+    pub fn forward(&self, pass: &mut Pass<'_>) {
         let len = pass.stream_len();
+        let members = &pass.members[..];
         for_each_row(&pass.lease, &mut pass.space.residual[..len], self.embeddings.columns(), |token, row| {
-            if let Some(embedding) = Tile::row(tiles, first + token, 0) {
+            if let Some(embedding) = Member::tile_row_at(members, token, 0) {
                 return row.copy_from_slice(embedding);
             }
-            self.embeddings.read_row(ids[token] as usize, row);
+            self.embeddings.read_row(Member::id_at(members, token) as usize, row);
             row.iter_mut().for_each(|value| *value *= self.embedding_scale);
         });
         for (number, layer) in self.layers.iter().enumerate() {
-            pass.lease.yield_point()?;
-            layer.forward(pass);
-            if pass.tokens() == 0 {
-                return Ok(());
+            if pass.begin_layer(number) {
+                layer.forward(pass);
+                add_deepstack(pass, number);
             }
-            add_deepstack(pass, number);
         }
-        let input = Input::rms_norm(&pass.space.residual[..pass.stream_len()], &self.output_norm);
-        match among {
-            Some(ids) => pass.space.linear.apply_rows(&pass.lease, input, &self.output, ids, logits),
-            None => pass.space.linear.apply(&pass.lease, input, &mut [(&self.output, logits)]),
-        }
-        if let Some(cap) = self.logit_softcap {
-            soft_cap(&pass.lease, logits, cap);
-        }
-        Ok(())
+        let len = pass.stream_len();
+        pass.write_logits(self.vocabulary(), |lease, space, among, logits| {
+            let input = Input::rms_norm(&space.residual[..len], &self.output_norm);
+            match among {
+                Some(ids) => space.linear.apply_rows(lease, input, &self.output, ids, logits),
+                None => space.linear.apply(lease, input, &mut [(&self.output, logits)]),
+            }
+            if let Some(cap) = self.logit_softcap {
+                soft_cap(lease, logits, cap);
+            }
+        });
     }
 }
 
 /// DeepStack: Qwen3-VL adds features from some of its encoder's inner layers to the results of its own first layers.
 fn add_deepstack(pass: &mut Pass<'_>, layer: usize) {
-    let tiles = pass.tiles;
-    let first = pass.slots.start;
     let len = pass.stream_len();
     let width = pass.width();
-    if tiles.first().is_some_and(|tile| layer + 1 < tile.embedded.depth()) {
+    let members = &pass.members[..];
+    if members.iter().filter_map(|member| member.tiles.first()).any(|tile| layer + 1 < tile.embedded.depth()) {
         for_each_row(&pass.lease, &mut pass.space.residual[..len], width, |token, row| {
-            if let Some(features) = Tile::row(tiles, first + token, layer + 1) {
+            if let Some(features) = Member::tile_row_at(members, token, layer + 1) {
                 add(row, features);
             }
         });

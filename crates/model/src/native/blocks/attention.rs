@@ -116,13 +116,15 @@ impl Attention {
         }
         kv.key_heads.finish(&pass.lease, rotations, keys);
         kv.value_heads.finish(&pass.lease, rotations, values);
-        pass.state.caches[self.cache].write(&pass.lease, pass.slots.start, keys, values);
+        for member in &mut pass.members {
+            let (keys, values) = (&keys[member.span(kv.key_heads.len(1))], &values[member.span(kv.value_heads.len(1))]);
+            member.state.caches[self.cache].write(&pass.lease, member.slots.start, keys, values);
+        }
     }
 
     fn attend(&self, pass: &mut Pass<'_>, has_queries: bool) {
         let tokens = pass.tokens();
         let len = pass.stream_len();
-        let first_slot = pass.slots.start;
         let lease = &pass.lease;
         let Workspace { residual, update, temporaries, rotations, partials, linear, .. } = pass.space;
         let [queries, mixed, _, _, gates, ..] = temporaries;
@@ -141,16 +143,23 @@ impl Attention {
         }
         self.query_heads.finish(lease, rotations, queries);
 
-        let cache = &pass.state.caches[self.cache];
         let mixed = &mut mixed[..tokens * self.output.columns()];
-        let (pages, first_page) = cache.pages();
-        let shape = cache.shape();
-        let heads = self.query_heads.count;
-        let scale = self.scale;
-        let spans = &pass.state.spans;
-        let visible = &|token| spans.widen(first_slot + token, shape.visible(first_slot + token));
-        let attention = attention::Attention { shape: shape.page, pages, first_page, heads, scale, visible, queries };
-        attention.run(lease, partials, mixed);
+        for member in pass.members.iter().filter(|member| !member.slots.is_empty()) {
+            let cache = &member.state.caches[self.cache];
+            let (pages, first_page) = cache.pages();
+            let shape = cache.shape();
+            let first_slot = member.slots.start;
+            let attention = attention::Attention {
+                shape: shape.page,
+                pages,
+                first_page,
+                heads: self.query_heads.count,
+                scale: self.scale,
+                visible: &|token| member.state.spans.widen(first_slot + token, shape.visible(first_slot + token)),
+                queries: &queries[member.span(self.query_heads.len(1))],
+            };
+            attention.run(lease, partials, &mut mixed[member.span(self.output.columns())]);
+        }
         let input = if self.is_gated {
             Input::gated(Activation::Sigmoid, &gates[..mixed.len()], mixed, self.output.columns())
         } else {
@@ -176,7 +185,7 @@ impl Block for Attention {
         let has_queries = self.kv.is_some() && !pass.narrows_after_next_write();
         if let Some(kv) = &self.kv {
             self.write_kv(kv, pass, has_queries);
-            pass.state_written();
+            pass.state_written(&[]);
         }
         if pass.tokens() > 0 {
             self.attend(pass, has_queries);

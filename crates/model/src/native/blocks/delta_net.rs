@@ -89,25 +89,32 @@ impl GatedDeltaNet {
                 row.split_off_mut(..width).unwrap_or_default().copy_from_slice(&values[token * width..][..width]);
             }
         });
-        pass.state.checkpoints.advance(self.offset, self.shape, rows, |Run { before, state, rows, stride, token }| {
-            let out = &mut results[token * inner..];
-            self.rule.run(lease, before, state, Rows { values: rows, stride }, channels, out);
-        });
+        for member in pass.members.iter_mut().filter(|member| !member.slots.is_empty()) {
+            let (rows, results) = (&rows[member.span(self.shape.row)], &mut results[member.span(inner).start..]);
+            member.state.checkpoints.advance(
+                self.offset,
+                self.shape,
+                rows,
+                |Run { before, state, rows, stride, token }| {
+                    let out = &mut results[token * inner..];
+                    self.rule.run(lease, before, state, Rows { values: rows, stride }, channels, out);
+                },
+            );
+        }
     }
 }
 
 impl Block for GatedDeltaNet {
     fn forward(&self, pass: &mut Pass<'_>) {
-        let all = pass.tokens();
         let inner = self.gate.rows();
         self.update_state(pass);
-        pass.state_written();
-        let kept = (all - pass.tokens()) * inner..all * inner;
+        pass.state_written(&[(2, inner), (4, inner)]);
+        let kept = pass.tokens() * inner;
         let len = pass.stream_len();
-        if !kept.is_empty() {
+        if kept > 0 {
             let Workspace { update, temporaries: [_, _, gates, _, results], linear, .. } = pass.space;
-            rms_norm(&pass.lease, &mut results[kept.clone()], &self.head_norm);
-            let input = Input::gated(Activation::Silu, &gates[kept.clone()], &results[kept], inner);
+            rms_norm(&pass.lease, &mut results[..kept], &self.head_norm);
+            let input = Input::gated(Activation::Silu, &gates[..kept], &results[..kept], inner);
             linear.apply(&pass.lease, input, &mut [(&self.output, &mut update[..len])]);
         }
     }

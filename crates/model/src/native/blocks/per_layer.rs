@@ -14,6 +14,7 @@ use crate::linear::Weight;
 use crate::native::LoadError;
 use crate::native::file::{ModelFile, Part};
 use crate::native::layer::Layer;
+use crate::native::member::Member;
 use crate::native::pass::{Pass, Workspace};
 
 const WIDTH_KEY: &str = "embedding_length_per_layer_input";
@@ -62,7 +63,9 @@ impl KeepEmbeddings {
 impl Layer for KeepEmbeddings {
     fn forward(&self, pass: &mut Pass<'_>) {
         // The disk fetches the rows while the first layer attends.
-        pass.ids.iter().for_each(|token| self.0.tensor.data.will_need(self.0.row(*token)));
+        for token in 0..pass.tokens() {
+            self.0.tensor.data.will_need(self.0.row(Member::id_at(&pass.members, token)));
+        }
         let len = pass.stream_len();
         pass.space.embedded[..len].copy_from_slice(&pass.space.residual[..len]);
     }
@@ -107,15 +110,16 @@ impl PerLayerInput {
 
 impl Block for PerLayerInput {
     fn forward(&self, pass: &mut Pass<'_>) {
-        let ids = pass.ids;
+        let tokens = pass.tokens();
+        let members = &pass.members[..];
         let width = pass.width();
         let len = pass.stream_len();
         let lease = &pass.lease;
         let Workspace { residual, embedded, update, temporaries: [inputs, mixed, gates, ..], linear, .. } = pass.space;
-        let [inputs, mixed, gates] = [inputs, mixed, gates].map(|buffer| &mut buffer[..ids.len() * self.table.width]);
+        let [inputs, mixed, gates] = [inputs, mixed, gates].map(|buffer| &mut buffer[..tokens * self.table.width]);
         let scale = (self.table.width as f32).sqrt() * FRAC_1_SQRT_2;
         for_each_row(lease, inputs, self.table.width, |token, row| {
-            self.table.read(ids[token], self.layer, row);
+            self.table.read(Member::id_at(members, token), self.layer, row);
             row.iter_mut().for_each(|value| *value *= scale);
         });
         linear.apply(lease, Input::plain(&embedded[..len], width), &mut [(&self.mix, mixed)]);

@@ -9,6 +9,7 @@ mod cache;
 mod checkpoints;
 mod snapshot;
 mod spans;
+mod suspended;
 
 use std::ops::Range;
 
@@ -21,6 +22,7 @@ pub use checkpoints::{RecurrentShape, Run};
 pub use snapshot::Snapshot;
 pub use spans::Span;
 use spans::Spans;
+pub use suspended::Suspended;
 
 use crate::KvState;
 
@@ -78,6 +80,8 @@ pub struct State {
     pub caches: Vec<LayerCache>,
     pub checkpoints: Checkpoints,
     pub spans: Spans,
+    /// The batch after `n_past`, if it was paused on its way through the layers.
+    pub suspended: Option<Suspended>,
 }
 
 impl State {
@@ -90,6 +94,7 @@ impl State {
             caches,
             checkpoints: Checkpoints::new(layout.recurrent_total()),
             spans: Spans::default(),
+            suspended: None,
             layout,
         }
     }
@@ -105,23 +110,32 @@ impl State {
         spans.for_each(|span| self.spans.push(span));
     }
 
-    /// Makes room for the next batch of the input that fills `input`, and returns the batch's slots.
-    pub fn begin(&mut self, input: &Range<usize>) -> Range<usize> {
-        let forks = self.n_past + REACH < self.fork && self.fork + REACH < input.end;
-        let left = if forks { self.fork } else { input.end } - self.n_past;
+    /// The slots of the next batch of an input that ends at `end`. They never depend on other sequences.
+    pub fn next_batch(&self, end: usize) -> Range<usize> {
+        let left = self.next_stop(end) - self.n_past;
         // Batches of equal size, since a short last one would read all the weights for little work.
         let mut slots = self.n_past..self.n_past + left.div_ceil(left.div_ceil(MAX_BATCH));
         if let Some(Span { slots: tile, is_bidirectional: true, .. }) = self.spans.divided_at(slots.end) {
             slots.end = if tile.end - slots.start <= MAX_BATCH { tile.end } else { tile.start };
         }
+        slots
+    }
+
+    /// Where the next checkpoint is to be pinned.
+    fn next_stop(&self, end: usize) -> usize {
+        if self.n_past + REACH < self.fork && self.fork + REACH < end { self.fork } else { end }
+    }
+
+    /// Makes room for the `slots` of the next batch of the input that fills `input`.
+    pub fn begin(&mut self, slots: &Range<usize>, input: &Range<usize>) {
         let trail = match input.len() {
-            _ if slots.len() < left => Trail::None,
+            _ if slots.end < self.next_stop(input.end) => Trail::None,
             ..=MAX_DRAFT => Trail::Draft,
             _ => Trail::Pinned,
         };
-        self.checkpoints.begin(&slots, trail);
-        self.caches.iter_mut().for_each(|cache| cache.reserve(&slots, self.checkpoints.pinned()));
-        slots
+        self.suspended = None;
+        self.checkpoints.begin(slots, trail);
+        self.caches.iter_mut().for_each(|cache| cache.reserve(slots, self.checkpoints.pinned()));
     }
 
     /// Every layer has taken in the batch that ends at `end`.
@@ -156,6 +170,7 @@ impl State {
             caches,
             checkpoints: self.checkpoints.share(),
             spans,
+            suspended: None,
         }
     }
 }
@@ -173,6 +188,7 @@ impl KvState for State {
         self.caches.iter_mut().for_each(|cache| cache.truncate(reached));
         self.checkpoints.truncate(reached);
         self.spans.truncate(reached);
+        self.suspended = None;
         self.n_past = reached;
         reached
     }

@@ -1,6 +1,7 @@
 //! The native decoder on tiny seeded models.
 
 mod allocation;
+mod company;
 mod logits;
 mod refusals;
 mod rollback;

@@ -94,6 +94,29 @@ fn logits_in_and_after_images_match_those_of_transformers() {
 }
 
 #[test]
+fn a_pause_in_the_encoder_or_inside_a_tile_changes_no_bit() {
+    for (name, vision) in VisionModel::all() {
+        let mut decoder = start(&vision);
+        let whole = embeddings(&mut decoder);
+        let sliced = CancelToken::default();
+        sliced.set_slice_end(Some(std::time::Instant::now()));
+        let [image, other] = images();
+        assert_eq!(decoder.encode(&other, &sliced).err(), Some(DecodeError::Paused));
+        let tiles = (0..10_000).find_map(|_| decoder.encode(&image, &sliced).ok()).unwrap();
+        assert!(tiles.iter().flat_map(|tile| &tile.values).eq(&whole), "{name}");
+
+        let conversation = Conversation::new(&mut decoder);
+        let expected = conversation.forward(&mut decoder, conversation.ids.len(), LogitsRequest::Last);
+        decoder.rollback(0);
+        let logits = (0..10_000).find_map(|_| {
+            let batch = Batch::Mixed(&conversation.ids[decoder.state.kv.n_past()..], &conversation.tiles);
+            decoder.forward(batch, LogitsRequest::Last, &sliced).ok().map(<[f32]>::to_vec)
+        });
+        assert!(logits == Some(expected), "{name}");
+    }
+}
+
+#[test]
 fn no_cut_falls_inside_a_tile_and_none_changes_a_bit() {
     for (name, vision) in VisionModel::all() {
         let mut decoder = start(&vision);

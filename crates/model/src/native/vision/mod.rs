@@ -13,6 +13,7 @@ mod sizes;
 use promptd_gguf::Gguf;
 use promptd_image::{Family, ImagePreprocessor, Pixels, Size};
 use promptd_kernels::{Cancelled, Lease};
+use promptd_util::CancelToken;
 
 use self::block::Block;
 use self::head::Head;
@@ -34,6 +35,14 @@ pub struct Projector {
     weights: Catalogue,
     widest_input: usize,
     weight_bytes: u64,
+}
+
+/// How far a paused tile has come. The rest of its state is in the encoder's buffers.
+#[derive(Default)]
+pub struct TileProgress {
+    /// Its embeddings so far.
+    values: Vec<f32>,
+    batches_done: usize,
 }
 
 impl Projector {
@@ -79,23 +88,25 @@ impl Projector {
         Buffers::new(&self.sizes)
     }
 
-    /// `tile` is one of those that [`preprocessor`](Self::preprocessor) cuts. Cancellation is checked after each batch
-    /// of patches in each layer.
+    /// `tile` is one of those that [`preprocessor`](Self::preprocessor) cuts. It can be cancelled or paused after each
+    /// batch of patches in each layer, and goes on from its `progress`.
     pub fn encode(
         &self,
         tile: &Pixels,
         lease: Lease<'_>,
+        cancel: &CancelToken,
         linear: &mut Linear,
         buffers: &mut Buffers,
+        progress: &mut TileProgress,
     ) -> Result<TileEmbeddings, Cancelled> {
         let sizes = &self.sizes;
         let preprocessor = self.sizes.preprocessor;
         let grid = Size::of(tile).map(|pixels| pixels / preprocessor.unit);
-        let mut values = vec![0.0; grid.area() * self.token_floats()];
-        let (embeddings, deepstack) = values.split_at_mut(grid.area() * sizes.text_width);
+        progress.values.resize(grid.area() * self.token_floats(), 0.0);
+        let (embeddings, deepstack) = progress.values.split_at_mut(grid.area() * sizes.text_width);
         let mut deepstack = deepstack.chunks_exact_mut(embeddings.len());
 
-        let mut pass = EncoderPass::new(lease, linear, buffers, sizes, grid);
+        let mut pass = EncoderPass::new(lease, cancel, linear, buffers, sizes, grid, &mut progress.batches_done);
         self.patch_embedding.forward(&mut pass, tile)?;
         for (block, head) in &self.blocks {
             block.forward(&mut pass)?;
@@ -104,6 +115,8 @@ impl Projector {
             }
         }
         self.head.forward(&mut pass, embeddings)?;
+        drop(pass);
+        let values = std::mem::take(progress).values;
         Ok(TileEmbeddings { family: preprocessor.family, grid, width: sizes.text_width, values })
     }
 

@@ -6,6 +6,7 @@ use promptd_image::{Family, Size};
 use promptd_kernels::bidirectional::KvBuffer;
 use promptd_kernels::rope::{Axis, Rope, RopeStyle, RopeTable};
 use promptd_kernels::{Cancelled, Lease, MAX_BATCH};
+use promptd_util::CancelToken;
 
 use super::dense::BLOCK;
 use super::sizes::Sizes;
@@ -68,6 +69,12 @@ pub struct EncoderPass<'a> {
     pub buffers: &'a mut Buffers,
     pub sizes: &'a Sizes,
     pub patches: Patches,
+    cancel: &'a CancelToken,
+    /// The batches of all layers that the tile has been through, before any pause and since.
+    done: &'a mut usize,
+    /// How many of those a resumed pass has yet to skip.
+    to_skip: usize,
+    has_advanced: bool,
 }
 
 /// The patches of a tile, token by token.
@@ -92,10 +99,12 @@ impl<'a> EncoderPass<'a> {
     /// `grid` counts tokens.
     pub fn new(
         lease: Lease<'a>,
+        cancel: &'a CancelToken,
         linear: &'a mut Linear,
         buffers: &'a mut Buffers,
         sizes: &'a Sizes,
         grid: Size,
+        done: &'a mut usize,
     ) -> Self {
         linear.begin_batch();
         let patches = Patches { size: grid.map(|tokens| tokens * sizes.merge), merge: sizes.merge };
@@ -105,14 +114,24 @@ impl<'a> EncoderPass<'a> {
                 if axis == Axis::Row { row } else { column }
             });
         }
-        Self { lease, linear, buffers, sizes, patches }
+        Self { lease, linear, buffers, sizes, patches, cancel, to_skip: *done, done, has_advanced: false }
     }
 
-    /// Calls `step` with each batch of `count` rows. Between them, other work can have the cores.
+    /// Calls `step` with each batch of `count` rows. Between them, other work can have the cores, and the
+    /// pass can pause. So all that a layer does has to be in a step.
     pub fn in_batches(&mut self, count: usize, mut step: impl FnMut(&mut Self, Range<usize>)) -> Result<(), Cancelled> {
         for batch in batches(count) {
+            if self.to_skip > 0 {
+                self.to_skip -= 1;
+                continue;
+            }
             self.lease.yield_point()?;
+            if self.cancel.should_pause(self.has_advanced) {
+                return Err(Cancelled);
+            }
             step(self, batch);
+            *self.done += 1;
+            self.has_advanced = true;
         }
         Ok(())
     }
