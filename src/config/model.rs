@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use promptd_axera::{DeviceRequest, ModelSettings, Npu};
+use promptd_axera::{DeviceRequest, ModelSettings, Npu, Npus};
 use promptd_config_reader::Node;
 use promptd_config_reader::Table;
 use promptd_config_reader::value::{Parsed, boolean, choice, expected, integer, not_one_of, number, path, text, word};
@@ -73,7 +73,7 @@ pub enum Device {
     Auto,
     Cpu,
     Rknpu,
-    Axera(Npu),
+    Axera(Npus),
 }
 
 impl Model {
@@ -101,10 +101,11 @@ impl Model {
             context: self.context,
             device: match self.device {
                 Device::Auto => DeviceRequest::Any,
-                Device::Axera(npu) => DeviceRequest::Npu(npu),
+                Device::Axera(npus) => DeviceRequest::Npus(npus),
                 other => DeviceRequest::Other(other.to_string()),
             },
             projector: if let Projector::File(path) = &self.projector { Some(path.clone()) } else { None },
+            wants_vision: self.projector != Projector::None,
             has_fallback: self.fallback.is_some(),
         }
     }
@@ -196,18 +197,29 @@ fn logit_bias(node: &Node) -> Parsed<LogitBias> {
 
 fn device(node: &Node) -> Parsed<Device> {
     let given = word(node)?.to_lowercase();
-    let card =
-        |npu: Option<Npu>, form| npu.map(Device::Axera).ok_or_else(|| format!("cannot be {}; {form}", quoted(&given)));
-    match given.find([':', '@']).map(|at| (given[..at].trim(), &given[at..=at], given[at + 1..].trim())) {
-        Some(("axcl", ":", index)) => {
-            card(index.parse().ok().map(Npu::CardIndex), "a card's index is a number, as in \"axcl:0\"")
-        }
-        Some(("axcl", "@", bus)) => card(
-            pci_bus(bus).map(Npu::CardBus),
+    // Each card after the first may repeat the prefix.
+    let cards = |list: &str, prefix, card: fn(&str) -> Option<Npu>, form: &str| {
+        let cards = list.split(',').map(|item| card(item.trim().trim_start_matches(prefix)));
+        let refuse = |form: &str| format!("cannot be {}; {form}", quoted(&given));
+        let cards = cards.collect::<Option<Vec<_>>>().ok_or_else(|| refuse(form))?;
+        let too_many = || refuse(&format!("name each card once, and no more than {}", Npus::MAX));
+        Npus::new(&cards).map(Device::Axera).ok_or_else(too_many)
+    };
+    match given.find([':', '@']).map(|at| (given[..at].trim(), &given[at..=at], &given[at + 1..])) {
+        Some(("axcl", ":", list)) => cards(
+            list,
+            "axcl:",
+            |index| index.parse().ok().map(Npu::CardIndex),
+            "a card's index is a number, as in \"axcl:0\" or \"axcl:0,1\"",
+        ),
+        Some(("axcl", "@", list)) => cards(
+            list,
+            "axcl@",
+            |bus| pci_bus(bus).map(Npu::CardBus),
             "give the bus as a number, as in \"axcl@3\", or the address as lspci prints it, as in \"axcl@03:00.0\"",
         ),
         _ => {
-            let named = [Device::Auto, Device::Cpu, Device::Rknpu, Device::Axera(Npu::Soc)];
+            let named = [Device::Auto, Device::Cpu, Device::Rknpu, Device::Axera(Npu::Soc.into())];
             let valid = ["auto", "cpu", "rknpu", "axcl:0", "axcl@PCI_BUS", "axera-soc"];
             named.into_iter().find(|device| device.to_string() == given).ok_or_else(|| not_one_of(&given, &valid))
         }
@@ -228,7 +240,7 @@ impl fmt::Display for Device {
             Self::Auto => f.write_str("auto"),
             Self::Cpu => f.write_str("cpu"),
             Self::Rknpu => f.write_str("rknpu"),
-            Self::Axera(npu) => npu.fmt(f),
+            Self::Axera(npus) => npus.fmt(f),
         }
     }
 }

@@ -1,6 +1,6 @@
 use std::fs;
 
-use promptd_axera::Npu;
+use promptd_axera::{Npu, Npus};
 use promptd_board::ProfileSource;
 use promptd_config_reader::MAX_FILE_BYTES;
 use tempfile::TempDir;
@@ -108,7 +108,8 @@ fn every_key_is_read() {
     };
     let projector = Projector::File("/m/eye.gguf".into());
     let big = Model { projector, image_tokens: Some(64), ..Model::new("big", "/m/big.gguf") };
-    let big = Model { device: Device::Axera(Npu::CardIndex(1)), context: Some(2048), max_queue: 4, defaults, ..big };
+    let big =
+        Model { device: Device::Axera(Npu::CardIndex(1).into()), context: Some(2048), max_queue: 4, defaults, ..big };
     assert_eq!(config.models, [Model::new("chat", "/m/chat.gguf"), big]);
     let mqtt = config.mqtt.unwrap();
     assert_eq!((mqtt.host.as_str(), mqtt.port, mqtt.keepalive_s, mqtt.protocol), ("broker", 1884, 10, Protocol::V311));
@@ -231,11 +232,13 @@ fn devices_and_brokers_are_read_in_each_of_their_forms() {
     for (name, device) in [
         ("cpu", Device::Cpu),
         ("rknpu", Device::Rknpu),
-        ("axera-soc", Device::Axera(Npu::Soc)),
-        ("axcl@16", Device::Axera(Npu::CardBus(16))),
-        ("axcl@0x81", Device::Axera(Npu::CardBus(129))),
-        ("axcl@10:00.0", Device::Axera(Npu::CardBus(16))),
-        ("axcl@0000:0A:00.0", Device::Axera(Npu::CardBus(10))),
+        ("axera-soc", Device::Axera(Npu::Soc.into())),
+        ("axcl:1, 0", Device::Axera(Npus::new(&[Npu::CardIndex(1), Npu::CardIndex(0)]).unwrap())),
+        ("axcl@3,axcl@81:00.0", Device::Axera(Npus::new(&[Npu::CardBus(3), Npu::CardBus(129)]).unwrap())),
+        ("axcl@16", Device::Axera(Npu::CardBus(16).into())),
+        ("axcl@0x81", Device::Axera(Npu::CardBus(129).into())),
+        ("axcl@10:00.0", Device::Axera(Npu::CardBus(16).into())),
+        ("axcl@0000:0A:00.0", Device::Axera(Npu::CardBus(10).into())),
     ] {
         assert_eq!(load(&format!("{CHAT}device = \"{name}\"")).unwrap().models[0].device, device);
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use promptd_axera::folder::Folder;
-use promptd_axera::{Assignment, LoadSpec, NpuModel};
+use promptd_axera::{Assignment, InService, LoadSpec, NpuModel};
 use promptd_board::Board;
 use promptd_engine::failover::{Failover, Primary};
 use promptd_engine::{ChatModel, DiskCache, Error};
@@ -52,7 +52,8 @@ pub fn on_cpu(model: &config::Model) -> Option<config::Model> {
     }
     let name = format!("{} (fallback)", model.name);
     let path = model.fallback.clone()?;
-    let projector = config::Projector::None;
+    // It takes images only if the model that it stands in for does.
+    let projector = if model.for_axera().has_encoder() { config::Projector::Beside } else { config::Projector::None };
     Some(config::Model { name, path, device: Device::Cpu, fallback: None, projector, ..model.clone() })
 }
 
@@ -155,7 +156,8 @@ impl ModelPlan {
     }
 }
 
-/// A model that cannot answer yet is loaded too, since its NPU is tried again. The monitor tells how it stands.
+/// A model that cannot answer yet is loaded too, since its NPU is tried again. The monitor tells how it stands. Only
+/// without a fallback does this wait for the NPU.
 fn load_compiled(
     model: config::Model,
     spec: Result<LoadSpec, String>,
@@ -183,14 +185,18 @@ fn load_compiled(
     }
 
     let spec = vetted.and(spec);
-    let monitor = Monitor::new(&model.name, "");
+    let loading = spec.as_ref().map(|spec| spec.loading().to_string()).unwrap_or_default();
+    let monitor = Monitor::new(&model.name, &loading);
     let told = monitor.clone();
-    let device = spec.as_ref().ok().map(|spec| spec.npu().to_string());
-    let report =
-        move |health: Result<usize, &str>| told.publish(condition(device.clone(), health, spare_context.as_ref()));
+    let device = spec.as_ref().ok().map(|spec| spec.npus().to_string());
+    let interim_context = spare_context.clone().and_then(Result::ok);
+    let report = move |health: Result<InService<'_>, &str>| {
+        told.publish(condition(device.clone(), health, spare_context.as_ref()));
+    };
     let primary: Result<Box<dyn Primary>, Error> = match spec {
         Ok(spec) => {
-            let started = NpuModel::start(&model.name, spec, Box::new(report), cancel);
+            let wait = fallback.is_none().then_some(cancel);
+            let started = NpuModel::start(&model.name, spec, Box::new(report), wait);
             Ok(Box::new(started.map_err(|error| format!("cannot start a thread: {error}"))?))
         }
         Err(reason) => {
@@ -203,7 +209,7 @@ fn load_compiled(
     }
     Ok(LoadedModel {
         engine: Box::new(Failover::new(primary, fallback, refused)),
-        context: monitor.settled().context.unwrap_or(0),
+        context: interim_context.or_else(|| monitor.settled().context).unwrap_or(0),
         info,
         degraded: None,
         is_displaced: false,
@@ -213,16 +219,19 @@ fn load_compiled(
     })
 }
 
-/// `health` and `fallback` each hold a context, or the reason why that model cannot answer.
+/// `fallback` holds a context, or the reason why that model cannot answer.
 fn condition(
     device: Option<String>,
-    health: Result<usize, &str>,
+    health: Result<InService<'_>, &str>,
     fallback: Option<&Result<usize, String>>,
 ) -> Condition {
     let unusable =
         fallback.and_then(|fallback| fallback.as_ref().err()).map(|why| format!("its fallback failed: {why}"));
-    let reason = health.err().map(String::from).into_iter().chain(unusable).collect::<Vec<_>>().join("; ");
-    let context = health.ok().or(fallback.and_then(|fallback| fallback.as_ref().ok().copied()));
+    let degraded = health.is_err() || unusable.is_some();
+    let own = Some(health.map_or_else(String::from, |serving| serving.remark.to_owned())).filter(|own| !own.is_empty());
+    let reason = Vec::from_iter(own.into_iter().chain(unusable)).join("; ");
+    let spare_context = fallback.and_then(|fallback| fallback.as_ref().ok().copied());
+    let context = health.ok().map(|serving| serving.context).or(spare_context);
     let device = device.filter(|_| health.is_ok() || context.is_none());
-    Condition { device, degraded: !reason.is_empty(), reason, context, is_down: context.is_none() }
+    Condition { device, degraded, reason, context, is_down: context.is_none() }
 }

@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use promptd_axera::{Assignment, DeviceRequest, ModelSettings, Npu, assign};
+use promptd_axera::{Assignment, DeviceRequest, ModelSettings, Npus, assign};
 use promptd_board::Board;
 use promptd_kernels::Pool;
 use promptd_util::lock;
@@ -29,7 +29,7 @@ struct Slot {
     plan: Option<ModelPlan>,
     footprint: Option<Footprint>,
     /// For a compiled model.
-    npu: Option<Npu>,
+    npu: Option<Npus>,
 }
 
 impl Planner {
@@ -55,7 +55,7 @@ impl Planner {
         let others = || slots.iter().zip(&self.config.models).filter(|(_, other)| other.name != model.name);
         // Models that name their NPU and come first keep it.
         let holders = others().filter_map(|(slot, other)| {
-            Some(ModelSettings { device: DeviceRequest::Npu(slot.npu?), ..other.for_axera() })
+            Some(ModelSettings { device: DeviceRequest::Npus(slot.npu?), ..other.for_axera() })
         });
         let rivals: Vec<_> = holders.chain([model.for_axera()]).collect();
         let npu = assign(&rivals, &self.config.axera_site(&self.board)).pop().flatten();

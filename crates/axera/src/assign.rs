@@ -1,10 +1,10 @@
 //! Gives each NPU at most one model.
 
 use crate::folder::Folder;
-use crate::{DeviceRequest, ModelSettings, Npu, Site};
+use crate::{DeviceRequest, ModelSettings, Npu, Npus, Site};
 
-/// A model's NPU, or why it has none.
-pub type Assignment = Result<Npu, String>;
+/// A model's NPUs, or why it has none.
+pub type Assignment = Result<Npus, String>;
 
 /// For each model, `None` unless it is an Axera one.
 pub fn assign(models: &[ModelSettings], site: &Site) -> Vec<Option<Assignment>> {
@@ -51,17 +51,18 @@ fn share_out(
                 Ok(DeviceRequest::Any) if detected.is_empty() => Err("no Axera card or chip was found".into()),
                 Ok(DeviceRequest::Any) => {
                     let free = detected.iter().copied().find(|&npu| owner(npu).is_none());
-                    free.ok_or_else(|| "every Axera NPU has another model".into())
+                    free.map(Npus::from).ok_or_else(|| "every Axera NPU has another model".into())
                 }
                 Ok(DeviceRequest::Other(device)) => {
                     Err(format!("its device is {device}, which cannot run compiled Axera graphs"))
                 }
-                &Ok(DeviceRequest::Npu(npu)) => {
-                    owner(npu).map_or(Ok(npu), |other| Err(format!("{npu} has the model {other} already")))
+                &Ok(DeviceRequest::Npus(npus)) => {
+                    let taken = npus.iter().find_map(|&npu| Some((npu, owner(npu)?)));
+                    taken.map_or(Ok(npus), |(npu, other)| Err(format!("{npu} has the model {other} already")))
                 }
             };
-            if let Ok(npu) = given {
-                owners.push((identity(npu), name));
+            if let Ok(npus) = given {
+                owners.extend(npus.iter().map(|&npu| (identity(npu), *name)));
             }
             *result = Some(given);
         }
@@ -82,7 +83,7 @@ mod tests {
     #[test]
     fn auto_takes_what_the_named_devices_leave_in_file_order() {
         let requests =
-            [DeviceRequest::Any, DeviceRequest::Any, DeviceRequest::Npu(Npu::CardBus(3)), DeviceRequest::Any]
+            [DeviceRequest::Any, DeviceRequest::Any, DeviceRequest::Npus(Npu::CardBus(3).into()), DeviceRequest::Any]
                 .map(|device| Some(Ok(device)));
         assert_eq!(
             shared_out(&requests, true, &[3, 129]),
@@ -93,8 +94,15 @@ mod tests {
 
     #[test]
     fn a_card_is_the_same_by_either_name() {
-        let requests = [Npu::CardIndex(1), Npu::CardBus(129)].map(|npu| Some(Ok(DeviceRequest::Npu(npu))));
+        let requests = [Npu::CardIndex(1), Npu::CardBus(129)].map(|npu| Some(Ok(DeviceRequest::Npus(npu.into()))));
         assert_eq!(shared_out(&requests, false, &[3, 129]), ["axcl:1", "axcl@129 has the model a already"]);
+    }
+
+    #[test]
+    fn a_model_on_two_cards_takes_both() {
+        let both = DeviceRequest::Npus(Npus::new(&[Npu::CardIndex(0), Npu::CardIndex(2)]).unwrap());
+        let requests = [both, DeviceRequest::Any, DeviceRequest::Npus(Npu::CardBus(5).into())].map(|it| Some(Ok(it)));
+        assert_eq!(shared_out(&requests, false, &[3, 4, 5]), ["axcl:0,2", "axcl:1", "axcl@5 has the model a already"]);
     }
 
     #[test]

@@ -7,15 +7,16 @@ use std::time::Instant;
 
 use nix::unistd::{AccessFlags, access};
 use promptd_kernels::Pool;
+use promptd_model::Limits;
 use promptd_npu::LockError;
 use promptd_npu::doctor::{Findings, fact, mib};
 use promptd_util::CancelToken;
 use serde::Serialize;
 
 use crate::device::budget::{Budget, SPARE};
-use crate::device::{Cmm, Error, Failure, Session, Settings};
+use crate::device::{Cmm, Error, Failure, Session, Settings, split};
 use crate::folder::Folder;
-use crate::{LoadSpec, ModelSettings, Npu, Site, assign};
+use crate::{LoadSpec, ModelSettings, Npu, Npus, Site, assign};
 
 /// Where the AXCL runtime insists on writing its log.
 const LOG_FOLDER: &str = "/tmp/axcl";
@@ -49,7 +50,7 @@ pub fn examine(site: &Site, models: &[ModelSettings], selftest: bool, findings: 
     let mut npus = Vec::new();
     for (model, assignment) in models.iter().zip(assign(models, site)) {
         match assignment {
-            Some(Ok(device)) => npus.push((device, Some(model))),
+            Some(Ok(own)) => npus.extend(own.iter().map(|&device| (device, Some((model, own))))),
             Some(Err(reason)) => {
                 findings.add(
                     "axera",
@@ -72,16 +73,25 @@ pub fn examine(site: &Site, models: &[ModelSettings], selftest: bool, findings: 
         let problem = format!("{LOG_FOLDER} is not writable, which is reported to make loads fail");
         findings.add("axera", problem, format!("sudo chmod 1777 {LOG_FOLDER}"));
     }
-    let one = |(device, model)| npu(Settings::new(device, site), model, selftest, findings);
+    let one = |(device, model)| npu(device, site, model, selftest, findings);
     npus.into_iter().map(one).collect()
 }
 
-fn npu(settings: Settings, model: Option<&ModelSettings>, selftest: bool, findings: &mut Findings) -> Report {
-    let device = settings.device;
+/// `model` comes with all the NPUs that it has.
+fn npu(
+    device: Npu,
+    site: &Site,
+    model: Option<(&ModelSettings, Npus)>,
+    selftest: bool,
+    findings: &mut Findings,
+) -> Report {
+    let settings = Settings::new(model.map_or(device.into(), |(_, npus)| npus), site);
+    let model = model.map(|(model, _)| model);
+    let place = settings.device.iter().position(|&npu| npu == device).unwrap_or(0);
     let cancel = CancelToken::default();
     let mut report =
         Report { device: device.to_string(), model: model.map(|model| model.name.clone()), ..Report::default() };
-    let probed = Session::start(&settings, &cancel)
+    let probed = Session::start(&settings, device, &cancel)
         .and_then(|mut session| Ok((session.memory(&cancel)?, session.version.take())));
     match probed {
         Ok((memory, runtime)) => {
@@ -97,8 +107,11 @@ fn npu(settings: Settings, model: Option<&ModelSettings>, selftest: bool, findin
         }
     }
 
-    if let Some((model, folder)) = model.and_then(|model| Some((model, Folder::open(&model.path).ok()?))) {
-        let mut budget = Budget::new(&folder, device != Npu::Soc);
+    if let Some(model) = model
+        && let Ok(folder) = Folder::open(&model.path)
+        && let Ok(mut runs) = split(&folder, &vec![1; settings.device.len()])
+    {
+        let mut budget = Budget::new(&folder, runs.swap_remove(place), device);
         report.graph_bytes = Some(budget.file_bytes());
         report.cmm_estimate_bytes = Some(budget.estimate());
         let advice = "use a smaller model, or stop what else uses the NPU";
@@ -114,6 +127,9 @@ fn npu(settings: Settings, model: Option<&ModelSettings>, selftest: bool, findin
         let start = Instant::now();
         let outcome = match (&report.error, model) {
             (Some(error), _) => Err(error.clone()),
+            (None, Some(_)) if place > 0 => {
+                Ok(format!("it starts, and its model is tested with {}", settings.device[0]))
+            }
             (None, Some(model)) => run_self_test(model, &settings),
             (None, None) => Ok("it starts; it computes only with a compiled model, and none is configured".into()),
         };
@@ -126,17 +142,16 @@ fn npu(settings: Settings, model: Option<&ModelSettings>, selftest: bool, findin
 
 fn run_self_test(model: &ModelSettings, settings: &Settings) -> Result<String, String> {
     let pool = Pool::new(&settings.site.cpus).map_err(|error| error.to_string())?;
-    let verified =
-        LoadSpec::new(model, settings.device, &settings.site, &pool).verify(mpsc::channel().0, &CancelToken::default());
-    let limits = verified.map_err(|absence| absence.reason)?.chat.limits();
-    Ok(format!(
-        "it loads and gives known answers, with a context of {} and prompts up to {}",
-        limits.context, limits.prompt
-    ))
+    let spec = LoadSpec::new(model, settings.device, &settings.site, &pool);
+    let verified = spec.verify(&mut None, &mpsc::channel().0, &CancelToken::default());
+    let verified = verified.map_err(|absence| absence.reason)?;
+    let Limits { context, prompt, .. } = verified.chat.limits();
+    let passed = format!("it loads and gives known answers, with a context of {context} and prompts up to {prompt}");
+    Ok(if verified.remark.is_empty() { passed } else { format!("{passed}; {}", verified.remark) })
 }
 
 fn fix(error: &Error, settings: &Settings) -> String {
-    let is_card = settings.device != Npu::Soc;
+    let is_card = settings.device[0] != Npu::Soc;
     match (error, settings.site.hardware.closed_node(is_card)) {
         (Error::Lock(_), _) => "stop the daemon first".into(),
         (Error::Failed(Failure::Library(_) | Failure::Symbol(_)), _) if is_card => {

@@ -40,9 +40,10 @@ enum Progress {
 }
 
 impl NpuModel {
-    /// Returns once the first attempt at the NPU has ended. `listener` hears of that and of every later change.
-    pub fn start(name: &str, spec: LoadSpec, listener: Listener, cancel: &CancelToken) -> io::Result<Self> {
-        Ok(Self { name: name.to_owned(), supervisor: Supervisor::start(spec, listener, cancel)? })
+    /// With `wait`, which can cancel that, it returns once the first attempt at the NPU has ended. `listener` hears of
+    /// that end and of every later change.
+    pub fn start(name: &str, spec: LoadSpec, listener: Listener, wait: Option<&CancelToken>) -> io::Result<Self> {
+        Ok(Self { name: name.to_owned(), supervisor: Supervisor::start(spec, listener, wait)? })
     }
 
     fn advance(&self, sequence: &mut NpuSequence) {
@@ -138,7 +139,7 @@ impl Primary for NpuModel {
         Box::new(sequence)
     }
 
-    /// The NPU holds one KV cache, so sequences take turns.
+    /// A graph runs one sequence, so they take turns. Each keeps its KV cache while the NPU has enough of them.
     fn step(&mut self, sequences: &mut [&mut dyn Sequence]) {
         for sequence in sequences.iter_mut().filter(|sequence| !sequence.is_finished()) {
             self.advance(sequence.downcast_mut());

@@ -14,7 +14,8 @@ use promptd_engine::STACK_BYTES;
 use promptd_npu::{Backoff, Breaker};
 use promptd_util::{CancelToken, lock};
 
-use super::verified::{LoadSpec, Unavailable, VerifiedModel};
+use super::device::Way;
+use super::verified::{Absence, LoadSpec, Unavailable, VerifiedModel};
 
 /// Each attempt reads the whole model from the disk, so a card that stays bad is soon tried only now and then.
 const BACKOFF: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(30 * 60));
@@ -22,8 +23,15 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_sec
 /// After this long in service, the next wait is the shortest again.
 const CALM: Duration = Duration::from_secs(10 * 60);
 
-/// Hears of each change: the model's context if it is in service, and else why it is not.
-pub type Listener = Box<dyn Fn(Result<usize, &str>) + Send + Sync>;
+/// Hears of each change: how the model is in service, or else why it is not.
+pub type Listener = Box<dyn Fn(Result<InService<'_>, &str>) + Send + Sync>;
+
+#[derive(Clone, Copy)]
+pub struct InService<'a> {
+    pub context: usize,
+    /// What it does without, and why. Empty if it runs as configured.
+    pub remark: &'a str,
+}
 
 pub struct Supervisor {
     shared: Arc<Shared>,
@@ -41,17 +49,22 @@ struct Shared {
 }
 
 impl Supervisor {
-    /// Makes the first attempt before it returns.
-    pub fn start(spec: LoadSpec, listener: Listener, cancel: &CancelToken) -> io::Result<Self> {
+    /// With `wait`, which can cancel it, the first attempt is made before this returns. Without, it is made on the
+    /// supervisor's thread.
+    pub fn start(spec: LoadSpec, listener: Listener, wait: Option<&CancelToken>) -> io::Result<Self> {
         let (waker, wakeups) = mpsc::channel();
-        let model = Mutex::new(spec.verify(waker.clone(), cancel));
+        let mut setback = None;
+        let model = Mutex::new(match wait {
+            Some(cancel) => spec.verify(&mut setback, &waker, cancel),
+            None => Err(spec.loading()),
+        });
         let shared = Arc::new(Shared { spec, model, listener, waker, cancel: CancelToken::new(i64::MIN) });
-        if !cancel.is_cancelled() {
+        if wait.is_some_and(|cancel| !cancel.is_cancelled()) {
             shared.report(&lock(&shared.model));
         }
         let own = shared.clone();
         let thread = thread::Builder::new().name("axera".into()).stack_size(STACK_BYTES);
-        Ok(Self { shared, thread: Some(thread.spawn(move || own.supervise(&wakeups))?) })
+        Ok(Self { shared, thread: Some(thread.spawn(move || own.supervise(setback, &wakeups))?) })
     }
 
     /// Runs `work` on the model, if it is in service. If it is not, or `work` loses it, the reason comes back too.
@@ -67,10 +80,10 @@ impl Supervisor {
         (result, reason)
     }
 
-    /// The model's folder, if it is not tried again because of what it holds.
+    /// The model's folder, if it is not tried again because of what it holds, or may yet turn out so.
     pub fn refused_folder(&self) -> Option<PathBuf> {
-        let is_refused = lock(&self.shared.model).as_ref().is_err_and(|unavailable| unavailable.is_final);
-        is_refused.then(|| self.shared.spec.path.clone())
+        matches!(self.shared.absence(), Some(Absence::Refused | Absence::Loading))
+            .then(|| self.shared.spec.path.clone())
     }
 }
 
@@ -85,23 +98,31 @@ impl Drop for Supervisor {
 }
 
 impl Shared {
-    fn supervise(&self, wakeups: &Receiver<()>) {
+    /// `setback` is what has gone wrong with shortcuts.
+    fn supervise(&self, mut setback: Option<String>, wakeups: &Receiver<()>) {
         let mut breaker = Breaker::new(1, CALM, BACKOFF);
         loop {
-            if lock(&self.model).is_ok() {
-                breaker.close(Instant::now());
-                let Some(reason) = self.wait_for_loss(wakeups) else { return };
-                self.set(Err(Unavailable { reason, is_final: false }));
-            }
-            if lock(&self.model).as_ref().is_err_and(|unavailable| unavailable.is_final) {
-                return;
-            }
-            let due = Instant::now() + breaker.open(Instant::now());
+            let pause = match self.absence() {
+                None => {
+                    breaker.close(Instant::now());
+                    let Some((cause, way)) = self.wait_for_loss(wakeups) else { return };
+                    self.set(Err(self.spec.absent(Absence::Lost, &cause)));
+                    if way == Way::Shortcuts {
+                        setback = Some(cause);
+                    }
+                    continue;
+                }
+                Some(Absence::Refused) => return,
+                Some(Absence::Loading) => Duration::ZERO,
+                Some(Absence::Lost) => breaker.open(Instant::now()),
+            };
+            let due = Instant::now() + pause;
             while !self.cancel.is_cancelled()
                 && wakeups.recv_timeout(due.saturating_duration_since(Instant::now())) != Err(RecvTimeoutError::Timeout)
             {
             }
-            let attempt = (!self.cancel.is_cancelled()).then(|| self.spec.verify(self.waker.clone(), &self.cancel));
+            let attempt =
+                (!self.cancel.is_cancelled()).then(|| self.spec.verify(&mut setback, &self.waker, &self.cancel));
             match attempt {
                 Some(attempt) if !self.cancel.is_cancelled() => self.set(attempt),
                 _ => return,
@@ -109,23 +130,29 @@ impl Shared {
         }
     }
 
-    /// `None` if the supervisor is dropped first.
-    fn wait_for_loss(&self, wakeups: &Receiver<()>) -> Option<String> {
+    fn absence(&self) -> Option<Absence> {
+        lock(&self.model).as_ref().err().map(|unavailable| unavailable.kind)
+    }
+
+    /// The cause, and the way in which the model ran. `None` if the supervisor is dropped first.
+    fn wait_for_loss(&self, wakeups: &Receiver<()>) -> Option<(String, Way)> {
         while !self.cancel.is_cancelled() {
-            if let Err(reason) = self.health(&lock(&self.model)) {
-                return Some(reason);
+            if let Ok(verified) = &*lock(&self.model)
+                && let Some(fault) = verified.fault_latch.get()
+            {
+                return Some((fault.cause.clone(), verified.way));
             }
             wakeups.recv().ok()?;
         }
         None
     }
 
-    fn health(&self, model: &Result<VerifiedModel, Unavailable>) -> Result<usize, String> {
+    fn health<'m>(&self, model: &'m Result<VerifiedModel, Unavailable>) -> Result<InService<'m>, String> {
         let verified = model.as_ref().map_err(|unavailable| unavailable.reason.clone())?;
-        verified
-            .fault_latch
-            .get()
-            .map_or(Ok(verified.chat.limits().context), |fault| Err(self.spec.lost(&fault.cause).reason))
+        match verified.fault_latch.get() {
+            Some(fault) => Err(self.spec.absent(Absence::Lost, &fault.cause).reason),
+            None => Ok(InService { context: verified.chat.limits().context, remark: &verified.remark }),
+        }
     }
 
     fn report(&self, model: &Result<VerifiedModel, Unavailable>) {

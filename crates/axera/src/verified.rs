@@ -1,5 +1,6 @@
 //! An Axera model that is loaded and has passed its self-test.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
@@ -7,14 +8,15 @@ use std::time::Duration;
 
 use promptd_engine::ChatModel;
 use promptd_kernels::Pool;
-use promptd_model::{DecodeError, Decoder, Limits};
+use promptd_model::{DecodeError, Decoder};
 use promptd_util::CancelToken;
+use tracing::warn;
 
 use crate::decoder::{AxeraDecoder, Fault, FaultLatch};
-use crate::device::Settings;
+use crate::device::{CompiledShapes, Settings, Way};
 use crate::folder::Folder;
 use crate::self_test::{self, SelfTestError};
-use crate::{ModelSettings, Npu, Site};
+use crate::{ModelSettings, Npus, Site};
 
 /// All that it takes to load one model, as often as need be.
 pub struct LoadSpec {
@@ -29,23 +31,34 @@ pub struct LoadSpec {
 #[error("{reason}")]
 pub struct Unavailable {
     pub reason: String,
+    pub kind: Absence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    /// The first attempt has not ended.
+    Loading,
     /// The fault is in the model's files, so no other attempt is made.
-    pub is_final: bool,
+    Refused,
+    /// Any other fault of the NPU.
+    Lost,
 }
 
 pub struct VerifiedModel {
     pub chat: ChatModel,
     pub fault_latch: FaultLatch,
-    compiled: Limits,
-    chunk: usize,
+    /// What it does without, and why. Empty if it runs as configured.
+    pub remark: String,
+    pub way: Way,
+    shapes: CompiledShapes,
 }
 
 impl LoadSpec {
-    pub fn new(model: &ModelSettings, npu: Npu, site: &Site, pool: &Arc<Pool>) -> Self {
+    pub fn new(model: &ModelSettings, npus: Npus, site: &Site, pool: &Arc<Pool>) -> Self {
         Self {
             path: model.path.clone(),
             context: model.context,
-            settings: Settings::new(npu, site),
+            settings: Settings { wants_vision: model.wants_vision, ..Settings::new(npus, site) },
             pool: pool.clone(),
         }
     }
@@ -55,45 +68,85 @@ impl LoadSpec {
         Self { settings: Settings { patience, ..self.settings }, ..self }
     }
 
-    pub fn npu(&self) -> Npu {
+    pub fn npus(&self) -> Npus {
         self.settings.device
     }
 
     /// Skips the self-test, so that a model which fails it can be examined.
     pub fn unverified_decoder(&self, cancel: &CancelToken) -> Result<Box<dyn Decoder>, String> {
-        let decoder = self.folder().and_then(|folder| self.decoder(&folder, cancel));
+        let decoder = self.folder().and_then(|folder| self.decoder(&folder, self.settings.way(), cancel));
         Ok(Box::new(decoder.map_err(|unavailable| unavailable.reason)?))
     }
 
-    fn refused(&self, cause: impl std::fmt::Display) -> Unavailable {
-        Unavailable { reason: format!("{}: {cause}", self.path.display()), is_final: true }
+    fn refused(&self, cause: impl Display) -> Unavailable {
+        Unavailable { reason: format!("{}: {cause}", self.path.display()), kind: Absence::Refused }
     }
 
-    pub(crate) fn lost(&self, cause: impl std::fmt::Display) -> Unavailable {
-        Unavailable { reason: format!("{}: {cause}", self.settings.device), is_final: false }
+    pub(crate) fn absent(&self, kind: Absence, cause: impl Display) -> Unavailable {
+        Unavailable { reason: format!("{}: {cause}", self.settings.device), kind }
+    }
+
+    /// How it stands until the first attempt has ended.
+    pub fn loading(&self) -> Unavailable {
+        self.absent(Absence::Loading, "the model is still loading")
     }
 
     fn folder(&self) -> Result<Folder, Unavailable> {
         Folder::open(&self.path).map_err(|error| self.refused(error))
     }
 
-    fn decoder(&self, folder: &Folder, cancel: &CancelToken) -> Result<AxeraDecoder, Unavailable> {
-        AxeraDecoder::load(&self.settings, folder, self.context, &self.pool, cancel)
-            .map_err(|error| if error.is_in_the_build() { self.refused(error) } else { self.lost(error) })
+    fn decoder(&self, folder: &Folder, way: Way, cancel: &CancelToken) -> Result<AxeraDecoder, Unavailable> {
+        AxeraDecoder::load(&self.settings, folder, way, self.context, &self.pool, cancel).map_err(|error| {
+            if error.is_in_the_build() { self.refused(error) } else { self.absent(Absence::Lost, error) }
+        })
     }
 
-    /// Loads the model and runs its self-test. `waker` gets a message if the helper ends.
-    pub(crate) fn verify(&self, waker: Sender<()>, cancel: &CancelToken) -> Result<VerifiedModel, Unavailable> {
+    /// Loads the model and runs its self-test. `waker` gets a message if a helper ends.
+    ///
+    /// `setback` is what has gone wrong with shortcuts, if anything has. The plain way is used while there is one. It is
+    /// forgotten if that fails the test too, since the shortcuts were then not to blame.
+    pub(crate) fn verify(
+        &self,
+        setback: &mut Option<String>,
+        waker: &Sender<()>,
+        cancel: &CancelToken,
+    ) -> Result<VerifiedModel, Unavailable> {
+        if self.settings.way() == Way::Shortcuts && setback.is_none() {
+            let mut model = self.load(Way::Shortcuts, waker, cancel)?;
+            match model.test_at_load(cancel) {
+                Ok(()) => return Ok(model),
+                Err(failure) if failure.is_cancelled() => return Err(self.absent(Absence::Lost, failure)),
+                Err(failure) => {
+                    warn!("{}: {failure}; loading the model again, without shortcuts", self.settings.device);
+                    *setback = Some(failure.to_string());
+                }
+            }
+        }
+        let mut model = self.load(Way::Plain, waker, cancel)?;
+        if let Err(failure) = model.test_at_load(cancel) {
+            let also = if setback.take().is_some() { ", also in the vendor's plain way" } else { "" };
+            return Err(self.absent(Absence::Lost, format_args!("{failure}{also}")));
+        }
+        if let Some(setback) = setback {
+            model.add_remark(
+                self.npus(),
+                format_args!("it runs in the vendor's plain way, since with shortcuts {setback}"),
+            );
+        }
+        Ok(model)
+    }
+
+    fn load(&self, way: Way, waker: &Sender<()>, cancel: &CancelToken) -> Result<VerifiedModel, Unavailable> {
         let folder = self.folder()?;
         // This takes a moment, and the graphs a minute.
         let (tokenizer, template) = folder.tokenizer().map_err(|error| self.refused(error))?;
-        let decoder = self.decoder(&folder, cancel)?;
+        let decoder = self.decoder(&folder, way, cancel)?;
+        folder.check_vocabulary(&tokenizer, decoder.limits().vocabulary).map_err(|error| self.refused(error))?;
 
         let fault_latch = decoder.fault_latch();
-        let compiled_shapes = decoder.compiled_shapes().clone();
-        let compiled =
-            Limits { context: compiled_shapes.context(), prompt: compiled_shapes.prompt(), ..decoder.limits() };
-        let latch = fault_latch.clone();
+        let shapes = decoder.compiled_shapes().clone();
+        let no_vision = decoder.why_no_vision();
+        let (latch, waker) = (fault_latch.clone(), waker.clone());
         decoder.on_exit(move |error| {
             latch.get_or_init(|| Fault { cause: error.to_string(), is_corrupt: false });
             // Nobody listens once the model is being unloaded.
@@ -101,15 +154,17 @@ impl LoadSpec {
         });
         let chat =
             ChatModel::new(tokenizer, Some(&template), Box::new(decoder)).map_err(|error| self.refused(error))?;
-        let mut verified = VerifiedModel { chat, fault_latch, compiled, chunk: compiled_shapes.chunk };
-        verified.test(cancel).map_err(|failure| self.lost(failure))?;
-        Ok(verified)
+        let mut model = VerifiedModel { chat, fault_latch, remark: String::new(), way, shapes };
+        if let Some(cause) = no_vision {
+            model.add_remark(self.npus(), format_args!("it takes no pictures: {cause}"));
+        }
+        Ok(model)
     }
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("the load test failed, as {0}")]
-pub struct TestFailure(SelfTestError);
+pub struct TestFailure(#[from] SelfTestError);
 
 impl TestFailure {
     pub fn is_cancelled(&self) -> bool {
@@ -118,14 +173,29 @@ impl TestFailure {
 }
 
 impl VerifiedModel {
-    pub fn test(&mut self, cancel: &CancelToken) -> Result<(), TestFailure> {
-        self_test::run(&mut self.chat, self.compiled, self.chunk, cancel).map_err(TestFailure)
+    fn add_remark(&mut self, npus: Npus, remark: impl Display) {
+        self.remark = match self.remark.as_str() {
+            "" => format!("{npus}: {remark}"),
+            earlier => format!("{earlier}; {remark}"),
+        };
     }
 
-    /// Spares the test, which takes seconds and the cached prompt, if a quick look finds nothing wrong.
+    fn test_at_load(&mut self, cancel: &CancelToken) -> Result<(), TestFailure> {
+        self.test(cancel)?;
+        Ok(self_test::every_group(&mut self.chat, &self.shapes, cancel)?)
+    }
+
+    pub fn test(&mut self, cancel: &CancelToken) -> Result<(), TestFailure> {
+        Ok(self_test::known_answer(&mut self.chat, &self.shapes, cancel)?)
+    }
+
+    /// Spares the test, which takes seconds and the cached prompts, if a quick look finds nothing wrong.
     pub fn test_if_suspect(&mut self, cancel: &CancelToken) -> Result<(), TestFailure> {
-        let agrees = self_test::last_step_agrees(&mut self.chat, self.compiled, cancel)
-            .map_err(|error| TestFailure(error.into()))?;
-        if agrees { Ok(()) } else { self.test(cancel) }
+        match self_test::last_step_agrees(&mut self.chat, &self.shapes, cancel) {
+            Ok(true) => Ok(()),
+            // The look would have to go back into an image, whose ids are no tokens.
+            Ok(false) | Err(DecodeError::UnknownToken { .. }) => self.test(cancel),
+            Err(error) => Err(TestFailure(error.into())),
+        }
     }
 }

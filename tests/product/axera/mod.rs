@@ -1,6 +1,8 @@
 //! Axera models, on the doubles of a card and of the chip.
 
 mod commands;
+mod sharing;
+mod ways;
 
 use std::fs;
 
@@ -64,7 +66,18 @@ impl Served {
     fn on_card(script: &str, has_fallback: bool) -> (Self, Double) {
         let double = Double::new("axcl", script);
         let setup = with_model(with_card(Setup::default(), &double), "chat", &Tiny::TALKER, "axcl:0");
-        (Self::start(if has_fallback { with_fallback(setup) } else { setup }), double)
+        (if has_fallback { Self::settled(with_fallback(setup)) } else { Self::start(setup) }, double)
+    }
+
+    /// Returns once the first attempt at each NPU has ended.
+    fn settled(setup: Setup) -> Self {
+        let served = Self::start(setup);
+        served.settle();
+        served
+    }
+
+    fn settle(&self) {
+        wait_for("the loads", || (!self.setup.status()["models"].to_string().contains("loading")).then_some(()));
     }
 
     /// Returns the reason.
@@ -231,10 +244,12 @@ fn a_folder_that_is_touched_loads_again_on_its_own_card_with_an_unpinned_helper(
     let cards = Double::new("axcl", "buses=3,129");
     let setup = with_buses(with_card(Setup::default(), &cards), &[3, 129]);
     let setup = with_model(setup, "first", &Tiny::TALKER, "auto");
-    let mut served = Served::start(with_fallback(with_model(setup, "second", &Tiny::TALKER, "auto")));
+    let mut served = Served::settled(with_fallback(with_model(setup, "second", &Tiny::TALKER, "auto")));
     assert_eq!(served.outcome(json!({"model": "second"})), from_npu("axcl:1"));
     let (first, second) = (helper(&cards, 3), helper(&cards, 129));
     touch(&served.setup.path("second/embed.bin"));
+    served.ask(json!({"model": "second"}));
+    served.settle();
     assert_eq!(served.outcome(json!({"model": "second"})), from_npu("axcl:1"));
     assert_released(&cards, second);
     assert_eq!(helper(&cards, 3), first);
@@ -243,11 +258,20 @@ fn a_folder_that_is_touched_loads_again_on_its_own_card_with_an_unpinned_helper(
 }
 
 #[test]
-fn a_card_whose_first_token_is_right_and_whose_later_ones_cycle_never_serves() {
-    let (mut served, _double) = Served::on_card("stuck", true);
-    let reason = served.wait_until(0, "degraded", "cpu");
-    assert!(reason.contains("the load test failed, as the answer falls into a cycle"), "{reason}");
+fn the_fallback_answers_while_the_card_is_still_loading() {
+    let double = Double::new("axcl", "load_ms=1000");
+    let setup = with_model(with_card(Setup::default(), &double), "chat", &Tiny::TALKER, "axcl:0");
+    let mut served = Served::start(with_fallback(setup));
+    let loader = helper(&double, 3);
+    kill(loader, Signal::SIGSTOP).unwrap();
     assert_eq!(served.outcome(json!({})), from_fallback());
+    assert_eq!(served.wait_until(0, "ready", "cpu"), "axcl:0: the model is still loading");
+    assert_eq!(served.setup.status()["ready"], true);
+
+    double.rewrite("");
+    kill(loader, Signal::SIGKILL).unwrap();
+    served.wait_until(0, "ready", "axcl:0");
+    assert_eq!(served.outcome(json!({})), from_npu("axcl:0"));
 }
 
 #[test]
@@ -294,7 +318,7 @@ fn a_model_that_loops_by_itself_ends_as_repetition_and_keeps_its_card() {
     let double = Double::new("axcl", "");
     let setup =
         with_model(with_card(Setup::default(), &double), "chat", &Tiny { loops: true, ..Tiny::TALKER }, "axcl:0");
-    let mut served = Served::start(with_fallback(setup));
+    let mut served = Served::settled(with_fallback(setup));
     let reply = served.ask(json!({"stream": true}));
     assert_eq!(
         json!([reply["finish_reason"], reply["device"], reply["fallback"]]),

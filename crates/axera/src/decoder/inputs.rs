@@ -1,15 +1,18 @@
-//! What the host computes before the first graph: embeddings, and Gemma 4's per-layer embeddings (PLE).
+//! What the host computes before the first graph: embeddings, positions, DeepStack rows, and Gemma 4's per-layer embeddings (PLE).
 
 use std::f32::consts::FRAC_1_SQRT_2;
 use std::sync::Arc;
 
 use half::bf16;
+use half::slice::HalfFloatSliceExt;
 use promptd_gguf::Bytes;
 use promptd_gguf::quant::{DType, dequantize};
 use promptd_kernels::{Cancelled, Input, MAX_BATCH, Matrix, Pool};
+use promptd_model::Tile;
 use promptd_model::linear::{Linear, Weight};
 use promptd_util::CancelToken;
 
+use super::positions::Positions;
 use crate::device::{Resident, VALUE};
 use crate::folder::Folder;
 
@@ -17,6 +20,14 @@ pub struct Inputs {
     embeddings: Bytes,
     per_layer: Option<PerLayer>,
     files: Vec<Bytes>,
+}
+
+/// The slots of one chunk. Each is in a tile, or has a token of the vocabulary.
+pub struct Rows<'a> {
+    pub n_past: usize,
+    pub ids: &'a [u32],
+    pub tiles: &'a [Tile],
+    pub positions: &'a Positions,
 }
 
 struct PerLayer {
@@ -33,45 +44,60 @@ struct PerLayer {
 }
 
 impl Inputs {
-    pub fn new(folder: &Folder, pool: &Arc<Pool>) -> Self {
+    pub fn new(folder: &Folder, hidden: usize, pool: &Arc<Pool>) -> Self {
         let per_layer = folder.per_layer.as_ref().map(|files| {
             let all = folder.layers.len() * files.width;
             PerLayer {
                 table: files.table.clone(),
                 projection: Weight::new(
                     "per_layer_model_projection",
-                    Matrix::new(DType::F32, all, folder.hidden, files.projection.clone()),
+                    Matrix::new(DType::F32, all, hidden, files.projection.clone()),
                 ),
                 norm: files.norm.clone(),
                 epsilon: files.epsilon,
-                linear: Linear::new(folder.hidden),
+                linear: Linear::new(hidden),
                 pool: pool.clone(),
                 scaled: Vec::new(),
                 projected: Vec::new(),
                 looked_up: vec![0.0; all],
             }
         });
-        let tables = folder.per_layer.iter().flat_map(|files| [&files.table.1, &files.projection]);
-        Self {
-            embeddings: folder.embeddings.clone(),
-            per_layer,
-            files: tables.chain([&folder.embeddings]).cloned().collect(),
-        }
+        Self { embeddings: folder.embeddings.clone(), per_layer, files: folder.maps() }
     }
 
     pub fn is_intact(&self) -> bool {
         self.files.iter().all(Bytes::is_intact)
     }
 
-    /// Puts the rows of one chunk in shared memory. The tokens must be in the vocabulary.
-    pub fn write(&mut self, tokens: &[u32], resident: &mut Resident, cancel: &CancelToken) -> Result<(), Cancelled> {
+    /// Puts one chunk in shared memory.
+    pub fn write(&mut self, rows: &Rows<'_>, resident: &mut Resident, cancel: &CancelToken) -> Result<(), Cancelled> {
+        let &Rows { n_past, ids, tiles, positions } = rows;
         let layout = resident.layout;
-        let row_bytes = layout.sizes.hidden * VALUE;
-        for (&token, row) in tokens.iter().zip(resident.area(layout.input()).chunks_exact_mut(row_bytes)) {
-            row.copy_from_slice(&self.embeddings[token as usize * row_bytes..][..row_bytes]);
+        let hidden = layout.sizes.hidden;
+        let slots = n_past..n_past + ids.len();
+        for ((slot, &id), row) in slots.clone().zip(ids).zip(values(resident.area(layout.input())).chunks_mut(hidden)) {
+            match Tile::row(tiles, slot, 0) {
+                Some(embedded) => row.convert_from_f32_slice(embedded),
+                None => {
+                    let start = id as usize * hidden * VALUE;
+                    bytemuck::cast_slice_mut(row).copy_from_slice(&self.embeddings[start..][..hidden * VALUE]);
+                }
+            }
+        }
+        for (slot, out) in slots.clone().zip(bytemuck::cast_slice_mut(resident.area(layout.positions()))) {
+            *out = positions.of(slot);
+        }
+        for level in (0..layout.deepstack_levels()).filter(|_| !tiles.is_empty()) {
+            let terms: &mut [f32] = bytemuck::cast_slice_mut(resident.area(layout.deepstack(level)));
+            for (slot, row) in slots.clone().zip(terms.chunks_mut(hidden)) {
+                match Tile::row(tiles, slot, 1 + level) {
+                    Some(features) => row.copy_from_slice(features),
+                    None => row.fill(0.0),
+                }
+            }
         }
         let Some(per_layer) = &mut self.per_layer else { return Ok(()) };
-        for (batch, tokens) in tokens.chunks(MAX_BATCH).enumerate() {
+        for (batch, tokens) in ids.chunks(MAX_BATCH).enumerate() {
             per_layer.write(batch * MAX_BATCH, tokens, resident, cancel)?;
         }
         Ok(())

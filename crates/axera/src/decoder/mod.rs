@@ -3,23 +3,28 @@
 
 mod inputs;
 mod kv;
+mod positions;
 #[cfg(test)]
 mod tests;
+mod vision;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
 use half::bf16;
 use half::slice::HalfFloatSliceExt;
+use promptd_image::{Image, ImagePreprocessor};
 use promptd_kernels::Pool;
 use promptd_kernels::vector::all_finite;
-use promptd_model::{DecodeError, Decoder, KvState, Limits, LogitsRequest, SequenceInput};
+use promptd_model::{
+    Batch, DecodeError, Decoder, DeviceUsage, KvState, Limits, LogitsRequest, SequenceInput, Tile, TileEmbeddings,
+};
 use promptd_npu::HelperError;
 use promptd_util::{CancelToken, lock};
 
-use self::inputs::Inputs;
-use self::kv::{DeviceState, KvHandle};
-use crate::device::{CompiledShapes, Error, Resident, Settings};
-use crate::folder::Folder;
+use self::inputs::{Inputs, Rows};
+use self::kv::{Cache, DeviceState, KvHandle};
+use crate::device::{Chunk, CompiledShapes, Error, Resident, Settings, Way};
+use crate::folder::{Folder, Geometry};
 
 /// Why a decoder is of no more use. Its caches may be in any state, so the model has to be loaded again.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +42,7 @@ pub struct AxeraDecoder {
     inputs: Inputs,
     compiled_shapes: CompiledShapes,
     vocabulary: usize,
+    geometry: Option<Geometry>,
     name: Arc<str>,
     /// The configured context, which can only shorten the compiled one.
     cap: usize,
@@ -47,16 +53,18 @@ impl AxeraDecoder {
     pub fn load(
         settings: &Settings,
         folder: &Folder,
+        way: Way,
         context: Option<usize>,
         pool: &Arc<Pool>,
         cancel: &CancelToken,
     ) -> Result<Self, Error> {
-        let resident = Resident::load(settings, folder, cancel)?;
+        let resident = Resident::load(settings, folder, way, cancel)?;
         let fault_latch = FaultLatch::default();
         Ok(Self {
-            inputs: Inputs::new(folder, pool),
+            inputs: Inputs::new(folder, resident.layout.sizes.hidden, pool),
             compiled_shapes: resident.compiled_shapes.clone(),
             vocabulary: resident.layout.sizes.vocabulary,
+            geometry: resident.vision.clone().and_then(Result::ok),
             name: settings.device.to_string().into(),
             cap: context.unwrap_or(usize::MAX),
             device: Arc::new(Mutex::new(DeviceState::new(resident, fault_latch.clone()))),
@@ -68,33 +76,59 @@ impl AxeraDecoder {
         &self.compiled_shapes
     }
 
-    /// Calls `listener` if the helper ends.
-    pub fn on_exit(&self, listener: impl FnOnce(HelperError) + Send + 'static) {
-        lock(&self.device).resident.session.on_exit(listener);
+    /// Why it does without the folder's encoder, if it does.
+    pub fn why_no_vision(&self) -> Option<String> {
+        lock(&self.device).resident.vision.clone()?.err()
+    }
+
+    /// Calls `listener` for each helper that ends.
+    pub fn on_exit(&self, listener: impl FnOnce(HelperError) + Clone + Send + 'static) {
+        lock(&self.device).resident.stages.iter().for_each(|stage| stage.on_exit(listener.clone()));
     }
 
     pub fn fault_latch(&self) -> FaultLatch {
         self.fault_latch.clone()
     }
+
+    fn check_health(&self) -> Result<(), DecodeError> {
+        self.fault_latch.get().map_or(Ok(()), |fault| Err(DecodeError::Device(fault.cause.clone())))
+    }
+
+    /// Whether `tokens` can follow `n_past` others.
+    fn check_batch(&self, n_past: usize, tokens: &[u32], tiles: &[Tile]) -> Result<(), DecodeError> {
+        let needed = n_past + tokens.len();
+        let context = self.compiled_shapes.context();
+        let vocabulary = self.vocabulary;
+        let is_unknown =
+            |&(slot, &token): &(usize, &u32)| token as usize >= vocabulary && Tile::row(tiles, slot, 0).is_none();
+        if needed > context {
+            Err(DecodeError::ContextFull { needed, context })
+        } else if let Some((_, &token)) = (n_past..).zip(tokens).find(is_unknown) {
+            Err(DecodeError::UnknownToken { token, vocabulary })
+        } else if !tiles.is_empty() && self.geometry.is_none() {
+            Err(DecodeError::NoVision)
+        } else {
+            Ok(())
+        }
+    }
 }
 
-/// Runs one chunk, and appends the logits of its last `rows` tokens.
+/// Runs one chunk, and appends the logits that it asks for.
 fn forward_chunk(
     device: &mut DeviceState,
-    tokens: usize,
-    rows: usize,
+    chunk: Chunk,
     logits: &mut Vec<f32>,
     cancel: &CancelToken,
 ) -> Result<(), DecodeError> {
-    match device.resident.forward(tokens, rows, cancel) {
-        Ok(()) => device.n_past += tokens,
+    match device.resident.forward(chunk, cancel) {
+        Ok(()) => device.caches[chunk.cache].n_past += chunk.tokens,
         Err(Error::Cancelled) => return Err(DecodeError::Cancelled),
         Err(error) => return Err(device.fail(error, false)),
     }
     let layout = device.resident.layout;
     let start = logits.len();
     let computed: &[bf16] =
-        bytemuck::cast_slice(device.resident.area(layout.logits(0).start..layout.logits(rows).start));
+        bytemuck::cast_slice(device.resident.area(layout.logits(0).start..layout.logits(chunk.logits).start));
     logits.resize(start + computed.len(), 0.0);
     computed.convert_to_f32_slice(&mut logits[start..]);
     match all_finite(&logits[start..]) {
@@ -119,39 +153,68 @@ impl Decoder for AxeraDecoder {
     /// Past the longest prompt it goes on a token at a time, up to the compiled context, which the self-test may need.
     fn forward_one(&mut self, input: &mut SequenceInput<'_>) -> Result<(), DecodeError> {
         let device = &mut *lock(&self.device);
-        device.claim(input.state.kv.downcast());
-        let mut tokens = input.batch.ids();
-        let vocabulary = self.vocabulary;
-        let needed = device.n_past + tokens.len();
-        let context = self.compiled_shapes.context();
-        if let Some(fault) = self.fault_latch.get() {
-            return Err(DecodeError::Device(fault.cause.clone()));
-        } else if needed > context {
-            return Err(DecodeError::ContextFull { needed, context });
-        } else if let Some(&token) = tokens.iter().find(|&&token| token as usize >= vocabulary) {
-            return Err(DecodeError::UnknownToken { token, vocabulary });
-        }
+        let cache = device.claim(input.state.kv.downcast());
+        let (mut tokens, tiles) = match input.batch {
+            Batch::Tokens(tokens) => (tokens, &[][..]),
+            Batch::Mixed(tokens, tiles) => (tokens, tiles),
+        };
+        self.check_health()?;
+        let Cache { n_past, positions, .. } = &mut device.caches[cache];
+        self.check_batch(*n_past, tokens, tiles)?;
+        let grid = self.geometry.map(|geometry| geometry.grid).filter(|_| self.compiled_shapes.has_mrope);
+        positions.extend(*n_past, tiles.iter().filter_map(|tile| Some((tile.slot, grid?))));
+
         input.state.logits.clear();
         while !tokens.is_empty() {
-            let chunk;
-            (chunk, tokens) = tokens.split_at(self.compiled_shapes.next_chunk(device.n_past, tokens.len()));
-            let rows = match input.logits {
+            let n_past = device.caches[cache].n_past;
+            let ids;
+            (ids, tokens) = tokens.split_at(self.compiled_shapes.next_chunk(n_past, tokens.len()));
+            let logits = match input.logits {
                 LogitsRequest::None => 0,
                 LogitsRequest::Last | LogitsRequest::Among(_) => usize::from(tokens.is_empty()),
-                LogitsRequest::All => chunk.len(),
+                LogitsRequest::All => ids.len(),
             };
-            self.inputs.write(chunk, &mut device.resident, input.cancel)?;
+            // A decode group takes one position, and an image's token has three.
+            let has_image = (n_past..n_past + ids.len()).any(|slot| Tile::row(tiles, slot, 0).is_some());
+            if has_image && !self.compiled_shapes.can_prefill(n_past) {
+                return Err(DecodeError::ContextFull { needed: n_past + ids.len() + tokens.len(), context: n_past });
+            }
+            let rows = Rows { n_past, ids, tiles, positions: &device.caches[cache].positions };
+            self.inputs.write(&rows, &mut device.resident, input.cancel)?;
             if !self.inputs.is_intact() {
                 return Err(device.fail(DecodeError::FileChanged, false));
             }
             input.state.usage.npu = Some(self.name.clone());
-            forward_chunk(device, chunk.len(), rows, &mut input.state.logits, input.cancel)?;
+            let chunk = Chunk { cache, tokens: ids.len(), logits, is_prefill: has_image || ids.len() > 1, has_image };
+            forward_chunk(device, chunk, &mut input.state.logits, input.cancel)?;
         }
         Ok(())
     }
 
+    /// Sequences that have a cache go first. Another might take theirs, with the slots that their batches count on.
     fn forward(&mut self, inputs: &mut [SequenceInput<'_>]) -> Vec<Result<(), DecodeError>> {
-        assert!(inputs.len() <= 1, "a second sequence would lose the slots that its batch counts on");
-        inputs.iter_mut().map(|input| self.forward_one(input)).collect()
+        let mut order = Vec::from_iter(0..inputs.len());
+        order.sort_by_cached_key(|&index| inputs[index].state.kv.n_past() == 0);
+        let mut results = Vec::from_iter(inputs.iter().map(|_| Ok(())));
+        for index in order {
+            results[index] = self.forward_one(&mut inputs[index]);
+        }
+        results
+    }
+
+    fn preprocessor(&self) -> Option<ImagePreprocessor> {
+        self.geometry.map(vision::preprocessor)
+    }
+
+    fn encode(
+        &mut self,
+        image: &Image,
+        usage: &mut DeviceUsage,
+        cancel: &CancelToken,
+    ) -> Result<Vec<Arc<TileEmbeddings>>, DecodeError> {
+        let geometry = self.geometry.ok_or(DecodeError::NoVision)?;
+        self.check_health()?;
+        usage.npu = Some(self.name.clone());
+        Ok(vec![vision::encode(&mut lock(&self.device), geometry, image, cancel)?])
     }
 }

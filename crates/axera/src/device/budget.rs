@@ -1,6 +1,11 @@
 //! Decides whether a model fits in CMM, the NPU's own memory. Overcommitting it can crash the driver, so a load stops
 //! as soon as the rest is not going to fit.
 
+use std::ops::Range;
+
+use promptd_npu_helper::axera::protocol::MAX_CACHES;
+
+use crate::Npu;
 use crate::folder::Folder;
 
 const MIB: u64 = 1 << 20;
@@ -12,7 +17,7 @@ pub const SPARE: u64 = 128 * MIB;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the model does not fit in the NPU's memory: {what} {} MiB of CMM, {} MiB must stay spare, and {} MiB is free; use a \
-     smaller model or a build with a shorter context",
+     smaller model, a build with a shorter context, or several cards",
     needed.div_ceil(MIB), SPARE / MIB, free / MIB
 )]
 pub struct Shortfall {
@@ -21,7 +26,7 @@ pub struct Shortfall {
     free: u64,
 }
 
-/// The sizes of a model's graph files, in the order of loading: the head, then the layers.
+/// The sizes of the graph files for one NPU, in the order of loading: the head, if it has that, and then the layers.
 ///
 /// A card holds a second copy of each file while it loads. The head is the largest, so it goes while there is most
 /// room.
@@ -34,9 +39,10 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(folder: &Folder, is_card: bool) -> Self {
-        let graphs = [&folder.head].into_iter().chain(folder.layers.iter().map(|layer| &layer.graph));
-        Self { files: graphs.map(|graph| graph.bytes).collect(), is_staged: is_card, baseline: None }
+    pub fn new(folder: &Folder, layers: Range<usize>, npu: Npu) -> Self {
+        let head = (layers.end == folder.layers.len()).then_some(&folder.head);
+        let graphs = head.into_iter().chain(folder.layers[layers].iter().map(|layer| &layer.graph));
+        Self { files: graphs.map(|graph| graph.bytes).collect(), is_staged: npu != Npu::Soc, baseline: None }
     }
 
     pub fn file_bytes(&self) -> u64 {
@@ -69,8 +75,17 @@ impl Budget {
         fits(if loaded == 0 { "its graphs need at least" } else { "its remaining graphs need" }, peak, free)
     }
 
-    pub fn check_buffers(bytes: u64, free: u64) -> Result<(), Shortfall> {
-        fits("its caches and buffers need", bytes, free)
+    /// An encoder's graph takes up to twice its file, and must leave room for the model's `buffers`.
+    pub fn check_encoder(file: u64, buffers: u64, free: u64) -> Result<(), Shortfall> {
+        fits("its vision encoder, caches and buffers need", 2 * file + buffers, free)
+    }
+
+    /// How many KV caches to make. `buffers` has the first. Further ones may take half of what is then left, since on
+    /// the chip other programs need CMM too.
+    pub fn caches(buffers: u64, cache: u64, free: u64) -> Result<usize, Shortfall> {
+        fits("its caches and buffers need", buffers, free)?;
+        let further = (free - SPARE - buffers) / 2 / cache.max(1);
+        Ok(1 + further.min(MAX_CACHES as u64 - 1) as usize)
     }
 }
 
@@ -99,6 +114,12 @@ mod tests {
         budget.check(2, 900 * MIB).unwrap();
         let message = budget.check(3, 800 * MIB).unwrap_err().to_string();
         assert!(message.contains("need 800 MiB of CMM, 128 MiB must stay spare, and 800 MiB is free"), "{message}");
+    }
+
+    #[test]
+    fn further_caches_take_at_most_half_of_what_is_left() {
+        let caches = |room| Budget::caches(300 * MIB, 280 * MIB, room * MIB + SPARE).ok();
+        assert_eq!([299, 300, 859, 860, 9000].map(caches), [None, Some(1), Some(1), Some(2), Some(4)]);
     }
 
     #[test]

@@ -1,24 +1,28 @@
-//! The daemon's side of Axera's NPUs: taking one, and loading a model into it within its memory.
+//! The daemon's side of Axera's NPUs: taking them, and loading a model into them within their memory.
 
 pub mod budget;
 mod load;
+mod resident;
 mod session;
+mod split;
 
 use std::io;
 use std::time::Duration;
 
 use promptd_npu::{HelperError, LockError};
-pub use promptd_npu_helper::axera::protocol::{Cmm, CompiledShapes, Failure, SharedLayout, VALUE};
+pub use promptd_npu_helper::axera::protocol::{Chunk, Cmm, CompiledShapes, Failure, SharedLayout, VALUE, Way};
 
-pub use self::load::Resident;
+pub use self::resident::Resident;
 pub use self::session::Session;
-use crate::{Npu, Site};
+pub use self::split::split;
+use crate::{Npu, Npus, Site};
 
-/// How to reach one NPU.
+/// How to reach one model's NPUs.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub device: Npu,
+    pub device: Npus,
     pub site: Site,
+    pub wants_vision: bool,
     /// How long to wait for an earlier owner to let go.
     pub patience: Duration,
     /// For one graph to run. On a board the largest take some tens of milliseconds.
@@ -26,8 +30,15 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(device: Npu, site: &Site) -> Self {
-        Self { device, site: site.clone(), patience: Duration::ZERO, stall: Duration::from_secs(5) }
+    pub fn new(device: Npus, site: &Site) -> Self {
+        Self { device, site: site.clone(), wants_vision: true, patience: Duration::ZERO, stall: Duration::from_secs(5) }
+    }
+
+    /// The way to try first.
+    pub fn way(&self) -> Way {
+        let libraries = &self.site.libraries;
+        let has_shortcuts = if self.device[0] == Npu::Soc { libraries.soc_shortcuts } else { libraries.card_shortcuts };
+        if has_shortcuts { Way::Shortcuts } else { Way::Plain }
     }
 }
 

@@ -33,11 +33,11 @@ pub struct Session {
 
 impl Session {
     /// Loads the library and takes the NPU.
-    pub fn start(settings: &Settings, cancel: &CancelToken) -> Result<Self, Error> {
-        let is_soc = settings.device == Npu::Soc;
+    pub fn start(settings: &Settings, npu: Npu, cancel: &CancelToken) -> Result<Self, Error> {
+        let is_soc = npu == Npu::Soc;
         let launch = Launch {
             program: settings.site.host.program.clone(),
-            device: settings.device.to_string(),
+            device: npu.to_string(),
             vendor: Vendor::Axera,
             grace: GRACE,
             cpus: Vec::new(),
@@ -54,7 +54,7 @@ impl Session {
         this.version = version;
 
         // Only the library knows which card an index means, and both names of a card must lead to one lock.
-        let bus = match settings.device {
+        let bus = match npu {
             Npu::CardIndex(index) => Some(buses.get(usize::from(index)).copied()),
             Npu::CardBus(bus) => Some(buses.iter().copied().find(|&listed| listed == u32::from(bus))),
             _ => None,
@@ -74,6 +74,10 @@ impl Session {
             Reply::Memory(memory) => Ok(memory),
             _ => Err(Error::OutOfTurn),
         }
+    }
+
+    pub fn free(&mut self, cancel: &CancelToken) -> Result<Option<u64>, Error> {
+        Ok(self.memory(cancel)?.map(|memory| memory.free))
     }
 
     /// Has `notify` called when the helper has ended for any reason.

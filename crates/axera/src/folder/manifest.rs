@@ -2,9 +2,11 @@
 
 use std::ops::RangeInclusive;
 
+use promptd_image::Size;
 use serde_json::Value;
 
 use super::FolderError;
+use super::encoder::EncoderSettings;
 
 pub const CONFIG: &str = "config.json";
 
@@ -15,6 +17,7 @@ const MAX_LAYERS: usize = 512;
 const MAX_HIDDEN: usize = 1 << 16;
 const MAX_PER_LAYER: usize = 4096;
 const MAX_VOCABULARY: usize = 1 << 20;
+const MAX_IMAGE_SIDE: usize = 4096;
 const MAX_NAME_BYTES: usize = 1024;
 
 /// A tokenizer may end in a few tokens for images and sound that the text model has no row for.
@@ -41,6 +44,8 @@ pub struct Manifest {
     /// The width of Gemma 4's per-layer inputs, and the files of their table, projection and norm.
     pub(super) per_layer: Option<(usize, [String; 3])>,
     pub(super) epsilon: f32,
+    /// The file of a vision encoder of a known kind.
+    pub(super) encoder: Option<(String, EncoderSettings)>,
     config: Value,
 }
 
@@ -93,6 +98,7 @@ impl Manifest {
             hidden: count("tokens_embed_size", MAX_HIDDEN)?,
             per_layer: per_layer.transpose()?,
             epsilon: lookup(&config, "rms_norm_eps").and_then(Value::as_f64).unwrap_or(DEFAULT_EPSILON) as f32,
+            encoder: encoder(&config)?,
             config,
         })
     }
@@ -149,6 +155,21 @@ impl Manifest {
             .map(|layer| Ok((kinds[layer], (layer >= own_kv_layers).then(|| source(layer)).transpose()?)))
             .collect()
     }
+}
+
+/// The vendor's runner gives Qwen3.5 the same `vlm_type` as Qwen3-VL.
+fn encoder(config: &Value) -> Result<Option<(String, EncoderSettings)>, FolderError> {
+    let kind = ["vlm_type", "VLM_TYPE"].into_iter().find_map(|key| config[key].as_str()).unwrap_or_default();
+    let is_qwen = ["Qwen3VL", "Qwen3_5VL"].iter().any(|known| kind.eq_ignore_ascii_case(known));
+    let Some(file) = config["filename_image_encoder_axmodel"].as_str().filter(|_| is_qwen) else { return Ok(None) };
+    let size = |key, default| Ok(number(lookup(config, key), key, 1..=MAX_IMAGE_SIDE)?.unwrap_or(default));
+    let settings = EncoderSettings {
+        size: Size { width: size("vision_width", 448)?, height: size("vision_height", 448)? },
+        patch: size("vision_patch_size", 16)?,
+        merge: size("vision_spatial_merge_size", 2)?,
+        frames: size("vision_temporal_patch_size", 2)?,
+    };
+    Ok(Some((file.trim().to_owned(), settings)))
 }
 
 /// A model that also takes images may keep these keys one level down.

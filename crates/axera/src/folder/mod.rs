@@ -1,6 +1,7 @@
 //! Axera's model folders, as they are downloaded: a compiled graph for each layer, and the tables that stay on the
 //! host.
 
+mod encoder;
 mod family;
 mod files;
 mod manifest;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use promptd_gguf::Bytes;
 use promptd_tokenizer::Tokenizer;
 
+pub use self::encoder::{COLOURS, Encoder, Geometry};
 use self::family::Family;
 use self::files::Files;
 pub use self::files::is_folder;
@@ -52,8 +54,17 @@ pub struct Folder {
     /// A row of bf16 values for each token.
     pub embeddings: Bytes,
     pub per_layer: Option<PerLayer>,
+    /// If it is of a known kind, and has been downloaded.
+    pub encoder: Option<Encoder>,
     files: Files,
     manifest: Manifest,
+}
+
+/// Of the embedding table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TableShape {
+    pub vocabulary: usize,
+    pub hidden: usize,
 }
 
 #[derive(Debug)]
@@ -92,6 +103,10 @@ impl Folder {
             head: graph(&manifest.head_file)?,
             embeddings: files.table(&manifest.embedding_file, vocabulary, hidden)?,
             per_layer: PerLayer::open(&files, &manifest)?,
+            encoder: manifest
+                .encoder
+                .as_ref()
+                .and_then(|(name, settings)| Some(Encoder { graph: graph(name).ok()?, settings: *settings })),
             files,
             manifest,
         })
@@ -122,11 +137,20 @@ impl Folder {
         let text = self.files.text(tokenizer_file)?;
         let tokenizer = tokenizer::parse(&text, family.map(|family| family.split), &template)
             .map_err(|error| FolderError::new(tokenizer_file, error))?;
-        if tokenizer.size() > self.vocabulary + manifest::SPARE_TOKENS {
-            let cause = format!("it has {} tokens, and the model only {}", tokenizer.size(), self.vocabulary);
-            return Err(FolderError::new(tokenizer_file, cause));
-        }
+        self.check_vocabulary(&tokenizer, self.vocabulary)?;
         Ok((tokenizer, template))
+    }
+
+    pub fn check_vocabulary(&self, tokenizer: &Tokenizer, vocabulary: usize) -> Result<(), FolderError> {
+        if tokenizer.size() > vocabulary + manifest::SPARE_TOKENS {
+            let cause = format!("it has {} tokens, and the model only {vocabulary}", tokenizer.size());
+            return Err(FolderError::new(&self.manifest.tokenizer_file, cause));
+        }
+        Ok(())
+    }
+
+    pub fn table_shape(&self, _hidden: usize, _logits: usize) -> Result<TableShape, FolderError> {
+        Ok(TableShape { vocabulary: self.vocabulary, hidden: self.hidden })
     }
 
     /// As `config.json` spells it.

@@ -3,15 +3,22 @@
 //! One known fault gets the first token right and then repeats one or two for ever. So a whole answer is decoded and
 //! compared with the known one, and then its logits are computed again the other way, by prefill.
 
+mod probes;
 #[cfg(test)]
 mod tests;
 
-use promptd_engine::{ChatModel, Engine, Error, Message, Role};
-use promptd_model::{DecodeError, Limits, LogitsRequest};
+use promptd_engine::{ChatModel, Engine, Error, RawContext};
+use promptd_model::{DecodeError, LogitsRequest};
 use promptd_util::CancelToken;
 
-/// The tokens decoded for one probe.
+use self::probes::{Probe, probes};
+use crate::device::CompiledShapes;
+
+/// The most tokens decoded for one probe.
 const STEPS: usize = 32;
+
+/// So many of them must be right. After that a healthy model may abridge its answer, or begin to muse on it.
+const RIGHT_STEPS: usize = 12;
 
 /// A cycle counts if it fills this many tokens with at least two rounds.
 const CYCLE_SPAN: usize = 16;
@@ -19,32 +26,6 @@ const CYCLE_SPAN: usize = 16;
 /// The least correlation between one position's logits by decode and by prefill. It is loose because the two groups of
 /// a healthy build round differently. It has not been tried on hardware.
 const AGREEMENT: f64 = 0.9;
-
-/// Lengthens a prompt.
-const FILLER: &str = "This is a test of the device, and it has a plain answer. ";
-
-/// A question, and an answer whose start is prefilled, so that even the smallest chat model knows the rest.
-struct Probe {
-    question: &'static str,
-    begun: &'static str,
-    rest: String,
-}
-
-fn probes() -> [Probe; 2] {
-    let list = |items: &mut dyn Iterator<Item = String>| items.flat_map(|item| [", ".to_owned(), item]).collect();
-    [
-        Probe {
-            question: "Count from 1 to 40.",
-            begun: "1, 2, 3, 4, 5, 6",
-            rest: list(&mut (7..=40).map(|number| number.to_string())),
-        },
-        Probe {
-            question: "Say the whole alphabet, from A to Z.",
-            begun: "A, B, C, D, E, F",
-            rest: list(&mut ('G'..='Z').map(String::from)),
-        },
-    ]
-}
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum SelfTestError {
@@ -58,117 +39,144 @@ pub enum SelfTestError {
     Cycle(usize),
     #[error("it answers known questions wrongly, as with {0:?}")]
     Wrong(String),
-    #[error("decoding and prefill disagree, with a correlation of {0:.2} between their logits")]
-    Disagreement(f64),
+    #[error("decoding and prefill disagree after {tokens} tokens, with a correlation of {correlation:.2}")]
+    Disagreement { tokens: usize, correlation: f64 },
 }
 
-/// `compiled` are the decoder's limits, whatever context was configured. The prompts are longer than `chunk` if
-/// those allow. One right answer is enough, since a healthy model can lose a near tie.
-pub fn run(chat: &mut ChatModel, compiled: Limits, chunk: usize, cancel: &CancelToken) -> Result<(), SelfTestError> {
-    let room = compiled.prompt.min(compiled.context.saturating_sub(STEPS));
-    let [first, second] = probes();
-    let verdict = match run_probe(chat, &first, chunk, room, cancel) {
-        Err(SelfTestError::Wrong(_)) => run_probe(chat, &second, chunk, room, cancel),
-        verdict => verdict,
-    };
+/// One right answer is enough, since a healthy model can lose a near tie. If there is none, the error is the first.
+pub fn known_answer(chat: &mut ChatModel, shapes: &CompiledShapes, cancel: &CancelToken) -> Result<(), SelfTestError> {
+    let mut verdict = Ok(());
+    for probe in probes() {
+        match run_probe(chat, &probe, shapes, cancel) {
+            Err(error @ (SelfTestError::Wrong(_) | SelfTestError::Cycle(_))) => verdict = verdict.and(Err(error)),
+            decisive => {
+                verdict = decisive;
+                break;
+            }
+        }
+    }
     chat.reset();
     verdict
 }
 
+/// Fills the longest prompt. In each prefill group, a chunk's last logits are computed by that group, and by decoding
+/// from the keys and values that the group has made.
+pub fn every_group(chat: &mut ChatModel, shapes: &CompiledShapes, cancel: &CancelToken) -> Result<(), SelfTestError> {
+    let [probe, ..] = probes();
+    let mut text = probe.prompt(chat, 0, 0).map_err(SelfTestError::Prompt)?;
+    chat.tokenizer().encode_into(&probe.rest, &mut text);
+    let ids = Vec::from_iter(text.into_iter().cycle().take(shapes.prompt()));
+    let mut context = chat.raw_context();
+    let limits = shapes.histories.iter().skip(1).copied().chain([ids.len()]);
+    for (&start, limit) in shapes.histories.iter().zip(limits) {
+        let end = (start + shapes.chunk).min(limit).min(ids.len());
+        // A single token would not go through prefill.
+        if end >= start + 3 {
+            extend(&mut context, &ids[..start], LogitsRequest::None, cancel)?;
+            extend(&mut context, &ids[..end - 1], LogitsRequest::None, cancel)?;
+            let decoded = extend(&mut context, &ids[..end], LogitsRequest::Last, cancel)?;
+            context.truncate(start);
+            extend(&mut context, &ids[..start], LogitsRequest::None, cancel)?;
+            compare(&decoded, &extend(&mut context, &ids[..end], LogitsRequest::Last, cancel)?, end)?;
+        }
+    }
+    chat.reset();
+    Ok(())
+}
+
 /// A quick look after a reply: whether its last step gives the same logits by decode as by prefill. It is false
-/// too if `compiled` has no prefill that far in. The KV cache has the same tokens afterwards.
-pub fn last_step_agrees(chat: &mut ChatModel, compiled: Limits, cancel: &CancelToken) -> Result<bool, DecodeError> {
+/// too if no prefill group reaches that far. The KV cache has the same tokens afterwards.
+pub fn last_step_agrees(
+    chat: &mut ChatModel,
+    shapes: &CompiledShapes,
+    cancel: &CancelToken,
+) -> Result<bool, DecodeError> {
     let mut context = chat.raw_context();
     let ids = context.tokens().to_vec();
-    if !(2..=compiled.prompt).contains(&ids.len()) {
+    if !(2..=shapes.prompt()).contains(&ids.len()) {
         return Ok(false);
     }
-    let (before, last) = ids.split_at(ids.len() - 1);
+    let before = &ids[..ids.len() - 1];
     context.truncate(before.len());
     // Not every layer can roll back by one token.
-    if let missing @ [_, ..] = &before[context.tokens().len()..] {
-        context.forward(missing, LogitsRequest::None, cancel)?;
-    }
-    let decoded = context.forward(last, LogitsRequest::Last, cancel)?.to_vec();
+    extend(&mut context, before, LogitsRequest::None, cancel)?;
+    let decoded = extend(&mut context, &ids, LogitsRequest::Last, cancel)?;
     context.truncate(before.len() - 1);
-    let prefilled = context.forward(&ids[context.tokens().len()..], LogitsRequest::Last, cancel)?;
-    Ok(correlation(&decoded, prefilled) >= AGREEMENT)
+    Ok(compare(&decoded, &extend(&mut context, &ids, LogitsRequest::Last, cancel)?, ids.len()).is_ok())
 }
 
 fn run_probe(
     chat: &mut ChatModel,
     probe: &Probe,
-    chunk: usize,
-    room: usize,
+    shapes: &CompiledShapes,
     cancel: &CancelToken,
 ) -> Result<(), SelfTestError> {
-    let mut ids = probe_prompt(chat, probe, chunk, room).map_err(SelfTestError::Prompt)?;
+    let room = shapes.prompt().saturating_sub(STEPS);
+    let mut ids = probe.prompt(chat, shapes.chunk, room).map_err(SelfTestError::Prompt)?;
     let start = ids.len();
     let tokenizer = chat.tokenizer().clone();
     chat.reset();
     let mut context = chat.raw_context();
-    // The logits of the last step, and of the one halfway.
+    // The logits of the last step, and of an early one.
     let mut last = Vec::new();
-    let mut middle = Vec::new();
-    let mut n_past = 0;
+    let mut early = Vec::new();
     for step in 0..STEPS {
-        let logits = context.forward(&ids[n_past..], LogitsRequest::Last, cancel)?;
-        let logits = &logits[..logits.len().min(tokenizer.size())];
+        let mut logits = extend(&mut context, &ids, LogitsRequest::Last, cancel)?;
+        logits.truncate(tokenizer.size());
         if logits == last {
             return Err(SelfTestError::Frozen);
         }
-        logits.clone_into(&mut last);
-        if step == STEPS / 2 {
-            middle.clone_from(&last);
+        last = logits;
+        if step == RIGHT_STEPS / 2 {
+            early.clone_from(&last);
         }
-        n_past = ids.len();
-        ids.extend((0..).zip(&last).max_by(|a, b| a.1.total_cmp(b.1)).map(|(id, _)| id));
+        let token = (0..).zip(&last).max_by(|a, b| a.1.total_cmp(b.1)).map_or(0, |(id, _)| id);
+        ids.push(token);
+        if tokenizer.ends_turn(token) {
+            break;
+        }
     }
 
     let answer = &ids[start..];
-    let bytes: Vec<u8> = answer.iter().flat_map(|&id| tokenizer.bytes(id)).copied().collect();
-    let text = String::from_utf8_lossy(&bytes);
+    let text = |ids: &[u32]| {
+        String::from_utf8_lossy(&Vec::from_iter(ids.iter().flat_map(|&id| tokenizer.bytes(id)).copied())).into_owned()
+    };
     if let Some(length) = cycle(answer) {
         return Err(SelfTestError::Cycle(length));
-    } else if !probe.rest.replace(' ', "").starts_with(&text.replace(char::is_whitespace, "")) {
-        return Err(SelfTestError::Wrong(format!("{}{}", probe.begun, text.chars().take(40).collect::<String>())));
+    } else if !answer.get(..RIGHT_STEPS).is_some_and(|first| probe.goes_on_with(&text(first))) {
+        return Err(SelfTestError::Wrong(probe.quote(&text(answer))));
     }
 
     chat.reset();
     let mut context = chat.raw_context();
-    let halfway = start + STEPS / 2;
-    for (tokens, decoded) in [(&ids[..halfway], middle), (&ids[halfway..n_past], last)] {
-        let agreement = correlation(&decoded, context.forward(tokens, LogitsRequest::Last, cancel)?);
-        if agreement.is_nan() || agreement < AGREEMENT {
-            return Err(SelfTestError::Disagreement(agreement));
-        }
+    for (end, decoded) in [(start + RIGHT_STEPS / 2, early), (ids.len() - 1, last)] {
+        compare(&decoded, &extend(&mut context, &ids[..end], LogitsRequest::Last, cancel)?, end)?;
     }
     Ok(())
 }
 
-fn probe_prompt(chat: &ChatModel, probe: &Probe, chunk: usize, room: usize) -> Result<Vec<u32>, Error> {
-    let encode = |fillers: usize| {
-        let question = Message::new(Role::User, FILLER.repeat(fillers) + probe.question);
-        let mut ids = chat.prompt_ids(&question)?;
-        chat.tokenizer().encode_into(probe.begun, &mut ids);
-        Ok::<_, Error>(ids)
-    };
-    let mut ids = encode(0)?;
-    // Each filler adds a token at least, unless the template drops the question.
-    for fillers in 1..=chunk {
-        let longer = encode(fillers)?;
-        if ids.len() > chunk || longer.len() > room {
-            break;
-        }
-        ids = longer;
+/// Forwards what the context lacks of `ids`.
+fn extend(
+    context: &mut RawContext<'_>,
+    ids: &[u32],
+    logits: LogitsRequest<'_>,
+    cancel: &CancelToken,
+) -> Result<Vec<f32>, DecodeError> {
+    match &ids[context.tokens().len()..] {
+        [] => Ok(Vec::new()),
+        missing => context.forward(missing, logits, cancel).map(Vec::from),
     }
-    Ok(ids)
+}
+
+fn compare(decoded: &[f32], prefilled: &[f32], tokens: usize) -> Result<(), SelfTestError> {
+    let correlation = correlation(decoded, prefilled);
+    if correlation >= AGREEMENT { Ok(()) } else { Err(SelfTestError::Disagreement { tokens, correlation }) }
 }
 
 /// The length of the cycle that `tokens` end in.
 fn cycle(tokens: &[u32]) -> Option<usize> {
-    let end = &tokens[tokens.len().saturating_sub(CYCLE_SPAN)..];
-    (1..=end.len() / 2).find(|&length| end[length..] == end[..end.len() - length])
+    let end = tokens.last_chunk::<CYCLE_SPAN>()?;
+    (1..=CYCLE_SPAN / 2).find(|&length| end[length..] == end[..CYCLE_SPAN - length])
 }
 
 /// Pearson's, over as many values as `a` has.

@@ -1,17 +1,23 @@
 use promptd_engine::mock::TokenList;
-use promptd_model::{Decoder, KvState, SequenceInput};
+use promptd_model::{Decoder, KvState, Limits, SequenceInput};
 use promptd_tokenizer::fixture::byte_level;
 
 use super::*;
 
-const LIMITS: Limits = Limits { context: 512, prompt: 300, vocabulary: 256 };
+const LIMITS: Limits = Limits { context: 512, prompt: 428, vocabulary: 256 };
 const CHUNK: usize = 128;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Flaw {
     None,
     CannotCount,
+    /// Like a model for translation, it can only copy.
+    OnlyCopies,
     KnowsNothing,
+    /// It goes its own way after this many tokens, in no cycle.
+    StraysAfter(usize),
+    /// It takes whatever is in an open reasoning block for its own thoughts.
+    AlwaysReasons,
     /// From this many tokens into the answer, two take turns.
     CyclesAfter(usize),
     Freezes,
@@ -41,15 +47,16 @@ impl Decoder for FlawedDecoder {
         if self.flaw == Flaw::Freezes && is_decoding {
             return Ok(());
         }
-        let (probe, said) = probes()
-            .into_iter()
-            .find_map(|p| Some((text.split_once(p.begun)?.1.len(), p)))
-            .map(|(n, p)| (p, n))
-            .unwrap();
+        let said_of = |probe: Probe| Some((text.split_once(&probe.begun)?.1.len(), probe));
+        let (said, probe) = probes().into_iter().find_map(said_of).unwrap();
+        let stray = b'A' + said as u8;
         let next = match self.flaw {
             Flaw::CyclesAfter(good) if said >= good => b"ab"[said % 2],
-            Flaw::CannotCount if probe.begun.starts_with('1') => b'A' + said as u8,
-            Flaw::KnowsNothing => b'A' + said as u8,
+            Flaw::CannotCount if probe.begun.starts_with('1') => stray,
+            Flaw::OnlyCopies if probe.begun.contains(',') => b"..."[said % 3],
+            Flaw::StraysAfter(good) if said >= good => stray,
+            Flaw::AlwaysReasons if !text.contains("</think>") => stray,
+            Flaw::KnowsNothing => stray,
             _ => probe.rest.as_bytes()[said],
         };
         let mut random =
@@ -61,20 +68,25 @@ impl Decoder for FlawedDecoder {
 
 fn verdict(flaw: Flaw) -> Result<(), SelfTestError> {
     let decoder = FlawedDecoder { flaw };
-    let mut chat = ChatModel::new(byte_level(&[], ""), Some("{{ messages[0].content }}\n"), Box::new(decoder)).unwrap();
-    run(&mut chat, LIMITS, CHUNK, &CancelToken::default())
+    let opening = if flaw == Flaw::AlwaysReasons { "{{ '<think>\n' }}" } else { "" };
+    let template = format!("{{{{ messages[0].content }}}}\n{opening}");
+    let mut chat = ChatModel::new(byte_level(&[], ""), Some(&template), Box::new(decoder)).unwrap();
+    let shapes = CompiledShapes { chunk: CHUNK, histories: vec![0, 300], capacities: vec![512], has_mrope: false };
+    known_answer(&mut chat, &shapes, &CancelToken::default())
 }
 
 #[test]
-fn one_right_answer_passes() {
-    assert_eq!([Flaw::None, Flaw::CannotCount].map(verdict), [Ok(()), Ok(())]);
+fn one_answer_that_starts_rightly_passes() {
+    for flaw in [Flaw::None, Flaw::CannotCount, Flaw::OnlyCopies, Flaw::StraysAfter(RIGHT_STEPS), Flaw::AlwaysReasons] {
+        assert_eq!(verdict(flaw), Ok(()), "{flaw:?}");
+    }
 }
 
 #[test]
 fn a_right_first_token_is_not_enough() {
-    assert_eq!(verdict(Flaw::CyclesAfter(1)), Err(SelfTestError::Cycle(2)));
+    assert_eq!([1, RIGHT_STEPS + 4].map(Flaw::CyclesAfter).map(verdict), [2, 2].map(SelfTestError::Cycle).map(Err));
     assert_eq!(verdict(Flaw::Freezes), Err(SelfTestError::Frozen));
-    assert!(matches!(verdict(Flaw::CyclesAfter(STEPS - 1)), Err(SelfTestError::Wrong(_))));
+    assert!(matches!(verdict(Flaw::StraysAfter(RIGHT_STEPS - 1)), Err(SelfTestError::Wrong(_))));
     assert!(matches!(verdict(Flaw::KnowsNothing), Err(SelfTestError::Wrong(_))));
-    assert!(matches!(verdict(Flaw::Diverges), Err(SelfTestError::Disagreement(_))));
+    assert!(matches!(verdict(Flaw::Diverges), Err(SelfTestError::Disagreement { .. })));
 }

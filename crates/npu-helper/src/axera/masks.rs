@@ -1,6 +1,9 @@
 //! A graph's auxiliary inputs: position ids, and causal or sliding-window attention masks.
 
-use super::protocol::{Role, VALUE};
+use std::collections::BTreeMap;
+
+use super::protocol::{AXES, Failure, Role, VALUE};
+use super::runtime::{ALIGNMENT, Runtime, Span};
 use super::shapes::{INDEX, Shape};
 
 const VISIBLE: [u8; VALUE] = 0x0000_u16.to_le_bytes();
@@ -12,7 +15,7 @@ const OPEN: [u8; VALUE] = 0x3F80_u16.to_le_bytes();
 /// All that the contents of such an input depend on, besides the batch. Equal ones share one buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AuxInput {
-    /// A row of positions, repeated for each axis of the rotary embedding.
+    /// A row of positions for each axis of the rotary embedding.
     Positions { width: usize },
     /// For each token, a row over the cache and then over the batch.
     Attention { width: usize, window: Option<usize> },
@@ -28,12 +31,14 @@ impl AuxInput {
         }
     }
 
-    /// Fills `out` for `tokens` that follow `n_past` earlier ones.
-    pub fn fill(self, n_past: usize, tokens: usize, out: &mut [u8]) {
+    /// Fills `out` for `tokens` that follow `n_past` earlier ones. `positions` has each token's axes together.
+    pub fn fill(self, n_past: usize, tokens: usize, positions: &[u8], out: &mut [u8]) {
         match self {
             Self::Positions { width } => {
-                for (slot, out) in (0..width).cycle().zip(out.as_chunks_mut::<INDEX>().0) {
-                    *out = if slot < tokens { (n_past + slot) as u32 } else { 0 }.to_le_bytes();
+                let positions = positions.as_chunks::<INDEX>().0;
+                for (index, out) in out.as_chunks_mut().0.iter_mut().enumerate() {
+                    let (axis, slot) = (index / width % AXES, index % width);
+                    *out = if slot < tokens { positions[slot * AXES + axis] } else { [0; INDEX] };
                 }
             }
             Self::Gate { width } => {
@@ -54,5 +59,56 @@ impl AuxInput {
                 }
             }
         }
+    }
+}
+
+/// Brings positions and masks to the device.
+#[derive(Default)]
+pub struct AuxInputs {
+    /// For each block that layers share, the pass that last filled it and what it holds.
+    uploaded: BTreeMap<usize, (u64, Vec<u8>)>,
+    pass: u64,
+    staged: Vec<u8>,
+}
+
+impl AuxInputs {
+    pub fn begin_pass(&mut self) {
+        self.pass += 1;
+    }
+
+    /// Writes all of `span`.
+    pub fn upload(
+        &mut self,
+        runtime: &mut dyn Runtime,
+        span: Span,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Failure> {
+        self.staged.resize(span.bytes(), 0);
+        fill(&mut self.staged);
+        runtime.write(span, &self.staged)
+    }
+
+    /// Writes a whole block once in a pass, and only the part that has changed.
+    pub fn update(
+        &mut self,
+        runtime: &mut dyn Runtime,
+        span: Span,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Failure> {
+        let (pass, old) = self.uploaded.entry(span.block()).or_insert_with(|| (0, vec![0; span.bytes()]));
+        if *pass == self.pass {
+            return Ok(());
+        }
+        self.staged.resize(span.bytes(), 0);
+        fill(&mut self.staged);
+        let lines = || old.chunks(ALIGNMENT).zip(self.staged.chunks(ALIGNMENT));
+        let differs = |(old, new): (&[u8], &[u8])| old != new;
+        if let (Some(first), Some(last)) = (lines().position(differs), lines().rposition(differs)) {
+            let changed = first * ALIGNMENT..span.bytes().min((last + 1) * ALIGNMENT);
+            runtime.write(span.part(changed.start, changed.len()), &self.staged[changed.clone()])?;
+            old[changed.clone()].copy_from_slice(&self.staged[changed]);
+        }
+        *pass = self.pass;
+        Ok(())
     }
 }

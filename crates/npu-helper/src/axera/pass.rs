@@ -1,213 +1,286 @@
-//! Runs a batch through a model's graphs, with as few copies as they allow.
+//! Runs a chunk through a model's graphs, in either [`Way`].
 //!
-//! The hidden state never leaves the device and is not copied between layers. Positions and masks go up once for all
-//! layers, and only the part that changed. A decoded token's keys and values are written straight into the cache.
+//! With shortcuts, the hidden state is not copied between layers. Positions and masks go up once for all layers, and
+//! only the part that changed. A decoded token's keys and values are written straight into the cache.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::super::shared::Shared;
+use half::bf16;
+
 use super::masks::AuxInput;
-use super::model::{Buffer, Layer, Model};
-use super::protocol::{CompiledShapes, Failure, Role, SharedLayout, Signals, VALUE};
-use super::runtime::{ALIGNMENT, Runtime, Span};
-use super::shapes::{Rung, Shape, Use};
-use super::states::States;
+use super::model::{Buffer, Layer};
+use super::protocol::{Chunk, Failure, Role, Signals, VALUE, Way};
+use super::runner::Runner;
+use super::runtime::{ALIGNMENT, Runtime, Span, nonsense};
+use super::shapes::{Shape, Use};
+use super::states::WORKING;
 
-/// A model with its buffers, and the count of tokens in its KV cache.
-pub struct Runner {
-    model: Model,
-    compiled_shapes: CompiledShapes,
-    layout: SharedLayout,
-    shared: Shared,
-    buffers: BTreeMap<Buffer, Span>,
-    aux_inputs: AuxInputs,
-    /// `None` if no layer is linear.
-    states: Option<States>,
+/// One chunk on its way through the layers.
+struct Pass<'a> {
+    runner: &'a mut Runner,
+    runtime: &'a mut dyn Runtime,
+    way: Way,
+    chunk: Chunk,
     n_past: usize,
-    /// For each layer that shares its KV cache, the row at which the batch's new rows were last put.
+    /// Where the hidden state is on the device, unless it is in shared memory.
+    hidden: Option<Span>,
+    /// For each layer, the row of its cache at which the chunk's new rows were last put.
     placed: Vec<Option<usize>>,
-    spans: Vec<Span>,
-}
-
-#[derive(Clone, Copy)]
-struct Batch {
-    rung: Rung,
-    n_past: usize,
-    tokens: usize,
-}
-
-/// What the device holds of each position and mask buffer, and for which batch.
-#[derive(Default)]
-struct AuxInputs {
-    uploaded: BTreeMap<Buffer, ((usize, usize), Vec<u8>)>,
-    staged: Vec<u8>,
 }
 
 impl Runner {
-    pub fn new(runtime: &mut dyn Runtime, model: Model, shared: Shared) -> Result<Self, Failure> {
-        let compiled_shapes = model.compiled_shapes()?;
-        let layout = SharedLayout { sizes: model.sizes, chunk: compiled_shapes.chunk };
-        if shared.bytes().len() != layout.bytes() || model.layers.len() != model.sizes.layers {
-            return Err(Failure::Refused("a model that does not match its shared memory".into()));
+    /// Appends the chunk in shared memory. It leaves there the logits that were asked for or, if a later stage has the
+    /// head, the hidden state. Returns false, with nothing appended, if it was cancelled.
+    pub fn forward(&mut self, runtime: &mut dyn Runtime, chunk: Chunk) -> Result<bool, Failure> {
+        let n_past = self.cache(chunk.cache)?.n_past;
+        if !self.compiled_shapes.has_group(chunk, n_past) || chunk.tokens > self.layout.chunk {
+            return Err(Failure::Refused(format!("{} tokens after {n_past}", chunk.tokens)));
         }
-        let mut buffers = BTreeMap::new();
-        for (buffer, bytes) in model.buffers() {
-            let span = runtime.allocate(bytes)?;
-            // A NaN poisons attention even in a row that is masked.
-            runtime.zero(span)?;
-            buffers.insert(buffer, span);
-        }
-        let states = model.layers.iter().any(|layer| layer.role == Role::Linear).then(States::default);
-        let placed = vec![None; model.layers.len()];
-        let aux_inputs = AuxInputs::default();
-        let spans = Vec::new();
-        Ok(Self { model, compiled_shapes, layout, shared, buffers, aux_inputs, states, n_past: 0, placed, spans })
+        self.aux_inputs.begin_pass();
+        let placed = vec![None; self.model.layers.len()];
+        Pass { way: self.model.stage.way, runner: self, runtime, chunk, n_past, hidden: None, placed }.run()
     }
+}
 
-    /// Rows past the new end stay in the caches, where the masks hide them.
-    pub fn rollback(&mut self, keep: usize) -> usize {
-        if keep < self.n_past {
-            self.n_past = self.states.as_mut().map_or(keep, |states| states.rewind(keep));
-        }
-        self.n_past
-    }
-
-    /// Appends the `tokens` in shared memory, and leaves there the logits of the last `logits` of them. Returns
-    /// false, with nothing appended, if it was cancelled.
-    pub fn forward(&mut self, runtime: &mut dyn Runtime, tokens: usize, logits: usize) -> Result<bool, Failure> {
-        let rung = self.rung(tokens).filter(|_| logits <= tokens);
-        let rung = rung.ok_or_else(|| Failure::Refused(format!("{tokens} tokens after {}", self.n_past)))?;
-        let batch = Batch { rung, n_past: self.n_past, tokens };
-        let width = self.model.layers[0].shapes.at(rung).width;
-        runtime.write(
-            self.buffers[&Buffer::Hidden { width, parity: 0 }],
-            padded(&mut self.shared.bytes_mut()[self.layout.input()], self.layout.sizes.hidden, tokens, width),
-        )?;
-
+impl Pass<'_> {
+    fn run(mut self) -> Result<bool, Failure> {
+        let Chunk { tokens, logits, .. } = self.chunk;
+        let model = &self.runner.model;
+        let (layers, has_head) = (model.layers.len(), model.head.is_some());
         // Layers that keep no cache matter only to the logits.
-        let last_needed = self.model.layers.iter().rposition(|layer| logits > 0 || layer.source().is_none());
-        self.placed.fill(None);
+        let last_needed = model.layers.iter().rposition(|layer| logits > 0 || !has_head || layer.source.is_none());
         for layer in 0..=last_needed.unwrap_or(0) {
             if !self.goes_on() {
                 return Ok(false);
             }
-            self.run_layer(runtime, layer, batch)?;
-        }
-        for layer in 0..self.model.layers.len() {
-            if self.model.layers[layer].shares_kv {
-                self.place(runtime, layer, batch, batch.n_past)?;
+            self.run_layer(layer)?;
+            self.add_deepstack(layer)?;
+            if self.way == Way::Plain && self.chunk.is_prefill {
+                self.fetch_hidden()?;
             }
         }
-        for (row, token) in (tokens - logits..tokens).enumerate() {
-            if !self.goes_on() {
-                return Ok(false);
+        for layer in 0..layers {
+            if self.runner.model.layers[layer].shares_kv {
+                self.place(layer, self.n_past)?;
             }
-            self.run_head(runtime, width, token, row)?;
         }
-
-        self.n_past += tokens;
-        if let Some(states) = &mut self.states {
-            states.advance(self.n_past, tokens > 1);
+        if has_head {
+            for (row, token) in (tokens - logits..tokens).enumerate() {
+                if !self.goes_on() {
+                    return Ok(false);
+                }
+                self.run_head(token, row)?;
+            }
+        } else {
+            self.fetch_hidden()?;
         }
+        self.commit()?;
         Ok(true)
     }
 
-    /// The smallest groups that have room.
-    fn rung(&self, tokens: usize) -> Option<Rung> {
-        let CompiledShapes { chunk, histories, capacities } = &self.compiled_shapes;
-        match tokens {
-            1 => capacities.iter().position(|&capacity| capacity > self.n_past).map(Rung::Decode),
-            _ if (2..=*chunk).contains(&tokens) && self.n_past + tokens <= self.compiled_shapes.context() => {
-                histories.iter().position(|&history| history >= self.n_past).map(Rung::Prefill)
-            }
-            _ => None,
-        }
-    }
-
+    /// Only the first stage can be cancelled, since an earlier one could not take its part back.
     fn goes_on(&self) -> bool {
-        let signals = Signals::of(&self.shared);
+        let signals = Signals::of(&self.runner.shared);
         signals.progress.fetch_add(1, Relaxed);
-        signals.cancel.load(Relaxed) == 0
+        self.runner.model.stage.first_layer > 0 || signals.cancel.load(Relaxed) == 0
     }
 
-    fn run_layer(&mut self, runtime: &mut dyn Runtime, number: usize, batch: Batch) -> Result<(), Failure> {
-        if let Some(source) = self.model.layers[number].source() {
-            self.place(runtime, source, batch, self.model.layers[number].shapes.at(batch.rung).borrowed_at())?;
-        }
-        let layer = &self.model.layers[number];
-        let shape = layer.shapes.at(batch.rung);
-        let is_direct = writes_directly(layer, shape);
+    fn shape<'l>(&self, layer: &'l Layer) -> &'l Shape {
+        layer.shapes.fitting(self.chunk.is_prefill, self.n_past)
+    }
 
-        self.spans.clear();
-        for &(usage, bytes) in &shape.tensors {
-            let buffer = match (usage, self.states.as_ref().filter(|_| layer.role == Role::Linear)) {
-                (Use::Cache(side), Some(states)) => {
-                    states.current().map_or(Buffer::Zeros { side }, |slot| Buffer::State { layer: number, side, slot })
-                }
-                (Use::CacheOut(side), Some(states)) => Buffer::State { layer: number, side, slot: states.spare() },
-                (Use::CacheOut(side), None) if is_direct => {
-                    let cache = self.buffers[&Buffer::Cache { layer: number, side }];
-                    self.spans.push(cache.part(batch.n_past * bytes, bytes));
-                    continue;
-                }
-                _ => layer.buffer(number, shape, usage),
-            };
-            let span = self.buffers[&buffer].part(0, bytes);
-            match buffer {
-                Buffer::AuxInput { aux, .. } => self.aux_inputs.update(runtime, buffer, aux, span, batch)?,
-                Buffer::PerLayer { width } => {
-                    let rows = &mut self.shared.bytes_mut()[self.layout.per_layer(number)];
-                    runtime.write(span, padded(rows, self.layout.sizes.per_layer, batch.tokens, width))?;
-                }
-                _ => {}
+    /// The memory behind one of a layer's tensors.
+    fn span(&self, layer: &Layer, usage: Use) -> Span {
+        let (cache, shape) = (self.chunk.cache, self.shape(layer));
+        let bytes = shape.bytes(usage);
+        let own = layer.buffer(self.way, cache, shape, usage);
+        let states = self.runner.caches[cache].states.as_ref();
+        let (buffer, offset) = match (usage, states.filter(|_| self.way != Way::Plain && layer.role == Role::Linear)) {
+            (Use::Cache(side), Some(states)) => {
+                (states.current().map_or(own, |slot| layer.state(cache, side, slot)), 0)
             }
-            self.spans.push(span);
-        }
-        runtime.run(layer.graph, shape.group, &self.spans)?;
+            (Use::CacheOut(side), Some(states)) => (layer.state(cache, side, states.spare()), 0),
+            (Use::CacheOut(side), None) if self.writes_directly(layer) => {
+                (layer.cache(cache, side), self.n_past * bytes)
+            }
+            _ => (own, 0),
+        };
+        self.runner.buffers[&buffer].part(offset, bytes)
+    }
 
-        match layer.role {
-            Role::Attention { source: None, .. } if !is_direct && !layer.shares_kv => {
-                self.place(runtime, number, batch, batch.n_past)
+    /// The row is masked while it is written. A prefill group needs outputs of its own, and no tensor may be misaligned.
+    fn writes_directly(&self, layer: &Layer) -> bool {
+        let is_aligned = layer.rows.iter().all(|bytes| bytes.is_multiple_of(ALIGNMENT));
+        self.way == Way::Shortcuts && !self.chunk.is_prefill && is_aligned && layer.has_rows() && !layer.shares_kv
+    }
+
+    fn run_layer(&mut self, number: usize) -> Result<(), Failure> {
+        self.borrow_cache(number)?;
+        let layer = &self.runner.model.layers[number];
+        let shape = self.shape(layer);
+        let (graph, group) = (layer.graph, shape.group);
+        let (uses, spans): (Vec<_>, Vec<_>) =
+            shape.tensors.iter().map(|&(usage, _)| (usage, self.span(layer, usage))).unzip();
+        let output = self.span(layer, Use::Output);
+        let is_direct = self.writes_directly(layer);
+        let is_placed_now = layer.has_rows() && !is_direct && (self.way == Way::Plain || !layer.shares_kv);
+        let is_on_trial = is_direct && self.n_past > 0 && !self.runner.trusts_offsets;
+        let tried = is_on_trial.then(|| self.span(layer, Use::CacheOut(0)));
+
+        for (&usage, &span) in uses.iter().zip(&spans) {
+            self.fill(number, usage, span)?;
+        }
+        if let Some(keys) = tried {
+            self.runtime.zero(keys)?;
+        }
+        self.runtime.run(graph, group, &spans)?;
+        if let Some(keys) = tried {
+            self.expect_written(keys)?;
+        }
+        self.hidden = Some(output);
+        if is_placed_now { self.place(number, self.n_past) } else { Ok(()) }
+    }
+
+    /// Gives one of a layer's inputs its contents.
+    fn fill(&mut self, number: usize, usage: Use, span: Span) -> Result<(), Failure> {
+        let Runner { model, layout, shared, aux_inputs, .. } = &mut *self.runner;
+        let layer = &model.layers[number];
+        let shape = layer.shapes.fitting(self.chunk.is_prefill, self.n_past);
+        let (tokens, width) = (self.chunk.tokens, shape.width);
+        let aux = match (usage, self.hidden) {
+            (Use::Input, Some(hidden)) if hidden == span => return Ok(()),
+            (Use::Input, Some(hidden)) => return self.runtime.copy(span, hidden),
+            (Use::Input, None) => {
+                let rows = &mut shared.bytes_mut()[layout.input()];
+                return self.runtime.write(span, padded(rows, layout.sizes.hidden, tokens, width));
             }
-            _ => Ok(()),
+            (Use::PerLayer, _) => {
+                let rows = &mut shared.bytes_mut()[layout.per_layer(model.stage.first_layer + number)];
+                return self.runtime.write(span, padded(rows, layout.sizes.per_layer, tokens, width));
+            }
+            (Use::Indices, _) => AuxInput::Positions { width },
+            (Use::Mask, _) => AuxInput::mask(shape, layer.role),
+            _ => return Ok(()),
+        };
+        let fill = |out: &mut [u8]| aux.fill(self.n_past, tokens, &shared.bytes()[layout.positions()], out);
+        match self.way {
+            Way::Shortcuts => aux_inputs.update(self.runtime, span, fill),
+            Way::Plain => aux_inputs.upload(self.runtime, span, fill),
         }
     }
 
-    /// Copies a layer's new rows into its cache at `row`, unless they are there.
+    /// A library might report success for an output that it did not write where it was bound.
+    fn expect_written(&mut self, row: Span) -> Result<(), Failure> {
+        let mut keys = vec![u8::MAX; row.bytes()];
+        self.runtime.read(row, &mut keys)?;
+        if keys.iter().all(|&byte| byte == 0) {
+            return Err(nonsense("the NPU", "nothing for an output that was bound at an offset"));
+        }
+        self.runner.trusts_offsets = true;
+        Ok(())
+    }
+
+    /// A layer without a cache expects its source's rows, and the chunk's own at a fixed row past all that are in use.
     ///
-    /// Layers that share the cache expect them at a fixed row, past all that are in use. So they can read the owner's
-    /// cache itself, and the rows go to their real place when the last such layer has run.
-    fn place(&mut self, runtime: &mut dyn Runtime, number: usize, batch: Batch, row: usize) -> Result<(), Failure> {
-        if self.placed[number].replace(row) == Some(row) {
-            return Ok(());
+    /// With shortcuts it reads the source's cache itself, and the new rows go to their real place when the last such
+    /// layer has run. In the plain way it gets a copy.
+    fn borrow_cache(&mut self, number: usize) -> Result<(), Failure> {
+        let layer = &self.runner.model.layers[number];
+        let Some(source) = layer.source else { return Ok(()) };
+        let row = self.shape(layer).borrowed_at();
+        if self.way == Way::Shortcuts {
+            return self.place(source, row);
         }
-        let layer = &self.model.layers[number];
         for (side, bytes) in layer.rows.into_iter().enumerate() {
-            let fresh = self.buffers[&layer.buffer(number, layer.shapes.at(batch.rung), Use::CacheOut(side))];
-            let cache = self.buffers[&Buffer::Cache { layer: number, side }];
-            runtime.copy(cache.part(row * bytes, batch.tokens * bytes), fresh.part(0, batch.tokens * bytes))?;
+            let own = self.span(layer, Use::Cache(side));
+            let lent = self.runner.buffers[&layer.cache(self.chunk.cache, side)];
+            let (past, new) = (self.n_past * bytes, self.chunk.tokens * bytes);
+            self.runtime.zero(own)?;
+            if past > 0 {
+                self.runtime.copy(own.part(0, past), lent.part(0, past))?;
+            }
+            self.runtime.copy(own.part(row * bytes, new), lent.part(past, new))?;
         }
         Ok(())
     }
 
-    fn run_head(&mut self, runtime: &mut dyn Runtime, width: usize, token: usize, row: usize) -> Result<(), Failure> {
-        let parity = self.model.layers.len() % 2;
-        let [last, input, logits] =
-            [Buffer::Hidden { width, parity }, Buffer::Hidden { width: 1, parity }, Buffer::Logits]
-                .map(|buffer| self.buffers[&buffer]);
-        if width > 1 {
-            runtime.copy(input, last.part(token * input.bytes(), input.bytes()))?;
+    /// Copies a layer's new rows into its cache at `row`, unless they are there.
+    fn place(&mut self, number: usize, row: usize) -> Result<(), Failure> {
+        if self.placed[number].replace(row) == Some(row) {
+            return Ok(());
         }
-        runtime.run(self.model.head_graph, 0, &[input, logits])?;
-        runtime.read(logits, &mut self.shared.bytes_mut()[self.layout.logits(row)])
+        let layer = &self.runner.model.layers[number];
+        for (side, bytes) in layer.rows.into_iter().enumerate() {
+            let fresh = self.span(layer, Use::CacheOut(side)).part(0, self.chunk.tokens * bytes);
+            let cache = self.runner.buffers[&layer.cache(self.chunk.cache, side)];
+            self.runtime.copy(cache.part(row * bytes, fresh.bytes()), fresh)?;
+        }
+        Ok(())
     }
-}
 
-/// The row is masked while it is written. A prefill group needs outputs of its own, and no tensor may be misaligned.
-fn writes_directly(layer: &Layer, shape: &Shape) -> bool {
-    let is_aligned = layer.rows.iter().all(|bytes| bytes.is_multiple_of(ALIGNMENT));
-    shape.width == 1 && is_aligned && !layer.shares_kv && layer.source().is_none()
+    /// Brings the hidden state to shared memory, unless it is there.
+    fn fetch_hidden(&mut self) -> Result<(), Failure> {
+        let Some(hidden) = self.hidden.take() else { return Ok(()) };
+        let Runner { layout, shared, .. } = &mut *self.runner;
+        let bytes = self.chunk.tokens * layout.sizes.hidden * VALUE;
+        self.runtime.read(hidden, &mut shared.bytes_mut()[layout.input()][..bytes])
+    }
+
+    /// DeepStack: what Qwen3-VL's encoder adds to an image's tokens after each of the first layers.
+    fn add_deepstack(&mut self, number: usize) -> Result<(), Failure> {
+        let layout = self.runner.layout;
+        let level = self.runner.model.stage.first_layer + number;
+        if !self.chunk.has_image || level >= layout.deepstack_levels() {
+            return Ok(());
+        }
+        self.fetch_hidden()?;
+        let [hidden, terms] = self
+            .runner
+            .shared
+            .bytes_mut()
+            .get_disjoint_mut([layout.input(), layout.deepstack(level)])
+            .expect("the areas of shared memory lie apart");
+        let values = hidden.as_chunks_mut().0.iter_mut().zip(terms.as_chunks().0);
+        for (value, term) in values.take(self.chunk.tokens * layout.sizes.hidden) {
+            *value = bf16::from_f32(bf16::from_le_bytes(*value).to_f32() + f32::from_le_bytes(*term)).to_le_bytes();
+        }
+        Ok(())
+    }
+
+    fn run_head(&mut self, token: usize, row: usize) -> Result<(), Failure> {
+        let Runner { model, layout, shared, buffers, .. } = &mut *self.runner;
+        let Some(head) = &model.head else { return Ok(()) };
+        let (input, logits) = (buffers[&model.head_input()], buffers[&Buffer::Logits]);
+        let start = token * input.bytes();
+        match self.hidden {
+            Some(hidden) if hidden == input => {}
+            Some(hidden) => self.runtime.copy(input, hidden.part(start, input.bytes()))?,
+            None => self.runtime.write(input, &shared.bytes()[layout.input()][start..][..input.bytes()])?,
+        }
+        self.runtime.run(head.graph, 0, &[input, logits])?;
+        self.runtime.read(logits, &mut shared.bytes_mut()[layout.logits(row)])
+    }
+
+    /// Until here nothing has changed that a later pass would read.
+    fn commit(self) -> Result<(), Failure> {
+        let Chunk { cache, tokens, is_prefill, .. } = self.chunk;
+        if let (Way::Plain, Some(states)) = (self.way, &self.runner.caches[cache].states) {
+            let slots = [Some(WORKING), is_prefill.then(|| states.spare())];
+            for layer in self.runner.model.layers.iter().filter(|layer| layer.role == Role::Linear) {
+                for (side, &slot) in slots.iter().flatten().flat_map(|slot| [(0, slot), (1, slot)]) {
+                    let new = self.span(layer, Use::CacheOut(side));
+                    self.runtime
+                        .copy(self.runner.buffers[&layer.state(cache, side, slot)].part(0, new.bytes()), new)?;
+                }
+            }
+        }
+        let cache = &mut self.runner.caches[cache];
+        cache.n_past += tokens;
+        if let Some(states) = &mut cache.states {
+            states.advance(cache.n_past, is_prefill);
+        }
+        Ok(())
+    }
 }
 
 /// The first `width` rows, with zeros after the tokens.
@@ -215,31 +288,4 @@ fn padded(rows: &mut [u8], values: usize, tokens: usize, width: usize) -> &[u8] 
     let rows = &mut rows[..width * values * VALUE];
     rows[tokens * values * VALUE..].fill(0);
     rows
-}
-
-impl AuxInputs {
-    fn update(
-        &mut self,
-        runtime: &mut dyn Runtime,
-        buffer: Buffer,
-        aux: AuxInput,
-        span: Span,
-        Batch { n_past, tokens, .. }: Batch,
-    ) -> Result<(), Failure> {
-        let (batch, old) = self.uploaded.entry(buffer).or_insert_with(|| ((0, 0), vec![0; span.bytes()]));
-        if *batch == (n_past, tokens) {
-            return Ok(());
-        }
-        self.staged.resize(span.bytes(), 0);
-        aux.fill(n_past, tokens, &mut self.staged);
-        let lines = || old.chunks(ALIGNMENT).zip(self.staged.chunks(ALIGNMENT));
-        let differs = |(old, new): (&[u8], &[u8])| old != new;
-        if let (Some(first), Some(last)) = (lines().position(differs), lines().rposition(differs)) {
-            let changed = first * ALIGNMENT..span.bytes().min((last + 1) * ALIGNMENT);
-            runtime.write(span.part(changed.start, changed.len()), &self.staged[changed.clone()])?;
-            old[changed.clone()].copy_from_slice(&self.staged[changed]);
-        }
-        *batch = (n_past, tokens);
-        Ok(())
-    }
 }

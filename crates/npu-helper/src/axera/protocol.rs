@@ -1,19 +1,21 @@
 //! What the daemon and an Axera helper say to each other. Every request gets one reply.
 
+use std::collections::BTreeSet;
 use std::fmt;
-use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU32;
 
 use serde::{Deserialize, Serialize};
 
-use super::super::shared::Shared;
+pub use super::layout::{AXES, SharedLayout, Signals};
 
 /// Bytes in a bf16 value, which is what every tensor but `indices` holds.
 pub const VALUE: usize = 2;
 
 /// Real builds have 128 or 256 tokens in a chunk.
 pub const LONGEST_CHUNK: usize = 4096;
+
+/// The most sequences whose KV caches an NPU holds.
+pub const MAX_CACHES: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Library {
@@ -32,18 +34,26 @@ pub enum Request {
     Activate { bus: u32 },
     /// Answered by `Memory`. It takes a card several shell commands, so ask seldom.
     Memory,
-    /// Starts a model, with its output head.
-    LoadHead { path: PathBuf, sizes: Sizes },
+    /// For the last stage only. Answered by `Head`.
+    LoadHead { path: PathBuf },
+    /// Says which part of a model the layers that follow are.
+    Begin(Stage),
     /// Adds the next layer.
     LoadLayer { path: PathBuf, role: Role },
     /// Answered by `Planned`.
     Plan,
-    /// Makes the buffers of the plan. The shared memory of the [`SharedLayout`] travels with this message.
-    Allocate,
-    /// Appends one chunk of tokens, whose rows are in shared memory. Answered by `Done` or `Cancelled`.
-    Forward { tokens: usize, logits: usize },
+    /// Answered by `Encoder`.
+    LoadEncoder { path: PathBuf },
+    /// Makes the buffers of the plan, for so many sequences. The shared memory travels with this message.
+    Allocate { layout: SharedLayout, caches: usize },
+    /// Appends the chunk whose rows and positions are in shared memory. Answered by `Done` or `Cancelled`.
+    Forward(Chunk),
     /// Answered by `NPast`.
-    Rollback { keep: usize },
+    Rollback { cache: usize, keep: usize },
+    /// Makes one cache a copy of the start of another. Answered by `NPast`.
+    Fork { from: usize, to: usize, keep: usize },
+    /// Runs the encoder on the pixels in shared memory.
+    Encode,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,10 +64,19 @@ pub enum Reply {
         buses: Vec<u32>,
     },
     Memory(Option<Cmm>),
+    /// The values that it takes and gives.
+    Head {
+        hidden: usize,
+        logits: usize,
+    },
     Planned {
         compiled_shapes: CompiledShapes,
+        /// With one cache.
         buffer_bytes: u64,
+        /// For each further one.
+        cache_bytes: u64,
     },
+    Encoder(EncoderShape),
     /// Nothing of the chunk was kept.
     Cancelled,
     NPast(usize),
@@ -81,6 +100,43 @@ pub struct Sizes {
     pub per_layer: usize,
 }
 
+/// How the host moves data between graphs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Way {
+    /// Layers share buffers, and outputs are bound where they will be read. The vendor documents none of that.
+    Shortcuts,
+    /// As in the vendor's runner: each layer has buffers of its own, bound from their starts, and all else is copied.
+    Plain,
+}
+
+/// A run of consecutive layers on one NPU: a stage of pipeline parallelism, or the whole model.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stage {
+    pub sizes: Sizes,
+    pub first_layer: usize,
+    pub way: Way,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Chunk {
+    pub cache: usize,
+    pub tokens: usize,
+    /// How many of the last tokens need logits.
+    pub logits: usize,
+    /// If not, it is one token for a decode group.
+    pub is_prefill: bool,
+    /// Whether shared memory has DeepStack rows for it.
+    pub has_image: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EncoderShape {
+    pub input_bytes: usize,
+    /// The embeddings, and then any DeepStack features.
+    pub outputs: usize,
+    pub output_bytes: usize,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     /// Sliding-window attention over the last `window` positions, or full attention. With a `source` it reads that
@@ -99,9 +155,38 @@ pub struct CompiledShapes {
     pub histories: Vec<usize>,
     /// For each decode group, its context. Ascending.
     pub capacities: Vec<usize>,
+    /// Whether its prefill groups take positions on all three axes.
+    pub has_mrope: bool,
 }
 
 impl CompiledShapes {
+    /// What several parts of a model can do together. It has a group wherever any of them changes to another.
+    pub fn common(parts: impl IntoIterator<Item = Self>) -> Result<Self, Failure> {
+        let parts = Vec::from_iter(parts);
+        let merged = |list: fn(&Self) -> &Vec<usize>| {
+            let limit = parts.iter().map(|part| list(part).last()).min().flatten();
+            let sizes = parts.iter().flat_map(list).filter(|&size| Some(size) <= limit);
+            Vec::from_iter(sizes.copied().collect::<BTreeSet<_>>())
+        };
+        let histories = merged(|part| &part.histories);
+        let chunk = parts.first().filter(|_| !histories.is_empty()).map_or(1, |part| part.chunk);
+        if chunk > 1 && parts.iter().any(|part| part.chunk != chunk) {
+            return Err(Failure::Build("its layers were built for chunks of different lengths".into()));
+        }
+        let has_mrope = parts.iter().all(|part| part.has_mrope);
+        Ok(Self { chunk, histories, capacities: merged(|part| &part.capacities), has_mrope })
+    }
+
+    /// Whether a prefill group has room for `n_past` earlier tokens.
+    pub fn can_prefill(&self, n_past: usize) -> bool {
+        self.histories.last().is_some_and(|&history| history >= n_past)
+    }
+
+    pub fn has_group(&self, Chunk { tokens, logits, is_prefill, .. }: Chunk, n_past: usize) -> bool {
+        let most = if is_prefill { self.chunk * usize::from(self.can_prefill(n_past)) } else { 1 };
+        (logits.max(1)..=most).contains(&tokens) && n_past + tokens <= self.context()
+    }
+
     pub fn context(&self) -> usize {
         self.capacities.last().copied().unwrap_or(0)
     }
@@ -119,59 +204,6 @@ impl CompiledShapes {
             Some(room @ 1..) if left > self.chunk => room.min(self.chunk),
             Some(_) => left.min(self.chunk),
         }
-    }
-}
-
-/// Where things lie in shared memory.
-#[derive(Clone, Copy, Debug)]
-pub struct SharedLayout {
-    pub sizes: Sizes,
-    pub chunk: usize,
-}
-
-impl SharedLayout {
-    const SIGNALS: usize = 128;
-
-    /// A row of the hidden size for each token.
-    pub fn input(&self) -> Range<usize> {
-        Self::SIGNALS..Self::SIGNALS + self.chunk * self.sizes.hidden * VALUE
-    }
-
-    /// A row of this layer's extra input for each token.
-    pub fn per_layer(&self, layer: usize) -> Range<usize> {
-        let bytes = self.chunk * self.sizes.per_layer * VALUE;
-        let start = self.input().end + layer * bytes;
-        start..start + bytes
-    }
-
-    pub fn logits(&self, row: usize) -> Range<usize> {
-        let bytes = self.sizes.vocabulary * VALUE;
-        let start = self.per_layer(self.sizes.layers).start + row * bytes;
-        start..start + bytes
-    }
-
-    /// Only the pages that are touched take memory, and most of those for logits never are.
-    pub fn bytes(&self) -> usize {
-        self.logits(self.chunk).start
-    }
-}
-
-/// The start of shared memory, which both ends use while a chunk runs.
-#[repr(C)]
-pub struct Signals {
-    /// Set by the daemon, and seen before the next graph.
-    pub cancel: AtomicU32,
-    /// Counts the graphs that have run.
-    pub progress: AtomicU32,
-}
-
-impl Signals {
-    #[allow(unsafe_code)]
-    pub fn of(shared: &Shared) -> &Self {
-        let address = shared.address(0, size_of::<Self>()).expect("the layout starts with the signals");
-        // SAFETY: the map is page-aligned and outlives the borrow, any bits are valid, and both ends use these bytes
-        // only as atomics.
-        unsafe { &*address.cast() }
     }
 }
 

@@ -9,10 +9,12 @@ use std::os::fd::{IntoRawFd, OwnedFd};
 use super::super::shared::Shared;
 use super::super::wire::Channel;
 use super::axcl::Axcl;
-use super::model::Model;
-use super::pass::Runner;
-use super::protocol::{Failure, Library, Reply, Request};
+use super::encoder::Encoder;
+use super::model::{Head, Model};
+use super::protocol::{Failure, Library, Reply, Request, VALUE};
+use super::runner::Runner;
 use super::runtime::Runtime;
+use super::shapes::Use;
 use super::soc::Soc;
 
 /// Serves until the socket fails, and then frees everything.
@@ -27,7 +29,9 @@ pub fn serve(mut channel: Channel) -> io::Result<()> {
 #[derive(Default)]
 struct Server {
     runtime: Option<Box<dyn Runtime>>,
+    head: Option<Head>,
     loading: Option<Model>,
+    encoder: Option<Encoder>,
     runner: Option<Runner>,
 }
 
@@ -52,26 +56,42 @@ impl Server {
                 runtime.activate(bus)?;
             }
             Request::Memory => return Ok(Reply::Memory(runtime.memory())),
-            Request::LoadHead { path, sizes } => self.loading = Some(Model::new(runtime, &path, sizes)?),
+            Request::LoadHead { path } => {
+                let head = self.head.insert(Head::load(runtime, &path)?);
+                let [hidden, logits] = [Use::Input, Use::Output].map(|usage| head.shape.bytes(usage) / VALUE);
+                return Ok(Reply::Head { hidden, logits });
+            }
+            Request::Begin(stage) => self.loading = Some(Model::new(stage, self.head.take())?),
             Request::LoadLayer { path, role } => present(self.loading.as_mut())?.add_layer(runtime, &path, role)?,
             Request::Plan => {
                 let model = present(self.loading.as_ref())?;
-                return Ok(Reply::Planned {
-                    compiled_shapes: model.compiled_shapes()?,
-                    buffer_bytes: model.buffer_bytes(),
-                });
+                let buffer_bytes = model.buffer_bytes(1);
+                let cache_bytes = model.buffer_bytes(2) - buffer_bytes;
+                return Ok(Reply::Planned { compiled_shapes: model.compiled_shapes()?, buffer_bytes, cache_bytes });
             }
-            Request::Allocate => {
+            Request::LoadEncoder { path } => {
+                return Ok(Reply::Encoder(self.encoder.insert(Encoder::load(runtime, &path)?).shape));
+            }
+            Request::Allocate { layout, caches } => {
                 let shared = Shared::open(present(descriptor)?);
                 let shared = shared.map_err(|error| Failure::Refused(format!("the shared memory: {error}")))?;
-                self.runner = Some(Runner::new(runtime, present(self.loading.take())?, shared)?);
+                self.runner = Some(Runner::new(runtime, present(self.loading.take())?, layout, shared, caches)?);
+                if let Some(encoder) = self.encoder.as_mut().filter(|encoder| layout.encoder == Some(encoder.shape)) {
+                    encoder.allocate(runtime)?;
+                }
             }
-            Request::Forward { tokens, logits } => {
-                if !present(self.runner.as_mut())?.forward(runtime, tokens, logits)? {
+            Request::Forward(chunk) => {
+                if !present(self.runner.as_mut())?.forward(runtime, chunk)? {
                     return Ok(Reply::Cancelled);
                 }
             }
-            Request::Rollback { keep } => return Ok(Reply::NPast(present(self.runner.as_mut())?.rollback(keep))),
+            Request::Rollback { cache, keep } => {
+                return present(self.runner.as_mut())?.rollback(runtime, cache, keep).map(Reply::NPast);
+            }
+            Request::Fork { from, to, keep } => {
+                return present(self.runner.as_mut())?.fork(runtime, from, to, keep).map(Reply::NPast);
+            }
+            Request::Encode => present(self.encoder.as_ref())?.run(runtime, present(self.runner.as_mut())?)?,
         }
         Ok(Reply::Done)
     }

@@ -2,7 +2,7 @@
 //!
 //! Everything that the passes later assume of a size is checked here.
 
-use super::protocol::{CompiledShapes, Failure, LONGEST_CHUNK, Role, Sizes, VALUE};
+use super::protocol::{AXES, CompiledShapes, Failure, LONGEST_CHUNK, Role, Sizes, VALUE};
 use super::runtime::{Group, Tensor};
 
 /// Prefill groups of shorter chunks are reported not to write their output, so they are passed over.
@@ -11,7 +11,7 @@ const SHORTEST_CHUNK: usize = 64;
 pub const INDEX: usize = size_of::<u32>();
 
 /// What a tensor is for. The number tells keys (0) from values (1).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
     Input,
     Indices,
@@ -51,13 +51,6 @@ pub struct Shape {
 pub struct Shapes {
     pub decode: Vec<Shape>,
     pub prefill: Vec<Shape>,
-}
-
-/// Which groups run a batch: the kind, and the place among those of that kind.
-#[derive(Clone, Copy, Debug)]
-pub enum Rung {
-    Decode(usize),
-    Prefill(usize),
 }
 
 fn unsupported(what: impl Into<String>) -> Failure {
@@ -114,7 +107,7 @@ impl Shape {
     }
 
     /// The output head: one hidden row in, one row of logits out.
-    pub fn of_head(groups: &[Group], sizes: Sizes) -> Result<Self, Failure> {
+    pub fn of_head(groups: &[Group]) -> Result<Self, Failure> {
         let group = groups.first().ok_or_else(|| unsupported("it has no tensors"))?;
         if group.outputs.iter().any(|tensor| tensor.name.starts_with("indices")) {
             return Err(unsupported(
@@ -122,10 +115,19 @@ impl Shape {
             ));
         }
         let shape = Self::read(0, group)?;
-        shape.expect(Use::Input, |bytes| bytes == sizes.hidden * VALUE)?;
-        // The head may be padded past the last token.
-        shape.expect(Use::Output, |bytes| bytes >= sizes.vocabulary * VALUE)?;
+        [Use::Input, Use::Output].into_iter().try_for_each(|usage| shape.expect(usage, |bytes| bytes >= VALUE))?;
         if shape.tensors.len() > 2 { Err(unsupported("it is a layer, not a post model")) } else { Ok(shape) }
+    }
+
+    pub fn check_head(&self, sizes: Sizes) -> Result<(), Failure> {
+        self.expect(Use::Input, |bytes| bytes == sizes.hidden * VALUE)?;
+        // The head may be padded past the last token.
+        self.expect(Use::Output, |bytes| bytes >= sizes.vocabulary * VALUE)
+    }
+
+    /// The cache row at which a layer that reads another's cache looks for the current tokens.
+    pub fn borrowed_at(&self) -> usize {
+        if self.width == 1 { self.history.saturating_sub(1) } else { self.history }
     }
 }
 
@@ -189,43 +191,30 @@ impl Shapes {
         self.decode.iter().chain(&self.prefill)
     }
 
-    /// A layer with fewer groups than others uses its last.
-    pub fn at(&self, rung: Rung) -> &Shape {
-        let (shapes, place) = match rung {
-            Rung::Decode(place) => (&self.decode, place),
-            Rung::Prefill(place) => (&self.prefill, place),
+    /// The smallest group with room, since layers need not have the same groups. A linear layer's first prefill group
+    /// is for the start of a sequence, and its last for all else.
+    pub fn fitting(&self, is_prefill: bool, n_past: usize) -> &Shape {
+        let (shapes, least) = if is_prefill { (&self.prefill, n_past) } else { (&self.decode, n_past + 1) };
+        shapes.iter().find(|shape| shape.history >= least).unwrap_or(&shapes[shapes.len() - 1])
+    }
+
+    /// What this layer can do, once for each width of its prefill groups. A linear layer sets no limit.
+    pub fn compiled(&self, role: Role) -> Vec<CompiledShapes> {
+        let is_linear = role == Role::Linear;
+        let limits = |shapes: &[Shape]| {
+            Vec::from_iter(shapes.iter().map(|shape| if is_linear { usize::MAX } else { shape.history }))
         };
-        &shapes[place.min(shapes.len() - 1)]
-    }
-}
-
-impl Shape {
-    /// The cache row at which a layer that reads another's cache looks for the current tokens.
-    pub fn borrowed_at(&self) -> usize {
-        if self.width == 1 { self.history.saturating_sub(1) } else { self.history }
-    }
-}
-
-/// What all the layers can do together.
-pub fn compiled_shapes<'a>(
-    layers: impl Iterator<Item = (&'a Shapes, Role)> + Clone,
-) -> Result<CompiledShapes, Failure> {
-    let attending = layers.clone().filter(|(_, role)| *role != Role::Linear).map(|(shapes, _)| shapes);
-    let rungs = |count: fn(&Shapes) -> usize, rung: fn(usize) -> Rung| -> Vec<usize> {
-        let least = |place| attending.clone().map(|shapes| shapes.at(rung(place)).history).min();
-        (0..attending.clone().map(count).max().unwrap_or(0)).filter_map(least).collect()
-    };
-    let capacities = rungs(|shapes| shapes.decode.len(), Rung::Decode);
-    if capacities.last().is_none_or(|&context| context == 0) {
-        return Err(unsupported("no layer has a cache, so the model has no context"));
-    }
-
-    let mut widths = layers.clone().flat_map(|(shapes, _)| &shapes.prefill).map(|shape| shape.width);
-    match widths.next().filter(|_| layers.clone().all(|(shapes, _)| !shapes.prefill.is_empty())) {
-        None => Ok(CompiledShapes { chunk: 1, histories: Vec::new(), capacities }),
-        Some(chunk) if widths.all(|width| width == chunk) => {
-            Ok(CompiledShapes { chunk, histories: rungs(|shapes| shapes.prefill.len(), Rung::Prefill), capacities })
-        }
-        Some(_) => Err(unsupported("its layers were built for chunks of different lengths")),
+        let has_axes = |shape: &Shape| shape.bytes(Use::Indices) >= AXES * shape.width * INDEX;
+        let has_mrope = is_linear || self.prefill.iter().all(has_axes);
+        let mut widths = Vec::from_iter(self.prefill.iter().map(|shape| shape.width));
+        widths.dedup();
+        widths.resize(widths.len().max(1), 1);
+        let compiled = |chunk| CompiledShapes {
+            chunk,
+            histories: limits(&self.prefill),
+            capacities: limits(&self.decode),
+            has_mrope,
+        };
+        widths.into_iter().map(compiled).collect()
     }
 }

@@ -9,7 +9,10 @@ const SNAPSHOTS: usize = 4;
 /// Two more alternate while decoding.
 pub const SLOTS: usize = SNAPSHOTS + 2;
 
-#[derive(Debug, Default)]
+/// One more for the plain way, in which every run reads this slot and only snapshots are copied to the others.
+pub const WORKING: usize = SLOTS;
+
+#[derive(Clone, Debug, Default)]
 pub struct States {
     /// `None` before the first token, when the state is all zeros.
     current: Option<usize>,

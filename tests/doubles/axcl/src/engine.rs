@@ -149,6 +149,7 @@ macro_rules! direction {
         pub unsafe extern "C" fn $kind(info: u64, index: u32, kind: &mut i32) -> u32 {
             optional(|runtime| {
                 *kind = match tensors(runtime, info, 0, $is_output).get(index as usize).ok_or(OUT_OF_RANGE)?.kind {
+                    Type::U8 => 4,
                     Type::U32 => 8,
                     Type::F16 => 13,
                     Type::Bf16 => 14,

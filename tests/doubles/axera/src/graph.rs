@@ -5,12 +5,16 @@
 
 use std::collections::HashMap;
 
+use crate::math::{add, float_bytes, floats, gemv, mix, narrow, times, widen, words};
+use crate::{encoder, math, transformer};
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Type {
     Bf16,
     F16,
     F32,
     U32,
+    U8,
 }
 
 pub struct Tensor {
@@ -21,7 +25,12 @@ pub struct Tensor {
 
 impl Tensor {
     pub fn bytes(&self) -> usize {
-        self.dims.iter().product::<usize>() * if matches!(self.kind, Type::Bf16 | Type::F16) { 2 } else { 4 }
+        let value = match self.kind {
+            Type::U8 => 1,
+            Type::Bf16 | Type::F16 => 2,
+            Type::F32 | Type::U32 => 4,
+        };
+        self.dims.iter().product::<usize>() * value
     }
 
     /// Without the group's number that some builds add.
@@ -33,7 +42,7 @@ impl Tensor {
 pub struct Group {
     /// The tokens that it takes, and the rows of cache before them.
     pub width: usize,
-    history: usize,
+    pub history: usize,
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
 }
@@ -41,7 +50,7 @@ pub struct Group {
 pub struct Graph {
     pub groups: Vec<Group>,
     words: HashMap<String, String>,
-    weights: Vec<f32>,
+    pub(crate) weights: Vec<f32>,
 }
 
 /// Tensors by their roles.
@@ -57,7 +66,7 @@ impl Graph {
         // Group 0 decodes, and need not be the largest that does.
         let decode = graph.list("capacities").into_iter().map(|capacity| (1, capacity));
         let prefill = graph.list("histories").into_iter().map(|history| (graph.number("chunk"), history));
-        let shapes: Vec<_> = if graph.is("head") { vec![(1, 0)] } else { decode.chain(prefill).collect() };
+        let shapes: Vec<_> = if graph.is_layer() { decode.chain(prefill).collect() } else { vec![(1, 0)] };
         graph.groups = shapes
             .into_iter()
             .enumerate()
@@ -66,16 +75,24 @@ impl Graph {
         Some(graph)
     }
 
-    /// The kinds are `attention`, `borrower`, `linear` and `head`.
+    /// The kinds are the tiny layers `attention`, `borrower` and `linear`, and `transformer`, `head` and `encoder`.
     pub fn is(&self, kind: &str) -> bool {
         self.words["kind"] == kind
     }
 
-    fn list(&self, key: &str) -> Vec<usize> {
+    pub fn is_layer(&self) -> bool {
+        !self.is("head") && !self.is("encoder")
+    }
+
+    pub(crate) fn float(&self, key: &str) -> f32 {
+        self.words[key].parse().expect("a number")
+    }
+
+    pub(crate) fn list(&self, key: &str) -> Vec<usize> {
         self.words.get(key).map_or("", |list| list).split(',').filter_map(|number| number.parse().ok()).collect()
     }
 
-    fn number(&self, key: &str) -> usize {
+    pub(crate) fn number(&self, key: &str) -> usize {
         self.list(key).pop().unwrap_or(0)
     }
 
@@ -84,6 +101,13 @@ impl Graph {
         let tensor =
             |name: &str, dims: &[usize], kind| Tensor { name: format!("{name}{suffix}"), dims: dims.into(), kind };
         let [hidden, kv, per_layer] = ["hidden", "kv", "per_layer"].map(|key| self.number(key));
+        if self.is("encoder") {
+            let (tokens, patch) = (self.number("rows") * self.number("columns"), self.number("patch"));
+            let patches = [1, tokens * encoder::MERGE * encoder::MERGE, encoder::FRAMES * patch * patch, 3];
+            let names = &encoder::OUTPUTS[..=self.number("deepstack")];
+            let outputs = names.iter().map(|name| tensor(name, &[tokens, hidden], Type::F32)).collect();
+            return Group { width, history, inputs: vec![tensor("pixels", &patches, Type::U8)], outputs };
+        }
         let state = [Type::Bf16, Type::F16, Type::F32][self.number("hidden_type")];
         let mut inputs = vec![tensor("input", &[1, width, hidden], state)];
         let mut outputs = vec![tensor("output", &[1, width, hidden], state)];
@@ -120,18 +144,27 @@ impl Graph {
     }
 
     pub fn run(&self, group: &Group, inputs: &Data<'_>) -> Data<'static> {
+        if self.is("encoder") {
+            return encoder::run(self, inputs);
+        } else if self.is("transformer") {
+            return transformer::run(self, group, inputs);
+        }
         let [hidden, kv, per_layer] = ["hidden", "kv", "per_layer"].map(|key| self.number(key));
         let mut rows: Vec<Vec<f32>> = widen(&inputs["input"]).chunks(hidden).map(Vec::from).collect();
         if self.is("head") {
-            return Data::from([("output", narrow(&gemv(&self.weights, &rms_norm(&rows[0]))))]);
+            let (normed, weights) = match self.weights.split_at(self.number("norm") * hidden) {
+                ([], weights) => (rms_norm(&rows[0]), weights),
+                (norm, weights) => (times(&math::rms_norm(&rows[0], self.float("epsilon")), norm), weights),
+            };
+            return Data::from([("output", narrow(&gemv(weights, &normed)))]);
         }
         let mut rest = &self.weights[..];
         let [query, key, value, out, up, down, extra] =
             [kv, kv, kv, kv, hidden, hidden, per_layer].map(|size| rest.split_off(..size * hidden).expect("weights"));
 
         let normed: Vec<_> = rows.iter().map(|row| rms_norm(row)).collect();
-        let mix = if self.is("linear") { Self::recur } else { Self::attend };
-        let (mixed, [keys, values]) = mix(self, group, inputs, &normed, [query, key, value]);
+        let gather = if self.is("linear") { Self::recur } else { Self::attend };
+        let (mixed, [keys, values]) = gather(self, group, inputs, &normed, [query, key, value]);
         let extras = inputs.get("per_layer_input").map(|bytes| widen(bytes));
         for (slot, row) in rows.iter_mut().enumerate() {
             add(row, &gemv(out, &mixed[slot]));
@@ -149,8 +182,7 @@ impl Graph {
         let width = group.width;
         let history = group.history;
         // M-RoPE: with several axes, each pair of values is rotated by the position on one of them.
-        let positions: Vec<_> =
-            inputs["indices"].as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes)).collect();
+        let positions = words(&inputs["indices"]);
         let with_rope = |weights, slot: usize| {
             let mut vector = gemv(weights, &normed[slot]);
             for (pair, [a, b]) in vector.as_chunks_mut().0.iter_mut().enumerate() {
@@ -174,16 +206,8 @@ impl Graph {
         let mask = widen(&inputs["mask"]);
         let mixed = mask.chunks(history + width).enumerate().map(|(slot, mask)| {
             let scores = gemv(&keys, &with_rope(weights[0], slot));
-            let scores: Vec<_> =
-                scores.iter().zip(mask).map(|(score, mask)| score / (kv as f32).sqrt() + mask).collect();
-            let top = scores.iter().copied().fold(f32::MIN, f32::max);
-            let total: f32 = scores.iter().map(|score| (score - top).exp()).sum();
-            let mut mixed = vec![0.0; kv];
-            for (score, value) in scores.iter().zip(values.chunks(kv)) {
-                let share = (score - top).exp() / total;
-                mixed.iter_mut().zip(value).for_each(|(sum, value)| *sum += share * value);
-            }
-            mixed
+            let scores = scores.iter().zip(mask).map(|(score, mask)| score / (kv as f32).sqrt() + mask);
+            mix(scores.zip(values.chunks(kv)))
         });
         let poison = |new: Vec<u8>| if self.is("borrower") { vec![0xFF; new.len()] } else { new };
         (mixed.collect(), [new_keys, new_values].map(poison))
@@ -201,35 +225,13 @@ impl Graph {
             }
             mixed.push(gemv(query, row).iter().zip(&sum).map(|(query, sum)| query.tanh() * sum).collect());
         }
-        (mixed, [previous, sum].map(|state| state.into_iter().flat_map(f32::to_le_bytes).collect()))
+        (mixed, [previous, sum].map(|state| float_bytes(&state)))
     }
 }
 
 /// What each token takes from the others, and the two cache outputs.
 type Mixed = (Vec<Vec<f32>>, [Vec<u8>; 2]);
 
-fn gemv(matrix: &[f32], vector: &[f32]) -> Vec<f32> {
-    matrix.chunks(vector.len()).map(|row| row.iter().zip(vector).map(|(a, b)| a * b).sum()).collect()
-}
-
-fn add(sum: &mut [f32], term: &[f32]) {
-    sum.iter_mut().zip(term).for_each(|(sum, term)| *sum += term);
-}
-
 fn rms_norm(row: &[f32]) -> Vec<f32> {
-    let scale = (row.iter().map(|value| value * value).sum::<f32>() / row.len() as f32 + 1e-6).sqrt();
-    row.iter().map(|value| value / scale).collect()
-}
-
-fn floats(bytes: &[u8]) -> Vec<f32> {
-    bytes.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect()
-}
-
-pub fn widen(bytes: &[u8]) -> Vec<f32> {
-    bytes.as_chunks().0.iter().map(|&[low, high]| f32::from_le_bytes([0, 0, low, high])).collect()
-}
-
-pub fn narrow(values: &[f32]) -> Vec<u8> {
-    let round = |value: &f32| (value.to_bits().saturating_add(0x7FFF + (value.to_bits() >> 16 & 1)) >> 16) as u16;
-    values.iter().flat_map(|value| round(value).to_le_bytes()).collect()
+    math::rms_norm(row, 1e-6)
 }

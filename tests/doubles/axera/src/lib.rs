@@ -13,12 +13,18 @@
 //! | `load_ms=N`, `run_ms=N` | how long a load and a run take |
 //! | `fail_at=P`, `abort_at=P`, `hang_at=P`, `nan_at=P` | what decoding the token at position P does |
 //! | `stuck`, `stuck_at=P` | always, or once position P has been decoded: prefill is right, and decoding cycles |
+//! | `bad_group=H` | the prefill group with a history of H scrambles its output |
+//! | `offsets=reject`, `offsets=drop` | a run with an output bound at an offset fails, or silently leaves it unwritten |
+//! | `plain` | it is a violation to depart from the vendor's way: to bind at an offset, or one block to two graphs |
 //! | `hollow` | stores and computes nothing, so that models of real sizes can be counted |
 //!
 //! The journal has `owner BUS PID`, `graph N` as a load starts, `injected KIND` and `violation TEXT`. At an orderly
 //! exit it has `exit PID`, and `count KIND CALLS BYTES` for each kind of call.
 
+mod encoder;
 pub mod graph;
+mod math;
+mod transformer;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -26,7 +32,8 @@ use std::fs::File;
 use std::time::Duration;
 
 use double_script as script;
-use graph::{Data, Graph, Tensor, narrow, widen};
+use graph::{Data, Graph, Tensor};
+use math::{narrow, widen};
 
 /// Addresses that no process has mapped, so that following one crashes.
 const FIRST_ADDRESS: u64 = 0x4000_0000_0000_0000;
@@ -75,6 +82,8 @@ pub struct Chip {
     /// Each with the memory that it takes.
     pub graphs: BTreeMap<u64, (Graph, usize)>,
     owner: Option<File>,
+    /// The graph that each block was first bound to.
+    users: BTreeMap<u64, u64>,
     next_address: u64,
     calls: u64,
     loads: u64,
@@ -178,18 +187,19 @@ impl Chip {
     pub fn run(&mut self, id: u64, group: usize, bindings: &[Binding]) -> bool {
         self.count("run", 0);
         let Some(entry) = self.graphs.remove(&id).or_else(|| broken("ran no graph")) else { return false };
-        let is_done = self.check(&entry.0, group, bindings).is_some() && self.compute(&entry.0, group, bindings);
+        let is_done = self.check(id, &entry.0, group, bindings).is_some() && self.compute(&entry.0, group, bindings);
         self.graphs.insert(id, entry);
         is_done
     }
 
-    fn check(&self, graph: &Graph, group: usize, bindings: &[Binding]) -> Option<()> {
+    fn check(&mut self, id: u64, graph: &Graph, group: usize, bindings: &[Binding]) -> Option<()> {
         let group = graph.groups.get(group).or_else(|| broken("ran no group"))?;
         let tensors: Vec<&Tensor> = group.inputs.iter().chain(&group.outputs).collect();
         if tensors.len() != bindings.len() {
             return broken("ran with a tensor unbound");
         }
         let places: Vec<_> = bindings.iter().map(|&binding| self.locate(binding)).collect::<Option<_>>()?;
+        let is_plain = script::has("plain");
         for (slot, (tensor, &(block, offset))) in tensors.iter().zip(&places).enumerate() {
             let role = tensor.role();
             let is_output = slot >= group.inputs.len();
@@ -197,7 +207,9 @@ impl Chip {
             let may_share =
                 |other: &Tensor| group.width == 1 && !graph.is("linear") && role == other.role().to_owned() + "_out";
             let shares = (0..slot).any(|other| places[other].0 == block && !may_share(tensors[other]));
+            let is_shortcut = offset != 0 || *self.users.entry(block).or_insert(id) != id;
             let rules = [
+                (is_shortcut && is_plain, "is not bound in the vendor's way"),
                 (bindings[slot].1 != tensor.bytes(), "has another size than its tensor"),
                 (offset % ALIGNMENT != 0, "is misaligned"),
                 (offset != 0 && !is_output, "is bound at an offset"),
@@ -222,14 +234,20 @@ impl Chip {
         let read = |(tensor, &binding)| (Tensor::role(tensor), self.bytes(binding).map_or(Vec::new(), |b| b.to_vec()));
         let inputs: Data<'_> = group.inputs.iter().zip(sources).map(read).collect();
         let mut outputs = graph.run(group, &inputs);
-        if group.width == 1 && !graph.is("head") && !self.misbehave(&inputs, &mut outputs) {
+        if group.width == 1 && graph.is_layer() && !self.misbehave(&inputs, &mut outputs) {
             return false;
         }
+        if group.width > 1 && script::get("bad_group") == Some(group.history) {
+            outputs.get_mut("output").expect("a layer has an output").rotate_left(2);
+        }
+        let offsets = script::get::<String>("offsets");
         // Short prefill groups are reported not to write their output.
         let is_written = |tensor: &Tensor| tensor.role() != "output" || !(2..64).contains(&group.width);
         for (tensor, &binding) in group.outputs.iter().zip(targets).filter(|(tensor, _)| is_written(tensor)) {
-            if let Some(target) = self.bytes(binding) {
-                target.copy_from_slice(&outputs[tensor.role()]);
+            match (offsets.as_deref().filter(|_| !self.blocks.contains_key(&binding.0)), self.bytes(binding)) {
+                (Some("reject"), _) => return false,
+                (None, Some(target)) => target.copy_from_slice(&outputs[tensor.role()]),
+                _ => {}
             }
         }
         true

@@ -191,6 +191,7 @@ impl System {
             let name = CString::new(&*tensor.name).expect("no NUL").into_raw() as u64;
             let shape = tensor.dims.iter().map(|&dim| dim as i32).collect::<Vec<_>>().leak().as_ptr() as u64;
             let kind: u64 = match tensor.kind {
+                Type::U8 => 1,
                 Type::F32 => 3,
                 Type::U32 => 7,
                 Type::Bf16 => 9,

@@ -64,8 +64,8 @@ impl Shapes {
     }
 
     /// The difference between two lives of a helper, one of which decodes more.
-    fn measured(&self) -> Counts {
-        let rig = Rig::of_folder(CARD, "hollow", |folder| self.write(folder));
+    fn measured(&self, way: Way) -> Counts {
+        let rig = Rig { way, ..Rig::of_folder(CARD, "hollow", |folder| self.write(folder)) };
         let mut seen = 0;
         let [before, after] = [1, 1 + COUNTED].map(|decoded| {
             let mut decoder = rig.load().unwrap();
@@ -93,34 +93,20 @@ impl Shapes {
         }
     }
 
-    /// Worked out for the vendor's way, in which each layer has buffers of its own that are bound once.
-    fn of_the_plain_algorithm(&self) -> Counts {
-        let mut across = vec![self.hidden * 2, self.vocabulary * 2];
-        let mut on_card = Vec::new();
-        for (layer, (_, kv)) in self.layers.iter().enumerate() {
-            across.extend([4, (self.capacity + 1) * 2, self.per_layer * 2].into_iter().filter(|&bytes| bytes > 0));
-            on_card.extend([kv * 2, kv * 2, self.hidden * 2]);
-            if layer >= self.layers.len() - self.shared {
-                on_card.extend([(DEPTH + COUNTED / 2) * kv * 2; 2]);
-            }
-        }
-        let total = |copies: Vec<usize>| (copies.len(), copies.iter().sum());
-        Counts { runs: self.layers.len() + 1, binds: 0, across_pcie: total(across), on_card: total(on_card) }
-    }
-
     /// Prints two rows of the table, and checks the number of copies across PCIe and on the card.
     fn report(&self, copies: (usize, usize)) {
-        let (ours, plain) = (self.measured(), self.of_the_plain_algorithm());
+        let (ours, plain) = (self.measured(Way::Shortcuts), self.measured(Way::Plain));
         println!(
-            "| Model | Host | Runs | Copies across PCIe | Their bytes | Copies on the card | Their bytes | Binds |"
+            "| Model | Way | Runs | Copies across PCIe | Their bytes | Copies on the card | Their bytes | Binds |"
         );
-        for (host, Counts { runs, binds, across_pcie: across, on_card }) in [("promptd", &ours), ("plain", &plain)] {
+        for (way, Counts { runs, binds, across_pcie: across, on_card }) in [("shortcuts", &ours), ("plain", &plain)] {
             println!(
-                "| {} | {host} | {runs} | {} | {} | {} | {} | {binds} |",
+                "| {} | {way} | {runs} | {} | {} | {} | {} | {binds} |",
                 self.name, across.0, across.1, on_card.0, on_card.1
             );
         }
         assert_eq!((ours.runs, (ours.across_pcie.0, ours.on_card.0)), (plain.runs, copies));
+        assert_eq!(plain.binds, 0);
         assert!(ours.across_pcie.1 < plain.across_pcie.1 && ours.on_card.1 < plain.on_card.1);
     }
 }

@@ -29,7 +29,7 @@ fn an_npu_that_cannot_be_had_says_why() {
     for device in BOTH {
         let mut rig = Rig::new(device, "", &Tiny::PLAIN);
         rig.settings.site.libraries =
-            Libraries { axcl: "/nowhere/libaxcl_rt.so".into(), soc_folder: "/nowhere".into() };
+            Libraries { axcl: "/nowhere/libaxcl_rt.so".into(), soc_folder: "/nowhere".into(), ..Libraries::default() };
         let message = refusal(&rig).to_string();
         assert!(message.starts_with("cannot load Axera's library: /nowhere/libax"), "{message}");
     }
@@ -106,11 +106,7 @@ fn a_model_that_will_not_fit_is_stopped_before_the_memory_runs_out() {
     }
 
     let rig = Rig::new(Npu::Soc, "", &Tiny::PLAIN);
-    let proc = rig.double.library().with_file_name("proc/ax_proc");
-    std::fs::create_dir_all(&proc).unwrap();
-    let usage =
-        "---CMM_USE_INFO:\n total size=4194304KB(4096MB),used=4091904KB(3996MB + 0KB),remain=102400KB(100MB + 0KB)\n";
-    std::fs::write(proc.join("mem_cmm_info"), usage).unwrap();
+    rig.show_soc_memory(100 << 10);
     assert!(refusal(&rig).to_string().contains("and 100 MiB is free"));
 }
 
@@ -166,13 +162,13 @@ fn a_card_has_one_owner_by_either_of_its_names() {
     let mut rig = Rig::new(Npu::CardIndex(1), "buses=3,129", &Tiny::PLAIN);
     plug_in(&rig.settings.site.host.runtime_dir, &[3, 129]);
     let owner = rig.load().unwrap();
-    rig.settings.device = Npu::CardBus(129);
+    rig.settings.device = Npu::CardBus(129).into();
     assert!(matches!(rig.load(), Err(Error::Lock(LockError::Busy))));
-    rig.settings.device = Npu::CardBus(3);
+    rig.settings.device = Npu::CardBus(3).into();
     rig.load().unwrap();
 
     drop(owner);
-    (rig.settings.device, rig.settings.patience) = (Npu::CardBus(129), Duration::from_secs(60));
+    (rig.settings.device, rig.settings.patience) = (Npu::CardBus(129).into(), Duration::from_secs(60));
     rig.load().unwrap();
     rig.assert_clean();
 }

@@ -1,7 +1,9 @@
 //! The decoder, the helper and both bindings, against the doubles and an independent reference.
 
+mod caches;
 mod counts;
 mod faults;
+mod vision;
 
 use std::path::Path;
 use std::time::Duration;
@@ -15,10 +17,16 @@ use promptd_npu::{Host, Program};
 use tempfile::TempDir;
 
 use super::*;
-use crate::{Libraries, Npu, Site};
+use crate::{Libraries, Npu, Npus, Site};
 
 const CARD: Npu = Npu::CardIndex(0);
 const BOTH: [Npu; 2] = [CARD, Npu::Soc];
+
+/// Both libraries and two cards together, each in both ways.
+fn targets() -> impl Iterator<Item = (Npus, Way)> + Clone {
+    let all = [CARD.into(), Npu::Soc.into(), Npus::new(&[CARD, Npu::CardIndex(1)]).unwrap()];
+    all.into_iter().flat_map(|npus| [(npus, Way::Shortcuts), (npus, Way::Plain)])
+}
 
 /// The error's norm over the logits' norm, for the worst row. The graphs round every layer's output and cache to
 /// bf16, which is within 0.4% a value, and the reference does not.
@@ -29,6 +37,7 @@ struct Rig {
     double: Double,
     folder: TempDir,
     settings: Settings,
+    way: Way,
 }
 
 impl Rig {
@@ -36,21 +45,39 @@ impl Rig {
         Self::of_folder(device, script, |folder| tiny.write(folder))
     }
 
-    fn of_folder(device: Npu, script: &str, write: impl FnOnce(&Path)) -> Self {
-        let double = if device == Npu::Soc { soc_double(script) } else { Double::new("axcl", script) };
+    /// With room for every cache. The double holds the plain way to the vendor's.
+    fn on((npus, way): (Npus, Way), tiny: &Tiny) -> Self {
+        let script = if way == Way::Plain { "buses=3,129 plain" } else { "buses=3,129" };
+        let rig = Self { way, ..Self::of_folder(npus, script, |folder| tiny.write(folder)) };
+        rig.show_soc_memory(1 << 20);
+        rig
+    }
+
+    fn show_soc_memory(&self, free_kib: u64) {
+        let proc = self.double.library().with_file_name("proc/ax_proc");
+        std::fs::create_dir_all(&proc).unwrap();
+        let usage =
+            format!("---CMM_USE_INFO:\n total size=4194304KB(4096MB),used=0KB(0MB + 0KB),remain={free_kib}KB(..)\n");
+        std::fs::write(proc.join("mem_cmm_info"), usage).unwrap();
+    }
+
+    fn of_folder(device: impl Into<Npus>, script: &str, write: impl FnOnce(&Path)) -> Self {
+        let device = device.into();
+        let double = if device[0] == Npu::Soc { soc_double(script) } else { Double::new("axcl", script) };
         let (folder, home) = (tempfile::tempdir().unwrap(), double.library().with_file_name(""));
         write(folder.path());
         let document = Document::parse(&home.join("promptd.toml"), "sysroot = '.'").unwrap();
         let board = Board::probe(&document.read(promptd_board::Settings::read).unwrap().0).unwrap();
         let host = Host { program: Program::test_binary("decoder::tests::helper"), runtime_dir: home.clone() };
-        let site = Site::new(Libraries { axcl: double.library(), soc_folder: home }, host, &board);
-        Self { double, folder, settings: Settings { stall: Duration::from_secs(60), ..Settings::new(device, &site) } }
+        let site =
+            Site::new(Libraries { axcl: double.library(), soc_folder: home, ..Libraries::default() }, host, &board);
+        let settings = Settings { stall: Duration::from_secs(60), ..Settings::new(device, &site) };
+        Self { double, folder, way: settings.way(), settings }
     }
 
     fn load(&self) -> Result<SingleSequence<AxeraDecoder>, Error> {
-        let pool = Pool::new(&Board::probe(&promptd_board::Settings::AUTO).unwrap().cpus()[..1]).unwrap();
         let folder = Folder::open(self.folder.path()).unwrap();
-        let decoder = AxeraDecoder::load(&self.settings, &folder, None, &pool, &CancelToken::default())?;
+        let decoder = AxeraDecoder::load(&self.settings, &folder, self.way, None, &pool(), &CancelToken::default())?;
         Ok(SingleSequence::new(Box::new(decoder)))
     }
 
@@ -68,6 +95,10 @@ fn helper() {
     Program::serve_if_test_helper();
 }
 
+fn pool() -> Arc<Pool> {
+    Pool::new(&Board::probe(&promptd_board::Settings::AUTO).unwrap().cpus()[..1]).unwrap()
+}
+
 fn tokens(seed: u64, count: usize) -> Vec<u32> {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..count).map(|_| random.u32(..Tiny::vocabulary() as u32)).collect()
@@ -82,12 +113,12 @@ fn forward(
 }
 
 fn worst_error(logits: &[f32], expected: &[Vec<f32>]) -> f32 {
-    assert_eq!(logits.len(), expected.len() * Tiny::vocabulary());
+    assert_eq!(logits.len(), expected.len() * expected[0].len());
     let error = |(row, expected): (&[f32], &Vec<f32>)| {
         let squares: f32 = row.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
         (squares / expected.iter().map(|value| value * value).sum::<f32>()).sqrt()
     };
-    logits.chunks(Tiny::vocabulary()).zip(expected).map(error).fold(0.0, f32::max)
+    logits.chunks(expected[0].len()).zip(expected).map(error).fold(0.0, f32::max)
 }
 
 const MODELS: [Tiny; 4] = [Tiny::PLAIN, Tiny::SLIDING, Tiny::SHARED, Tiny::LINEAR];
@@ -99,8 +130,8 @@ fn every_kind_of_model_matches_the_reference_across_chunks_and_groups() {
     let tokens = tokens(1, 320);
     for tiny in MODELS {
         let expected = tiny.logits(&tokens);
-        for device in BOTH {
-            let rig = Rig::new(device, "", &tiny);
+        for (device, way) in targets() {
+            let rig = Rig::on((device, way), &tiny);
             let mut decoder = rig.load().unwrap();
             assert_eq!(decoder.decoder.limits(), Limits { context: 320, prompt: 256, vocabulary: Tiny::vocabulary() });
             for plan in plans {
@@ -110,7 +141,7 @@ fn every_kind_of_model_matches_the_reference_across_chunks_and_groups() {
                     forward(&mut decoder, rest.split_off(..count).unwrap(), LogitsRequest::All).unwrap()
                 };
                 let error = worst_error(&plan.iter().flat_map(step).collect::<Vec<_>>(), &expected);
-                assert!(error < TOLERANCE, "{} on {device} in steps of {plan:?}: {error}", tiny.layers);
+                assert!(error < TOLERANCE, "{} on {device}, {way:?}, in steps of {plan:?}: {error}", tiny.layers);
             }
             let full = forward(&mut decoder, &[0], LogitsRequest::Last);
             assert_eq!(full, Err(DecodeError::ContextFull { needed: 321, context: 320 }));
@@ -133,8 +164,8 @@ fn the_tolerance_would_show_a_window_or_a_source_that_is_off_by_one() {
 
 #[test]
 fn a_prefix_is_reused_as_far_as_the_layers_allow() {
-    for (tiny, device) in MODELS.into_iter().flat_map(|tiny| BOTH.map(|device| (tiny.clone(), device))) {
-        let rig = Rig::new(device, "", &tiny);
+    for (tiny, (device, way)) in MODELS.iter().flat_map(|tiny| targets().map(move |target| (tiny, target))) {
+        let rig = Rig::on((device, way), tiny);
         let mut decoder = rig.load().unwrap();
         let mut past = tokens(2, 200);
         assert_eq!(forward(&mut decoder, &past[..150], LogitsRequest::None).unwrap(), [0.0; 0]);
@@ -148,7 +179,7 @@ fn a_prefix_is_reused_as_far_as_the_layers_allow() {
             past.splice(kept.., tokens(keep as u64, 70));
             let logits = forward(&mut decoder, &past[kept..], LogitsRequest::Last).unwrap();
             let error = worst_error(&logits, &tiny.logits(&past)[past.len() - 1..]);
-            assert!(error < TOLERANCE, "{} on {device} from {kept}: {error}", tiny.layers);
+            assert!(error < TOLERANCE, "{} on {device}, {way:?}, from {kept}: {error}", tiny.layers);
         }
         drop(decoder);
         rig.assert_clean();
@@ -181,8 +212,8 @@ fn builds_with_other_groups_give_the_same_logits() {
 
 #[test]
 fn a_cancelled_chunk_stops_between_layers_and_leaves_no_trace() {
-    for tiny in [Tiny::SHARED, Tiny::LINEAR] {
-        let (rig, tokens) = (Rig::new(CARD, "run_ms=100", &tiny), tokens(4, 100));
+    for (tiny, way) in [(Tiny::SHARED, Way::Shortcuts), (Tiny::LINEAR, Way::Shortcuts), (Tiny::LINEAR, Way::Plain)] {
+        let (rig, tokens) = (Rig { way, ..Rig::new(CARD, "run_ms=100", &tiny) }, tokens(4, 100));
         let mut decoder = rig.load().unwrap();
         forward(&mut decoder, &tokens[..50], LogitsRequest::None).unwrap();
         let cancel = CancelToken::default();
@@ -205,15 +236,14 @@ fn a_cancelled_chunk_stops_between_layers_and_leaves_no_trace() {
 }
 
 #[test]
-fn a_sequence_loses_its_slots_to_the_next_one() {
-    let (rig, tokens) = (Rig::new(CARD, "", &Tiny::PLAIN), tokens(5, 40));
+fn each_layer_takes_its_own_smallest_group() {
+    let (rig, tokens) = (Rig::new(CARD, "", &Tiny::PLAIN), tokens(5, 200));
+    let other = tempfile::tempdir().unwrap();
+    Tiny { words: "capacities=150,250 histories=0,128", ..Tiny::PLAIN }.write(other.path());
+    std::fs::copy(other.path().join("tiny_l1.axmodel"), rig.folder.path().join("tiny_l1.axmodel")).unwrap();
     let mut decoder = rig.load().unwrap();
-    forward(&mut decoder, &[7; 30], LogitsRequest::None).unwrap();
-    let second = promptd_model::SequenceState::new(&*decoder.decoder);
-    let first = std::mem::replace(&mut decoder.state, second);
-    assert_eq!((first.kv.n_past(), decoder.rollback(usize::MAX)), (30, 0));
-
-    let logits = forward(&mut decoder, &tokens, LogitsRequest::Last).unwrap();
-    assert!(worst_error(&logits, &Tiny::PLAIN.logits(&tokens)[39..]) < TOLERANCE);
-    assert_eq!((first.kv.n_past(), decoder.state.kv.n_past()), (0, 40));
+    let CompiledShapes { histories, capacities, .. } = decoder.decoder.compiled_shapes();
+    assert_eq!((&histories[..], &capacities[..]), (&[0, 64, 128][..], &[96, 150, 192, 250][..]));
+    let logits = forward(&mut decoder, &tokens, LogitsRequest::All).unwrap();
+    assert!(worst_error(&logits, &Tiny::PLAIN.logits(&tokens)) < TOLERANCE);
 }
