@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::grammar::Compiler;
 use crate::images::EncoderCache;
 use crate::sampler::SamplingDefaults;
+use crate::step::{self, PrefillTurns};
 use crate::template::{Setting, Template, TemplateError};
 use crate::{ChatSequence, Engine, Error, Finished, Message, Sequence, Work};
 
@@ -29,6 +30,7 @@ pub struct ChatModel {
     pub(crate) sampling: SamplingDefaults,
     /// What the last sequence left. The next takes it over, with its pages and its buffers.
     pub(crate) idle: Option<Context>,
+    pub(crate) prefill_turns: PrefillTurns,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +67,7 @@ impl ChatModel {
             speculates: true,
             sampling: SamplingDefaults::default(),
             idle: None,
+            prefill_turns: PrefillTurns::default(),
         })
     }
 
@@ -113,17 +116,7 @@ impl ChatModel {
 
     /// [`Engine::step`], for sequences whose type is known.
     pub fn step_chats<'s>(&mut self, sequences: impl Iterator<Item = &'s mut ChatSequence>) {
-        let mut ready = Vec::new();
-        for sequence in sequences {
-            if let Some(pass) = sequence.plan_pass(self) {
-                ready.push((sequence, pass));
-            }
-        }
-        let mut inputs = Vec::from_iter(ready.iter_mut().map(|(sequence, pass)| sequence.input(pass)));
-        let results = self.decoder.forward(&mut inputs);
-        for ((sequence, pass), result) in ready.into_iter().zip(results) {
-            sequence.accept(self, &pass, result);
-        }
+        step::run(self, Vec::from_iter(sequences));
     }
 
     /// [`Engine::finish`], for a sequence whose type is known.

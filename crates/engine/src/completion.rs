@@ -28,6 +28,10 @@ pub struct Completion {
 }
 
 impl Completion {
+    pub(crate) fn into_cancelled(self) -> Self {
+        Self { finish_reason: FinishReason::Cancelled, tool_calls: Vec::new(), confidence: None, ..self }
+    }
+
     /// Whether the model ended its turn with neither words nor a call.
     pub(crate) fn is_silent(&self) -> bool {
         self.finish_reason == FinishReason::Stop && self.text.trim().is_empty()

@@ -20,35 +20,59 @@ pub struct Checkpoint {
     snapshot: Option<Snapshot>,
 }
 
+impl Checkpoint {
+    /// Lets go of its pages. A rewind may then keep fewer tokens.
+    pub fn release(&mut self) {
+        self.snapshot = None;
+    }
+}
+
 impl Context {
     pub fn new(decoder: &dyn Decoder) -> Self {
         Self { state: SequenceState::new(decoder), tokens: Vec::new(), scope: Scope::default() }
     }
 
     /// Takes up as much of the start of `prompt` as is known, and returns how much that is. The last token never
-    /// counts, since its logits are needed. `reply` is the most that will follow the prompt.
+    /// counts, since its logits are needed.
     pub fn resume(
         &mut self,
         prompt: Scoped<'_>,
-        reply: usize,
-        mut cache: Option<&mut PrefixCache>,
+        cache: Option<&mut PrefixCache>,
         decoder: &dyn Decoder,
         cancel: &CancelToken,
     ) -> usize {
         let reusable = prompt.prefix(prompt.ids.len().saturating_sub(1));
         if let Some(restored) =
-            cache.as_mut().and_then(|cache| cache.restore_best(reusable, &mut *self.state.kv, decoder, cancel))
+            cache.and_then(|cache| cache.restore_best(reusable, &mut *self.state.kv, decoder, cancel))
         {
             restored.ids.clone_into(&mut self.tokens);
             self.scope = restored.scope;
         }
         self.truncate(reusable.shared(self.scoped()));
         self.scope = prompt.scope;
-        self.state.kv.expect_fork(prompt.scope.preamble / BLOCK * BLOCK);
-        if let (Some(cache), Some(own)) = (cache, self.state.kv.snapshot()) {
-            cache.make_room(Some(&own), own.growth(prompt.ids.len() + reply));
-        }
+        self.expect_fork_after_preamble();
         self.tokens.len()
+    }
+
+    /// Replaces all that it holds with the start of a `snapshot`, which can reach the end of `tokens` and has those.
+    pub fn adopt(&mut self, snapshot: &Snapshot, tokens: &[u32]) {
+        if self.state.kv.restore(snapshot) {
+            tokens.clone_into(&mut self.tokens);
+            self.truncate(tokens.len());
+            self.expect_fork_after_preamble();
+        }
+    }
+
+    /// Keeps at most `keep` tokens, and frees the pages of the rest, which [`Self::truncate`] keeps for reuse.
+    pub fn shrink(&mut self, keep: usize) {
+        self.truncate(keep);
+        if let Some(snapshot) = self.state.kv.snapshot() {
+            self.state.kv.restore(&snapshot);
+        }
+    }
+
+    fn expect_fork_after_preamble(&mut self) {
+        self.state.kv.expect_fork(self.scope.preamble / BLOCK * BLOCK);
     }
 
     /// Hands what a request has left to the cache. `reused` is what [`resume`](Self::resume) returned for it.

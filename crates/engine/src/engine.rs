@@ -44,6 +44,13 @@ impl Output {
         }
     }
 
+    /// Of a task that was cancelled when its output was ready. Nothing is left that a caller would act on.
+    pub fn into_cancelled(self) -> Self {
+        match self {
+            Self::Chat(completion) => Self::Chat(completion.into_cancelled()),
+        }
+    }
+
     pub fn finish_reason(&self) -> FinishReason {
         match self {
             Self::Chat(completion) => completion.finish_reason,
@@ -87,6 +94,11 @@ pub trait Sequence: Any {
 
     /// The next piece of the output that is ready.
     fn next_chunk(&mut self) -> Option<Chunk>;
+
+    /// Whether its last step found no memory for it, since the sequences before it hold that.
+    fn lacks_memory(&self) -> bool {
+        false
+    }
 }
 
 /// For the engine that started it.
@@ -104,13 +116,21 @@ pub trait Engine {
     /// Runs no forward pass. A task that is refused gives a sequence that has finished already.
     fn start(&mut self, work: Work) -> Box<dyn Sequence>;
 
-    /// Takes each of `sequences` that has not finished through one forward pass.
+    /// Advances `sequences` together, by a token or by a short time slice.
+    ///
+    /// They are all that have been started, the most urgent first, since the earlier may take the later ones' memory.
+    /// One that is preempted stands still, and stops within a layer if that happens during the step.
     fn step(&mut self, sequences: &mut [&mut dyn Sequence]);
+
+    /// How many sequences it can advance together at present.
+    fn max_parallel(&self) -> usize {
+        usize::MAX
+    }
 
     /// For a sequence that has finished. Cancelled work is an output too, with the text so far.
     fn finish(&mut self, sequence: Box<dyn Sequence>) -> Result<Finished, Error>;
 
-    /// Forgets all state, which a panic may have left half changed.
+    /// Forgets all state that its sequences share, which a panic may have left half changed.
     fn reset(&mut self);
 
     /// The configured paths that it does without, because of what their files hold.
@@ -123,7 +143,12 @@ pub trait Engine {
 
     /// Steps one task to its end.
     fn run(&mut self, work: Work, on_chunk: &mut dyn FnMut(Chunk)) -> Result<Finished, Error> {
-        let mut sequence = self.start(work);
+        let sequence = self.start(work);
+        self.run_on(sequence, on_chunk)
+    }
+
+    /// Steps the only sequence to its end.
+    fn run_on(&mut self, mut sequence: Box<dyn Sequence>, on_chunk: &mut dyn FnMut(Chunk)) -> Result<Finished, Error> {
         loop {
             while let Some(chunk) = sequence.next_chunk() {
                 on_chunk(chunk);

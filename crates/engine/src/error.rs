@@ -45,6 +45,11 @@ impl Error {
         Self { kind, message: message.into(), at_limit: None }
     }
 
+    /// For a panic.
+    pub fn fault() -> Self {
+        Self::new(ErrorKind::Internal, "The request failed because of a fault in promptd.")
+    }
+
     pub fn out_of_service(model: &str, reason: &str) -> Self {
         Self::new(ErrorKind::Unavailable, format!("The model {model} is out of service: {reason}."))
     }

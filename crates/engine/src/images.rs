@@ -5,7 +5,7 @@
 //! encoded.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use promptd_image::{Image, ImagePreprocessor, Tiling, upright_size};
 use promptd_model::{DecodeError, Decoder, DeviceUsage, Tile, TileEmbeddings};
@@ -62,33 +62,68 @@ impl PromptImage {
     }
 }
 
-/// The embeddings of recent images by their hashes, in LRU order with the latest last.
 #[derive(Default)]
-pub struct EncoderCache(VecDeque<(u128, Vec<Arc<TileEmbeddings>>)>);
+pub struct EncoderCache {
+    /// The embeddings of recent images by their hashes, in LRU order with the latest last.
+    recent: VecDeque<(u128, Vec<Arc<TileEmbeddings>>)>,
+    /// The image that the encoder was paused on, and whose it is.
+    paused: Option<(Image, Weak<CancelToken>)>,
+}
 
 impl EncoderCache {
     /// Runs the vision encoder unless the image is a recent one.
+    ///
+    /// The encoder has room for one paused image, so two that took turns would never end. Only a more urgent request
+    /// throws that work away. Any other finishes it first.
     pub fn tiles(
         &mut self,
         placed: &PlacedImage,
         decoder: &mut dyn Decoder,
         usage: &mut DeviceUsage,
-        cancel: &CancelToken,
+        cancel: &Arc<CancelToken>,
     ) -> Result<Vec<Tile>, DecodeError> {
         let hash = placed.image.hash();
-        let known = self.0.iter().position(|(other, _)| *other == hash).and_then(|index| self.0.remove(index));
-        let embeddings = match known {
-            Some((_, embeddings)) => embeddings,
-            None => decoder.encode(&placed.image, usage, cancel)?,
+        let embeddings = match self.recent.iter().position(|(other, _)| *other == hash) {
+            Some(index) => {
+                let entry = self.recent.remove(index).expect("it has just been found");
+                self.recent.push_back(entry.clone());
+                entry.1
+            }
+            None => {
+                let is_due = |owner: Arc<CancelToken>| !owner.is_cancelled() && owner.priority() >= cancel.priority();
+                if let Some((other, owner)) = self.paused.take()
+                    && other.hash() != hash
+                    && owner.upgrade().is_some_and(is_due)
+                {
+                    // Whatever is wrong with that image, its owner will find out.
+                    let _ = self.encode(&other, owner, decoder, usage, cancel);
+                    return Err(DecodeError::Paused);
+                }
+                self.encode(&placed.image, Arc::downgrade(cancel), decoder, usage, cancel)?
+            }
         };
-        self.0.push_back((hash, embeddings.clone()));
-        while self.0.len() > 1 && self.bytes() > ENCODER_CACHE_BYTES {
-            self.0.pop_front();
-        }
         Ok(placed.starts.iter().zip(embeddings).map(|(&slot, embedded)| Tile { slot, embedded }).collect())
     }
 
+    fn encode(
+        &mut self,
+        image: &Image,
+        owner: Weak<CancelToken>,
+        decoder: &mut dyn Decoder,
+        usage: &mut DeviceUsage,
+        cancel: &CancelToken,
+    ) -> Result<Vec<Arc<TileEmbeddings>>, DecodeError> {
+        let outcome = decoder.encode(image, usage, cancel);
+        self.paused = matches!(outcome, Err(DecodeError::Paused)).then(|| (image.clone(), owner));
+        let embeddings = outcome?;
+        self.recent.push_back((image.hash(), embeddings.clone()));
+        while self.recent.len() > 1 && self.bytes() > ENCODER_CACHE_BYTES {
+            self.recent.pop_front();
+        }
+        Ok(embeddings)
+    }
+
     fn bytes(&self) -> usize {
-        self.0.iter().flat_map(|(_, tiles)| tiles).map(|tile| tile.bytes()).sum()
+        self.recent.iter().flat_map(|(_, tiles)| tiles).map(|tile| tile.bytes()).sum()
     }
 }

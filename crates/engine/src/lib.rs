@@ -1,9 +1,10 @@
 //! Messages to tokens to text, on any decoder.
 //!
 //! An [`Engine`] steps a [`Sequence`] for each request. In a [`ChatModel`], a prompt goes through `fit`, which calls
-//! the `template`, into a `context`, which may have its start in the prefix `cache`. Each step of the `generation`
-//! forwards `images` or tokens with a `speculation`'s draft, and asks the `answer` for what comes next. That uses the
-//! `sampler`, within a `grammar` for a schema or for `tools`, whose `values` it guards, and passes text to the `reply`.
+//! the `template`, into a `context`, which may have its start in the prefix `cache`. Each `step` forwards, for several
+//! `generation`s at once, `images` or tokens with a `speculation`'s draft, and asks each `answer` for what comes next.
+//! That uses the `sampler`, within a `grammar` for a schema or for `tools`, whose `values` it guards, and passes text to
+//! the `reply`.
 //! The `review` then decides whether another generation is needed. For Home Assistant it asks `home`.
 
 mod answer;
@@ -34,6 +35,7 @@ mod sampler;
 mod sequence;
 mod spec;
 mod speculation;
+mod step;
 mod stopwatch;
 mod template;
 #[cfg(test)]

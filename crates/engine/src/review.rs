@@ -9,7 +9,7 @@ use crate::home::{Assist, Move};
 use crate::spec::{GenerationSpec, Purpose};
 use crate::tools::Turn;
 use crate::values::{has_numbers_of, with_numbers_in_digits};
-use crate::{Completion, Error, ErrorKind, FinishReason, Prompt, Role, ToolChoice, Work};
+use crate::{Error, ErrorKind, FinishReason, Prompt, Role, ToolChoice, Work};
 
 pub enum Next {
     Generate(GenerationSpec),
@@ -121,9 +121,7 @@ impl Review {
             return Err(error);
         }
         if self.work.cancel.is_cancelled() {
-            let finish_reason = FinishReason::Cancelled;
-            answer.completion =
-                Completion { finish_reason, tool_calls: Vec::new(), confidence: None, ..answer.completion };
+            answer.completion = answer.completion.into_cancelled();
         }
         Ok(answer)
     }

@@ -1,19 +1,23 @@
 //! One chat request from its start to its outcome: the generations that its [`Review`] asks for, one after another.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use promptd_model::{DecodeError, DeviceUsage, SequenceInput};
+use promptd_model::{DecodeError, DeviceUsage, SequenceInput, Snapshot};
+use promptd_util::CancelToken;
 
 use crate::answer::StepError;
 use crate::context::Context;
 use crate::generation::{Generated, Generation, Pass};
 use crate::review::{Next, Review};
 use crate::spec::{GenerationSpec, Purpose};
+use crate::step::Standing;
 use crate::{ChatModel, Chunk, Error, ErrorKind, Finished, Output, Sequence, Work};
 
 pub struct ChatSequence {
     work: Work,
-    context: Context,
+    pub(crate) context: Context,
+    pub(crate) standing: Standing,
     review: Review,
     stage: Stage,
     /// The start of the answer, as another model wrote it.
@@ -37,6 +41,7 @@ impl ChatSequence {
         let mut sequence = Self {
             work,
             context,
+            standing: Standing::default(),
             review,
             stage: Stage::placeholder(),
             begun: begun.to_owned(),
@@ -53,9 +58,52 @@ impl ChatSequence {
         &self.context.state.usage
     }
 
-    /// What it needs of the next forward pass. With `None`, it has ended instead.
-    pub(crate) fn plan_pass(&mut self, model: &mut ChatModel) -> Option<Pass> {
-        let planned = self.stage.generation()?.plan_pass(model, &mut self.context, &self.work.cancel);
+    pub(crate) fn cancel_token(&self) -> &CancelToken {
+        &self.work.cancel
+    }
+
+    /// Unless it has finished.
+    pub(crate) fn generation(&self) -> Option<&Generation> {
+        match &self.stage {
+            Stage::Generating(generation, _) => Some(generation),
+            Stage::Finished(_) => None,
+        }
+    }
+
+    /// Goes on from the first `len` of its tokens, which are in another sequence's `snapshot`.
+    pub(crate) fn adopt(&mut self, snapshot: &Snapshot, len: usize) {
+        let Some(generation) = self.stage.generation() else { return };
+        let before = self.context.tokens().len();
+        self.context.adopt(snapshot, &generation.tokens()[..len]);
+        generation.count_as_cached(self.context.tokens().len().saturating_sub(before));
+    }
+
+    /// Gives up its grant and half of its state, which it will compute again.
+    pub(crate) fn give_up_memory(&mut self) {
+        self.standing.grant = None;
+        self.context.shrink(self.context.tokens().len() / 2);
+        if let Some(generation) = self.stage.generation() {
+            generation.release_checkpoint();
+        }
+    }
+
+    /// Runs `work`, in which a panic ends only this sequence.
+    pub(crate) fn guarded<T>(
+        &mut self,
+        model: &mut ChatModel,
+        work: impl FnOnce(&mut Self, &mut ChatModel) -> T,
+    ) -> Option<T> {
+        catch_unwind(AssertUnwindSafe(|| work(self, model))).map_err(|_| self.end_after_panic(model)).ok()
+    }
+
+    pub(crate) fn end_after_panic(&mut self, model: &ChatModel) {
+        self.stage = Stage::Finished(Err(Error::fault()));
+        self.context = Context::new(&*model.decoder);
+    }
+
+    /// What it needs of the next forward pass. With `None`, it has ended or was paused instead.
+    pub(crate) fn plan_pass(&mut self, model: &mut ChatModel, max_rows: usize) -> Option<Pass> {
+        let planned = self.stage.generation()?.plan_pass(model, &mut self.context, &self.work.cancel, max_rows);
         planned.map_err(|error| self.settle(model, Err(error))).ok()
     }
 
@@ -69,7 +117,8 @@ impl ChatSequence {
         self.context.sync();
         let Some(generation) = self.stage.generation() else { return };
         let progress = result.map_err(StepError::from).and_then(|()| generation.accept(&mut self.context, pass));
-        if matches!(&progress, Err(StepError::Decode(error)) if *error != DecodeError::Cancelled) {
+        if matches!(&progress, Err(StepError::Decode(error)) if !matches!(error, DecodeError::Cancelled | DecodeError::Paused))
+        {
             // What a failed decoder holds must not become the next prompt's prefix.
             self.context.truncate(0);
             if let Some(cache) = &mut model.prefix_cache {
@@ -91,7 +140,7 @@ impl ChatSequence {
     fn settle(&mut self, model: &mut ChatModel, progress: Result<(), StepError>) {
         let Stage::Generating(generation, spec) = &mut self.stage else { return };
         let failure = match progress {
-            Ok(()) => None,
+            Ok(()) | Err(StepError::Decode(DecodeError::Paused)) => None,
             Err(StepError::Decode(DecodeError::Cancelled)) => {
                 generation.cancel();
                 None
@@ -124,6 +173,7 @@ impl ChatSequence {
     }
 
     fn enter(&mut self, model: &mut ChatModel, next: Next) {
+        self.standing.grant = None;
         match next {
             Next::Generate(spec) => {
                 if spec.purpose == Purpose::InDigits {
@@ -178,5 +228,9 @@ impl Sequence for ChatSequence {
 
     fn next_chunk(&mut self) -> Option<Chunk> {
         self.chunks.pop_front()
+    }
+
+    fn lacks_memory(&self) -> bool {
+        self.standing.lacks_memory
     }
 }

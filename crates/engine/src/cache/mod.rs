@@ -5,6 +5,7 @@
 
 mod disk;
 mod file;
+mod grant;
 mod resident;
 mod scope;
 #[cfg(test)]
@@ -20,6 +21,8 @@ use promptd_model::{Decoder, KvState, Snapshot};
 use promptd_util::CancelToken;
 
 pub use self::disk::DiskCache;
+pub use self::grant::Grant;
+use self::grant::Grants;
 pub use self::resident::ResidentCache;
 pub use self::scope::{BLOCK, Scope, Scoped, shared};
 
@@ -58,8 +61,9 @@ impl Entry {
 }
 
 pub struct PrefixCache {
-    /// For these states and the decoder's own together.
+    /// For these states and those of the running sequences together.
     memory: u64,
+    grants: Grants,
     /// The latest last.
     entries: Vec<Arc<Entry>>,
     disk_cache: Arc<DiskCache>,
@@ -72,9 +76,31 @@ pub struct PrefixCache {
 
 impl PrefixCache {
     pub fn new(memory: u64, disk_cache: Arc<DiskCache>, key: u128) -> Self {
-        let mut cache = Self { memory, entries: Vec::new(), disk_cache, key, io_thread: None, being_saved: None };
+        let mut cache = Self {
+            memory,
+            grants: Grants::default(),
+            entries: Vec::new(),
+            disk_cache,
+            key,
+            io_thread: None,
+            being_saved: None,
+        };
         cache.start_io(move |disk_cache| disk_cache.read_ahead(key));
         cache
+    }
+
+    pub(crate) fn memory(&self) -> u64 {
+        self.memory
+    }
+
+    /// Notes that a running sequence may grow to `slots`, and will then hold at most `bytes`.
+    pub(crate) fn grant(&self, slots: usize, bytes: u64) -> Grant {
+        self.grants.add(slots, bytes)
+    }
+
+    /// The states in memory, with their tokens.
+    pub(crate) fn states(&self) -> impl Iterator<Item = (Scoped<'_>, &Snapshot)> {
+        self.entries.iter().map(|entry| (entry.tokens(), &entry.snapshot))
     }
 
     /// Puts `kv` in the state that shares the longest prefix with `tokens`, and returns that state's tokens.
@@ -86,14 +112,16 @@ impl PrefixCache {
         cancel: &CancelToken,
     ) -> Option<Scoped<'_>> {
         let known = self.entries.iter().map(|entry| entry.tokens().shared(tokens)).max().unwrap_or(0);
+        let granted = self.grants.bytes();
         // Reading a token's state is some ten times quicker than computing it, and a file is read whole.
         let saved = self.disk_cache.best(self.key, tokens).filter(|(shared, saved)| {
             shared.saturating_sub(known) >= LEAST_GAIN.max(saved.ids.len() / 8)
                 && saved.ids.len() <= decoder.limits().context
+                && (granted == 0 || granted + saved.bytes <= self.memory)
         });
         if let Some((shared, saved)) = saved {
             kv.rollback(0);
-            self.make_room(None, saved.bytes);
+            self.make_room(&[], granted + saved.bytes);
             if let Some(snapshot) = self.disk_cache.read(&saved, decoder, cancel) {
                 // A state that cannot go back to where prompts part would keep a better one from being saved.
                 if snapshot.reach(shared) < shared / 2 && saved.tokens().scope.caller == tokens.scope.caller {
@@ -106,14 +134,14 @@ impl PrefixCache {
         kv.restore(&best.snapshot).then(|| best.tokens())
     }
 
-    /// Drops the oldest states until `more` bytes fit beside the rest and the decoder's `own`.
-    pub(super) fn make_room(&mut self, own: Option<&Snapshot>, more: u64) {
+    /// Drops the oldest states until `more` bytes fit beside the rest and the `running` sequences' states.
+    pub(super) fn make_room(&mut self, running: &[Snapshot], more: u64) {
         if self.is_io_idle() {
             self.being_saved = None;
         }
         let fits = |cache: &Self| {
             let states = cache.entries.iter().chain(&cache.being_saved).map(|entry| &entry.snapshot);
-            Snapshot::bytes_of(states.chain(own)).saturating_add(more) <= cache.memory
+            Snapshot::bytes_of(states.chain(running)).saturating_add(more) <= cache.memory
         };
         while !self.entries.is_empty() && !fits(self) {
             let dropped = self.entries.remove(0);

@@ -82,7 +82,11 @@ fn ask(loaded: &mut Loaded, ids: &[u32]) -> (usize, Vec<f32>) {
 
 fn ask_as(loaded: &mut Loaded, user: u32, ids: &[u32], preamble: usize) -> (usize, Vec<f32>) {
     let prompt = Scoped { ids, scope: Scope::new(&Caller::User(user), preamble) };
-    let cached = loaded.context.resume(prompt, 1, loaded.cache.as_mut(), &*loaded.decoder, &CancelToken::default());
+    let cached = loaded.context.resume(prompt, loaded.cache.as_mut(), &*loaded.decoder, &CancelToken::default());
+    if let (Some(cache), Some(own)) = (&mut loaded.cache, loaded.context.state.kv.snapshot()) {
+        let growth = own.growth(ids.len() + 1);
+        cache.make_room(&[own], growth);
+    }
     let logits = loaded.forward(&ids[cached..]);
     if let Some(cache) = &mut loaded.cache {
         loaded.context.save_to(cache, ids.len(), cached);

@@ -4,6 +4,8 @@
 //! goes on from the text that was sent.
 
 mod policy;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -13,13 +15,18 @@ use promptd_model::DeviceUsage;
 
 use self::policy::Next;
 pub use self::policy::Setback;
-use crate::{ChatModel, ChatSequence, Chunk, Engine, Error, ErrorKind, Finished, Sequence, Work};
+use crate::{ChatModel, ChatSequence, Chunk, Engine, Error, ErrorKind, Finished, Output, Sequence, Work};
 
 /// An [`Engine`] that can lose a request through no fault of the request's.
 pub trait Primary {
     fn start(&mut self, work: Work) -> Box<dyn Sequence>;
 
     fn step(&mut self, sequences: &mut [&mut dyn Sequence]);
+
+    /// As [`Engine::max_parallel`]. A primary that is out of service need set no limit.
+    fn max_parallel(&self) -> usize {
+        1
+    }
 
     fn finish(&mut self, sequence: Box<dyn Sequence>) -> Attempt;
 
@@ -55,6 +62,10 @@ struct FailoverSequence {
     /// The text that the caller has been given, and when that began.
     sent: String,
     first_sent: Option<Instant>,
+    /// The reasoning that it has been given. A fallback's own would not follow on from that, and is not sent.
+    sent_thinking: String,
+    /// The primary that wrote it went wrong.
+    is_corrupt: bool,
 }
 
 enum Stage {
@@ -77,12 +88,13 @@ impl Failover {
                 match (std::mem::replace(&mut sequence.stage, placeholder), &mut self.primary, &mut self.fallback) {
                     (Stage::Primary(own), Ok(primary), _) => {
                         let attempt = primary.finish(own);
+                        sequence.is_corrupt = matches!(attempt, Attempt::Lost { setback: Setback::Corrupt, .. });
                         self.stage_after(attempt, &sequence.work, &sequence.sent)
                     }
                     (Stage::Fallback(own, usage), _, Some(fallback)) => {
                         Stage::Finished(fallback.finish_chat(*own).map(|mut finished| {
                             finished.usage.merge(usage);
-                            finished.timing.first_token = sequence.first_sent.or(finished.timing.first_token);
+                            sequence.include_sent(&mut finished);
                             finished
                         }))
                     }
@@ -111,6 +123,15 @@ impl Failover {
 }
 
 impl FailoverSequence {
+    /// Makes a fallback's output agree with what the primary sent.
+    fn include_sent(&self, finished: &mut Finished) {
+        finished.timing.first_token = self.first_sent.or(finished.timing.first_token);
+        if !self.sent_thinking.is_empty() && !self.is_corrupt {
+            let Output::Chat(completion) = &mut finished.output;
+            completion.thinking = Some(self.sent_thinking.clone());
+        }
+    }
+
     /// Returns whether a model has just finished its part.
     fn collect_chunks(&mut self) -> bool {
         let (running, is_primary): (&mut dyn Sequence, _) = match &mut self.stage {
@@ -118,14 +139,18 @@ impl FailoverSequence {
             Stage::Fallback(own, _) => (&mut **own, false),
             Stage::Finished(_) => return false,
         };
-        while let Some(chunk) = running.next_chunk() {
-            if self.work.is_streamed {
-                if is_primary {
-                    self.first_sent.get_or_insert_with(Instant::now);
-                    self.sent += &chunk.text;
-                }
-                self.chunks.push_back(chunk);
+        while let Some(mut chunk) = running.next_chunk() {
+            if !self.work.is_streamed {
+                continue;
             }
+            if is_primary {
+                self.first_sent.get_or_insert_with(Instant::now);
+                self.sent += &chunk.text;
+                self.sent_thinking += &chunk.thinking;
+            } else if !self.sent_thinking.is_empty() {
+                chunk.thinking.clear();
+            }
+            self.chunks.extend(Some(chunk).filter(|chunk| !chunk.is_empty()));
         }
         running.is_finished()
     }
@@ -139,6 +164,10 @@ impl Sequence for FailoverSequence {
     fn next_chunk(&mut self) -> Option<Chunk> {
         self.chunks.pop_front()
     }
+
+    fn lacks_memory(&self) -> bool {
+        matches!(&self.stage, Stage::Fallback(own, _) if own.lacks_memory())
+    }
 }
 
 impl Engine for Failover {
@@ -151,8 +180,15 @@ impl Engine for Failover {
                 self.stage_after(absent, &work, "")
             }
         };
-        let mut sequence =
-            FailoverSequence { work, stage, chunks: VecDeque::new(), sent: String::new(), first_sent: None };
+        let mut sequence = FailoverSequence {
+            work,
+            stage,
+            chunks: VecDeque::new(),
+            sent: String::new(),
+            first_sent: None,
+            sent_thinking: String::new(),
+            is_corrupt: false,
+        };
         self.settle(&mut sequence);
         Box::new(sequence)
     }
@@ -176,6 +212,10 @@ impl Engine for Failover {
         for sequence in sequences {
             self.settle(sequence.downcast_mut());
         }
+    }
+
+    fn max_parallel(&self) -> usize {
+        self.primary.as_ref().map_or(usize::MAX, |primary| primary.max_parallel())
     }
 
     fn finish(&mut self, sequence: Box<dyn Sequence>) -> Result<Finished, Error> {

@@ -4,6 +4,7 @@
 mod pass;
 mod start;
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use promptd_model::{DecodeError, Limits};
@@ -82,12 +83,14 @@ impl Generated {
 }
 
 impl Generation {
-    /// An image is encoded here, one for each pass, so that the embeddings of a long series are never all in memory.
+    /// An image is encoded here, one for each pass, so that the embeddings of a long series are never all in memory. A
+    /// draft fills the pass up to `max_rows` tokens.
     pub fn plan_pass(
         &mut self,
         model: &mut ChatModel,
         context: &mut Context,
-        cancel: &CancelToken,
+        cancel: &Arc<CancelToken>,
+        max_rows: usize,
     ) -> Result<Pass, StepError> {
         if cancel.is_cancelled() {
             return Err(DecodeError::Cancelled.into());
@@ -103,7 +106,7 @@ impl Generation {
             return Ok(Pass::Lookahead { tokens });
         }
         let mut tokens = self.tokens[n_past..].to_vec();
-        let room = (self.max_len - self.tokens.len() - 1).min(model.decoder.max_draft().saturating_sub(tokens.len()));
+        let room = (self.max_len - self.tokens.len() - 1).min(max_rows.saturating_sub(tokens.len()));
         let draft = match &mut self.speculation {
             Some(speculation) if room > 0 => {
                 speculation.draft(&self.tokens, self.answer.inevitable(), room, self.limits.vocabulary)
@@ -114,6 +117,41 @@ impl Generation {
         let among =
             self.answer.allowed_if_at_most(self.limits.vocabulary / FEW_ALLOWED)?.filter(|_| self.logprobs.is_none());
         Ok(Pass::Decode { tokens, drafted: draft.len(), among })
+    }
+
+    /// The prompt and the reply so far.
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+
+    pub fn has_images_after(&self, n_past: usize) -> bool {
+        self.images.last().is_some_and(|image| n_past < image.end)
+    }
+
+    /// The slots that it has filled after its next pass, if that has no draft.
+    pub fn next_len(&self) -> usize {
+        self.tokens.len() + if let Phase::LookingAhead(detour) = &self.phase { detour.tokens.len() } else { 0 }
+    }
+
+    /// The most that its prompt and its reply can fill.
+    pub fn max_len(&self) -> usize {
+        self.max_len
+    }
+
+    /// Some more `tokens` came from another sequence, and were not computed.
+    pub fn count_as_cached(&mut self, tokens: usize) {
+        if self.released == 0 {
+            self.cached_tokens = (self.cached_tokens + tokens).min(self.prompt_len - 1);
+        }
+    }
+
+    /// Lets go of the pages that it holds beside its context.
+    pub fn release_checkpoint(&mut self) {
+        if let Phase::LookingAhead(detour) = &mut self.phase
+            && let Some(checkpoint) = &mut detour.checkpoint
+        {
+            checkpoint.release();
+        }
     }
 
     /// Takes the logits that `pass` has left in `context`.

@@ -62,8 +62,7 @@ impl Generation {
         let longest_reply =
             budget.reply_after(ids.len()).min(logprobs.as_ref().map_or(usize::MAX, LogprobRecorder::max_tokens));
         resident_cache.exchange(context, Scoped { ids: &ids, scope }, &**decoder);
-        let cached_tokens =
-            context.resume(Scoped { ids: &ids, scope }, longest_reply, prefix_cache.as_mut(), &**decoder, cancel);
+        let cached_tokens = context.resume(Scoped { ids: &ids, scope }, prefix_cache.as_mut(), &**decoder, cancel);
         let inherited = tokenizer.encode(begun);
         // An output head can have rows of padding past the last token, which must not be drawn.
         let vocabulary = tokenizer.size().min(limits.vocabulary);

@@ -4,7 +4,6 @@
 
 mod request;
 
-use std::iter;
 use std::sync::{Arc, Mutex};
 
 use promptd_model::{DecodeError, Decoder, KvState, Limits, SequenceInput};
@@ -14,7 +13,7 @@ use promptd_util::CancelToken;
 use serde_json::{Value, json};
 
 pub use self::request::prompt;
-use crate::{ChatModel, Completion, Error, Output, Prompt, Sequence, Task, Work};
+use crate::{ChatModel, Completion, Engine, Error, Output, Prompt, Task, Work};
 
 const TURN_END: usize = 257;
 const TOKENS: [(&str, Kind); 11] = [
@@ -153,17 +152,15 @@ pub fn generate(
     on_chunk: &mut dyn FnMut(&str),
 ) -> Result<Completion, Error> {
     let work = Work { task: Arc::new(Task::Chat(prompt.clone())), cancel: cancel.clone(), is_streamed: true };
-    let mut sequence = chat.start_after(work, begun);
-    loop {
-        for chunk in iter::from_fn(|| sequence.next_chunk()).filter(|chunk| !chunk.text.is_empty()) {
+    let sequence = Box::new(chat.start_after(work, begun));
+    let outcome = chat.run_on(sequence, &mut |chunk| {
+        if !chunk.text.is_empty() {
             on_chunk(&chunk.text);
         }
-        if sequence.is_finished() {
-            let Output::Chat(completion) = chat.finish_chat(sequence)?.output;
-            return Ok(completion);
-        }
-        chat.step_chats(iter::once(&mut sequence));
-    }
+    });
+    assert_ne!(outcome.as_ref().err(), Some(&Error::fault()), "a step panicked");
+    let Output::Chat(completion) = outcome?.output;
+    Ok(completion)
 }
 
 pub struct Model {

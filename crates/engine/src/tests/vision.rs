@@ -9,6 +9,7 @@ use promptd_model::native::{KvType, NativeDecoder};
 use promptd_model::{DeviceUsage, TileEmbeddings, native};
 
 use super::*;
+use crate::images::PromptImage;
 
 /// As SmolVLM's, it sets a label apart from a text but not from an image.
 const LABELS: &str = "{% for message in messages %}{{ message.role }}:{% if message.content is string %} \
@@ -42,11 +43,12 @@ impl Decoder for Counting {
         cancel: &CancelToken,
     ) -> Result<Vec<Arc<TileEmbeddings>>, DecodeError> {
         let (count, cancels) = &mut *self.1.lock().unwrap();
-        *count += 1;
         if std::mem::take(cancels) {
             cancel.cancel();
         }
-        self.0.encode(image, usage, cancel)
+        let outcome = self.0.encode(image, usage, cancel);
+        *count += usize::from(!matches!(outcome, Err(DecodeError::Paused)));
+        outcome
     }
 }
 
@@ -113,6 +115,26 @@ fn each_family_gets_its_own_markup_and_a_user_cannot_write_it() {
             .replace("fake_token_around_", ""),
         "user:[image]<row_1_col_1>4[image]<row_1_col_2>4\n\n[image][global-img]4[image]<image>[im_end]assistant:"
     );
+}
+
+#[test]
+fn two_images_that_take_turns_at_the_encoder_both_end_and_the_more_urgent_first() {
+    for (priorities, first_to_end) in [([0, 0], 0), ([0, 1], 1)] {
+        let ChatModel { decoder, encoder_cache, .. } = &mut Rig::new(&VisionModel::qwen3vl(), CHATML, 500).chat;
+        let requests = [0, 1].map(|index| {
+            let images = PromptImage::all(&[&with_images("", &[(0, index as u8)])], decoder.preprocessor()).unwrap();
+            let ids = Vec::from_iter(images[0].ids());
+            let cancel = Arc::new(CancelToken::new(priorities[index]));
+            cancel.set_slice_end(Some(std::time::Instant::now()));
+            (PromptImage::place(images, &ids).remove(0), cancel)
+        });
+        let mut ended = Vec::from_iter([0, 1].into_iter().cycle().take(100).filter(|&index| {
+            let (image, cancel) = &requests[index];
+            encoder_cache.tiles(image, &mut **decoder, &mut DeviceUsage::default(), cancel).is_ok()
+        }));
+        ended.dedup();
+        assert_eq!(ended[..2], [first_to_end, 1 - first_to_end]);
+    }
 }
 
 #[test]
