@@ -47,9 +47,9 @@ impl ModelInfo {
         Self {
             format: "axmodel",
             architecture: folder.family_name().to_lowercase(),
-            embedding_length: Some(folder.hidden),
+            embedding_length: folder.table.map(|table| table.hidden),
             block_count: Some(folder.layers.len()),
-            vocabulary: Some(folder.vocabulary),
+            vocabulary: folder.table.map(|table| table.vocabulary),
             template: folder.template().unwrap_or_default(),
             ..Self::default()
         }

@@ -31,7 +31,7 @@ pub use self::integrity::Suspects;
 pub use self::plan::{BareDecoder, ModelPlan, on_cpu, plan};
 use self::planner::Planner;
 pub use self::standalone::{assign_npu, tokenizer};
-use crate::config::Config;
+use crate::config::{self, Config};
 
 /// A model that has been loaded and warmed.
 pub struct LoadedModel {
@@ -62,6 +62,11 @@ impl Files {
     pub fn are_intact(&self) -> bool {
         self.maps.iter().all(Bytes::is_intact)
     }
+}
+
+/// Whether `model` is meant to take images.
+pub fn has_vision(model: &config::Model) -> bool {
+    projector(model).is_some() || model.for_axera().has_encoder()
 }
 
 /// Runs on the worker's thread, for each load. An error names the file and the cause.

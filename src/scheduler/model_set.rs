@@ -15,7 +15,7 @@ use crate::api::{Error, ModelState, ModelStatus, Status, Thermal};
 use crate::config;
 use crate::config::Config;
 use crate::loader::stamps::Stamps;
-use crate::loader::{Loader, projector};
+use crate::loader::{Loader, has_vision};
 
 pub struct ModelSet {
     pub config: Config,
@@ -92,7 +92,7 @@ impl ModelSet {
             return Ok(found);
         }
         let order = [found].into_iter().chain(0..self.config.models.len());
-        let with_vision = order.filter(|&index| projector(&self.config.models[index]).is_some());
+        let with_vision = order.filter(|&index| has_vision(&self.config.models[index]));
         Ok(with_vision.min_by_key(|&index| self.model_queues[index].has_failed()).unwrap_or(found))
     }
 

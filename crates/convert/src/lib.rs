@@ -9,6 +9,7 @@ mod sentencepiece;
 mod tensors;
 #[cfg(test)]
 mod tests;
+pub mod tokenizer_files;
 mod vocabulary;
 mod weights;
 

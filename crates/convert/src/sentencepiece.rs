@@ -9,17 +9,23 @@ use super::ImportError;
 use super::pretokenizer::steps;
 use super::vocabulary::TokenType;
 
-/// Spaces must turn into their sign, and nothing else may happen to the text. Llama 2, for one, adds a space in front.
-pub(super) fn check(normalizer: &Value, pre_tokenizer: &Value) -> Result<(), ImportError> {
+/// Spaces must turn into their sign, and nothing else may happen to the text but a space in front, as in Llama 2.
+pub(super) fn has_space_prefix(normalizer: &Value, pre_tokenizer: &Value) -> Result<bool, ImportError> {
+    let space = json!({"type": "Prepend", "prepend": "▁"});
     let signs = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
     // By then no space is left to split at.
     let is_idle =
         |step: &Value| step["type"] == "Split" && step["pattern"] == json!({"String": " "}) && step["invert"] != true;
-    if steps(normalizer, "normalizers") == [signs] && steps(pre_tokenizer, "pretokenizers").iter().all(is_idle) {
-        Ok(())
-    } else {
-        Err(ImportError::Unsupported("a SentencePiece tokenizer other than Gemma's".to_owned()))
+    match steps(normalizer, "normalizers") {
+        _ if !steps(pre_tokenizer, "pretokenizers").iter().all(is_idle) => Err(unsupported()),
+        [only] if *only == signs => Ok(false),
+        [first, second] if *first == space && *second == signs => Ok(true),
+        _ => Err(unsupported()),
     }
+}
+
+pub(super) fn unsupported() -> ImportError {
+    ImportError::Unsupported("a SentencePiece tokenizer other than Gemma's".to_owned())
 }
 
 /// `merged` has the result of each merge, in order. That is the order of their scores.

@@ -1,13 +1,12 @@
 //! Turns a folder's tokenizer files and chat template into GGUF metadata.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use promptd_gguf::HeaderWriter;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::folder::Folder;
-use super::pretokenizer::{identify, steps};
+use super::tokenizer_files::{Added, Ids, Merge, Settings, Spelling, TokenizerFile};
 use super::{
     CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, ImportError, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG, sentencepiece,
 };
@@ -22,74 +21,18 @@ pub(super) enum TokenType {
     Byte = 6,
 }
 
-/// `tokenizer.json`.
-#[derive(Deserialize)]
-struct Tokenizer {
-    model: Bpe,
-    #[serde(default)]
-    added_tokens: Vec<Added>,
-    #[serde(default)]
-    normalizer: Value,
-    #[serde(default)]
-    pre_tokenizer: Value,
-    #[serde(default)]
-    post_processor: Value,
-}
-
-#[derive(Deserialize)]
-struct Bpe {
-    vocab: HashMap<String, u32>,
-    merges: Vec<Merge>,
-    unk_token: Option<String>,
-    #[serde(default)]
-    byte_fallback: bool,
-    #[serde(default)]
-    ignore_merges: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a merge as one string or as two")]
-enum Merge {
-    Joined(String),
-    Pair(String, String),
-}
-
-#[derive(Deserialize)]
-struct Added {
-    id: Option<u32>,
-    content: String,
-    #[serde(default)]
-    special: bool,
-}
-
-/// `tokenizer_config.json`, or the older `special_tokens_map.json`.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Settings {
-    added_tokens_decoder: BTreeMap<u32, Added>,
-    bos_token: Value,
-    eos_token: Value,
-    add_bos_token: Option<bool>,
-    chat_template: Value,
-}
-
-/// `config.json` or `generation_config.json`. Each holds an id, or a list of them.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Ids {
-    bos_token_id: Value,
-    eos_token_id: Value,
-}
-
 /// Describes the tokenizer of a model whose embedding table has `size` rows.
 pub(super) fn describe(folder: &Folder, size: u32, header: &mut HeaderWriter) -> Result<(), ImportError> {
-    let Tokenizer { model, added_tokens, normalizer, pre_tokenizer, post_processor } =
-        folder.required_json(TOKENIZER)?;
-    if model.byte_fallback {
-        sentencepiece::check(&normalizer, &pre_tokenizer)?;
-    } else {
-        header.set("tokenizer.ggml.model", "gpt2");
-        header.set("tokenizer.ggml.pre", identify(&normalizer, &pre_tokenizer, model.ignore_merges)?);
+    let file: TokenizerFile = folder.required_json(TOKENIZER)?;
+    let (spelling, prefix) = (file.spelling()?, Value::from(file.prefix()));
+    let TokenizerFile { model, added_tokens, .. } = file;
+    match spelling {
+        Spelling::Characters { has_space_prefix: true } => return Err(sentencepiece::unsupported()),
+        Spelling::Characters { .. } => {}
+        Spelling::Bytes { pre_tokenizer } => {
+            header.set("tokenizer.ggml.model", "gpt2");
+            header.set("tokenizer.ggml.pre", pre_tokenizer);
+        }
     }
 
     let mut settings: Settings = folder.json(TOKENIZER_CONFIG)?.unwrap_or_default();
@@ -99,7 +42,7 @@ pub(super) fn describe(folder: &Folder, size: u32, header: &mut HeaderWriter) ->
     let added = added.filter(|(id, token)| *id < size || token.content != "<image_soft_token>");
     let mut tokens = tokens(size, model.vocab, added)?;
     let merges: Vec<_> = model.merges.into_iter().map(Merge::joined).collect();
-    if model.byte_fallback {
+    if matches!(spelling, Spelling::Characters { .. }) {
         let merged = merges.iter().map(|merge| merge.replacen(' ', "", 1));
         sentencepiece::describe(&mut tokens, merged, model.unk_token.as_deref(), header);
     } else {
@@ -108,7 +51,7 @@ pub(super) fn describe(folder: &Folder, size: u32, header: &mut HeaderWriter) ->
     header.set_array("tokenizer.ggml.tokens", tokens.iter().map(|(text, _)| text.as_str()));
     header.set_array("tokenizer.ggml.token_type", tokens.iter().map(|(_, kind)| *kind as i32));
 
-    describe_markers(folder, &tokens, &settings, &post_processor, header)?;
+    describe_markers(folder, &tokens, &settings, &prefix, header)?;
     describe_templates(folder, &settings.chat_template, header)
 }
 
@@ -137,7 +80,7 @@ fn describe_markers(
     folder: &Folder,
     tokens: &[(String, TokenType)],
     settings: &Settings,
-    post_processor: &Value,
+    prefix: &Value,
     header: &mut HeaderWriter,
 ) -> Result<(), ImportError> {
     let old: Settings = folder.json(SPECIAL_TOKENS)?.unwrap_or_default();
@@ -151,8 +94,7 @@ fn describe_markers(
         (index < tokens.len() as u64).then_some(index as u32)
     };
 
-    let prefix =
-        steps(post_processor, "processors").iter().find_map(|step| id(&step["single"][0]["SpecialToken"]["id"]));
+    let prefix = id(prefix);
     let bos = prefix.or_else(|| [&settings.bos_token, &old.bos_token, &config.bos_token_id].into_iter().find_map(id));
     if let Some(bos) = bos {
         header.set("tokenizer.ggml.bos_token_id", bos);
@@ -164,8 +106,7 @@ fn describe_markers(
         id(token).ok_or_else(|| ImportError::file(file, "its eos_token is not in the vocabulary"))
     });
     let named = named.transpose()?;
-    let lists = [&generation.eos_token_id, &config.eos_token_id].into_iter();
-    let listed = lists.flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
+    let listed = generation.ends().iter().chain(config.ends());
     let mut seen = HashSet::new();
     let stops: Vec<_> = named.into_iter().chain(listed.filter_map(id)).filter(|id| seen.insert(*id)).collect();
     if stops.is_empty() {
@@ -191,13 +132,4 @@ fn describe_templates(folder: &Folder, inline: &Value, header: &mut HeaderWriter
         header.set("tokenizer.chat_template.tool_use", template);
     }
     Ok(())
-}
-
-impl Merge {
-    fn joined(self) -> String {
-        match self {
-            Self::Joined(merge) => merge,
-            Self::Pair(left, right) => [left, right].join(" "),
-        }
-    }
 }

@@ -34,11 +34,13 @@ pub(super) struct Choice {
     pub projector: Option<RemoteFile>,
     pub import: Option<Quant>,
     pub is_compiled: bool,
+    /// The subfolder of a compiled model, unless it is the repository's usual one.
+    pub build: Option<String>,
 }
 
 impl Choice {
-    fn new(variant: String, files: Vec<RemoteFile>) -> Self {
-        Self { variant, files, projector: None, import: None, is_compiled: false }
+    pub fn new(variant: String, files: Vec<RemoteFile>) -> Self {
+        Self { variant, files, projector: None, import: None, is_compiled: false, build: None }
     }
 }
 
@@ -55,10 +57,13 @@ struct Candidate<'a> {
 
 pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Choice, StoreError> {
     let candidates = candidates(listing);
-    let has_graphs = compiled::is_offered(listing);
-    if has_graphs && wanted.map_or(candidates.is_empty(), |wanted| wanted == compiled::VARIANT) {
-        // Which of the files are needed, only its config.json can tell.
-        return Ok(Choice { is_compiled: true, ..Choice::new(compiled::VARIANT.into(), listing.to_vec()) });
+    let builds = compiled::variants(listing);
+    let has_graphs = !builds.is_empty();
+    if has_graphs
+        && (wanted.is_some() || candidates.is_empty())
+        && let Some(choice) = compiled::choose(listing, wanted)
+    {
+        return choice;
     }
     let sources = import_sources(listing);
     if candidates.is_empty() && sources.is_none() && !has_graphs {
@@ -72,7 +77,7 @@ pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Cho
     if sources.is_some() {
         offered.extend(Quant::value_variants().iter().map(Quant::to_string));
     }
-    offered.extend(has_graphs.then(|| compiled::VARIANT.to_owned()));
+    offered.extend(builds);
     offered.sort();
     offered.dedup();
     let refuse = |problem: String| Err(StoreError::Choose { problem, offered });

@@ -36,7 +36,7 @@ impl<'a> Job<'a> {
     pub fn make(&mut self, choice: &'a Choice) -> Result<Made, StoreError> {
         match choice.import {
             Some(quant) => self.import(&choice.files, quant),
-            None if choice.is_compiled => self.fetch_compiled(&choice.files),
+            None if choice.is_compiled => self.fetch_compiled(choice),
             None => self.download(choice),
         }
     }

@@ -15,7 +15,7 @@ use super::names::record_path;
 use super::record::Record;
 use super::staging::StagingFolder;
 use super::verify::Findings;
-use super::{Model, Reference, Store, StoreError, switch};
+use super::{Model, Reference, Store, StoreError, compiled, switch};
 
 pub enum Pulled {
     /// The model was current already, or is new to the store.
@@ -105,7 +105,7 @@ impl Store {
             return Ok(false);
         }
         if choice.is_compiled {
-            return Ok(record.files.iter().all(|file| choice.files.contains(file)));
+            return Ok(compiled::is_whole(choice, &record.files, model.path()));
         }
         let family = Gguf::open(model.path()).ok().and_then(|gguf| Family::of(&gguf));
         let projector = choice.projector.as_ref().filter(|_| family.is_some());

@@ -12,7 +12,7 @@ use super::checksum::Checksum;
 use super::hub::RemoteFile;
 use super::names::gguf_names;
 use super::provenance::Provenance;
-use super::{Model, Reference, compiled, quant};
+use super::{Model, Reference, quant};
 
 const VERSION: u32 = 1;
 const MAX_RECORD_BYTES: u64 = 1 << 20;
@@ -100,7 +100,7 @@ impl Record {
             hash: source.hash.clone(),
             provenance: None,
         };
-        if self.variant == compiled::VARIANT && model.path().is_dir() {
+        if model.path().is_dir() {
             let folder = file_name(model.path());
             return self.files.iter().map(|source| stored(source, folder.join(&source.path))).collect();
         }

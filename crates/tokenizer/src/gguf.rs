@@ -12,7 +12,7 @@ use super::{Alphabet, Merges, Pattern, Scheme, Tokenizer, TokenizerError, Vocabu
 const MAX_LISTED_ENDS: usize = 64;
 
 /// The values of `tokenizer.ggml.pre`.
-const PATTERNS: [(&str, Pattern); 9] = [
+const PATTERNS: [(&str, Pattern); 11] = [
     ("gpt-2", Pattern::Gpt2),
     ("smollm", Pattern::SmolLm),
     ("llama-bpe", Pattern::Llama3),
@@ -22,7 +22,18 @@ const PATTERNS: [(&str, Pattern); 9] = [
     ("qwen2", Pattern::Qwen2),
     ("deepseek-r1-qwen", Pattern::Qwen2),
     ("qwen35", Pattern::Qwen35),
+    ("minicpm5", Pattern::MiniCpm5),
+    ("hunyuan-dense", Pattern::Hunyuan),
 ];
+
+impl Pattern {
+    /// By its name in a GGUF.
+    pub fn named(name: &str) -> Result<Self, TokenizerError> {
+        let found = PATTERNS.iter().find(|(known, _)| *known == name).map(|&(_, pattern)| pattern);
+        let known = || PATTERNS.map(|(name, _)| name).join(", ");
+        found.ok_or_else(|| TokenizerError::UnknownPattern { name: name.into(), known: known() })
+    }
+}
 
 impl Tokenizer {
     pub fn from_gguf(gguf: &Gguf) -> Result<Self, TokenizerError> {
@@ -66,9 +77,7 @@ fn scheme(gguf: &Gguf, model: &str) -> Result<Scheme, TokenizerError> {
     Ok(match model {
         "gpt2" => {
             let name: &str = gguf.get("tokenizer.ggml.pre")?.ok_or(TokenizerError::NoPattern)?;
-            let &(_, pattern) = PATTERNS.iter().find(|(known, _)| *known == name).ok_or_else(|| {
-                TokenizerError::UnknownPattern { name: name.into(), known: PATTERNS.map(|(name, _)| name).join(", ") }
-            })?;
+            let pattern = Pattern::named(name)?;
             // Llama 3 expects a BOS, and its early files do not say so.
             let add_bos = flag("add_bos_token", name.starts_with("llama"))?;
             Scheme { alphabet: Alphabet::Bytes, split: Some(pattern), space_prefix: false, add_bos }

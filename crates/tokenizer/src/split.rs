@@ -17,6 +17,10 @@ pub enum Pattern {
     Qwen2,
     /// Qwen2's, with combining marks as letters.
     Qwen35,
+    /// Llama 3's, after digits have been set apart in threes.
+    MiniCpm5,
+    /// Also DeepSeek V3's. Digits in threes and runs of Han and kana are set apart first.
+    Hunyuan,
     /// Lines, and the runs of newlines between them.
     Gemma4,
 }
@@ -33,10 +37,23 @@ impl Pattern {
         match self {
             Self::Gpt2 => gpt2(r" ?\p{N}+"),
             Self::SmolLm => gpt2(r"\p{N}"),
-            Self::Llama3 => llama3(r"\p{L}", r"\p{N}{1,3}"),
+            Self::Llama3 | Self::MiniCpm5 => llama3(r"\p{L}", r"\p{N}{1,3}"),
             Self::Qwen2 => llama3(r"\p{L}", r"\p{N}"),
             Self::Qwen35 => llama3(r"\p{L}\p{M}", r"\p{N}"),
+            Self::Hunyuan => {
+                r"[[:punct:]][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+"
+                    .to_owned()
+            }
             Self::Gemma4 => r"[^\n]+|\n+".to_owned(),
+        }
+    }
+
+    /// What is cut out of the text before its words are looked for.
+    fn set_apart(self) -> Option<&'static str> {
+        match self {
+            Self::MiniCpm5 => Some(r"\p{N}{1,3}"),
+            Self::Hunyuan => Some(r"\p{N}{1,3}|[\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+"),
+            _ => None,
         }
     }
 }
@@ -44,6 +61,7 @@ impl Pattern {
 pub struct Splitter {
     pattern: Pattern,
     regex: Regex,
+    apart: Option<Regex>,
 }
 
 /// The index of the pattern for white space, which matches only where the one for words does not.
@@ -52,14 +70,27 @@ const SPACES: usize = 1;
 impl Splitter {
     pub fn new(pattern: Pattern) -> Self {
         let regex = Regex::new_many(&[&pattern.words(), r"\s+"]).expect("the split patterns are valid");
-        Self { pattern, regex }
+        let apart = pattern.set_apart().map(|apart| Regex::new(apart).expect("the split patterns are valid"));
+        Self { pattern, regex, apart }
     }
 
     /// The words, which join to `text`.
-    pub fn words<'a>(&'a self, mut text: &'a str) -> impl Iterator<Item = &'a str> {
+    pub fn words<'a>(&'a self, text: &'a str) -> impl Iterator<Item = &'a str> {
+        let cuts = self.apart.iter().flat_map(move |apart| apart.find_iter(text));
+        let mut start = 0;
+        let ends = cuts.flat_map(|cut| [cut.start(), cut.end()]).chain([text.len()]);
+        ends.flat_map(move |end| self.words_within(&text[std::mem::replace(&mut start, end)..end]))
+    }
+
+    fn words_within<'a>(&'a self, mut text: &'a str) -> impl Iterator<Item = &'a str> {
         std::iter::from_fn(move || {
-            // Every character starts a match, so only the end of the text has none.
-            let found = self.regex.search_half(&Input::new(text).anchored(Anchored::Yes))?;
+            let Some(found) = self.regex.search_half(&Input::new(text).anchored(Anchored::Yes)) else {
+                // What no pattern matches is a word too.
+                let end = self.regex.find(text).map_or(text.len(), |next| next.start());
+                let word;
+                (word, text) = text.split_at(end);
+                return Some(word).filter(|word| !word.is_empty());
+            };
             let mut end = found.offset();
             if found.pattern().as_usize() == SPACES && text[end..].starts_with(|next| self.sees(next)) {
                 let last = text.floor_char_boundary(end - 1);
@@ -74,7 +105,7 @@ impl Splitter {
     /// Whether `word` is looked up before it is merged, which can give another result.
     pub fn takes_whole(&self, word: &str) -> bool {
         match self.pattern {
-            Pattern::Llama3 => true,
+            Pattern::Llama3 | Pattern::MiniCpm5 => true,
             Pattern::Gemma4 => word.starts_with('\n'),
             _ => false,
         }

@@ -4,6 +4,8 @@ use super::*;
 
 const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 
+const HUNYUAN: &str = r##"[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"##;
+
 /// Each family's patterns as its own tokenizer states them, applied one after the other.
 fn published(pattern: Pattern) -> Vec<String> {
     let llama3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
@@ -14,12 +16,22 @@ fn published(pattern: Pattern) -> Vec<String> {
         Pattern::Llama3 => vec![llama3.into()],
         Pattern::Qwen2 => vec![qwen2],
         Pattern::Qwen35 => vec![qwen2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")],
+        Pattern::MiniCpm5 => vec![r"\p{N}{1,3}".into(), llama3.replace("{1,3}", "+")],
+        Pattern::Hunyuan => vec![r"\p{N}{1,3}".into(), "[一-龥\u{3040}-ゟ゠-ヿ]+".into(), HUNYUAN.into()],
         Pattern::Gemma4 => vec![r"[^\n]+|\n+".into()],
     }
 }
 
-const PATTERNS: [Pattern; 6] =
-    [Pattern::Gpt2, Pattern::SmolLm, Pattern::Llama3, Pattern::Qwen2, Pattern::Qwen35, Pattern::Gemma4];
+const PATTERNS: [Pattern; 8] = [
+    Pattern::Gpt2,
+    Pattern::SmolLm,
+    Pattern::Llama3,
+    Pattern::Qwen2,
+    Pattern::Qwen35,
+    Pattern::MiniCpm5,
+    Pattern::Hunyuan,
+    Pattern::Gemma4,
+];
 
 const PARTS: [&str; 24] = [
     " ", " ", "  ", "\n", "\r", "\t", "\u{a0}", "\u{3000}", "a", "Zq", "é", "\u{301}", "龜", "1", "234", "½", "'",
@@ -47,6 +59,13 @@ fn normal<'a>(texts: &[&'a str]) -> Vec<(&'a str, Kind)> {
     texts.iter().map(|&text| (text, Kind::Normal)).collect()
 }
 
+/// The matches, and what lies between them.
+fn isolated<'a>(pattern: &fancy_regex::Regex, text: &'a str) -> Vec<&'a str> {
+    let cuts = pattern.find_iter(text).map(Result::unwrap).flat_map(|found| [found.start(), found.end()]);
+    let cuts = Vec::from_iter([0].into_iter().chain(cuts).chain([text.len()]));
+    cuts.windows(2).map(|ends| &text[ends[0]..ends[1]]).filter(|word| !word.is_empty()).collect()
+}
+
 #[test]
 fn words_end_where_the_published_patterns_end_them() {
     let mut rng = fastrand::Rng::with_seed(1);
@@ -55,9 +74,9 @@ fn words_end_where_the_published_patterns_end_them() {
         let passes: Vec<_> = published(pattern).iter().map(|pass| fancy_regex::Regex::new(pass).unwrap()).collect();
         for _ in 0..1500 {
             let text = jumble(&mut rng, &PARTS, 12);
-            let expected = passes.iter().fold(vec![text.as_str()], |words, pass| {
-                words.iter().flat_map(|word| pass.find_iter(*word)).map(|found| found.unwrap().as_str()).collect()
-            });
+            let expected = passes
+                .iter()
+                .fold(vec![text.as_str()], |words, pass| words.iter().flat_map(|word| isolated(pass, word)).collect());
             assert_eq!(splitter.words(&text).collect::<Vec<_>>(), expected, "{pattern:?} on {text:?}");
         }
     }

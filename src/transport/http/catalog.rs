@@ -41,7 +41,7 @@ impl App {
             size,
             modified,
             digest: sum.as_ref().iter().map(|byte| format!("{byte:02x}")).collect(),
-            has_vision: loader::projector(model).is_some(),
+            has_vision: loader::has_vision(model),
             context: status.filter(|status| status.state.can_answer()).map(|status| status.context),
             info: self.scheduler.model_info(&model.name),
         }

@@ -76,14 +76,20 @@ fn repository(change: impl FnOnce(&Path)) -> Hub {
 }
 
 fn repository_of(tiny: &Tiny, change: impl FnOnce(&Path)) -> Hub {
+    repository_with(|folder| {
+        tiny.write(folder);
+        change(folder);
+    })
+}
+
+fn repository_with(write: impl FnOnce(&Path)) -> Hub {
     let folder = tempfile::tempdir().unwrap();
-    tiny.write(folder.path());
-    change(folder.path());
-    let names = ["", "tiny_tokenizer"].into_iter().flat_map(|below| fs::read_dir(folder.path().join(below)).unwrap());
-    let files = names.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    write(folder.path());
+    let entries = |path: &Path| fs::read_dir(path).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let paths = entries(folder.path()).flat_map(|path| entries(&path).chain([path])).filter(|path| path.is_file());
     let files =
-        files.map(|path| (path.strip_prefix(folder.path()).unwrap().display().to_string(), fs::read(&path).unwrap()));
-    Hub::start(files.chain(["vision.axmodel", "../escape.axmodel"].map(|name| (name.to_owned(), vec![1; 10]))))
+        paths.map(|path| (path.strip_prefix(folder.path()).unwrap().display().to_string(), fs::read(&path).unwrap()));
+    Hub::start(files.chain(["audio.axmodel", "../escape.axmodel"].map(|name| (name.to_owned(), vec![1; 10]))))
 }
 
 fn pull(setup: &Setup, hub: &Hub) -> std::process::Output {
@@ -96,7 +102,7 @@ fn pull_fetches_what_the_folder_needs_and_the_store_keeps_it_as_one_model() {
     let setup = with_buses(with_card(Setup::default(), &double), &[3]);
     let (output, stored) = (pull(&setup, &hub), setup.path("state/models/tiny-axera.axera"));
     assert_eq!(String::from_utf8_lossy(&output.stdout).trim(), stored.to_str().unwrap(), "{output:?}");
-    assert!(stored.join("tiny_tokenizer/config.json").is_file() && !stored.join("vision.axmodel").exists());
+    assert!(stored.join("tiny_tokenizer/config.json").is_file() && !stored.join("audio.axmodel").exists());
     assert_eq!(setup.succeed(&["run", "Org/Tiny", "Hi"]), ANSWER.concat() + "\n");
     let listed = setup.succeed(&["list"]);
     assert!(listed.contains("Org/Tiny:axera") && !listed.contains("unusable"), "{listed}");
@@ -112,6 +118,40 @@ fn pull_fetches_what_the_folder_needs_and_the_store_keeps_it_as_one_model() {
 }
 
 #[test]
+fn pull_offers_the_builds_of_a_repository_that_has_only_scripts() {
+    let tiny = Tiny { talks: true, ..Tiny::PLAIN };
+    let write =
+        |builds: &[&str]| repository_with(|folder| builds.iter().for_each(|build| tiny.write_scripted(folder, build)));
+    let (double, hub) = (Double::new("axcl", ""), write(&["Tiny-AX650", "Tiny-Int4-AX650", "tiny-ax630c"]));
+    let setup = with_buses(with_card(Setup::default(), &double), &[3]);
+    let stored = setup.path("state/models/tiny-int4-ax650.axera");
+    let output = pull(&setup, &hub);
+    assert_eq!(String::from_utf8_lossy(&output.stdout).trim(), stored.to_str().unwrap(), "{output:?}");
+    assert!(!stored.join("Tiny-AX650").exists());
+    assert_eq!(setup.succeed(&["run", "Org/Tiny", "Hi"]), ANSWER.concat() + "\n");
+    assert!(String::from_utf8_lossy(&pull(&setup, &hub).stderr).contains("up to date"));
+
+    let pull_variant = |variant| hub.pull(&setup, &[&format!("{REPOSITORY}:{variant}")]).output().unwrap();
+    assert!(pull_variant("tiny-ax650").status.success());
+    assert_eq!(setup.succeed(&["run", "Org/Tiny:Tiny-AX650", "Hi"]), ANSWER.concat() + "\n");
+    setup.succeed(&["verify"]);
+    let refusal = String::from_utf8(pull_variant("tiny-ax630c").stderr).unwrap();
+    assert!(refusal.trim_end().ends_with("after the colon: axera, tiny-ax650, tiny-int4-ax650"), "{refusal}");
+    assert!(String::from_utf8_lossy(&pull(&setup, &write(&["a", "b"])).stderr).contains("after the colon: a, b"));
+}
+
+#[test]
+fn pull_adds_the_encoder_to_a_folder_that_was_stored_without_it() {
+    let hub = repository_of(&Tiny { layers: "f", shared: 0, per_layer: 0, sees: true, ..Tiny::TALKER }, |_| ());
+    let setup = Setup::default();
+    let stored = setup.path("state/models/tiny-axera.axera/vision.axmodel");
+    let encoder = hub.state().files.remove("vision.axmodel").unwrap();
+    assert!(pull(&setup, &hub).status.success() && !stored.exists());
+    hub.state().files.insert("vision.axmodel".into(), encoder);
+    assert!(pull(&setup, &hub).status.success() && stored.exists());
+}
+
+#[test]
 fn pull_refuses_a_bad_folder_by_name_and_leaves_nothing() {
     fn rename(folder: &Path, to: &str) {
         let config = fs::read_to_string(folder.join("config.json")).unwrap();
@@ -122,7 +162,10 @@ fn pull_refuses_a_bad_folder_by_name_and_leaves_nothing() {
         (|folder| rename(folder, "../escape.axmodel"), "\"../escape.axmodel\", which is outside"),
         (|folder| rename(folder, "/escape.axmodel"), "\"/escape.axmodel\", which is outside"),
         (|folder| fs::remove_file(folder.join("tiny_l4.axmodel")).unwrap(), "lacks \"tiny_l4.axmodel\""),
-        (|folder| fs::write(folder.join("config.json"), "").unwrap(), "config.json: it is empty"),
+        (
+            |folder| fs::write(folder.join("config.json"), "{\"axmodel_num\": 7}").unwrap(),
+            "config.json: it has no template_filename",
+        ),
         (|folder| fs::write(folder.join("embed.bin"), [1; 10]).unwrap(), "embed.bin: it has 10 bytes"),
     ];
     for (change, expected) in cases {

@@ -2,58 +2,62 @@
 
 use promptd_tokenizer::Pattern;
 
+use super::templates as t;
+
 #[derive(Clone, Copy)]
 pub(super) struct Family {
     /// The start of its names. What follows tells only what else the model takes besides text.
     name: &'static str,
-    pub split: Pattern,
+    /// For a byte-level vocabulary whose file names none.
+    pub split: Option<Pattern>,
     /// For a folder that has no template of its own.
     pub template: &'static str,
 }
 
-macro_rules! chatml {
-    ($before:literal, $after:literal) => {
-        concat!(
-            "{% if messages[0].role != 'system' %}",
-            $before,
-            "{% endif %}{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n",
-            "{% endfor %}{{ '<|im_start|>assistant\n' }}",
-            $after
-        )
-    };
+const fn family(name: &'static str, split: Option<Pattern>, template: &'static str) -> Family {
+    Family { name, split, template }
 }
 
-const PLAIN: &str = chatml!("", "");
-const QWEN2: &str =
-    chatml!("<|im_start|>system\nYou are Qwen, created by Alibaba Cloud. You are a helpful assistant.<|im_end|>\n", "");
-const QWEN3: &str = chatml!("", "{% if not enable_thinking %}{{ '<think>\n\n</think>\n\n' }}{% endif %}");
-const QWEN35: &str = chatml!("", "{{ '<think>\n' if enable_thinking else '<think>\n\n</think>\n\n' }}");
-const SMOLLM2: &str =
-    chatml!("<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n", "");
-
-/// Gemma 3 has no system role, and takes that text at the start of the first question.
-const GEMMA3: &str = "{% set system = messages | selectattr('role', 'eq', 'system') | map(attribute='content') | list %}\
-    {% for message in messages if message.role != 'system' %}\
-    <start_of_turn>{{ 'model' if message.role == 'assistant' else 'user' }}\n\
-    {% if loop.first and system %}{{ system | join('\n\n') ~ '\n\n' }}{% endif %}\
-    {{ message.content | trim }}<end_of_turn>\n{% endfor %}{{ '<start_of_turn>model\n' }}";
-
-const GEMMA4: &str = "{% if enable_thinking and messages[0].role != 'system' %}<|turn>system\n<|think|>\n<turn|>\n{% endif %}\
-    {% for message in messages %}<|turn>{{ 'model' if message.role == 'assistant' else message.role }}\n\
-    {% if enable_thinking and loop.first and message.role == 'system' %}<|think|>\n{% endif %}\
-    {{ message.content | trim }}<turn|>\n{% endfor %}{{ '<|turn>model\n' }}";
+const QWEN: Option<Pattern> = Some(Pattern::Qwen2);
 
 /// A name comes before any that it starts with.
-const FAMILIES: [Family; 9] = [
-    Family { name: "Qwen3_5", split: Pattern::Qwen35, template: QWEN35 },
-    Family { name: "Qwen3VL", split: Pattern::Qwen2, template: PLAIN },
-    Family { name: "Qwen3Omni", split: Pattern::Qwen2, template: PLAIN },
-    Family { name: "Qwen3", split: Pattern::Qwen2, template: QWEN3 },
-    Family { name: "Qwen2_5", split: Pattern::Qwen2, template: QWEN2 },
-    Family { name: "InternVL3", split: Pattern::Qwen2, template: PLAIN },
-    Family { name: "SmolLM2", split: Pattern::SmolLm, template: SMOLLM2 },
-    Family { name: "Gemma3", split: Pattern::Gemma4, template: GEMMA3 },
-    Family { name: "Gemma4", split: Pattern::Gemma4, template: GEMMA4 },
+const FAMILIES: [Family; 22] = [
+    family("Qwen3_5", Some(Pattern::Qwen35), t::QWEN35),
+    family("Qwen3VL", QWEN, t::QWEN3_VL),
+    family("Qwen3Omni", QWEN, t::QWEN3_VL),
+    family("Qwen3", QWEN, t::QWEN3),
+    family("Qwen2_5", QWEN, t::QWEN2),
+    family("DeepSeek", QWEN, t::DEEPSEEK),
+    family("InternVL", QWEN, t::CHATML),
+    family("FastVLM", QWEN, t::CHATML),
+    family("LocateAnything", QWEN, t::CHATML),
+    family("MiniCPMV46", Some(Pattern::Qwen35), t::QWEN35),
+    family("MiniCPMO4_5", QWEN, t::QWEN3),
+    family("MiniCPM5", Some(Pattern::MiniCpm5), t::MINICPM5),
+    family("MiniCPM4", None, t::MINICPM4),
+    family("MiniCPMV4", None, t::MINICPM4),
+    family("SmolLM2", Some(Pattern::SmolLm), t::SMOLLM2),
+    family("SmolLM3", Some(Pattern::Llama3), t::SMOLLM3),
+    family("SmolVLM", Some(Pattern::SmolLm), t::SMOLVLM),
+    family("Gemma3", None, t::GEMMA3),
+    family("Gemma4", None, t::GEMMA4),
+    family("HunYuan", Some(Pattern::Hunyuan), t::HUNYUAN),
+    family("PaddleOCR", None, t::PADDLE),
+    family("GLM5", Some(Pattern::Llama3), t::GLM),
+];
+
+/// The special tokens by which a family is known where no `tokenizer_type` is given. The first that fits counts.
+const SIGNS: [(&str, &[&str]); 10] = [
+    ("DeepSeek", &["<｜User｜>"]),
+    ("HunYuan", &["<｜hy_User｜>"]),
+    ("Gemma4", &["<|turn>"]),
+    ("Gemma3", &["<start_of_turn>"]),
+    ("MiniCPM5", &["<|im_start|>", "<s>", "<think>"]),
+    ("MiniCPM4", &["<|im_start|>", "<s>"]),
+    ("SmolLM3", &["<|im_start|>", "<|begin_of_text|>"]),
+    ("Qwen3", &["<|im_start|>", "<think>"]),
+    ("Qwen2_5", &["<|im_start|>", "<tool_call>"]),
+    ("SmolLM2", &["<|im_start|>", "<jupyter_script>"]),
 ];
 
 impl Family {
@@ -62,11 +66,29 @@ impl Family {
         FAMILIES.into_iter().find(starts)
     }
 
-    pub fn unknown(name: &str) -> String {
-        format!(
-            "no chat template is built in for the tokenizer_type {name:?}; put the model's chat_template.jinja in a \
-             subfolder called tokenizer, or use one of {}",
-            FAMILIES.map(|family| family.name).join(", ")
-        )
+    /// `has` tells whether the vocabulary has a special token. To the vendor a `tokenizer_type` is only a layout of
+    /// turns, so MiniCPM5 is also published under Qwen's.
+    pub fn of(name: Option<&str>, has: impl Fn(&str) -> bool) -> Option<Self> {
+        let by_signs = SIGNS.into_iter().find(|(_, signs)| signs.iter().all(|sign| has(sign))).map(|(name, _)| name);
+        match (name, by_signs) {
+            (Some(name), Some(own @ ("MiniCPM5" | "DeepSeek"))) if name.starts_with("Qwen") => Self::named(own),
+            _ => Self::named(name.or(by_signs)?),
+        }
+    }
+
+    /// Whether its SentencePiece vocabulary expects a space before every text.
+    pub fn has_space_prefix(self) -> bool {
+        !["Gemma3", "Gemma4", "PaddleOCR"].contains(&self.name)
+    }
+
+    pub fn unknown(name: Option<&str>) -> String {
+        let advice = "put the model's tokenizer.json and chat_template.jinja in a subfolder called tokenizer";
+        match name {
+            Some(name) => format!(
+                "no chat template is built in for the tokenizer_type {name:?}; {advice}, or use one of {}",
+                FAMILIES.map(|family| family.name).join(", ")
+            ),
+            None => format!("no chat template is built in for this vocabulary; {advice}"),
+        }
     }
 }

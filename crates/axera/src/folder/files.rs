@@ -1,23 +1,29 @@
 //! Opens the files of a folder, and names the one that is missing or is not what it should be.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use promptd_gguf::{Bytes, Foreign};
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
-use super::manifest::{self, CONFIG, is_tokenizer_folder};
+use super::builds::{is_tokenizer_folder, join};
+use super::manifest::{CONFIG, Manifest};
 use super::{FolderError, Graph};
 
-/// For the tokenizer, a template or a JSON file. Gemma 4's tokenizer, the largest in use, is about 10 MB.
+/// For the tokenizer, a template or a JSON file. Gemma's `tokenizer.json`, the largest in use, has 33 MB.
 pub const MAX_TEXT_BYTES: u64 = 64 << 20;
 
 /// Enough of a file's start to tell what a failed download left in its place.
 const SNIFF_BYTES: u64 = 512;
 
-/// Entries looked at in one folder. A model has a few hundred at most.
+/// Entries looked at in one folder, and in all. A model has a few hundred at most.
 const MAX_ENTRIES: usize = 4096;
+const MAX_PATHS: usize = 4 * MAX_ENTRIES;
+
+/// A build's subfolder may have the tokenizer's below it.
+const MAX_DEPTH: usize = 2;
 
 #[derive(Debug)]
 pub(super) struct Files(PathBuf);
@@ -26,7 +32,7 @@ pub(super) struct Files(PathBuf);
 pub fn is_folder(path: &Path) -> bool {
     let has_graph = |folder: &Path| entries(folder).any(|file| file.extension().is_some_and(|end| end == "axmodel"));
     let is_described = || Files(path.to_owned()).text(CONFIG).is_ok_and(|text| text.contains("axmodel"));
-    // Older downloads keep their graphs in a subfolder.
+    // A folder that is meant for scripts keeps its graphs in a subfolder.
     path.is_dir() && (has_graph(path) || is_described() || entries(path).any(|entry| has_graph(&entry)))
 }
 
@@ -39,13 +45,35 @@ impl Files {
         std::path::absolute(path).map(Self).map_err(|error| FolderError::new(CONFIG, error))
     }
 
-    /// The files called `name` in the subfolders that hold the original tokenizer.
-    pub fn in_tokenizer_folders(&self, name: &str) -> impl Iterator<Item = String> + use<> {
-        let holders = entries(&self.0).filter(|folder| folder.join(name).is_file());
-        let folders = holders.filter_map(|folder| folder.file_name()?.to_str().map(String::from));
-        let mut found: Vec<_> = folders.filter(|folder| is_tokenizer_folder(folder)).map(|f| f + "/" + name).collect();
-        found.sort();
-        found.into_iter()
+    /// Its files, breadth first. Those of a tokenizer's folder beside it come too, since it may be one build of a download.
+    pub fn paths(&self) -> Vec<String> {
+        let names = |folder: &str| {
+            let names = entries(&self.0.join(folder)).filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
+            Vec::from_iter(names.filter(|name| !name.starts_with('.')).map(|name| join(folder, &name)))
+        };
+        let beside = names("..").into_iter().filter(|path| is_tokenizer_folder(path)).map(|path| (path, MAX_DEPTH));
+        let mut folders = VecDeque::from_iter([(String::new(), 0)].into_iter().chain(beside));
+        let mut paths = Vec::new();
+        while let Some((folder, depth)) = folders.pop_front().filter(|_| paths.len() < MAX_PATHS) {
+            for path in names(&folder) {
+                if depth < MAX_DEPTH && self.0.join(&path).is_dir() {
+                    folders.push_back((path.clone(), depth + 1));
+                }
+                paths.push(path);
+            }
+        }
+        paths.sort();
+        paths
+    }
+
+    pub fn manifest(&self, paths: &[String]) -> Result<Manifest, FolderError> {
+        Manifest::find(paths, None, |name| self.config(name))
+    }
+
+    /// The text of a configuration, which may be empty.
+    pub fn config(&self, name: &str) -> Result<String, FolderError> {
+        let is_empty = fs::metadata(self.0.join(name)).is_ok_and(|metadata| metadata.is_file() && metadata.len() == 0);
+        if is_empty { Ok(String::new()) } else { self.text(name) }
     }
 
     pub fn size(&self, name: &str) -> Result<u64, FolderError> {
@@ -61,9 +89,6 @@ impl Files {
         let metadata = fs::metadata(&path).map_err(failed)?;
         if !metadata.is_file() {
             return Err(FolderError::new(name, "it is not a regular file"));
-        }
-        if name == CONFIG && metadata.len() == 0 {
-            return Err(manifest::empty());
         }
         let mut head = Vec::new();
         File::open(&path).and_then(|file| file.take(SNIFF_BYTES).read_to_end(&mut head)).map_err(failed)?;
@@ -83,7 +108,7 @@ impl Files {
         Ok(text.strip_prefix('\u{feff}').map(String::from).unwrap_or(text))
     }
 
-    pub fn json(&self, name: &str) -> Result<Value, FolderError> {
+    pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T, FolderError> {
         serde_json::from_str(&self.text(name)?).map_err(|error| FolderError::new(name, error))
     }
 
@@ -96,11 +121,11 @@ impl Files {
         Bytes::map(&self.0.join(name)).map_err(|error| FolderError::new(name, error))
     }
 
-    /// A file of nothing but bf16 values.
+    /// A file of nothing but bf16 values. It may have further rows.
     pub fn table(&self, name: &str, rows: usize, columns: usize) -> Result<Bytes, FolderError> {
         let table = self.map(name)?;
         let expected = rows as u64 * columns as u64 * 2;
-        if table.len() as u64 != expected {
+        if (table.len() as u64) < expected || !table.len().is_multiple_of(columns * 2) {
             let cause =
                 format!("it has {} bytes, and {rows} rows of {columns} bf16 values take {expected}", table.len());
             return Err(FolderError::new(name, cause));

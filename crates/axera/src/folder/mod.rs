@@ -1,11 +1,15 @@
 //! Axera's model folders, as they are downloaded: a compiled graph for each layer, and the tables that stay on the
 //! host.
 
+mod builds;
 mod encoder;
 mod family;
 mod files;
+mod keys;
+mod layers;
 mod manifest;
 mod per_layer;
+mod templates;
 #[cfg(test)]
 mod tests;
 mod tokenizer;
@@ -13,13 +17,17 @@ mod tokenizer;
 use std::path::{Path, PathBuf};
 
 use promptd_gguf::Bytes;
-use promptd_tokenizer::Tokenizer;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
+pub use self::builds::{builds, usual_build};
 pub use self::encoder::{COLOURS, Encoder, Geometry};
-use self::family::Family;
 use self::files::Files;
 pub use self::files::is_folder;
-pub use self::manifest::{CONFIG, LayerKind, Manifest, TOKENIZER_FOLDER_FILES, is_tokenizer_folder};
+pub use self::layers::LayerKind;
+use self::layers::layer_kinds;
+use self::manifest::MAX_VOCABULARY;
+pub use self::manifest::{CONFIG, Manifest};
 pub use self::per_layer::PerLayer;
 
 /// What a reference to a model calls this format, and what the store ends its folder's name with.
@@ -46,8 +54,8 @@ impl FolderError {
 /// A folder whose files are all there, and of the right sizes. What is inside a graph only the NPU can tell.
 #[derive(Debug)]
 pub struct Folder {
-    pub hidden: usize,
-    pub vocabulary: usize,
+    /// If it has a configuration.
+    pub table: Option<TableShape>,
     pub layers: Vec<Layer>,
     /// The final norm and the output head.
     pub head: Graph,
@@ -69,7 +77,7 @@ pub struct TableShape {
 
 #[derive(Debug)]
 pub struct Graph {
-    /// As `config.json` spells it.
+    /// Its path within the folder.
     pub name: String,
     pub path: PathBuf,
     pub bytes: u64,
@@ -87,29 +95,49 @@ impl Folder {
     /// Reads little more than `config.json`.
     pub fn open(path: &Path) -> Result<Self, FolderError> {
         let files = Files::new(path)?;
-        let text = files.text(CONFIG)?;
-        let original = files.in_tokenizer_folders(CONFIG).map(|name| files.json(&name)).next().transpose()?;
-        let manifest = Manifest::parse(&text)?;
+        let manifest = files.manifest(&files.paths())?;
+        let original = manifest.original(CONFIG).map(|name| files.config(name)).transpose()?;
+        let original = original.and_then(|text| serde_json::from_str::<Value>(&text).ok());
         let graph = |name: &String| files.graph(name);
-        let layers = manifest.layer_files.iter().zip(manifest.layer_kinds(original.as_ref())?);
+        let kinds = layer_kinds(manifest.layer_files.len(), &manifest.config, original.as_ref())?;
+        let layers = manifest.layer_files.iter().zip(kinds);
         let layers = layers.map(|(name, (kind, source))| Ok(Layer { graph: graph(name)?, kind, source }));
+        // One that was never really downloaded, such as a Git LFS pointer, costs only the pictures.
+        let encoder = manifest
+            .encoder
+            .as_ref()
+            .and_then(|(name, settings)| Some(Encoder { graph: graph(name).ok()?, settings: *settings }));
 
-        let Manifest { hidden, vocabulary, .. } = manifest;
-        files.size(&manifest.tokenizer_file)?;
+        manifest.tokenizer_file.iter().try_for_each(|name| files.size(name).map(drop))?;
+        let table = manifest.table;
         Ok(Self {
-            hidden,
-            vocabulary,
+            table,
             layers: layers.collect::<Result<_, _>>()?,
             head: graph(&manifest.head_file)?,
-            embeddings: files.table(&manifest.embedding_file, vocabulary, hidden)?,
+            embeddings: match table {
+                Some(TableShape { vocabulary, hidden }) => files.table(&manifest.embedding_file, vocabulary, hidden)?,
+                None => files.map(&manifest.embedding_file)?,
+            },
             per_layer: PerLayer::open(&files, &manifest)?,
-            encoder: manifest
-                .encoder
-                .as_ref()
-                .and_then(|(name, settings)| Some(Encoder { graph: graph(name).ok()?, settings: *settings })),
+            encoder,
             files,
             manifest,
         })
+    }
+
+    /// As it is configured, or else as it follows from the values that the head takes and gives.
+    pub fn table_shape(&self, hidden: usize, logits: usize) -> Result<TableShape, FolderError> {
+        let (bytes, row) = (self.embeddings.len(), hidden * size_of::<half::bf16>());
+        match self.table {
+            Some(table) => Ok(table),
+            None if row > 0 && bytes.is_multiple_of(row) => {
+                Ok(TableShape { vocabulary: (bytes / row).min(logits).min(MAX_VOCABULARY), hidden })
+            }
+            None => {
+                let cause = format!("it has {bytes} bytes, which are no whole rows of {hidden} bf16 values");
+                Err(FolderError::new(&self.manifest.embedding_file, cause))
+            }
+        }
     }
 
     /// The files that stay mapped while it runs.
@@ -118,61 +146,18 @@ impl Folder {
         tables.chain([&self.embeddings]).cloned().collect()
     }
 
-    /// The files that a load of the folder at `path` would read, whether they are there or not.
+    /// The files that a load of the folder at `path` would read, whether they are there or not. If that cannot be told,
+    /// all that it has.
     pub fn file_paths(path: &Path) -> Vec<PathBuf> {
-        let mut names = vec![CONFIG.to_owned()];
-        if let Ok(files) = Files::new(path) {
-            let manifest = files.text(CONFIG).and_then(|text| Manifest::parse(&text));
-            names.extend(manifest.iter().flat_map(Manifest::files).map(String::from));
-            names.extend(TOKENIZER_FOLDER_FILES.iter().flat_map(|name| files.in_tokenizer_folders(name)));
-        }
-        names.iter().map(|name| path.join(name)).collect()
+        let names = Files::new(path).map(|files| {
+            let all = files.paths();
+            files.manifest(&all).map_or(all, |manifest| manifest.files().map(String::from).collect())
+        });
+        names.iter().flatten().map(String::as_str).chain([CONFIG]).map(|name| path.join(name)).collect()
     }
 
-    /// The tokenizer that the model was trained with, and the source of its chat template.
-    pub fn tokenizer(&self) -> Result<(Tokenizer, String), FolderError> {
-        let Manifest { tokenizer_type, tokenizer_file, .. } = &self.manifest;
-        let family = Family::named(tokenizer_type);
-        let template = self.template()?;
-        let text = self.files.text(tokenizer_file)?;
-        let tokenizer = tokenizer::parse(&text, family.map(|family| family.split), &template)
-            .map_err(|error| FolderError::new(tokenizer_file, error))?;
-        self.check_vocabulary(&tokenizer, self.vocabulary)?;
-        Ok((tokenizer, template))
-    }
-
-    pub fn check_vocabulary(&self, tokenizer: &Tokenizer, vocabulary: usize) -> Result<(), FolderError> {
-        if tokenizer.size() > vocabulary + manifest::SPARE_TOKENS {
-            let cause = format!("it has {} tokens, and the model only {vocabulary}", tokenizer.size());
-            return Err(FolderError::new(&self.manifest.tokenizer_file, cause));
-        }
-        Ok(())
-    }
-
-    pub fn table_shape(&self, _hidden: usize, _logits: usize) -> Result<TableShape, FolderError> {
-        Ok(TableShape { vocabulary: self.vocabulary, hidden: self.hidden })
-    }
-
-    /// As `config.json` spells it.
-    pub fn family_name(&self) -> &str {
-        &self.manifest.tokenizer_type
-    }
-
-    /// The source of its chat template.
-    pub fn template(&self) -> Result<String, FolderError> {
-        let name = self.family_name();
-        let template = self.own_template()?.or(Family::named(name).map(|family| family.template.to_owned()));
-        template.ok_or_else(|| FolderError::new(CONFIG, Family::unknown(name)))
-    }
-
-    /// A file of its own wins, as in transformers.
-    fn own_template(&self) -> Result<Option<String>, FolderError> {
-        let [_, file, settings] = TOKENIZER_FOLDER_FILES;
-        if let Some(name) = self.files.in_tokenizer_folders(file).next() {
-            return Ok(Some(self.files.text(&name)?.replace("\r\n", "\n")));
-        }
-        let settings =
-            self.files.in_tokenizer_folders(settings).map(|name| self.files.json(&name)).next().transpose()?;
-        Ok(settings.and_then(|settings| Some(settings["chat_template"].as_str()?.to_owned())))
+    /// One of the original tokenizer's files, or the default if it is not there.
+    fn original_json<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T, FolderError> {
+        self.manifest.original(name).map_or_else(|| Ok(T::default()), |path| self.files.json(path))
     }
 }

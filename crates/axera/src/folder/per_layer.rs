@@ -26,7 +26,9 @@ const FLOATS: [(&str, DType); 1] = [("<f4", DType::F32)];
 
 impl PerLayer {
     pub(super) fn open(files: &Files, manifest: &Manifest) -> Result<Option<Self>, FolderError> {
-        let Some((width, [table, projection, norm])) = &manifest.per_layer else { return Ok(None) };
+        let (Some((width, [table, projection, norm])), Some(shape)) = (&manifest.per_layer, manifest.table) else {
+            return Ok(None);
+        };
         let all = manifest.layer_files.len() * width;
         let array = |name: &str, types: &[(&str, DType)], rows, columns| {
             array(&files.map(name)?, types, rows, columns).map_err(|cause| FolderError::new(name, cause))
@@ -35,10 +37,10 @@ impl PerLayer {
         Ok(Some(Self {
             width: *width,
             table: match files.map(table)?.starts_with(MAGIC) {
-                true => array(table, &HALVES, manifest.vocabulary, all)?,
-                false => (DType::BF16, files.table(table, manifest.vocabulary, all)?),
+                true => array(table, &HALVES, shape.vocabulary, all)?,
+                false => (DType::BF16, files.table(table, shape.vocabulary, all)?),
             },
-            projection: array(projection, &FLOATS, all, manifest.hidden)?.1,
+            projection: array(projection, &FLOATS, all, shape.hidden)?.1,
             norm: norm.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect(),
             epsilon: manifest.epsilon,
         }))

@@ -1,10 +1,10 @@
+mod layouts;
 mod templates;
+mod tokenizers;
 
 use std::fs;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use promptd_fixtures::axera::{Tiny, npy};
-use promptd_tokenizer::{Kind, Pattern};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -45,13 +45,10 @@ fn layers_get_their_kinds_and_sources_from_wherever_the_folder_has_them() {
 #[test]
 fn a_file_that_is_missing_or_wrong_is_refused_by_name() {
     let pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n";
-    let cases: [(&str, Option<&[u8]>, &str); 13] = [
+    let cases: [(&str, Option<&[u8]>, &str); 10] = [
         ("tiny_l4.axmodel", None, "the file is missing"),
         ("tiny_l0.axmodel", Some(pointer), "this is a Git LFS pointer"),
         ("tiny_post.axmodel", Some(b""), "the file is empty"),
-        ("config.json", None, "the file is missing"),
-        ("config.json", Some(b""), "it is empty, as in older downloads"),
-        ("config.json", Some(b" \r\n"), "it is empty, as in older downloads"),
         ("config.json", Some(b"{\"axmodel_num\": 3"), "EOF while parsing"),
         ("embed.bin", Some(&[1; 100]), "it has 100 bytes, and 300 rows of 64 bf16 values take 38400"),
         ("norm.npy", Some(&npy("<f8", &[8])), "it is not an array of <f4"),
@@ -79,6 +76,8 @@ fn a_key_that_is_missing_or_wrong_is_refused_by_name() {
         (json!({"layer_types": ["full_attention"]}), "layer_types must list 7 layers"),
         (json!({"layer_types": vec!["mamba"; 7]}), "layer_types has the unknown kind \"mamba\""),
         (json!({"num_kv_shared_layers": 6}), "num_kv_shared_layers leaves layer 1 no cache"),
+        (json!({"is_embedding": true}), "it sets is_embedding, so this is an embedding model"),
+        (json!({"template_filename_axmodel": "l%d.tar"}), "it is a tensor-parallel build"),
         (json!({"tokenizer_type": "Novel"}), "no chat template is built in for the tokenizer_type \"Novel\""),
     ];
     for (changes, expected) in cases {
@@ -119,53 +118,21 @@ fn the_folders_own_template_comes_before_the_built_in_one() {
     assert_eq!(template(), "own");
 }
 
-fn base64(text: &str) -> String {
-    BASE64_STANDARD.encode(text)
-}
-
 #[test]
-fn a_file_without_merges_is_merged_by_rank_and_not_by_longest_match() {
-    let tokens = ["a", "b", "c", "1", "bc", "ab", "11", "<|im_end|>", "<think>"].map(base64).join("\n");
-    let file = format!("430 1\n2 1 0\n7 8 7 \n9\n{tokens}\n");
-    let tokenizer = crate::folder::tokenizer::parse(&file, Some(Pattern::Qwen2), "").unwrap();
-    // The longest match would give "ab", "c" and "11".
-    assert_eq!(tokenizer.encode("abc11"), [0, 4, 3, 3]);
-    assert_eq!(
-        [7, 8].map(|id| (tokenizer.kind(id), tokenizer.ends_turn(id))),
-        [(Kind::Control, true), (Kind::Markup, false)]
-    );
-    assert!(crate::folder::tokenizer::parse(&file, None, "").is_err());
-}
-
-#[test]
-fn both_forms_of_a_file_with_merges_are_told_apart() {
-    let bytes = "430 3\n0 0 0\n\n6 3 3\na\nĠ\n1\nĠa\n11\nĊ\n#version: 0.2\nĠ a\n1 1\n";
-    for file in [bytes, &bytes.replace('\n', "  \n")] {
-        assert_eq!(crate::folder::tokenizer::parse(file, None, "").unwrap().encode("a a11\n"), [0, 3, 4, 5]);
-    }
-
-    let (line, two) = (base64("\n"), base64("\n\n"));
-    let characters = format!(
-        "430 3\n2 1 0\n0 1 1\n9 2 0\n<bos>\n<turn|>\n<0xC3>\n<0xA9>\na\n▁\n▁a\nb64:{line}\nb64:{two}\n▁ a\nb64:{line} b64:{line}\n"
-    );
-    let tokenizer = crate::folder::tokenizer::parse(&characters, Some(Pattern::Gemma4), "").unwrap();
-    assert_eq!(tokenizer.encode("a aé\n\n"), [4, 6, 2, 3, 8]);
-    assert!(tokenizer.bos() == Some(0) && tokenizer.ends_turn(1));
-}
-
-#[test]
-fn sentencepiece_merges_by_score() {
-    let pieces =
-        [("<unk>", 0, 2), ("<s>", 0, 3), ("<0x21>", 0, 6), (" ", -9, 1), ("a", -9, 1), (" a", -2, 1), ("aa", -1, 1)];
-    let lines = pieces.map(|(piece, score, kind)| format!("{} {score}.0 {kind}", base64(piece))).join("\n");
-    let tokenizer = crate::folder::tokenizer::parse(&format!("430 0\n2 0 1\n0 1 1\n7\n{lines}\n"), None, "").unwrap();
-    assert_eq!((tokenizer.encode("aa!"), tokenizer.bos()), (vec![3, 6, 2], Some(1)));
+fn a_longer_table_and_an_originals_list_of_other_length_are_no_obstacle() {
+    let folder = tiny();
+    edit_config(folder.path(), &json!({"text_config": null}));
+    let original = json!({"layer_types": vec!["full_attention"; 28]});
+    fs::write(folder.path().join("tiny_tokenizer/config.json"), original.to_string()).unwrap();
+    fs::write(folder.path().join("embed.bin"), vec![1; 310 * 64 * 2]).unwrap();
+    assert_eq!(layers(folder.path()), [(LayerKind::Full, None); 7]);
 }
 
 #[test]
 fn damaged_files_never_panic() {
     let (folder, mut random) = (tiny(), fastrand::Rng::with_seed(5));
-    for name in [CONFIG, "tokenizer.txt", "norm.npy"] {
+    fs::write(folder.path().join("tiny_tokenizer/tokenizer.json"), Tiny::PLAIN.tokenizer_json().to_string()).unwrap();
+    for name in [CONFIG, "tokenizer.txt", "norm.npy", "tiny_tokenizer/tokenizer.json"] {
         let (path, mut refused) = (folder.path().join(name), 0);
         let whole = fs::read(&path).unwrap();
         for _ in 0..150 {
@@ -181,6 +148,7 @@ fn damaged_files_never_panic() {
             refused += usize::from(Folder::open(folder.path()).and_then(|folder| folder.tokenizer()).is_err());
         }
         fs::write(&path, whole).unwrap();
-        assert!(refused > 30, "{name}: {refused}");
+        // The vendor's file stands in for a damaged original.
+        assert!(refused > 30 || name.ends_with("tokenizer.json"), "{name}: {refused}");
     }
 }

@@ -1,0 +1,44 @@
+//! Undoes what the vendor's converter did to Gemma's vocabulary until April 2026.
+//!
+//! It took every vocabulary for a byte-level one. So a token whose characters all lie below U+0144 got a byte for each:
+//! Latin-1 as itself, and the letters from U+0100 as the control characters and spaces that GPT-2 spells with them. Which
+//! of the two a lone byte meant is lost.
+
+use std::collections::HashSet;
+
+/// Gives the text of each token, in order.
+pub struct Recovery {
+    /// The lone bytes that have been met.
+    seen: HashSet<u8>,
+    /// Those whose first token is the control character. For all others the letter is commoner, and so comes first.
+    controls: &'static [u8],
+}
+
+impl Recovery {
+    pub fn new<'a>(tokens: impl Iterator<Item = &'a [u8]>) -> Self {
+        // A vocabulary that has only one such token spells a carriage return with its fallback byte.
+        let has_return = tokens.filter(|&token| token == b"\r").count() > 1;
+        Self { seen: HashSet::new(), controls: if has_return { b"\t\n\r" } else { b"\t\n" } }
+    }
+
+    pub fn text(&mut self, bytes: &[u8]) -> String {
+        let is_letter = |byte: &u8| char::from(*byte).is_alphabetic();
+        let are_letters = match (bytes, str::from_utf8(bytes)) {
+            (_, Ok(text)) if !text.is_ascii() => return text.to_owned(),
+            (&[byte], _) => self.seen.insert(byte) != self.controls.contains(&byte),
+            // No token mixes letters with control characters or spaces.
+            _ => bytes.iter().any(is_letter),
+        };
+        bytes.iter().map(|&byte| letter(byte).filter(|_| are_letters).unwrap_or(byte.into())).collect()
+    }
+}
+
+/// The letter with which GPT-2 spells a byte that does not print.
+fn letter(byte: u8) -> Option<char> {
+    match u32::from(byte) {
+        code @ 0..=0x20 => char::from_u32(0x100 + code),
+        code @ 0x7f..=0xa0 => char::from_u32(0x121 + code - 0x7f),
+        0xad => Some('\u{143}'),
+        _ => None,
+    }
+}
