@@ -74,7 +74,15 @@ fn multiply() -> usize {
         chains!("vpdpbusd zmm\\chain, zmm14, zmm15");
         return ROUNDS * 12 * 64;
     }
-    assert!(is_x86_feature_detected!("avx2"), "the peak is measured with AVX2 or AVX-512 VNNI");
+    if is_x86_feature_detected!("avx512bw") {
+        chains!(
+            "vpmaddubsw zmm12, zmm14, zmm15",
+            "vpmaddwd zmm12, zmm12, zmm13",
+            "vpaddd zmm\\chain, zmm\\chain, zmm12"
+        );
+        return ROUNDS * 12 * 64;
+    }
+    assert!(is_x86_feature_detected!("avx2"), "the peak is measured with AVX2 or AVX-512");
     chains!("vpmaddubsw ymm12, ymm14, ymm15", "vpmaddwd ymm12, ymm12, ymm13", "vpaddd ymm\\chain, ymm\\chain, ymm12");
     ROUNDS * 12 * 32
 }

@@ -25,13 +25,6 @@ impl Element for f16 {
     }
 }
 
-impl Element for i8 {
-    #[inline(always)]
-    fn load<S: Simd>(s: S, values: &[i8]) -> S::F {
-        s.to_float(s.load_bytes(values))
-    }
-}
-
 /// `out[r][c] += left[r][i] * right[i][c]`, summed in order of `i` whatever the tiling.
 ///
 /// Each matrix is given as its values from the first one on, and the distance between its rows.

@@ -1,16 +1,19 @@
 //! Grouped-query attention (GQA) over a paged KV cache: causal, sliding-window or with bidirectional spans.
 #![allow(unsafe_code, reason = "tasks write different heads of the same output rows")]
 
+mod byte_gemm;
+mod bytes;
+mod halves;
 mod page;
 mod segment;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use half::f16;
-use page::Stored;
+use bytemuck::Pod;
+use page::copy_padded;
 pub use page::{KvType, MAX_HEAD_WIDTH, PAGE, Page, PageShape};
-use segment::{SEGMENT, Tile, merge, partial_width};
+use segment::{SEGMENT, Segment, Tile, merge, partial_width};
 
 use super::Lease;
 use super::pool::Columns;
@@ -21,6 +24,51 @@ const TILE_ROWS: usize = 48;
 
 /// The most query heads. It bounds the scratch memory that a tile needs.
 pub const MAX_HEADS: usize = 256;
+
+/// A type that the cache stores, with the arithmetic that goes with it. Rows are padded to whole vectors.
+trait Stored: Pod + Send + Sync {
+    /// How many neighbours along a matmul's inner dimension lie side by side, for one instruction to take.
+    const RUN: usize;
+
+    /// What is done to a key before it is encoded.
+    #[inline(always)]
+    fn rotate(_key: &mut [f32]) {}
+
+    /// Returns the scale, which is not finite if a value is not. `values` may be overwritten.
+    fn encode<S: Simd>(s: S, values: &mut [f32], out: &mut [Self]) -> f32;
+
+    /// Puts `query`, times `scale`, in the form that [`Stored::attend`] takes. It may be overwritten.
+    fn query<S: Simd>(s: S, query: &mut [f32], scale: f32, out: &mut [f32]);
+
+    /// The length of that form.
+    fn query_len(key_stride: usize) -> usize;
+
+    /// Puts the result of `queries` in `partial`, which starts as zeros.
+    fn attend<S: Simd>(s: S, segment: &Segment<'_>, queries: &[f32], partial: &mut [f32], scratch: &mut [f32]);
+}
+
+/// Evaluates `$body` with `$stored` as the [`Stored`] type of a [`KvType`].
+macro_rules! with_stored {
+    ($kv_type:expr, |$stored:ident| $body:expr) => {
+        match $kv_type {
+            KvType::F16 => {
+                type $stored = half::f16;
+                $body
+            }
+            KvType::Q8_0 => {
+                type $stored = i8;
+                $body
+            }
+        }
+    };
+}
+use with_stored;
+
+/// The largest magnitude, or NaN if there is one. Comparing bits lets the loop vectorise.
+#[inline(always)]
+fn largest(values: &[f32]) -> f32 {
+    f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())))
+}
 
 /// Where threads that share the segments of one tile leave their results.
 pub struct Partials(Vec<f32>);
@@ -42,7 +90,7 @@ pub struct Attention<'a> {
     pub first_page: usize,
     /// Query heads: a multiple of the KV heads.
     pub heads: usize,
-    /// The factor on each score.
+    /// The factor on each score, which is positive.
     pub scale: f32,
     /// For each token of the batch, the slots that it attends to. Neither end may fall from one token to the next.
     pub visible: &'a (dyn Fn(usize) -> Range<usize> + Sync),
@@ -55,9 +103,8 @@ impl Attention<'_> {
     pub fn run(&self, lease: &Lease<'_>, partials: &mut Partials, out: &mut [f32]) {
         assert_eq!(out.len(), self.tokens() * self.heads * self.shape.value_width);
         let out = &Columns::new(out);
-        with_simd!(lease.isa(), |s| match self.shape.kv_type {
-            KvType::F16 => self.run_as::<_, f16>(s, lease, &mut partials.0, out),
-            KvType::Q8_0 => self.run_as::<_, i8>(s, lease, &mut partials.0, out),
+        with_stored!(self.shape.kv_type, |E| {
+            with_simd!(lease.isa(), |s| self.run_as::<_, E>(s, lease, &mut partials.0, out));
         });
     }
 
@@ -76,8 +123,10 @@ impl Attention<'_> {
         if let Some(shared) = &mut shared {
             lease.for_each_chunk(shared, partial_len, |task, partial, scratch| {
                 let tile = Tile { kv_head: task / segments.len(), tokens: 0..tokens };
-                let (queries, scratch) = self.gather_queries(&tile, scratch);
-                self.segment::<S, E>(s, &tile, queries, segments.start + task % segments.len(), partial, scratch);
+                let (queries, scratch) = self.gather_queries::<S, E>(s, &tile, scratch);
+                let segment = Segment::new(self, &tile, segments.start + task % segments.len());
+                partial.fill(0.0);
+                E::attend(s, &segment, queries, partial, scratch);
             });
         }
         lease.run(kv_heads * tiles, |task, scratch| {
@@ -86,13 +135,14 @@ impl Attention<'_> {
             let tile = Tile { kv_head: task / tiles, tokens: first..tokens.min(first + tile_tokens) };
             let (total, scratch) = scratch.split_at_mut(tile.tokens.len() * self.group() * partial_width(stride));
             let (partial, scratch) = scratch.split_at_mut(total.len());
-            let (queries, scratch) = self.gather_queries(&tile, scratch);
+            let (queries, scratch) = self.gather_queries::<S, E>(s, &tile, scratch);
             total.fill(0.0);
             for (index, segment) in self.segments(&tile.tokens).enumerate() {
                 let partial = match &shared {
                     Some(shared) => &shared[(task * segments.len() + index) * partial_len..][..partial_len],
                     None => {
-                        self.segment::<S, E>(s, &tile, queries, segment, partial, scratch);
+                        partial.fill(0.0);
+                        E::attend(s, &Segment::new(self, &tile, segment), queries, partial, scratch);
                         &*partial
                     }
                 };
@@ -122,15 +172,28 @@ impl Attention<'_> {
         seen.start / SEGMENT..seen.end.div_ceil(SEGMENT)
     }
 
-    /// Puts the tile's queries side by side and scales them. Returns them and the rest of `scratch`.
-    fn gather_queries<'s>(&self, tile: &Tile, scratch: &'s mut [f32]) -> (&'s [f32], &'s mut [f32]) {
-        let len = self.group() * self.shape.key_width;
-        let (queries, rest) = scratch.split_at_mut((tile.tokens.len() * len).next_multiple_of(MAX_LANES));
-        for (token, out) in tile.tokens.clone().zip(queries.chunks_exact_mut(len)) {
-            for (out, query) in out.iter_mut().zip(&self.queries[(token * self.shape.heads + tile.kv_head) * len..]) {
-                *out = query * self.scale;
+    /// Puts the tile's queries side by side. Returns them and the rest of `scratch`.
+    fn gather_queries<'s, S: Simd, E: Stored>(
+        &self,
+        s: S,
+        tile: &Tile,
+        scratch: &'s mut [f32],
+    ) -> (&'s [f32], &'s mut [f32]) {
+        let width = self.shape.key_width;
+        let len = E::query_len(self.shape.key_stride());
+        let rows = tile.tokens.len() * self.group();
+        let (queries, rest) = scratch.split_at_mut((rows * len).next_multiple_of(MAX_LANES));
+        let padded = &mut rest[..self.shape.key_stride()];
+        let out = &mut queries[..rows * len];
+        enter!(s, {
+            for (token, out) in tile.tokens.clone().zip(out.chunks_exact_mut(self.group() * len)) {
+                let heads = &self.queries[(token * self.heads + tile.kv_head * self.group()) * width..];
+                for (query, out) in heads.chunks_exact(width).zip(out.chunks_exact_mut(len)) {
+                    copy_padded(query, padded);
+                    E::query(s, padded, self.scale, out);
+                }
             }
-        }
+        });
         (queries, rest)
     }
 

@@ -1,11 +1,9 @@
 //! A page of the KV cache: the keys and values of one layer for [`PAGE`] slots.
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
-use half::f16;
-use half::slice::HalfFloatSliceExt;
 
+use super::{Stored, with_stored};
 use crate::Lease;
-use crate::dense::Element;
 use crate::simd::{MAX_LANES, dispatch};
 
 /// The slots of a page.
@@ -14,55 +12,14 @@ pub const PAGE: usize = 64;
 /// The widest head. It bounds the scratch memory that attention needs.
 pub const MAX_HEAD_WIDTH: usize = 1024;
 
-/// How cached keys and values are stored.
+/// How cached keys and values are stored, and so what attention computes in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum KvType {
+    /// Halves, with arithmetic in f32.
     #[default]
     F16,
+    /// Bytes, with arithmetic in int8.
     Q8_0,
-}
-
-/// A type that the cache stores, in runs that share a scale.
-pub trait Stored: Element {
-    /// The longest run.
-    const RUN: usize;
-
-    /// Returns the scale. `values` may be overwritten.
-    fn encode(values: &mut [f32], out: &mut [Self]) -> f32;
-}
-
-impl Stored for f16 {
-    const RUN: usize = MAX_HEAD_WIDTH;
-
-    /// The scale is 1 unless a value would overflow, as those of some models do.
-    #[inline(always)]
-    fn encode(values: &mut [f32], out: &mut [f16]) -> f32 {
-        let scale = (largest(values) / f16::MAX.to_f32_const()).max(1.0);
-        if scale > 1.0 {
-            values.iter_mut().for_each(|value| *value /= scale);
-        }
-        out.convert_from_f32_slice(values);
-        scale
-    }
-}
-
-impl Stored for i8 {
-    const RUN: usize = 32;
-
-    #[inline(always)]
-    fn encode(values: &mut [f32], out: &mut [i8]) -> f32 {
-        let scale = largest(values) / 127.0;
-        for (out, value) in out.iter_mut().zip(values) {
-            *out = (*value / scale).round_ties_even() as i8;
-        }
-        scale
-    }
-}
-
-/// The largest magnitude, or NaN if there is one. Comparing bits lets the loop vectorise.
-#[inline(always)]
-fn largest(values: &[f32]) -> f32 {
-    f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,49 +47,47 @@ impl Page {
     }
 }
 
-/// One head's part of a page.
-pub struct Head<'a, E> {
-    /// A row of [`PAGE`] slots for each dimension, so that a vector holds the scores of several slots.
-    pub keys: &'a [E],
-    /// A row of [`PageShape::value_stride`] for each slot.
-    pub values: &'a [E],
+/// One head's part of a page. Both matrices are the right-hand side of a matmul, and have its inner dimension in their
+/// rows, [`Stored::RUN`] at a time. So no result needs a sum across lanes.
+pub(super) struct Head<'a, E> {
     /// A row of [`PAGE`] slots for each run of dimensions.
+    pub keys: &'a [E],
+    /// A row of [`PageShape::value_stride`] dimensions for each run of slots.
+    pub values: &'a [E],
+    /// One for each slot.
     pub key_scales: &'a [f32],
     pub value_scales: &'a [f32],
 }
 
 impl PageShape {
     pub fn page_bytes(&self) -> usize {
-        self.heads * self.head_bytes()
+        self.heads * with_stored!(self.kv_type, |E| self.parts::<E>().iter().sum::<usize>())
     }
 
     pub fn new_page(&self) -> Page {
         Page(vec![Line::zeroed(); self.page_bytes() / size_of::<Line>()])
     }
 
+    /// The width of a stored key, which is padded with zeros.
+    pub(super) fn key_stride(&self) -> usize {
+        self.key_width.next_multiple_of(MAX_LANES)
+    }
+
     pub(super) fn value_stride(&self) -> usize {
         self.value_width.next_multiple_of(MAX_LANES)
     }
 
-    fn head_bytes(&self) -> usize {
-        match self.kv_type {
-            KvType::F16 => self.parts::<f16>().iter().sum(),
-            KvType::Q8_0 => self.parts::<i8>().iter().sum(),
-        }
-    }
-
     /// The sizes of the fields of [`Head`] in bytes, each a whole number of cache lines.
     fn parts<E: Stored>(&self) -> [usize; 4] {
-        let scales = |width: usize| width.div_ceil(E::RUN) * size_of::<f32>();
         let stored = |width: usize| width * size_of::<E>();
-        [stored(self.key_width), stored(self.value_stride()), scales(self.key_width), scales(self.value_width)]
+        [stored(self.key_stride()), stored(self.value_stride()), size_of::<f32>(), size_of::<f32>()]
             .map(|bytes| bytes * PAGE)
     }
 
     #[inline(always)]
     pub(super) fn head<'a, E: Stored>(&self, page: &'a Page, head: usize) -> Head<'a, E> {
         let parts = self.parts::<E>();
-        let mut rest: &[u8] = &cast_slice(&page.0)[head * parts.iter().sum::<usize>()..];
+        let mut rest = &page.bytes()[head * parts.iter().sum::<usize>()..];
         let [keys, values, key_scales, value_scales] = parts.map(|len| rest.split_off(..len).unwrap_or_default());
         Head {
             keys: cast_slice(keys),
@@ -144,72 +99,88 @@ impl PageShape {
 
     /// Stores a row of `keys` and of `values`, each with all heads, in every slot from `first` on.
     pub fn write(&self, lease: &Lease<'_>, page: &mut Page, first: usize, keys: &[f32], values: &[f32]) {
-        match self.kv_type {
-            KvType::F16 => self.write_as::<f16>(lease, page, first, keys, values),
-            KvType::Q8_0 => self.write_as::<i8>(lease, page, first, keys, values),
-        }
+        with_stored!(self.kv_type, |E| self.write_as::<E>(lease, page, first, keys, values));
     }
 
     /// Zeroes every slot from `first` on.
     pub fn erase_from(&self, page: &mut Page, first: usize) {
-        let (parts, element) = match self.kv_type {
-            KvType::F16 => (self.parts::<f16>(), size_of::<f16>()),
-            KvType::Q8_0 => (self.parts::<i8>(), size_of::<i8>()),
-        };
-        // In each part, the bytes that a slot takes in a row.
-        let widths = [element, element * self.value_stride(), size_of::<f32>(), size_of::<f32>()];
-        let mut rest = page.bytes_mut();
-        for (len, width) in parts.into_iter().zip(widths).cycle().take(parts.len() * self.heads) {
-            for row in rest.split_off_mut(..len).unwrap_or_default().chunks_mut(PAGE * width) {
-                row[first * width..].fill(0);
+        with_stored!(self.kv_type, |E| {
+            let zeros = [E::zeroed(); MAX_HEAD_WIDTH];
+            for bytes in page.bytes_mut().chunks_exact_mut(self.page_bytes() / self.heads) {
+                let mut head = HeadMut::<E>::new(self, bytes);
+                for slot in first..PAGE {
+                    head.put(slot, (&zeros[..self.key_stride()], 0.0), (&zeros[..self.value_stride()], 0.0));
+                }
             }
-        }
+        });
     }
 
     fn write_as<E: Stored>(&self, lease: &Lease<'_>, page: &mut Page, first: usize, keys: &[f32], values: &[f32]) {
         let isa = lease.isa();
-        let parts = self.parts::<E>();
-        let bytes: &mut [u8] = cast_slice_mut(&mut page.0);
-        lease.for_each_chunk(bytes, parts.iter().sum(), |head, mut rest, scratch| {
-            let [to_keys, to_values, key_scales, value_scales] =
-                parts.map(|len| rest.split_off_mut(..len).unwrap_or_default());
-            let keys = Side::<E>::new(keys, self.key_width, to_keys, (1, PAGE), key_scales);
-            let values = Side::<E>::new(values, self.value_width, to_values, (self.value_stride(), 1), value_scales);
-            dispatch!(isa, |_s| {
-                keys.write(head, self.heads, first, scratch);
-                values.write(head, self.heads, first, scratch);
+        lease.for_each_chunk(page.bytes_mut(), self.page_bytes() / self.heads, |index, bytes, scratch| {
+            let mut head = HeadMut::<E>::new(self, bytes);
+            let (key, scratch) = scratch.split_at_mut(self.key_stride());
+            let (value, scratch) = scratch.split_at_mut(self.value_stride());
+            let (stored_key, rest) = cast_slice_mut::<f32, E>(scratch).split_at_mut(key.len());
+            let stored_value = &mut rest[..value.len()];
+            let keys = keys.chunks_exact(self.key_width).skip(index).step_by(self.heads);
+            let values = values.chunks_exact(self.value_width).skip(index).step_by(self.heads);
+            dispatch!(isa, |s| {
+                for (slot, (new_key, new_value)) in (first..).zip(keys.zip(values)) {
+                    copy_padded(new_key, key);
+                    copy_padded(new_value, value);
+                    E::rotate(key);
+                    let key_scale = E::encode(s, key, stored_key);
+                    let value_scale = E::encode(s, value, stored_value);
+                    // A slot that nobody sees gets a weight of 0, which would not cancel a NaN. Its score is replaced.
+                    let scales = if value_scale.is_finite() { (key_scale, value_scale) } else { (f32::NAN, 0.0) };
+                    head.put(slot, (stored_key, scales.0), (stored_value, scales.1));
+                }
             });
         });
     }
 }
 
-/// The keys or the values of one head, on their way into a page.
-struct Side<'a, E> {
-    rows: &'a [f32],
-    width: usize,
-    out: &'a mut [E],
-    /// The distance in `out` between slots, and between dimensions.
-    strides: (usize, usize),
-    scales: &'a mut [f32],
+#[inline(always)]
+pub fn copy_padded(values: &[f32], out: &mut [f32]) {
+    let (body, padding) = out.split_at_mut(values.len());
+    body.copy_from_slice(values);
+    if !padding.is_empty() {
+        padding.fill(0.0);
+    }
 }
 
-impl<'a, E: Stored> Side<'a, E> {
-    fn new(rows: &'a [f32], width: usize, out: &'a mut [u8], strides: (usize, usize), scales: &'a mut [u8]) -> Self {
-        Self { rows, width, out: cast_slice_mut(out), strides, scales: cast_slice_mut(scales) }
+/// A [`Head`] that is being written.
+struct HeadMut<'a, E> {
+    keys: &'a mut [E],
+    values: &'a mut [E],
+    key_scales: &'a mut [f32],
+    value_scales: &'a mut [f32],
+}
+
+impl<'a, E: Stored> HeadMut<'a, E> {
+    fn new(shape: &PageShape, mut bytes: &'a mut [u8]) -> Self {
+        let [keys, values, key_scales, value_scales] =
+            shape.parts::<E>().map(|len| bytes.split_off_mut(..len).unwrap_or_default());
+        Self {
+            keys: cast_slice_mut(keys),
+            values: cast_slice_mut(values),
+            key_scales: cast_slice_mut(key_scales),
+            value_scales: cast_slice_mut(value_scales),
+        }
     }
 
+    /// Takes a padded key and value, each with its scale.
     #[inline(always)]
-    fn write(self, head: usize, heads: usize, first: usize, scratch: &mut [f32]) {
-        let (floats, encoded) = scratch.split_at_mut(self.width);
-        let encoded = &mut cast_slice_mut::<f32, E>(encoded)[..self.width];
-        for (slot, row) in (first..).zip(self.rows.chunks_exact(heads * self.width)) {
-            floats.copy_from_slice(&row[head * self.width..][..self.width]);
-            for (run, (floats, encoded)) in floats.chunks_mut(E::RUN).zip(encoded.chunks_mut(E::RUN)).enumerate() {
-                self.scales[run * PAGE + slot] = E::encode(floats, encoded);
-            }
-            for (out, value) in self.out[slot * self.strides.0..].iter_mut().step_by(self.strides.1).zip(&*encoded) {
-                *out = *value;
-            }
+    fn put(&mut self, slot: usize, (key, key_scale): (&[E], f32), (value, value_scale): (&[E], f32)) {
+        for (row, run) in self.keys.chunks_exact_mut(PAGE * E::RUN).zip(key.chunks_exact(E::RUN)) {
+            row[slot * E::RUN..][..E::RUN].copy_from_slice(run);
         }
+        let row = &mut self.values[slot / E::RUN * E::RUN * value.len()..];
+        for (run, value) in row.chunks_exact_mut(E::RUN).zip(value) {
+            run[slot % E::RUN] = *value;
+        }
+        self.key_scales[slot] = key_scale;
+        self.value_scales[slot] = value_scale;
     }
 }

@@ -1,15 +1,13 @@
-//! Attention of a tile of queries over one segment of the KV cache. Segments are merged by flash-style online softmax.
+//! A tile of queries with one segment of the KV cache. Segments are merged by flash-style online softmax.
 //!
 //! Segments start at fixed slots and each has a softmax of its own, so the result does not depend on whether one
 //! thread walks through them or several share them.
 
 use std::ops::Range;
 
-use super::Attention;
-use super::page::{PAGE, Stored};
-use crate::dense::FloatGemm;
-use crate::simd::{MAX_LANES, Simd, enter};
-use crate::vector::exp;
+use super::page::{Head, PAGE, PageShape};
+use super::{Attention, Stored};
+use crate::simd::{MAX_LANES, Simd};
 
 /// The slots of a segment.
 pub const SEGMENT: usize = 4 * PAGE;
@@ -35,7 +33,8 @@ pub fn merge(total: &mut [f32], part: &[f32], value_stride: usize) {
             total.copy_from_slice(part);
         } else if part[weight] != 0.0 {
             let highest = total[top].max(part[top]);
-            let (old, new) = ((total[top] - highest).exp(), (part[top] - highest).exp());
+            let fade = (-(total[top] - part[top]).abs()).exp();
+            let (old, new) = if total[top] < part[top] { (fade, 1.0) } else { (1.0, fade) };
             for (total, part) in total.iter_mut().zip(part) {
                 *total = *total * old + part * new;
             }
@@ -44,127 +43,73 @@ pub fn merge(total: &mut [f32], part: &[f32], value_stride: usize) {
     }
 }
 
-impl Attention<'_> {
-    /// Writes the partial result of `tile`, whose scaled queries are `queries`, for the segment of that number.
-    pub(super) fn segment<S: Simd, E: Stored>(
-        &self,
-        s: S,
-        tile: &Tile,
-        queries: &[f32],
-        segment: usize,
-        partial: &mut [f32],
-        scratch: &mut [f32],
-    ) {
-        let shape = self.shape;
-        let rows = tile.tokens.len() * self.group();
-        let start = segment * SEGMENT;
-        let seen = self.seen_by(&tile.tokens);
-        let slots = seen.start.max(start)..seen.end.min(start + SEGMENT);
-        let pages = slots.start / PAGE..slots.end.div_ceil(PAGE);
-        let head = |page: usize| shape.head::<E>(&self.pages[page - self.first_page], tile.kv_head);
-        let (scores, scratch) = scratch.split_at_mut(rows * pages.len() * PAGE);
-        let staged = &mut scratch[..rows * PAGE];
-        let score_width = pages.len() * PAGE;
+/// The pages of one segment that a tile sees any of. Pages and slots count from the first of them.
+pub struct Segment<'a> {
+    attention: &'a Attention<'a>,
+    tile: &'a Tile,
+    first_page: usize,
+    pub shape: PageShape,
+    pub pages: usize,
+    /// The tile's queries.
+    pub rows: usize,
+    /// The slots that any of them sees.
+    pub seen: Range<usize>,
+}
 
-        scores.fill(0.0);
-        for (index, page) in pages.clone().enumerate() {
-            let keys = head(page);
-            let upcoming = if page + 1 < pages.end { head(page + 1).keys } else { head(pages.start).values };
-            for (run, scales) in keys.key_scales.chunks_exact(PAGE).enumerate() {
-                let first = run * E::RUN;
-                staged.fill(0.0);
-                FloatGemm {
-                    m: rows,
-                    k: E::RUN.min(shape.key_width - first),
-                    n: PAGE,
-                    left: (&queries[first..], shape.key_width),
-                    right: (&keys.keys[first * PAGE..], PAGE),
-                    out: (staged, PAGE),
-                    upcoming: upcoming.get(first * PAGE..).unwrap_or(upcoming),
-                }
-                .add(s);
-                add_scaled(s, &mut scores[index * PAGE..], score_width, staged, scales);
-            }
-        }
+impl<'a> Segment<'a> {
+    pub fn new(attention: &'a Attention<'a>, tile: &'a Tile, number: usize) -> Self {
+        let seen = attention.seen_by(&tile.tokens);
+        let slots = seen.start.max(number * SEGMENT)..seen.end.min((number + 1) * SEGMENT);
+        let first_page = slots.start / PAGE;
+        let seen = slots.start - first_page * PAGE..slots.end - first_page * PAGE;
+        let rows = tile.tokens.len() * attention.group();
+        Self { attention, tile, first_page, shape: attention.shape, pages: seen.end.div_ceil(PAGE), rows, seen }
+    }
 
-        let stride = shape.value_stride();
-        let width = partial_width(shape.value_stride());
-        partial.fill(0.0);
-        for (row, (scores, partial)) in
-            scores.chunks_exact_mut(score_width).zip(partial.chunks_exact_mut(width)).enumerate()
-        {
-            let visible = (self.visible)(tile.tokens.start + row / self.group());
-            let within = |slot: usize| slot.saturating_sub(pages.start * PAGE).min(score_width);
-            (partial[stride], partial[stride + 1]) =
-                masked_softmax(s, scores, within(visible.start)..within(visible.end));
-        }
+    /// The length of a row of scores.
+    pub fn slots(&self) -> usize {
+        self.pages * PAGE
+    }
 
-        for (index, page) in pages.clone().enumerate() {
-            let values = head(page);
-            let upcoming = head((page + 1).min(pages.end - 1)).values;
-            // Slots that no query sees may hold anything, so they stay out of the matmul.
-            let used = slots.start.saturating_sub(page * PAGE)..(slots.end - page * PAGE).min(PAGE);
-            for (run, scales) in values.value_scales.chunks_exact(PAGE).enumerate() {
-                let first = run * E::RUN;
-                copy_scaled(s, staged, &scores[index * PAGE..], score_width, scales);
-                FloatGemm {
-                    m: rows,
-                    k: used.len(),
-                    n: E::RUN.min(stride - first),
-                    left: (&staged[used.start..], PAGE),
-                    right: (&values.values[used.start * stride + first..], stride),
-                    out: (&mut partial[first..], width),
-                    upcoming: &upcoming[first * PAGE..],
-                }
-                .add(s);
-            }
+    pub(super) fn head<E: Stored>(&self, page: usize) -> Head<'a, E> {
+        let index = self.first_page + page - self.attention.first_page;
+        self.shape.head(&self.attention.pages[index], self.tile.kv_head)
+    }
+
+    /// What is read after the keys of `page`.
+    pub(super) fn after_keys<E: Stored>(&self, page: usize) -> &'a [E] {
+        if page + 1 < self.pages { self.head(page + 1).keys } else { self.head(0).values }
+    }
+
+    /// What is likely to be read after the values of `page`: at the end, the keys of the next segment or head.
+    pub(super) fn after_values<E: Stored>(&self, page: usize) -> &'a [E] {
+        let Attention { pages, first_page, .. } = self.attention;
+        if page + 1 < self.pages {
+            self.head(page + 1).values
+        } else if let Some(next) = pages.get(self.first_page + self.pages - first_page) {
+            self.shape.head(next, self.tile.kv_head).keys
+        } else {
+            self.shape.head(&pages[0], (self.tile.kv_head + 1) % self.shape.heads).keys
         }
     }
-}
 
-/// Adds each row of `page_rows`, scaled slot by slot, to the start of a row of `rows`.
-fn add_scaled<S: Simd>(s: S, rows: &mut [f32], width: usize, page_rows: &[f32], scales: &[f32]) {
-    enter!(s, {
-        for (row, page_row) in rows.chunks_mut(width).zip(page_rows.chunks_exact(PAGE)) {
-            for ((sum, value), scale) in row[..PAGE].iter_mut().zip(page_row).zip(&scales[..PAGE]) {
-                *sum += value * scale;
+    /// Sets the `scores` that query `row` does not see to minus infinity. Returns the largest, if it sees any.
+    #[inline(always)]
+    pub fn mask<S: Simd>(&self, s: S, row: usize, scores: &mut [f32]) -> Option<f32> {
+        let visible = (self.attention.visible)(self.tile.tokens.start + row / self.attention.group());
+        let [start, end] =
+            [visible.start, visible.end].map(|slot| slot.saturating_sub(self.first_page * PAGE).min(self.slots()));
+        if start >= end {
+            return None;
+        }
+        scores[..start].fill(f32::NEG_INFINITY);
+        scores[end..].fill(f32::NEG_INFINITY);
+        let mut tops = [s.splat(f32::NEG_INFINITY); 4];
+        for scores in scores.chunks_exact(4 * S::LANES) {
+            for (index, top) in tops.iter_mut().enumerate() {
+                *top = s.max(*top, s.load(&scores[index * S::LANES..]));
             }
         }
-    });
-}
-
-/// Copies the start of each row of `rows`, scaled slot by slot, to a row of `page_rows`.
-fn copy_scaled<S: Simd>(s: S, page_rows: &mut [f32], rows: &[f32], width: usize, scales: &[f32]) {
-    enter!(s, {
-        for (page_row, row) in page_rows.chunks_exact_mut(PAGE).zip(rows.chunks(width)) {
-            for ((out, value), scale) in page_row.iter_mut().zip(&row[..PAGE]).zip(&scales[..PAGE]) {
-                *out = value * scale;
-            }
-        }
-    });
-}
-
-/// Turns the `visible` scores into weights of at most 1, and the others into 0. Returns the largest score and the
-/// sum of the weights.
-fn masked_softmax<S: Simd>(s: S, scores: &mut [f32], visible: Range<usize>) -> (f32, f32) {
-    if visible.is_empty() {
-        scores.fill(0.0);
-        return (0.0, 0.0);
+        Some(s.reduce_max(s.max(s.max(tops[0], tops[1]), s.max(tops[2], tops[3]))))
     }
-    enter!(s, {
-        scores[..visible.start].fill(f32::NEG_INFINITY);
-        scores[visible.end..].fill(f32::NEG_INFINITY);
-        let mut top = s.splat(f32::NEG_INFINITY);
-        for scores in scores.chunks_exact(S::LANES) {
-            top = s.max(top, s.load(scores));
-        }
-        let top = s.reduce_max(top);
-        let mut sum = s.splat(0.0);
-        for scores in scores.chunks_exact_mut(S::LANES) {
-            let weights = exp(s, s.sub(s.load(scores), s.splat(top)));
-            s.store(weights, scores);
-            sum = s.add(sum, weights);
-        }
-        (top, s.reduce_sum(sum))
-    })
 }

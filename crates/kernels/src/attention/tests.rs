@@ -131,10 +131,61 @@ fn batch_size_and_thread_count_do_not_change_a_bit() {
     for case in CASES {
         let data = case.data();
         for isa in Isa::available() {
-            let whole = case.run(&data, &Pool::for_tests(1, isa), KvType::F16, case.tokens);
-            for batch in [1, 5] {
-                assert!(whole == case.run(&data, &Pool::for_tests(2, isa), KvType::F16, batch), "{isa:?} {case:?}");
+            for kv_type in [KvType::F16, KvType::Q8_0] {
+                let whole = case.run(&data, &Pool::for_tests(1, isa), kv_type, case.tokens);
+                for batch in [1, 5] {
+                    let apart = case.run(&data, &Pool::for_tests(2, isa), kv_type, batch);
+                    assert!(whole == apart, "{isa:?} {kv_type:?} {case:?}");
+                }
             }
         }
+    }
+}
+
+#[test]
+fn bytes_keep_the_small_channels_of_a_key_that_has_an_outlier() {
+    let case = Case { past: 100, tokens: 4, key_width: 128, ..PLAIN };
+    let mut data = case.data();
+    // With a scale for this channel, the others would round to a few steps.
+    data.keys.iter_mut().step_by(case.key_width).for_each(|value| *value = 30.0);
+    data.queries.iter_mut().step_by(case.key_width).for_each(|value| *value = 0.0);
+    let expected = case.reference(&data);
+    for isa in Isa::available() {
+        let got = case.run(&data, &Pool::for_tests(1, isa), KvType::Q8_0, case.tokens);
+        let worst = got.iter().zip(&expected).map(|(got, want)| (f64::from(*got) - want).abs()).fold(0.0, f64::max);
+        assert!(worst < 0.05, "{isa:?}: {worst}");
+    }
+}
+
+#[test]
+fn a_nan_reaches_the_queries_that_see_it() {
+    let case = Case { past: 70, heads: 1, kv_heads: 1, ..PLAIN };
+    let parts: [fn(&mut Data) -> &mut Vec<f32>; 3] =
+        [|data| &mut data.queries, |data| &mut data.keys, |data| &mut data.values];
+    for (index, part) in parts.into_iter().enumerate() {
+        let mut data = case.data();
+        part(&mut data)[5] = f32::NAN;
+        for isa in Isa::available() {
+            for kv_type in [KvType::F16, KvType::Q8_0] {
+                let got = case.run(&data, &Pool::for_tests(1, isa), kv_type, 1);
+                assert!(got.iter().all(|value| value.is_nan()), "{isa:?} {kv_type:?} in part {index}");
+            }
+        }
+    }
+}
+
+#[test]
+fn an_erased_slot_is_as_if_never_written() {
+    let pool = Pool::for_tests(1, Isa::best());
+    let cancel = CancelToken::default();
+    let lease = pool.lease(&cancel).unwrap();
+    let data = Case { tokens: PAGE, ..PLAIN }.data();
+    for kv_type in [KvType::F16, KvType::Q8_0] {
+        let shape = PageShape { kv_type, heads: 2, key_width: 32, value_width: 32 };
+        let (mut erased, mut short) = (shape.new_page(), shape.new_page());
+        shape.write(&lease, &mut erased, 0, &data.keys, &data.values);
+        shape.erase_from(&mut erased, 5);
+        shape.write(&lease, &mut short, 0, &data.keys[..5 * 64], &data.values[..5 * 64]);
+        assert!(erased.bytes() == short.bytes(), "{kv_type:?}");
     }
 }

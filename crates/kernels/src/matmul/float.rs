@@ -40,7 +40,8 @@ fn unpack<S: Simd>(s: S, dtype: DType, band: &[u8], first_read: usize, panel: &m
     enter!(s, {
         let mut upcoming = band.as_ptr_range().end.wrapping_add(first_read * READ * BAND);
         for vector in 0..BAND / S::LANES {
-            let rows = Rows::new(s, band, vector);
+            let row_bytes = band.len() / BAND;
+            let rows = Rows::new(s, &band[vector * S::LANES * row_bytes..], row_bytes, row_bytes);
             for (index, columns) in panel.chunks_exact_mut(per_read * BAND).enumerate() {
                 for _ in 0..S::LANES * READ / 64 {
                     s.prefetch(upcoming);

@@ -9,7 +9,6 @@ use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 
 use super::formats::{BlockFormat, Sink};
 use super::matrix::{BAND, Matrix};
-use super::rows::Rows;
 use crate::simd::{Group, PanelGroup, Simd, Sums, TILE_TOKENS, enter};
 
 /// The columns of a panel: a whole number of blocks of any type.
@@ -94,7 +93,7 @@ impl Task<'_> {
         enter!(s, {
             for vector in 0..V {
                 let row = (tile.start + vector).min(tile.end - 1) * S::LANES;
-                let rows = Rows::new(s, self.matrix.band(row / BAND), row % BAND / S::LANES);
+                let rows = self.matrix.lanes(s, row, 1);
                 for (index, groups) in panel.chunks_exact_mut(B::GROUPS).enumerate() {
                     let block = rows.block(first_block + index, B::DTYPE.block_bytes());
                     B::decode(s, block, &mut Unpack { groups: groups.iter_mut(), vector });

@@ -1,65 +1,110 @@
 //! GEMV, the memory-bound matmul for a few tokens: each weight goes from the mapped file to a register, and is used
 //! there.
+//!
+//! Memory is fastest when it is read in several long streams. So the rows of a vector lie far apart, and each lane goes
+//! on to the row that follows its last one.
 
 use std::marker::PhantomData;
 
 use super::formats::{BlockFormat, Sink};
-use super::matrix::BAND;
+use super::matrix::Matrix;
 use super::rows::Rows;
-use crate::simd::{Group, LINE, Simd, enter};
+use crate::simd::{Group, LINE, Simd, anchor, enter};
 
 /// Up to this many tokens, unpacking weights into a panel costs more than it saves.
-pub const MAX_TOKENS: usize = 8;
+pub const MAX_TOKENS: usize = 12;
 
-/// Writes a row of [`BAND`] results for each token to `out`.
-pub fn band<S: Simd, B: BlockFormat<Q>, const Q: usize>(s: S, _: B, band: &[u8], inputs: &[Group<Q>], out: &mut [f32]) {
-    match out.len() / BAND {
-        // With the count known, the sum stays in a register.
-        1 => enter!(s, gemv::<S, B, Q>(s, band, inputs, &mut [s.splat(0.0)], out)),
-        tokens => enter!(s, gemv::<S, B, Q>(s, band, inputs, &mut [s.splat(0.0); MAX_TOKENS][..tokens], out)),
+/// How many bytes ahead each stream is prefetched.
+const LEAD: usize = 512;
+
+/// The rows of one vector: `first`, and more at intervals of `step`.
+#[derive(Clone, Copy)]
+pub struct Lanes {
+    pub first: usize,
+    pub step: usize,
+}
+
+impl Lanes {
+    /// Rows that follow each other.
+    pub fn adjacent<S: Simd>(vector: usize) -> Self {
+        Self { first: vector * S::LANES, step: 1 }
     }
+
+    /// An order of all the vectors of `matrix` in which each lane is a stream. The last few rows stay adjacent.
+    pub fn streaming<S: Simd>(matrix: &Matrix, vector: usize) -> Self {
+        // With an odd step, the streams fall into different sets of the cache.
+        let step = (matrix.rows() / S::LANES).saturating_sub(1) | 1;
+        if step > 1 && vector < step { Self { first: vector, step } } else { Self::adjacent::<S>(vector) }
+    }
+}
+
+/// Leaves a vector of results for each token in `sums`.
+pub fn vector<S: Simd, B: BlockFormat<Q>, const Q: usize>(
+    s: S,
+    _: B,
+    matrix: &Matrix,
+    lanes: Lanes,
+    inputs: &[Group<Q>],
+    sums: &mut [S::F],
+) {
+    let rows = matrix.lanes(s, lanes.first, lanes.step);
+    let lead = if lanes.step > 1 { LEAD } else { S::LANES * rows.stride() };
+    match sums.len() {
+        1 => unrolled::<S, B, Q, 1>(s, rows, lead, inputs, sums),
+        2 => unrolled::<S, B, Q, 2>(s, rows, lead, inputs, sums),
+        3 => unrolled::<S, B, Q, 3>(s, rows, lead, inputs, sums),
+        4 => unrolled::<S, B, Q, 4>(s, rows, lead, inputs, sums),
+        _ => enter!(s, gemv::<S, B, Q>(s, rows, lead, inputs, sums)),
+    }
+}
+
+/// With the count of tokens known, their sums stay in registers.
+fn unrolled<S: Simd, B: BlockFormat<Q>, const Q: usize, const T: usize>(
+    s: S,
+    rows: Rows<'_, S>,
+    lead: usize,
+    inputs: &[Group<Q>],
+    out: &mut [S::F],
+) {
+    enter!(s, {
+        let mut sums = [s.splat(0.0); T];
+        gemv::<S, B, Q>(s, rows, lead, inputs, &mut sums);
+        out.copy_from_slice(&sums);
+    });
 }
 
 #[inline(always)]
 fn gemv<S: Simd, B: BlockFormat<Q>, const Q: usize>(
     s: S,
-    band: &[u8],
+    rows: Rows<'_, S>,
+    lead: usize,
     inputs: &[Group<Q>],
     sums: &mut [S::F],
-    out: &mut [f32],
 ) {
     let block_bytes = B::DTYPE.block_bytes();
-    let apart = band.len() / BAND * S::LANES / const { streams::<S, B, Q>().0 };
-    for vector in 0..BAND / S::LANES {
-        let rows = Rows::new(s, band, vector);
-        let mut upcoming = rows.end();
-        sums.fill(s.splat(0.0));
-        for (index, inputs) in inputs.chunks_exact(B::GROUPS * sums.len()).enumerate() {
-            let mut dots = Dots::<S, B, Q> { s, inputs, sums, upcoming: &mut upcoming, apart, format: PhantomData };
-            B::decode(s, rows.block(index, block_bytes), &mut dots);
-        }
-        for (sum, out) in sums.iter().zip(out.chunks_exact_mut(BAND)) {
-            s.store(*sum, &mut out[vector * S::LANES..]);
-        }
+    sums.fill(s.splat(0.0));
+    for (index, inputs) in (0..rows.blocks(block_bytes)).zip(inputs.chunks_exact(B::GROUPS * sums.len())) {
+        let block = rows.block(index, block_bytes);
+        let upcoming = block.address().wrapping_add(lead);
+        let lane = index * B::GROUPS * const { prefetches::<S, B, Q>() };
+        let stride = rows.stride();
+        B::decode(s, block, &mut Dots::<S, B, Q> { s, inputs, sums, upcoming, lane, stride, format: PhantomData });
     }
 }
 
-/// Reading several rows side by side looks random to the hardware's prefetcher. So the next rows are prefetched in
-/// address order, at the pace at which these are used, and in several streams, to keep more lines in flight.
-/// Gives their number, and the bytes that each moves on for a group.
-const fn streams<S: Simd, B: BlockFormat<Q>, const Q: usize>() -> (usize, usize) {
-    let bytes = (S::LANES * B::DTYPE.block_bytes()).div_ceil(B::GROUPS);
-    let streams = bytes.div_ceil(LINE);
-    (streams, bytes.div_ceil(streams))
+/// The lanes take turns at being prefetched, this many for each group, so that none moves on by more than a line.
+const fn prefetches<S: Simd, B: BlockFormat<Q>, const Q: usize>() -> usize {
+    (S::LANES * B::DTYPE.block_bytes()).div_ceil(B::GROUPS * LINE).next_power_of_two()
 }
 
 struct Dots<'a, S: Simd, B, const Q: usize> {
     s: S,
     inputs: &'a [Group<Q>],
     sums: &'a mut [S::F],
-    /// The place in the first of the [`streams`], and the bytes from one to the next.
-    upcoming: &'a mut *const u8,
-    apart: usize,
+    /// The place to prefetch in the first lane, and the lane whose turn it is.
+    upcoming: *const u8,
+    lane: usize,
+    stride: usize,
     format: PhantomData<B>,
 }
 
@@ -68,11 +113,13 @@ impl<S: Simd, B: BlockFormat<Q>, const Q: usize> Sink<S, Q> for Dots<'_, S, B, Q
     fn group(&mut self, quads: [S::I; Q], scale: S::F, min: S::F) {
         let s = self.s;
         let code = B::code::<S>();
-        let (streams, pace) = const { streams::<S, B, Q>() };
-        for stream in 0..streams {
-            s.prefetch(self.upcoming.wrapping_add(stream * self.apart));
+        let count = const { prefetches::<S, B, Q>() };
+        let first = anchor(self.upcoming.wrapping_add(self.lane % S::LANES * self.stride));
+        for lane in 0..count {
+            s.prefetch(first.wrapping_add(lane * self.stride));
         }
-        *self.upcoming = self.upcoming.wrapping_add(pace);
+        self.lane += count;
+        self.upcoming = self.upcoming.wrapping_add(B::DTYPE.block_bytes() / B::GROUPS);
 
         let mut weights = [[s.splat_int(0)]; Q];
         for (weights, quad) in weights.iter_mut().zip(quads) {

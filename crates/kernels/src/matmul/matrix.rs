@@ -5,6 +5,7 @@ use std::ops::Range;
 use promptd_gguf::Bytes;
 use promptd_gguf::quant::{DType, dequantize};
 
+use super::rows::Rows;
 use crate::simd::{LINE, Simd};
 
 /// The rows of a band: two of the widest vectors.
@@ -77,6 +78,17 @@ impl Matrix {
 
     pub(super) fn bands(&self) -> usize {
         self.rows.div_ceil(BAND)
+    }
+
+    /// Row `first`, and more at intervals of `step`. With a step of 1 they lie in one band, and may be its padding.
+    #[inline(always)]
+    pub(super) fn lanes<S: Simd>(&self, s: S, first: usize, step: usize) -> Rows<'_, S> {
+        let data = if step == 1 {
+            &self.band(first / BAND)[first % BAND * self.stride..]
+        } else {
+            &self.data[first * self.stride..]
+        };
+        Rows::new(s, data, self.stride, step * self.stride)
     }
 
     /// [`BAND`] rows of equal length.

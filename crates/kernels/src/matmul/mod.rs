@@ -17,6 +17,7 @@ use super::pool::Columns;
 use super::simd::{Simd, with_simd};
 use super::{Input, Lease, MAX_BATCH};
 use formats::with_format;
+use gemv::Lanes;
 use matrix::BAND;
 pub use matrix::{MAX_COLUMNS, Matrix};
 use staging::Form;
@@ -80,7 +81,8 @@ fn matmul_with<'a, S: Simd>(
         lease.run(tasks, |task, scratch| {
             for matmul in job.iter().flatten().filter(|matmul| matmul.tasks.contains(&task)) {
                 let first = (task - matmul.tasks.start) * bands_per_task;
-                matmul.run(s, first..matmul.matrix.bands().min(first + bands_per_task), staging, scratch);
+                let bands = first..matmul.matrix.bands().min(first + bands_per_task);
+                matmul.run(s, bands, &|vector| Lanes::streaming::<S>(matmul.matrix, vector), staging, scratch);
             }
         });
     }
@@ -99,29 +101,44 @@ impl Matmul<'_> {
         let band = |task: usize| rows[task] as usize / BAND;
         lease.run(self.tasks.len(), |task, scratch| {
             if band(task) < self.matrix.bands() && (task == 0 || band(task - 1) < band(task)) {
-                self.run(s, band(task)..band(task) + 1, staging, scratch);
+                self.run(s, band(task)..band(task) + 1, &Lanes::adjacent::<S>, staging, scratch);
             }
         });
     }
 
-    fn run<S: Simd>(&self, s: S, bands: Range<usize>, staging: &Staging, scratch: &mut [f32]) {
+    /// For a few tokens, `order` says which rows the vectors of the bands stand for.
+    fn run<S: Simd>(
+        &self,
+        s: S,
+        bands: Range<usize>,
+        order: &dyn Fn(usize) -> Lanes,
+        staging: &Staging,
+        scratch: &mut [f32],
+    ) {
         let dtype = self.matrix.dtype();
         let tokens = staging.tokens();
-        if tokens > gemv::MAX_TOKENS && Form::of::<S>(dtype) != Form::Floats {
+        if Form::of::<S>(dtype) == Form::Floats {
+            let (results, scratch) = scratch.split_at_mut(tokens * BAND);
+            for index in bands {
+                float::band(s, dtype, self.matrix.band(index), staging.floats(), scratch, results);
+                for (token, results) in results.chunks_exact(BAND).enumerate() {
+                    self.write(token, index * BAND, results);
+                }
+            }
+        } else if tokens > gemv::MAX_TOKENS {
             let task = gemm::Task { matrix: self.matrix, bands, tokens };
             let emit = |token, row, results: &[f32]| self.write(token, row, results);
-            return with_format!(dtype, |format| task.run(s, format, staging.groups(), scratch, emit), ());
-        }
-        let (results, scratch) = scratch.split_at_mut(tokens * BAND);
-        for index in bands {
-            let band = self.matrix.band(index);
-            with_format!(
-                dtype,
-                |format| gemv::band(s, format, band, staging.groups(), results),
-                float::band(s, dtype, band, staging.floats(), scratch, results)
-            );
-            for (token, results) in results.chunks_exact(BAND).enumerate() {
-                self.write(token, index * BAND, results);
+            with_format!(dtype, |format| task.run(s, format, staging.groups(), scratch, emit), ());
+        } else {
+            let results = &mut scratch[..tokens * S::LANES];
+            for lanes in (bands.start * BAND / S::LANES..bands.end * BAND / S::LANES).map(order) {
+                let sums = bytemuck::cast_slice_mut(results);
+                with_format!(dtype, |format| gemv::vector(s, format, self.matrix, lanes, staging.groups(), sums), ());
+                for (token, results) in results.chunks_exact(S::LANES).enumerate() {
+                    for (lane, result) in results.iter().enumerate() {
+                        self.write(token, lanes.first + lane * lanes.step, &[*result]);
+                    }
+                }
             }
         }
     }

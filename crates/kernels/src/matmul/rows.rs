@@ -4,40 +4,39 @@
 //! instruction set, and a finished sum needs no reduction across lanes.
 #![allow(unsafe_code, reason = "bounds are checked once per block, not for each of its rows")]
 
-use super::matrix::BAND;
-use crate::simd::Simd;
+use crate::simd::{Simd, anchor};
 
-/// `S::LANES` rows that follow each other.
+/// `S::LANES` rows at equal distances.
 #[derive(Clone, Copy)]
 pub struct Rows<'a, S> {
     s: S,
     data: &'a [u8],
+    row_bytes: usize,
     stride: usize,
 }
 
 impl<'a, S: Simd> Rows<'a, S> {
-    /// The rows of a band that fill its vector number `vector`.
+    /// The rows start at the start of `data`, and `stride` bytes apart.
     #[inline(always)]
-    pub fn new(s: S, band: &'a [u8], vector: usize) -> Self {
-        let stride = band.len() / BAND;
-        Self { s, data: &band[vector * S::LANES * stride..][..S::LANES * stride], stride }
+    pub fn new(s: S, data: &'a [u8], row_bytes: usize, stride: usize) -> Self {
+        Self { s, data: &data[..(S::LANES - 1) * stride + row_bytes], row_bytes, stride }
     }
 
-    /// Where the next rows of the matrix begin.
     #[inline(always)]
-    pub fn end(&self) -> *const u8 {
-        self.data.as_ptr_range().end
+    pub fn stride(&self) -> usize {
+        self.stride
     }
 
     #[inline(always)]
     pub fn blocks(&self, block_bytes: usize) -> usize {
-        self.stride / block_bytes
+        self.row_bytes / block_bytes
     }
 
     #[inline(always)]
     pub fn block(&self, index: usize, block_bytes: usize) -> Block<'a, S> {
         assert!(index < self.blocks(block_bytes));
-        Block { rows: *self, start: index * block_bytes, len: block_bytes }
+        let start = anchor(self.data.as_ptr().wrapping_add(index * block_bytes));
+        Block { rows: *self, start, len: block_bytes }
     }
 }
 
@@ -45,11 +44,17 @@ impl<'a, S: Simd> Rows<'a, S> {
 #[derive(Clone, Copy)]
 pub struct Block<'a, S> {
     rows: Rows<'a, S>,
-    start: usize,
+    start: *const u8,
     len: usize,
 }
 
 impl<S: Simd> Block<'_, S> {
+    /// That of the first row's block.
+    #[inline(always)]
+    pub fn address(&self) -> *const u8 {
+        self.start
+    }
+
     /// The 16 bytes at `offset`.
     #[inline(always)]
     pub fn quads(&self, offset: usize) -> [S::I; 4] {
@@ -80,6 +85,6 @@ impl<S: Simd> Block<'_, S> {
     #[inline(always)]
     fn first(&self, offset: usize, len: usize) -> *const u8 {
         assert!(offset + len <= self.len);
-        self.rows.data.as_ptr().wrapping_add(self.start + offset)
+        self.start.wrapping_add(offset)
     }
 }

@@ -63,7 +63,7 @@ fn every_type_meets_the_reference_on_every_instruction_set() {
     let pools: Vec<_> = Isa::available().map(|isa| Pool::for_tests(2, isa)).collect();
     for dtype in DType::ALL {
         for (rows, least_columns, tokens) in
-            [(3, 1, 1), (32, 96, 2), (37, 530, 1), (33, 70, 8), (100, 530, 9), (5, 40, 30)]
+            [(3, 1, 1), (32, 96, 2), (70, 530, 1), (64, 40, 3), (33, 70, 12), (100, 530, 13), (5, 40, 30)]
         {
             let columns = usize::next_multiple_of(least_columns, dtype.block_len());
             let matrix = random_matrix(&mut rng, dtype, rows, columns);
@@ -82,7 +82,9 @@ fn the_largest_weights_and_inputs_do_not_saturate() {
     let pools: Vec<_> = Isa::available().map(|isa| Pool::for_tests(1, isa)).collect();
     for dtype in DType::ALL.into_iter().filter(|dtype| dtype.block_len() > 1) {
         // Filling all but the floats with one byte gives the largest code of each type for one of these.
-        for (fill, sign, tokens) in [(0xff, 1.0, 1), (0x7f, -1.0, 1), (0x77, 1.0, 9), (0xff, -1.0, 9), (0x7f, 1.0, 9)] {
+        for (fill, sign, tokens) in
+            [(0xff, 1.0, 1), (0x7f, -1.0, 1), (0x77, 1.0, 13), (0xff, -1.0, 13), (0x7f, 1.0, 13)]
+        {
             let mut block = vec![fill; dtype.block_bytes()];
             let floats = match dtype {
                 DType::Q2_K => 80..84,
@@ -110,14 +112,14 @@ fn the_largest_weights_and_inputs_do_not_saturate() {
 #[test]
 fn batch_size_and_company_do_not_change_a_bit() {
     let mut rng = fastrand::Rng::with_seed(2);
-    let (columns, tokens) = (768, 11);
+    let (columns, tokens) = (768, 15);
     let matrices = DType::ALL.map(|dtype| random_matrix(&mut rng, dtype, 9, columns));
     let inputs: Vec<f32> = (0..tokens * columns).map(|_| rng.f32() - 0.5).collect();
     for isa in Isa::available() {
         let pool = Pool::for_tests(2, isa);
         let together = run(&pool, &Input::plain(&inputs, columns), &matrices.each_ref());
         for (matrix, together) in matrices.iter().zip(together) {
-            for batch in [1, 8] {
+            for batch in [1, 4, 12] {
                 let alone = |inputs| run(&pool, &Input::plain(inputs, columns), &[matrix]).concat();
                 let apart: Vec<f32> = inputs.chunks(batch * columns).flat_map(alone).collect();
                 assert!(apart == together, "{isa:?} {:?} in batches of {batch}", matrix.dtype());

@@ -26,7 +26,6 @@ const CANCEL_POLL: Duration = Duration::from_millis(10);
 pub struct Pool {
     isa: Isa,
     workers: Workers,
-    first_cpu: usize,
     scheduler: Mutex<CoreScheduler>,
     holder_changed: Condvar,
 }
@@ -37,14 +36,13 @@ pub struct Cancelled;
 impl Pool {
     /// The thread that holds the lease works on the first CPU, and the pool keeps a thread on each of the others.
     pub fn new(cpus: &[usize]) -> io::Result<Arc<Self>> {
-        Self::with_isa(cpus, Isa::best())
+        Self::with_isa(cpus, Isa::best().tuned_for(cpus.first().copied().unwrap_or(0)))
     }
 
     pub fn with_isa(cpus: &[usize], isa: Isa) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             isa,
             workers: Workers::start(cpus)?,
-            first_cpu: cpus[0],
             scheduler: Mutex::default(),
             holder_changed: Condvar::new(),
         }))
@@ -170,7 +168,7 @@ impl Lease<'_> {
 
     /// Pins this thread until the lease ends, but only if it is elsewhere. From one token to the next it seldom is.
     fn stay_on_core(&mut self) {
-        if self.pinned.is_none() && sched_getcpu() != Ok(self.pool.first_cpu) {
+        if self.pinned.is_none() && sched_getcpu() != Ok(self.pool.workers.caller_cpu()) {
             self.pinned = self.pool.workers.pin_caller();
         }
     }

@@ -6,7 +6,8 @@ use std::arch::x86_64::*;
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 use half::f16;
 
-use super::{Code, Group, Kernel, Simd, intrinsics, unrolled};
+use super::pairs::{self, Pairs};
+use super::{Code, Group, Kernel, Simd, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2(());
@@ -63,6 +64,11 @@ impl Simd for Avx2 {
             let words = _mm_packs_epi32(_mm256_castsi256_si128(v), _mm256_extracti128_si256::<1>(v));
             out[..8].copy_from_slice(&cast::<i64, [i8; 8]>(_mm_cvtsi128_si64(_mm_packs_epi16(words, words))));
         }
+        fn narrow(vectors: [__m256i; 4]) -> __m256i {
+            let [a, b, c, d] = vectors;
+            let interleaved = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+            _mm256_permutevar8x32_epi32(interleaved, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+        }
         fn halves(v: __m256i) -> [__m256; 2] {
             let low_then_high = cast([[0u8, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15]; 2]);
             let sorted = _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_shuffle_epi8(v, low_then_high));
@@ -118,8 +124,6 @@ impl Simd for Avx2 {
         unsafe { gather_eight_words(first, stride) }
     }
 
-    /// Narrow weights leave room in 16 bits for several steps, so the widening multiply, which competes for the same
-    /// two pipes, runs once for 4-bit weights where it runs eight times for full bytes.
     #[inline(always)]
     fn dot<const V: usize, const T: usize, const Q: usize>(
         self,
@@ -127,40 +131,28 @@ impl Simd for Avx2 {
         tokens: &[Group<Q>; T],
         code: Code,
     ) -> [[__m256i; V]; T] {
-        let run = (128 >> code.bits.min(7)).min(Q);
-        // SAFETY: `self` vouches for the instructions.
-        unsafe {
-            let ones = _mm256_set1_epi16(1);
-            let mut sums = [[_mm256_setzero_si256(); V]; T];
-            let mut pairs = sums;
-            unrolled!(q in [0, 1, 2, 3, 4, 5, 6, 7] {
-                let Some(quads) = weights.get(q) else { return sums };
-                for t in 0..T {
-                    let inputs = _mm256_set1_epi32(tokens[t].quads[q]);
-                    for v in 0..V {
-                        let products = _mm256_maddubs_epi16(quads[v], inputs);
-                        pairs[t][v] = if q.is_multiple_of(run) {
-                            products
-                        } else {
-                            in_order(_mm256_add_epi16(pairs[t][v], products))
-                        };
-                        if (q + 1).is_multiple_of(run) {
-                            let before = if q < run { _mm256_set1_epi32(tokens[t].start(code)) } else { sums[t][v] };
-                            sums[t][v] = in_order(_mm256_add_epi32(before, _mm256_madd_epi16(pairs[t][v], ones)));
-                        }
-                    }
-                }
-            });
-            sums
-        }
+        pairs::dot(self, weights, tokens, code)
+    }
+
+    #[inline(always)]
+    fn add_dot<const SIGNED: bool>(self, sum: __m256i, bytes: __m256i, quads: &[i32; 4], index: usize) -> __m256i {
+        pairs::add_dot::<_, SIGNED>(self, sum, bytes, quads[index])
     }
 }
 
-/// Emits nothing. It keeps the compiler from regrouping a chain of additions into a tree, which needs more
-/// registers than there are.
+impl Pairs for Avx2 {
+    intrinsics! {
+        fn multiply_pairs(unsigned: __m256i, signed: __m256i) -> __m256i { _mm256_maddubs_epi16(unsigned, signed) }
+        fn add_pairs(a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi16(a, b) }
+        fn widen_pairs(pairs: __m256i) -> __m256i { _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)) }
+        fn move_signs(a: __m256i, b: __m256i) -> (__m256i, __m256i) { (_mm256_abs_epi8(a), _mm256_sign_epi8(b, a)) }
+        fn in_order(v: __m256i) -> __m256i { opaque(v) }
+    }
+}
+
 #[inline]
 #[target_feature(enable = "avx2")]
-fn in_order(mut v: __m256i) -> __m256i {
+fn opaque(mut v: __m256i) -> __m256i {
     // SAFETY: the template is empty.
     unsafe { asm!("/* {0} */", inout(ymm_reg) v, options(nomem, nostack, preserves_flags)) };
     v

@@ -1,41 +1,45 @@
-//! x86-64 with AVX-512 and VNNI.
+//! x86-64 with AVX-512. `VNNI` says whether the CPU has its dot products, as Cascade Lake does and Skylake does not.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 use half::f16;
 
 use super::avx2::{Avx2, gather_eight_halves, gather_eight_words};
+use super::pairs::{self, Pairs};
 use super::{Code, Group, Kernel, Simd, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Avx512(());
+pub struct Avx512<const VNNI: bool>(());
 
-impl Avx512 {
+impl<const VNNI: bool> Avx512<VNNI> {
     pub fn detect() -> Option<Self> {
         (Avx2::detect().is_some()
             && is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
-            && is_x86_feature_detected!("avx512vnni"))
+            && (!VNNI || is_x86_feature_detected!("avx512vnni")))
         .then_some(Self(()))
     }
 }
 
-impl Simd for Avx512 {
+impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type F = __m512;
     type I = __m512i;
 
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
-    const TILE_VECTORS: usize = 3;
+    const TILE_VECTORS: usize = if VNNI { 3 } else { 2 };
     const SIGNED_WEIGHTS: bool = false;
+    const PAIRS_SATURATE: bool = !VNNI;
+    const DOT_BIAS: i32 = if VNNI { 128 } else { 0 };
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         // SAFETY: `detect` found these features.
-        unsafe { kernel.avx512() }
+        unsafe { if VNNI { kernel.avx512_vnni() } else { kernel.avx512() } }
     }
 
     intrinsics! {
@@ -56,6 +60,11 @@ impl Simd for Avx512 {
         fn load_bytes(values: &[i8]) -> __m512i { _mm512_cvtepi8_epi32(pod_read_unaligned(cast_slice(&values[..16]))) }
         fn store_bytes(v: __m512i, out: &mut [i8]) -> () {
             out[..16].copy_from_slice(&cast::<__m128i, [i8; 16]>(_mm512_cvtsepi32_epi8(v)));
+        }
+        fn narrow(vectors: [__m512i; 4]) -> __m512i {
+            let [a, b, c, d] = vectors;
+            let interleaved = _mm512_packs_epi16(_mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d));
+            _mm512_permutexvar_epi32(cast([0i32, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]), interleaved)
         }
         fn halves(v: __m512i) -> [__m512; 2] {
             let high = _mm512_srli_epi32::<16>(v);
@@ -126,6 +135,9 @@ impl Simd for Avx512 {
         tokens: &[Group<Q>; T],
         code: Code,
     ) -> [[__m512i; V]; T] {
+        if !VNNI {
+            return pairs::dot(self, weights, tokens, code);
+        }
         let mut sums = [[self.splat_int(0); V]; T];
         for t in 0..T {
             sums[t] = [self.splat_int(tokens[t].start(code)); V];
@@ -141,4 +153,35 @@ impl Simd for Avx512 {
         }
         sums
     }
+
+    #[inline(always)]
+    fn add_dot<const SIGNED: bool>(self, sum: __m512i, bytes: __m512i, quads: &[i32; 4], index: usize) -> __m512i {
+        if !VNNI {
+            return pairs::add_dot::<_, SIGNED>(self, sum, bytes, quads[index]);
+        }
+        let quad = self.splat_int(quads[index]);
+        let (unsigned, signed) = if SIGNED { (self.xor(bytes, self.splat_byte(128)), quad) } else { (quad, bytes) };
+        // SAFETY: `self` vouches for the instruction.
+        unsafe { _mm512_dpbusd_epi32(sum, unsigned, signed) }
+    }
+}
+
+impl<const VNNI: bool> Pairs for Avx512<VNNI> {
+    intrinsics! {
+        fn multiply_pairs(unsigned: __m512i, signed: __m512i) -> __m512i { _mm512_maddubs_epi16(unsigned, signed) }
+        fn add_pairs(a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi16(a, b) }
+        fn widen_pairs(pairs: __m512i) -> __m512i { _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)) }
+        fn move_signs(a: __m512i, b: __m512i) -> (__m512i, __m512i) {
+            (_mm512_abs_epi8(a), _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), _mm512_setzero_si512(), b))
+        }
+        fn in_order(v: __m512i) -> __m512i { opaque(v) }
+    }
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn opaque(mut v: __m512i) -> __m512i {
+    // SAFETY: the template is empty.
+    unsafe { asm!("/* {0} */", inout(zmm_reg) v, options(nomem, nostack, preserves_flags)) };
+    v
 }

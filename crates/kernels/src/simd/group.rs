@@ -84,12 +84,18 @@ impl<const Q: usize> Group<Q> {
         }
     }
 
+    /// The sum of the bytes, for [`Zero::Min`].
+    #[inline(always)]
+    pub fn sum(&self) -> f32 {
+        f32::from_bits(self.correction as u32)
+    }
+
     /// Adds this group's share to `sum`, given the result of [`Simd::scale_dot`]. Every kernel rounds in this order,
     /// which is why they agree to the bit.
     #[inline(always)]
     pub fn accumulate<S: Simd>(&self, s: S, mut product: S::F, min: S::F, code: Code, sum: S::F) -> S::F {
         if code.zero == Zero::Min {
-            product = s.scale_add(min, f32::from_bits(self.correction as u32), product);
+            product = s.scale_add(min, self.sum(), product);
         }
         s.scale_add(product, self.scale, sum)
     }

@@ -22,8 +22,17 @@ pub trait Kernel<R>: FnOnce() -> R + Sized {
     /// The CPU must have these features.
     #[cfg(target_arch = "x86_64")]
     #[inline(never)]
-    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
     unsafe fn avx512(self) -> R {
+        self()
+    }
+
+    /// # Safety
+    /// The CPU must have these features.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(never)]
+    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+    unsafe fn avx512_vnni(self) -> R {
         self()
     }
 

@@ -13,14 +13,15 @@ mod group;
 mod kernel;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 mod portable;
 
 use bytemuck::Pod;
 use half::f16;
 use kernel::Kernel;
 
-use group::MAGIC;
-pub use group::{Code, Group, PanelGroup, Sums, TILE_TOKENS, Zero};
+pub use group::{Code, Group, MAGIC, PanelGroup, Sums, TILE_TOKENS, Zero};
 
 /// The lanes of the widest vector. Buffers are padded to it, so that their layout is the same on every machine.
 pub const MAX_LANES: usize = 16;
@@ -42,6 +43,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const SIGNED_WEIGHTS: bool;
     /// Whether [`Simd::dot`] adds each two products in 16 bits, which full-range bytes could overflow.
     const PAIRS_SATURATE: bool = false;
+    /// See [`Simd::add_dot`].
+    const DOT_BIAS: i32 = 0;
 
     /// Runs `kernel` with this instruction set enabled.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -70,6 +73,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn load_bytes(self, values: &[i8]) -> Self::I;
     /// Writes `LANES` bytes. Each lane must fit in one.
     fn store_bytes(self, v: Self::I, out: &mut [i8]);
+    /// The lanes of four vectors as bytes, in order. Each lane must fit in one.
+    fn narrow(self, vectors: [Self::I; 4]) -> Self::I;
     /// The half-precision floats in the low and in the high 16 bits of each lane.
     fn halves(self, v: Self::I) -> [Self::F; 2];
 
@@ -115,6 +120,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
         tokens: &[Group<Q>; T],
         code: Code,
     ) -> [[Self::I; V]; T];
+
+    /// Adds to each lane of `sum` the dot product of its four signed `bytes` with `quads[index]`.
+    ///
+    /// Unless `SIGNED`, no byte of `quads` is negative. If it is, [`Simd::DOT_BIAS`] is added to each of `bytes`.
+    fn add_dot<const SIGNED: bool>(self, sum: Self::I, bytes: Self::I, quads: &[i32; 4], index: usize) -> Self::I;
 
     /// What takes [`MAGIC`] out of a dot product while it is scaled. No scale has more than 18 significant bits, so this
     /// is exact.
@@ -188,6 +198,14 @@ pub trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
+/// Returns `address`. This keeps the compiler from stepping a pointer of its own for each offset from it.
+#[inline(always)]
+pub fn anchor(mut address: *const u8) -> *const u8 {
+    // SAFETY: the template is empty.
+    unsafe { std::arch::asm!("/* {0} */", inout(reg) address, options(pure, readonly, nostack, preserves_flags)) };
+    address
+}
+
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
 pub enum Isa {
@@ -195,7 +213,9 @@ pub enum Isa {
     #[cfg(target_arch = "x86_64")]
     Avx2(avx2::Avx2),
     #[cfg(target_arch = "x86_64")]
-    Avx512(avx512::Avx512),
+    Avx512(avx512::Avx512<false>),
+    #[cfg(target_arch = "x86_64")]
+    Avx512Vnni(avx512::Avx512<true>),
     #[cfg(target_arch = "aarch64")]
     Neon(neon::Neon<false>),
     #[cfg(target_arch = "aarch64")]
@@ -211,8 +231,12 @@ impl Isa {
             avx2::Avx2::detect().map(Self::Avx2),
             #[cfg(target_arch = "x86_64")]
             avx512::Avx512::detect().map(Self::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            avx512::Avx512::detect().map(Self::Avx512Vnni),
             #[cfg(target_arch = "aarch64")]
             neon::Neon::detect().map(Self::Neon),
+            #[cfg(target_arch = "aarch64")]
+            neon::Neon::detect().map(|neon| Self::NeonDot(neon.in_order())),
             #[cfg(target_arch = "aarch64")]
             neon::Neon::detect().map(Self::NeonDot),
         ]
@@ -224,13 +248,25 @@ impl Isa {
         Self::available().last().unwrap_or(Self::Portable(portable::Portable))
     }
 
+    /// The same, with its loops scheduled for the core of that number. That changes no result.
+    #[cfg_attr(not(target_arch = "aarch64"), expect(unused_variables))]
+    pub fn tuned_for(self, cpu: usize) -> Self {
+        match self {
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonDot(neon) if neon::is_cortex_a55(cpu) => Self::NeonDot(neon.in_order()),
+            _ => self,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Portable(_) => "portable",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "AVX2",
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512(_) => "AVX-512 VNNI",
+            Self::Avx512(_) => "AVX-512",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni(_) => "AVX-512 VNNI",
             #[cfg(target_arch = "aarch64")]
             Self::Neon(_) => "NEON",
             #[cfg(target_arch = "aarch64")]
@@ -249,6 +285,8 @@ macro_rules! with_simd {
             $crate::simd::Isa::Avx2($s) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Isa::Avx512($s) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx512Vnni($s) => $body,
             #[cfg(target_arch = "aarch64")]
             $crate::simd::Isa::Neon($s) => $body,
             #[cfg(target_arch = "aarch64")]

@@ -25,6 +25,7 @@ impl Simd for Portable {
     /// So that tiles which straddle bands are tested on every machine.
     const TILE_VECTORS: usize = 3;
     const SIGNED_WEIGHTS: bool = false;
+    const DOT_BIAS: i32 = 128;
 
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         kernel.plain()
@@ -95,6 +96,10 @@ impl Simd for Portable {
         out[..N].copy_from_slice(&lanes::<_, N>(|i| v[i] as i8));
     }
 
+    fn narrow(self, vectors: [Self::I; 4]) -> Self::I {
+        bytemuck::cast(lanes::<i8, { 4 * N }>(|i| vectors[i / N][i % N] as i8))
+    }
+
     fn halves(self, v: Self::I) -> [Self::F; 2] {
         lanes(|half| lanes(|i| f16::from_bits((v[i] >> (16 * half)) as u16).to_f32_const()))
     }
@@ -151,6 +156,12 @@ impl Simd for Portable {
     }
 
     fn prefetch(self, _address: *const u8) {}
+
+    fn add_dot<const SIGNED: bool>(self, sum: Self::I, bytes: Self::I, quads: &[i32; 4], index: usize) -> Self::I {
+        let bias = if SIGNED { Self::DOT_BIAS } else { 0 };
+        let product = |(byte, input): (u8, u8)| (i32::from(byte as i8) + bias) * i32::from(input as i8);
+        lanes(|i| sum[i] + bytes[i].to_le_bytes().into_iter().zip(quads[index].to_le_bytes()).map(product).sum::<i32>())
+    }
 
     /// The multiply-add here rounds twice, and the first rounding would swallow the dot product.
     fn scale_dot(self, dot: Self::I, scale: Self::F, _offset: Self::F) -> Self::F {

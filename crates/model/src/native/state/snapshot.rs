@@ -16,7 +16,7 @@ use super::{KvLayout, MAX_PINNED, REACH, Span, State};
 use crate::KvState;
 
 /// Goes up with any change to the stored form, or to the order of the values in a page or in a recurrent state.
-const VERSION: usize = 2;
+const VERSION: usize = 3;
 
 /// It shares its memory with the decoder and with other snapshots, for as long as they have a prefix in common.
 pub struct Snapshot(pub(super) State);

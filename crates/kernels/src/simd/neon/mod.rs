@@ -1,20 +1,30 @@
 //! 64-bit Arm. `DOT` says whether the CPU has the dot-product instructions, as the Cortex-A76 and A55 do and the A72
 //! and A53 do not.
 
+mod in_order;
+
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
 
 use bytemuck::{Pod, cast, cast_slice, pod_read_unaligned};
 use half::f16;
 
+pub use self::in_order::is_cortex_a55;
 use super::{Code, Group, Kernel, MAGIC, PanelGroup, Simd, Sums, TILE_TOKENS, Zero, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Neon<const DOT: bool>(());
+pub struct Neon<const DOT: bool> {
+    is_in_order: bool,
+}
 
 impl<const DOT: bool> Neon<DOT> {
     pub fn detect() -> Option<Self> {
-        (!DOT || is_aarch64_feature_detected!("dotprod")).then_some(Self(()))
+        (!DOT || is_aarch64_feature_detected!("dotprod")).then_some(Self { is_in_order: false })
+    }
+
+    /// For a core that runs instructions in order.
+    pub fn in_order(self) -> Self {
+        Self { is_in_order: true }
     }
 
     /// Adds the product of each lane's quad with quad `LANE` of `inputs`.
@@ -90,6 +100,10 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             let low_bytes: int32x4_t = cast(vqtbl1q_u8(cast(v), cast(vdupq_n_u32(0x0c08_0400))));
             out[..4].copy_from_slice(&cast::<i32, [i8; 4]>(vgetq_lane_s32::<0>(low_bytes)));
         }
+        fn narrow(vectors: [int32x4_t; 4]) -> int32x4_t {
+            let [a, b, c, d]: [int16x8_t; 4] = cast(vectors);
+            cast(vuzp1q_s8(cast(vuzp1q_s16(a, b)), cast(vuzp1q_s16(c, d))))
+        }
         fn halves(v: int32x4_t) -> [float32x4_t; 2] { [widen(vmovn_s32(v)), widen(vshrn_n_s32::<16>(v))] }
 
         fn splat_int(value: i32) -> int32x4_t { vdupq_n_s32(value) }
@@ -128,8 +142,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             let (ab_even, ab_odd) = (cast(vtrn1q_s32(a, b)), cast(vtrn2q_s32(a, b)));
             let (cd_even, cd_odd) = (cast(vtrn1q_s32(c, d)), cast(vtrn2q_s32(c, d)));
             cast([
-                vzip1q_s64(ab_even, cd_even),
-                vzip1q_s64(ab_odd, cd_odd),
+                zip_low(ab_even, cd_even),
+                zip_low(ab_odd, cd_odd),
                 vzip2q_s64(ab_even, cd_even),
                 vzip2q_s64(ab_odd, cd_odd),
             ])
@@ -139,8 +153,9 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     #[inline(always)]
     unsafe fn gather_half(self, first: *const u8, stride: usize) -> float32x4_t {
         // SAFETY: the caller vouches for two bytes of each row.
-        let row = |row: usize| unsafe { first.add(row * stride).cast::<i16>().read_unaligned() };
-        widen(cast([row(0), row(1), row(2), row(3)]))
+        let row = |row: usize| u64::from(unsafe { first.add(row * stride).cast::<u16>().read_unaligned() });
+        // Loads into single lanes would each take a vector pipe, and wait for each other.
+        widen(cast(row(0) | row(1) << 16 | row(2) << 32 | row(3) << 48))
     }
 
     #[inline(always)]
@@ -171,6 +186,22 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         sums
     }
 
+    #[inline(always)]
+    fn add_dot<const SIGNED: bool>(
+        self,
+        sum: int32x4_t,
+        bytes: int32x4_t,
+        quads: &[i32; 4],
+        index: usize,
+    ) -> int32x4_t {
+        match index {
+            0 => self.dot_lane::<0>(sum, bytes, cast(*quads)),
+            1 => self.dot_lane::<1>(sum, bytes, cast(*quads)),
+            2 => self.dot_lane::<2>(sum, bytes, cast(*quads)),
+            _ => self.dot_lane::<3>(sum, bytes, cast(*quads)),
+        }
+    }
+
     /// Takes the zero point out of the weights, so that every sum of [`Simd::tile`] starts alike.
     #[inline(always)]
     fn finish_panel_group<const V: usize, const Q: usize>(self, group: &mut PanelGroup<Self, V, Q>, code: Code) {
@@ -192,6 +223,10 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         code: Code,
         sums: &mut Sums<Self, V>,
     ) {
+        if DOT && self.is_in_order {
+            // SAFETY: `self` vouches for `DOT`.
+            return unsafe { in_order::tile(self, panel, tokens, code, sums) };
+        }
         let (magic, mut running) = ([cast::<_, int32x4_t>(self.splat(MAGIC)); V], *sums);
         for (weights, tokens) in panel.iter().zip(tokens) {
             let mut dots = [reload(&magic), reload(&magic), reload(&magic), reload(&magic)];
@@ -222,6 +257,17 @@ fn reload<T: Pod, const V: usize>(vectors: &[T; V]) -> [T; V] {
         *copy = [cast(first), cast(second)];
     }
     copies
+}
+
+/// The compiler would turn the intrinsic into two instructions.
+#[inline(always)]
+fn zip_low(a: int64x2_t, b: int64x2_t) -> int64x2_t {
+    let zipped;
+    // SAFETY: touches only the named registers.
+    unsafe {
+        asm!("zip1 {:v}.2d, {:v}.2d, {:v}.2d", lateout(vreg) zipped, in(vreg) a, in(vreg) b, options(pure, nomem, nostack, preserves_flags));
+    }
+    zipped
 }
 
 /// The intrinsic is unstable.

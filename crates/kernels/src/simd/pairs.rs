@@ -1,0 +1,53 @@
+//! Dot products of bytes on x86-64 without VNNI, where products are added in pairs, in 16 bits.
+
+use super::{Code, Group, Simd, unrolled};
+
+pub trait Pairs: Simd {
+    /// The sums of each two neighbouring products, which saturate.
+    fn multiply_pairs(self, unsigned: Self::I, signed: Self::I) -> Self::I;
+    fn add_pairs(self, a: Self::I, b: Self::I) -> Self::I;
+    /// The sum of the two halves of each lane.
+    fn widen_pairs(self, pairs: Self::I) -> Self::I;
+    /// Two factors with the same products, of which the first is not negative.
+    fn move_signs(self, a: Self::I, b: Self::I) -> (Self::I, Self::I);
+    /// Emits nothing. It keeps the compiler from regrouping a chain of additions into a tree, which needs more
+    /// registers than there are.
+    fn in_order(self, v: Self::I) -> Self::I;
+}
+
+/// [`Simd::dot`]. Narrow weights leave room in 16 bits for several steps, so the widening multiply, which competes for
+/// the same two pipes, runs once for 4-bit weights where it runs eight times for full bytes.
+#[inline(always)]
+pub fn dot<S: Pairs, const V: usize, const T: usize, const Q: usize>(
+    s: S,
+    weights: &[[S::I; V]; Q],
+    tokens: &[Group<Q>; T],
+    code: Code,
+) -> [[S::I; V]; T] {
+    let run = (128 >> code.bits.min(7)).min(Q);
+    let mut sums = [[s.splat_int(0); V]; T];
+    let mut pairs = sums;
+    unrolled!(q in [0, 1, 2, 3, 4, 5, 6, 7] {
+        let Some(quads) = weights.get(q) else { return sums };
+        for t in 0..T {
+            let inputs = s.splat_int(tokens[t].quads[q]);
+            for v in 0..V {
+                let products = s.multiply_pairs(quads[v], inputs);
+                pairs[t][v] =
+                    if q.is_multiple_of(run) { products } else { s.in_order(s.add_pairs(pairs[t][v], products)) };
+                if (q + 1).is_multiple_of(run) {
+                    let before = if q < run { s.splat_int(tokens[t].start(code)) } else { sums[t][v] };
+                    sums[t][v] = s.in_order(s.add_int(before, s.widen_pairs(pairs[t][v])));
+                }
+            }
+        }
+    });
+    sums
+}
+
+/// [`Simd::add_dot`].
+#[inline(always)]
+pub fn add_dot<S: Pairs, const SIGNED: bool>(s: S, sum: S::I, bytes: S::I, quad: i32) -> S::I {
+    let (unsigned, signed) = if SIGNED { s.move_signs(bytes, s.splat_int(quad)) } else { (s.splat_int(quad), bytes) };
+    s.in_order(s.add_int(sum, s.widen_pairs(s.multiply_pairs(unsigned, signed))))
+}
