@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use promptd_board::MAX_NPU_CORES;
 use promptd_config_reader::Node;
 use promptd_config_reader::Table;
-use promptd_config_reader::value::{Parsed, choice, integer, list, path, word};
-use promptd_rknn::{MAX_DOMAINS, OffloadMode, Options};
+use promptd_config_reader::value::{Parsed, boolean, choice, integer, list, path, word};
+use promptd_rknn::{Choices, MAX_DOMAINS, OffloadMode, Options};
 
 pub fn read(table: &mut Table<'_>) -> Options {
     let modes = [("auto", OffloadMode::Auto), ("prefill", OffloadMode::Prefill), ("always", OffloadMode::Always)];
@@ -16,6 +16,7 @@ pub fn read(table: &mut Table<'_>) -> Options {
         cores: table.get("cores", cores),
         offload: table.get("offload", choice(&modes)).unwrap_or(default.offload),
         iommu_domains: table.get("iommu_domains", integer(1..=MAX_DOMAINS)).unwrap_or(default.iommu_domains),
+        ways: Choices::new(|way| table.get(way.key(), boolean)),
     }
 }
 

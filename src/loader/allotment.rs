@@ -10,6 +10,7 @@ use promptd_image::{LEAST_DECODING_BYTES, MOST_DECODING_BYTES};
 use promptd_kernels::{MAX_BATCH, Pool};
 use promptd_model::Decoder;
 use promptd_model::linear::Catalogue;
+use promptd_model::native::KvType;
 use promptd_npu::Monitor;
 use promptd_rknn::Target;
 use promptd_util::CancelToken;
@@ -135,6 +136,10 @@ impl Allotment {
 
     pub fn catalogue(&self) -> &Catalogue {
         self.opened.model.catalogue()
+    }
+
+    pub fn kv_type(&self) -> KvType {
+        self.opened.kv_type
     }
 
     pub fn weight_bytes(&self) -> u64 {

@@ -3,7 +3,9 @@
 use promptd_fixtures::double::Double;
 use promptd_fixtures::rockchip::Rockchip;
 use promptd_fixtures::scripted::Scripted;
+use promptd_rknn::Way;
 use promptd_test_support::daemon::Setup;
+use promptd_test_support::process::wait_for;
 use serde_json::Value;
 
 fn setup(board: &Rockchip, double: &Double, model: &Scripted) -> Setup {
@@ -127,6 +129,7 @@ fn the_self_test_lists_the_ways_that_it_tried_and_outlives_a_crash_over_the_vers
         "self-test: passed",
         "only changed operands bound, K up to 4096 and all cores at once: core 0 got 127 of 128 rows wrong",
         "all operands bound, K up to 4096 and all cores at once: exact",
+        "the same in the library's own buffers: exact",
     ] {
         assert!(text.contains(expected), "{expected:?} is not in\n{text}");
     }
@@ -149,4 +152,35 @@ fn the_self_test_times_each_core_and_fails_if_one_is_wrong() {
     assert!(cores[0]["timings"][2]["ms"].as_f64().unwrap() > 0.0 && cores[2]["error"].is_null(), "{cores}");
     assert!(found[0].starts_with("selftest: core 1: 1 of 320") && found[1].starts_with("version: "), "{found:?}");
     assert_eq!(double.journal("violation"), [""; 0]);
+}
+
+#[test]
+fn the_self_test_reports_each_ways_trial_and_the_models_logits_against_the_cpus() {
+    let (board, double) = (Rockchip::new(8000).with_npu(), Double::new("rknn", "no_f16"));
+    let setup = setup(&board, &double, &Scripted::spells("Yes.").inverted());
+    let text = setup.succeed(&["doctor", "--selftest"]);
+    for expected in ["on the Rockchip NPU: passed", "the same top token in 32 of 32", "attention failed its trial"] {
+        assert!(text.contains(expected), "{expected:?} is not in\n{text}");
+    }
+
+    double.rewrite("");
+    let report: Value = serde_json::from_str(&setup.succeed(&["doctor", "--selftest", "--json"])).unwrap();
+    let test = &report["models"][0]["selftest"];
+    let ways = test["ways"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(ways.iter().map(|way| way["way"].as_str().unwrap())), Way::ALL.map(Way::key));
+    let is_timed =
+        |way: &Value| ["plain_ms", "faster_ms", "predicted_ms"].iter().all(|ms| way[ms].as_f64() > Some(0.0));
+    assert!(ways[1..].iter().all(is_timed) && test["logits"]["divergence"].as_f64().unwrap() < 1e-3, "{test}");
+    assert_eq!(double.journal("violation"), [""; 0]);
+}
+
+#[test]
+fn beside_the_daemon_the_self_test_leaves_the_npu_alone_and_says_what_to_do() {
+    let (board, double) = (Rockchip::new(8000).with_npu(), Double::new("rknn", ""));
+    let setup = setup(&board, &double, &Scripted::spells("Yes."));
+    let _daemon = setup.start();
+    wait_for("the daemon's helper", || (!double.journal("loaded").is_empty()).then_some(()));
+    let output = setup.run(&["doctor", "--selftest"]);
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8(output.stdout).unwrap().contains("sudo systemctl stop promptd"));
 }

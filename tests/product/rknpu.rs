@@ -10,6 +10,7 @@ use promptd_fixtures::double::Double;
 use promptd_fixtures::rockchip::Rockchip;
 use promptd_fixtures::scripted::Scripted;
 use promptd_fixtures::seeded::{Seeded, VOCABULARY, WIDTH, ids};
+use promptd_rknn::Way;
 use promptd_test_support::broker::{Broker, Caller};
 use promptd_test_support::daemon::Setup;
 use promptd_test_support::process::{Process, wait_for};
@@ -18,7 +19,13 @@ use serde_json::{Value, json};
 /// Two chunks, the second of them padded.
 const TOKENS: usize = 140;
 
+/// The ways are all turned on, so that no test depends on the clock.
 fn rknpu_table(double: &Double, offload: &str) -> String {
+    let ways = Way::ALL.map(|way| format!("{way} = true")).join("\n");
+    format!("{}\n{ways}", timed_table(double, offload))
+}
+
+fn timed_table(double: &Double, offload: &str) -> String {
     format!("[rknpu]\nlibrary = {:?}\noffload = {offload:?}", double.library())
 }
 
@@ -157,6 +164,26 @@ fn a_library_that_cannot_change_a_contexts_weight_gives_the_same_logits_and_a_wa
     assert!(warnings.contains("the NPU runs with a new context for each run"), "{warnings}");
     assert!(logits == npu_logits(&model, &Double::new("rknn", "")).0);
     assert_clean(&double);
+}
+
+#[test]
+fn each_way_that_fails_its_trial_is_named_and_the_rest_stays_on_the_npu() {
+    let model = Seeded::llama();
+    let expected = cpu_logits(&model);
+    let cases = [
+        ("", ""),
+        ("no_export", "without shared_buffers, since its trial failed: the RKNN library's buffers cannot be shared"),
+        ("no_f16", "without attention, since its trial failed: rknn_matmul_create failed with -5"),
+        ("wrong_f16=3", "without attention, since its trial failed: the NPU returned wrong numbers"),
+    ];
+    for (script, warning) in cases {
+        let double = Double::new("rknn", script);
+        let setup = seeded(&model, "rknpu", &timed_table(&double, "always"));
+        let (logits, warnings) = eval(&setup, &mut eval_command(&setup));
+        assert!(warnings.contains(warning) && warnings.lines().count() == warning.lines().count(), "{warnings}");
+        assert!(logits != expected && worst_error(&logits, &expected) < INT8_ERROR, "{script}");
+        assert_clean(&double);
+    }
 }
 
 #[test]
@@ -336,7 +363,7 @@ fn a_frozen_helper_costs_one_request_a_wait_and_is_replaced() {
 
 #[test]
 fn no_helper_outlives_a_killed_daemon_even_in_a_hung_call_and_the_next_daemon_gets_the_npu() {
-    let mut served = Served::start("hang=31..");
+    let mut served = Served::start("hang=79..");
     served.wait_until("ready", "rknpu");
     let helper = served.helper();
     served.double.rewrite("");

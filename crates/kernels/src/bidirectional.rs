@@ -4,9 +4,12 @@
 //! A tile of queries meets the keys a block at a time, and its scores never leave the L1 cache.
 #![allow(unsafe_code, reason = "tasks write different heads of the same output rows")]
 
+use std::ops::Range;
+
 use super::dense::FloatGemm;
+use super::npu_attention::{AttentionOp, HeadShape, READ_SLOTS};
 use super::pool::Columns;
-use super::simd::{Simd, enter, with_simd};
+use super::simd::{Isa, Simd, enter, with_simd};
 use super::vector::exp;
 use super::{Lease, MAX_BATCH};
 
@@ -15,7 +18,7 @@ const TILE: usize = 64;
 /// The keys of a block.
 const BLOCK: usize = 64;
 
-const _: () = assert!(MAX_BATCH.is_multiple_of(BLOCK));
+const _: () = assert!(MAX_BATCH.is_multiple_of(BLOCK) && BLOCK == READ_SLOTS);
 
 /// The keys and values of all tokens.
 pub struct KvBuffer {
@@ -82,6 +85,11 @@ impl KvBuffer {
         });
     }
 
+    /// The same attention, for an NPU.
+    pub fn op<'a>(&'a self, queries: &'a [f32]) -> impl AttentionOp + 'a {
+        Op { kv: self, queries }
+    }
+
     /// Leaves in `sums` a row of weighted values for each dimension, and returns each query's sum of weights.
     fn weigh_values<S: Simd>(
         &self,
@@ -111,6 +119,36 @@ impl KvBuffer {
             FloatGemm { m: width, k: count, n: TILE, left, right, out, upcoming: tile }.add(s);
         }
         softmax.totals
+    }
+}
+
+struct Op<'a> {
+    kv: &'a KvBuffer,
+    queries: &'a [f32],
+}
+
+impl AttentionOp for Op<'_> {
+    fn shape(&self) -> HeadShape {
+        let KvBuffer { heads, width, .. } = *self.kv;
+        HeadShape { heads, kv_heads: heads, key_width: width, value_width: width }
+    }
+
+    fn scale(&self) -> f32 {
+        (self.kv.width as f32).sqrt().recip()
+    }
+
+    fn queries(&self) -> &[f32] {
+        self.queries
+    }
+
+    fn visible(&self, _: usize) -> Range<usize> {
+        0..self.kv.tokens
+    }
+
+    fn read(&self, _: Isa, head: usize, first: usize, keys: &mut [f32], values: &mut [f32]) {
+        let block = &self.kv.blocks[(first / BLOCK * self.kv.heads + head) * 2 * keys.len()..];
+        keys.copy_from_slice(&block[..keys.len()]);
+        values.copy_from_slice(&block[keys.len()..][..values.len()]);
     }
 }
 
@@ -163,7 +201,6 @@ mod tests {
 
     use super::*;
     use crate::Pool;
-    use crate::simd::Isa;
 
     #[test]
     fn every_instruction_set_matches_plain_loops() {

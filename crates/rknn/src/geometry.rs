@@ -1,12 +1,20 @@
-//! Which weights the NPU takes, and how each is cut up for it.
+//! Which work the NPU takes, how it is cut up, and what contexts and buffers that needs.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use promptd_kernels::npu_attention::{BLOCK_KEYS, BLOCK_ROWS, HeadShape};
+use promptd_kernels::rotated::MAX_SEGMENTS;
 use promptd_model::linear::Shape;
-use promptd_npu_helper::rknn::protocol::{ALIGNMENT, MAX_N};
+use promptd_npu_helper::rknn::protocol::{ALIGNMENT, MAX_N, Precision};
 
-use super::{Cut, LANES, MAX_ROWS, Station};
+use super::{ContextKey, Cut, Role};
+
+/// The most rows of a chunk.
+pub const MAX_ROWS: usize = 128;
+
+/// The chunks that are under way at once, each with buffers of its own.
+pub const LANES: usize = 2;
 
 /// The row counts that contexts are made for. A batch is padded to the next one, or cut into chunks of the last.
 const BUCKETS: [usize; 4] = [1, 16, 64, MAX_ROWS];
@@ -31,12 +39,23 @@ pub struct Piece {
     pub cut: Cut,
 }
 
+/// The buffers that one lane needs for one bucket. All weights that agree in this share them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Slot {
+    /// One for each segment, which all cores read.
+    Inputs { lane: usize, rows: usize, k: usize },
+    /// One for each piece. `member` tells apart the weights that share an input, since those run together.
+    Results { lane: usize, rows: usize, shape: Shape, member: usize },
+}
+
 #[derive(Clone, Debug)]
 pub struct Geometry {
     /// At least one.
     pub cores: Vec<u8>,
     /// The chip's limit on K, a multiple of 32.
     pub max_k: usize,
+    /// Whether long rows are cut at [`SHORT_K`].
+    pub has_short_rows: bool,
     /// The row counts in use, which are some of [`BUCKETS`], in order.
     pub buckets: Vec<usize>,
     /// The most tokens in a batch.
@@ -47,17 +66,18 @@ impl Geometry {
     /// For batches of up to `max_batch` tokens, and of just one if `decode`.
     pub fn new(cores: Vec<u8>, max_k: usize, max_batch: usize, decode: bool) -> Self {
         let needed = BUCKETS.partition_point(|&rows| rows < max_batch).clamp(1, BUCKETS.len() - 1);
-        Self { cores, max_k, buckets: BUCKETS[usize::from(!decode)..=needed].to_vec(), max_batch }
+        Self { cores, max_k, has_short_rows: true, buckets: BUCKETS[usize::from(!decode)..=needed].to_vec(), max_batch }
     }
 
     pub fn is_listed(&self, shape: Shape) -> bool {
         let aligned = |size: usize| size > 0 && size.is_multiple_of(ALIGNMENT);
-        aligned(shape.k) && aligned(shape.n) && shape.k <= MAX_TOTAL_K && self.chunk(shape) > 0
+        let is_short = shape.k <= MAX_TOTAL_K && self.segments(shape.k).len() <= MAX_SEGMENTS;
+        aligned(shape.k) && aligned(shape.n) && is_short && self.chunk(shape) > 0
     }
 
     /// The length of all but the last segment of a row. It depends only on K, as weights share their input's packing.
     pub fn segment_k(&self, k: usize) -> usize {
-        k.min(self.max_k).min(if k > WHOLE_K { SHORT_K } else { WHOLE_K })
+        if self.has_short_rows && k > WHOLE_K { self.max_k.min(SHORT_K) } else { self.max_k.min(k) }
     }
 
     /// Ranges of K that are multiplied apart and added on the CPU.
@@ -103,34 +123,70 @@ impl Geometry {
         self.max_batch.div_ceil(MAX_ROWS).clamp(1, LANES)
     }
 
-    /// All that a listed weight needs to run any batch.
-    pub fn stations(&self, shape: Shape) -> BTreeSet<Station> {
+    fn buckets_of(&self, shape: Shape) -> impl Iterator<Item = usize> + Clone {
         let chunk = self.chunk(shape);
-        let mut stations = BTreeSet::new();
-        for Piece { cut, .. } in self.pieces(shape) {
-            for &rows in self.buckets.iter().filter(|&&rows| rows <= chunk) {
-                stations.extend((0..self.lanes() as u8).map(|lane| Station { cut, lane, rows }));
+        self.buckets.iter().copied().filter(move |&rows| rows <= chunk)
+    }
+
+    /// The contexts that a listed weight needs to run any batch.
+    pub fn contexts(&self, shape: Shape) -> BTreeSet<ContextKey> {
+        let of_piece = |piece: Piece| self.buckets_of(shape).map(move |rows| ContextKey::int8(piece.cut, rows));
+        self.pieces(shape).into_iter().flat_map(of_piece).collect()
+    }
+
+    /// The buffers that it needs, as a `member` of its group.
+    pub fn slots(&self, shape: Shape, member: usize) -> BTreeSet<Slot> {
+        let pair = |lane, rows| [Slot::Inputs { lane, rows, k: shape.k }, Slot::Results { lane, rows, shape, member }];
+        (0..self.lanes()).flat_map(|lane| self.buckets_of(shape).flat_map(move |rows| pair(lane, rows))).collect()
+    }
+
+    /// Each with its size.
+    pub fn buffers(&self, slot: Slot) -> Vec<(Role, usize)> {
+        match slot {
+            Slot::Inputs { rows, k, .. } => self.segments(k).map(|range| (Role::Input, rows * range.len())).collect(),
+            Slot::Results { rows, shape, .. } => {
+                let buffer = |Piece { cut, .. }| (Role::Result { core: cut.core }, rows * cut.n * size_of::<i32>());
+                self.pieces(shape).into_iter().map(buffer).collect()
             }
         }
-        stations
     }
 
-    /// The shared memory that one lane needs for an op of these weights: the input, then each one's results.
-    pub fn lane_bytes(&self, group: impl Iterator<Item = Shape> + Clone) -> usize {
-        let rows = group.clone().map(|shape| self.chunk(shape)).min().unwrap_or(0);
-        let k = group.clone().map(|shape| shape.k).max().unwrap_or(0);
-        rows * (k + group.map(|shape| self.result_bytes(shape)).sum::<usize>())
+    /// The bytes of the largest piece of these weights.
+    pub fn staging_bytes(&self, groups: &[Vec<Shape>]) -> usize {
+        let listed = groups.iter().flatten().copied().filter(|&shape| self.is_listed(shape));
+        listed.flat_map(|shape| self.pieces(shape)).map(|piece| piece.cut.k * piece.cut.n).max().unwrap_or(0)
+    }
+}
+
+/// What attention of one shape needs on the device.
+pub struct AttentionGeometry<'a> {
+    pub shape: HeadShape,
+    pub cores: &'a [u8],
+}
+
+impl AttentionGeometry<'_> {
+    /// A block is being scored, weighed or mixed, and each core has one at each of those stages.
+    pub const STAGES: usize = 3;
+
+    pub fn lanes(&self) -> usize {
+        Self::STAGES * self.cores.len()
     }
 
-    /// Shared memory for any op of the listed weights of these groups, and for uploading any piece.
-    pub fn shared_bytes(&self, groups: &[Vec<Shape>]) -> usize {
-        let need = |group: &Vec<Shape>| {
-            let listed = group.iter().copied().filter(|&shape| self.is_listed(shape));
-            let alone = listed.clone().map(|shape| self.lane_bytes([shape].into_iter()));
-            let lane = alone.fold(self.lane_bytes(listed.clone()), usize::max);
-            let pieces = listed.flat_map(|shape| self.pieces(shape)).map(|piece| piece.cut.k * piece.cut.n);
-            pieces.fold(lane * self.lanes(), usize::max)
-        };
-        groups.iter().map(need).max().unwrap_or(0).next_multiple_of(LANES * 4096)
+    /// For queries times keys, and for weights times values.
+    pub fn contexts_on(&self, core: u8) -> [ContextKey; 2] {
+        [(self.shape.key_stride(), BLOCK_KEYS), (BLOCK_KEYS, self.shape.value_stride())].map(|(k, n)| ContextKey {
+            cut: Cut { core, k, n },
+            rows: BLOCK_ROWS,
+            precision: Precision::Half,
+        })
+    }
+
+    pub fn contexts(&self) -> Vec<ContextKey> {
+        self.cores.iter().flat_map(|&core| self.contexts_on(core)).collect()
+    }
+
+    /// The size of each buffer.
+    pub fn buffers(&self) -> Vec<usize> {
+        self.contexts_on(0).map(|context| context.bytes()).as_flattened().repeat(self.lanes())
     }
 }

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::Choices;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
     /// A path, or a bare name for the system's loader to look for.
@@ -12,6 +14,7 @@ pub struct Options {
     /// How many IOMMU domains may be used, from domain 0 on. Switching between them while another program uses the NPU
     /// can wedge the driver, so the default is one.
     pub iommu_domains: u8,
+    pub ways: Choices,
 }
 
 /// Which batches go to the NPU.
@@ -26,6 +29,12 @@ pub enum OffloadMode {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { library: "librknnrt.so".into(), cores: None, offload: OffloadMode::Auto, iommu_domains: 1 }
+        Self {
+            library: "librknnrt.so".into(),
+            cores: None,
+            offload: OffloadMode::Auto,
+            iommu_domains: 1,
+            ways: Choices::default(),
+        }
     }
 }

@@ -2,18 +2,19 @@
 
 use std::borrow::Cow;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use promptd_npu::{Helper, HelperError, Launch, Lock, Program};
 use promptd_npu_helper::Vendor;
-use promptd_npu_helper::rknn::protocol::{Reply, Request};
+use promptd_npu_helper::rknn::mapping;
+use promptd_npu_helper::rknn::protocol::{CORES, Reply, Request};
 use promptd_npu_helper::shared::Shared;
 
-use super::plan::Limit;
-use super::{Call, Cut, Failure, LANES, Method, NAME, Run, Station, Versions};
+use super::buffers::{InputBuffer, ResultBuffer};
+use super::{ContextKey, Cut, Failure, Method, NAME, Role, Run, Versions, rates};
 
 /// For loading the library, making contexts and uploading. Pinning pages can mean waiting for reclaim, and the driver
 /// waits six seconds for a domain.
@@ -26,14 +27,11 @@ const MATMUL_TIMEOUT: Duration = Duration::from_secs(3);
 const SLOWEST_RATE: f64 = 1e9;
 
 /// How long the answer for a single row is polled for before sleeping. A wake-up is reported to cost 0.1 ms, and such a
-/// matmul takes only a few times that. Larger ones leave the core to the helper's copies.
+/// matmul takes only a few times that. Larger ones leave the core to the helper's syncs.
 const SPIN: Duration = Duration::from_millis(1);
 
 /// The kernel takes back whatever a killed helper held, so there is little to wait for.
 const GRACE: Duration = Duration::from_secs(2);
-
-/// The most parts in one message.
-pub const MAX_PARTS: usize = u64::BITS as usize;
 
 /// How to reach the NPU.
 #[derive(Clone, Debug)]
@@ -63,160 +61,263 @@ pub enum Error {
     Shared(io::Error),
 }
 
-/// Reads a failure as a lack of some resource.
-pub trait Exhaustion {
-    /// What ran out, if errno says so. A bind's ENOMEM does not: it is reported for address space too.
-    fn limit(&self) -> Option<Limit>;
-
-    /// Whether another domain might have room, as address space ran out or something unnamed did.
-    fn may_be_address_space(&self) -> bool;
+/// How a session drives the library, reaches its buffers and waits for it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Manner {
+    pub method: Method,
+    /// It applies to the buffers that are made from now on.
+    pub shares_buffers: bool,
+    pub polls: bool,
 }
 
-impl Exhaustion for Failure {
-    fn limit(&self) -> Option<Limit> {
-        use nix::libc::{EFAULT, EMFILE, ENFILE, ENOMEM};
-        match *self {
-            Self::Call { call: Call::Create | Call::Allocate | Call::Bind, errno: EFAULT, .. } => {
-                Some(Limit::AddressSpace)
-            }
-            Self::Call { call: Call::Create | Call::Allocate, errno: ENOMEM, .. } => Some(Limit::Ram),
-            Self::Call { errno: EMFILE | ENFILE, .. } => Some(Limit::Descriptors),
-            _ => None,
-        }
-    }
+/// Names one message of runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ticket(u64);
 
-    fn may_be_address_space(&self) -> bool {
-        let unnamed = matches!(self, Self::Call { code: None | Some(-4), .. });
-        self.limit().map_or(unnamed, |limit| limit == Limit::AddressSpace)
+/// What the runs so far have cost.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Meter {
+    /// By the helper, between the daemon's memory and the library's.
+    pub copied_bytes: u64,
+    /// For each core.
+    predicted: [Duration; CORES],
+}
+
+impl Meter {
+    /// How long the busiest core should have taken.
+    pub fn predicted(&self) -> Duration {
+        self.predicted.into_iter().max().unwrap_or_default()
     }
 }
 
 #[derive(Debug)]
 pub struct Session {
     helper: Helper,
-    shared: Shared,
-    /// For each lane, a bit for each part that is still to be answered.
-    awaited: [u64; LANES],
+    /// What pieces are uploaded from.
+    staging: Option<Shared>,
+    manner: Manner,
+    /// How many buffers the helper has.
+    buffers: usize,
+    /// The unanswered messages, each with its multiply-adds.
+    pending: Vec<(Ticket, f64)>,
+    last_ticket: Ticket,
     /// Whether the last message was for a single row.
-    spins: bool,
+    is_decoding: bool,
+    is_lost: bool,
+    pub meter: Meter,
 }
 
 impl Session {
-    /// Starts a helper with a page of shared memory. No vendor code runs until [`Session::load`].
+    /// No vendor code runs until [`Session::load`].
     pub fn start(settings: &Settings, lock: Option<Lock>) -> Result<Self, Error> {
         let Settings { program, cpus, .. } = settings.clone();
         let launch = Launch { program, device: NAME.into(), vendor: Vendor::Rknn, grace: GRACE, cpus };
-        let shared = Shared::create(1).map_err(Error::Shared)?;
-        Ok(Self { helper: Helper::start(&launch, lock)?, shared, awaited: [0; LANES], spins: false })
+        Ok(Self {
+            helper: Helper::start(&launch, lock)?,
+            staging: None,
+            manner: Manner::default(),
+            buffers: 0,
+            pending: Vec::new(),
+            last_ticket: Ticket::default(),
+            is_decoding: false,
+            is_lost: false,
+            meter: Meter::default(),
+        })
     }
 
     pub fn helper(&self) -> &Helper {
         &self.helper
     }
 
-    pub fn shared(&self) -> &[u8] {
-        self.shared.bytes()
+    /// Whether the helper has died, hung or answered out of turn.
+    pub fn is_lost(&self) -> bool {
+        self.is_lost
     }
 
-    pub fn shared_mut(&mut self) -> &mut [u8] {
-        self.shared.bytes_mut()
+    pub fn shares_buffers(&self) -> bool {
+        self.manner.shares_buffers
     }
 
     pub fn load(&mut self, settings: &Settings) -> Result<(), Error> {
-        self.call(&Request::Load { library: settings.library.clone() }).and_then(done)
+        self.order(&Request::Load { library: settings.library.clone() })
     }
 
-    /// Replaces the shared memory with a new area of this size.
-    pub fn share(&mut self, bytes: usize) -> Result<(), Error> {
-        self.shared = Shared::create(bytes).map_err(Error::Shared)?;
-        done(self.helper.call(&Request::Share, &[self.shared.as_fd()], SET_UP_TIMEOUT)?)
+    pub fn adopt(&mut self, manner: Manner) -> Result<(), Error> {
+        self.manner = manner;
+        self.order(&Request::Use(manner.method))
     }
 
-    pub fn set_method(&mut self, method: Method) -> Result<(), Error> {
-        self.call(&Request::Use(method)).and_then(done)
-    }
-
-    pub fn prepare(&mut self, domain: u8, stations: &[Station]) -> Result<(), Error> {
-        self.call(&Request::Prepare { domain, stations: Cow::Borrowed(stations) }).and_then(done)
-    }
-
-    pub fn close(&mut self, domain: u8) -> Result<(), Error> {
-        self.call(&Request::Close { domain }).and_then(done)
+    pub fn prepare(&mut self, domain: u8, contexts: &[ContextKey]) -> Result<(), Error> {
+        self.order(&Request::Prepare { domain, contexts: Cow::Borrowed(contexts) })
     }
 
     pub fn versions(&mut self, domain: u8) -> Result<Option<Versions>, Error> {
-        match self.call(&Request::Versions { domain })? {
+        self.send(&Request::Versions { domain }, &[], SET_UP_TIMEOUT)?;
+        match self.receive(SET_UP_TIMEOUT)?.0 {
             Reply::Versions(versions) => Ok(versions),
-            other => Err(unexpected(other)),
+            other => Err(self.unexpected(other)),
         }
     }
 
-    /// Makes a piece of what is at the start of shared memory, and returns its number.
-    pub fn upload(&mut self, domain: u8, cut: Cut) -> Result<usize, Error> {
-        match self.call(&Request::Upload { domain, cut })? {
-            Reply::Uploaded(piece) => Ok(piece),
-            other => Err(unexpected(other)),
-        }
-    }
-
-    pub fn discard(&mut self, domain: u8, first: usize) -> Result<(), Error> {
-        self.call(&Request::Discard { domain, first }).and_then(done)
-    }
-
-    /// Starts `runs` on an idle lane. Their parts must count up from 0, and stay below [`MAX_PARTS`].
-    pub fn submit(&mut self, domain: u8, lane: usize, rows: usize, runs: &[Run]) -> Result<(), Error> {
-        let parts = runs.last().map_or(0, |run| run.part + 1);
-        self.awaited[lane] = runs.iter().fold(0, |bits, run| bits | 1 << run.part);
-        self.spins = rows == 1;
-        let request = Request::Matmul { domain, lane: lane as u8, rows, parts, runs: Cow::Borrowed(runs) };
-        Ok(self.helper.send(&request, &[], MATMUL_TIMEOUT)?)
-    }
-
-    pub fn is_idle(&self, lane: usize) -> bool {
-        self.awaited[lane] == 0
-    }
-
-    /// Waits until a part ends, and returns its lane and number. The largest part has `multiply_adds`.
-    pub fn next_part(&mut self, multiply_adds: u64) -> Result<(usize, usize), Error> {
-        if self.spins {
-            let end = Instant::now() + SPIN;
-            while !self.helper.has_message(Duration::ZERO) && Instant::now() < end {
-                thread::yield_now();
+    /// Where to write the piece that is uploaded next.
+    pub fn stage(&mut self, cut: Cut) -> Result<&mut [u8], Error> {
+        let bytes = cut.k * cut.n;
+        let staging = match self.staging.take().filter(|staging| staging.bytes().len() >= bytes) {
+            Some(staging) => staging,
+            None => {
+                let staging = Shared::create(bytes).map_err(Error::Shared)?;
+                self.send(&Request::Stage, &[staging.as_fd()], SET_UP_TIMEOUT)?;
+                self.expect_done()?;
+                staging
             }
-        }
-        let limit = MATMUL_TIMEOUT + Duration::from_secs_f64(multiply_adds as f64 / SLOWEST_RATE);
-        let (lane, part, result) = match self.helper.receive(limit)? {
-            Reply::Part { lane, part, result } => (usize::from(lane), part, result),
-            other => return Err(unexpected(other)),
         };
-        match self.awaited.get_mut(lane) {
-            Some(bits) if part < MAX_PARTS && *bits >> part & 1 == 1 => *bits ^= 1 << part,
-            _ => return Err(Error::OutOfTurn),
-        }
-        result?;
-        Ok((lane, part))
+        Ok(&mut self.staging.insert(staging).bytes_mut()[..bytes])
     }
 
-    /// Waits out whatever is still running, so that the next request finds the device idle and in no domain.
-    pub fn drain(&mut self, multiply_adds: u64) -> Result<(), Error> {
-        while self.awaited != [0; LANES] {
-            match self.next_part(multiply_adds) {
-                Ok(_) | Err(Error::Failed(Failure::Call { .. })) => {}
+    /// Makes a buffer of what was staged, and returns its number.
+    pub fn upload(&mut self, domain: u8, cut: Cut) -> Result<usize, Error> {
+        self.send(&Request::Upload { domain, cut }, &[], SET_UP_TIMEOUT)?;
+        self.expect_buffer().map(|(number, ..)| number)
+    }
+
+    pub fn input(&mut self, domain: u8, bytes: usize) -> Result<InputBuffer, Error> {
+        let (number, map) = self.allocate(domain, Role::Input, bytes, mapping::writable)?;
+        Ok(InputBuffer { number, map })
+    }
+
+    pub fn result(&mut self, domain: u8, core: u8, bytes: usize) -> Result<ResultBuffer, Error> {
+        let (number, map) = self.allocate(domain, Role::Result { core }, bytes, mapping::read_only)?;
+        Ok(ResultBuffer { number, map })
+    }
+
+    /// Maps the library's own buffer, or else a bounce buffer that the helper copies through.
+    fn allocate<M>(
+        &mut self,
+        domain: u8,
+        role: Role,
+        bytes: usize,
+        map: fn(BorrowedFd<'_>, u64, usize) -> io::Result<M>,
+    ) -> Result<(usize, M), Error> {
+        let bounce = (!self.manner.shares_buffers).then(|| Shared::create(bytes)).transpose().map_err(Error::Shared)?;
+        let bounce = bounce.as_ref().map(AsFd::as_fd);
+        self.send(&Request::Allocate { domain, role, bytes }, bounce.as_slice(), SET_UP_TIMEOUT)?;
+        let (number, offset, exported) = self.expect_buffer()?;
+        let mapped = match (bounce, exported) {
+            (Some(bounce), _) => map(bounce, 0, bytes).map_err(Error::Shared)?,
+            (None, Some(exported)) => {
+                map(exported.as_fd(), offset, bytes).map_err(|error| Failure::Export(error.to_string()))?
+            }
+            (None, None) => return Err(Failure::Export("no descriptor arrived".into()).into()),
+        };
+        Ok((number, mapped))
+    }
+
+    /// Runs `build`, and frees the buffers that it made if the helper has refused any part of it.
+    pub fn all_or_none<T, E>(&mut self, build: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<Result<T, E>, Error> {
+        let first = self.buffers;
+        let built = build(self);
+        if built.is_err() && !self.is_lost && self.buffers > first {
+            self.buffers = first;
+            self.order(&Request::Discard { first })?;
+        }
+        Ok(built)
+    }
+
+    /// Frees all that is on the device.
+    pub fn close(&mut self) -> Result<(), Error> {
+        self.drain()?;
+        self.buffers = 0;
+        self.order(&Request::Close)
+    }
+
+    /// Queues `runs`, of which there is at least one. `written` are the inputs that have changed since the last message.
+    pub fn submit(&mut self, domain: u8, written: &[usize], runs: &[Run]) -> Result<Ticket, Error> {
+        self.last_ticket.0 += 1;
+        self.pending.push((self.last_ticket, runs.iter().map(|run| rates::multiply_adds(run.context)).sum()));
+        for &Run { context, .. } in runs {
+            self.meter.predicted[usize::from(context.cut.core) % CORES] += rates::predict(context);
+            self.is_decoding = context.rows == 1;
+        }
+        let request =
+            Request::Submit { domain, ticket: self.last_ticket.0, written: written.into(), runs: runs.into() };
+        self.send(&request, &[], MATMUL_TIMEOUT).map(|()| self.last_ticket)
+    }
+
+    /// Waits until a message's results can be read. A failure of any message meanwhile ends the wait.
+    pub fn wait(&mut self, ticket: Ticket) -> Result<(), Error> {
+        while self.pending.iter().any(|&(pending, _)| pending == ticket) {
+            self.next_answer()?;
+        }
+        Ok(())
+    }
+
+    /// Waits out whatever is still running, so that the next op finds the device idle and in no domain.
+    pub fn drain(&mut self) -> Result<(), Error> {
+        while !self.pending.is_empty() {
+            match self.next_answer() {
+                Ok(()) | Err(Error::Failed(Failure::Call { .. })) => {}
                 Err(error) => return Err(error),
             }
         }
         Ok(())
     }
 
-    fn call(&mut self, request: &Request<'_>) -> Result<Reply, Error> {
-        Ok(self.helper.call(request, &[], SET_UP_TIMEOUT)?)
+    fn next_answer(&mut self) -> Result<(), Error> {
+        if self.manner.polls && self.is_decoding {
+            let end = Instant::now() + SPIN;
+            while !self.helper.has_message(Duration::ZERO) && Instant::now() < end {
+                thread::yield_now();
+            }
+        }
+        let largest = self.pending.iter().fold(0.0, |largest, &(_, multiply_adds)| multiply_adds.max(largest));
+        let reply = self.receive(MATMUL_TIMEOUT + Duration::from_secs_f64(largest / SLOWEST_RATE))?.0;
+        if let Reply::Ran { ticket, copied, result } = &reply
+            && let Some(index) = self.pending.iter().position(|(pending, _)| pending.0 == *ticket)
+        {
+            self.pending.swap_remove(index);
+            self.meter.copied_bytes = self.meter.copied_bytes.saturating_add(*copied);
+            return Ok(result.clone()?);
+        }
+        self.is_lost = true;
+        Err(Error::OutOfTurn)
     }
-}
 
-fn done(reply: Reply) -> Result<(), Error> {
-    if matches!(reply, Reply::Done) { Ok(()) } else { Err(unexpected(reply)) }
-}
+    fn order(&mut self, request: &Request<'_>) -> Result<(), Error> {
+        self.send(request, &[], SET_UP_TIMEOUT)?;
+        self.expect_done()
+    }
 
-fn unexpected(reply: Reply) -> Error {
-    if let Reply::Failed(failure) = reply { failure.into() } else { Error::OutOfTurn }
+    fn expect_done(&mut self) -> Result<(), Error> {
+        match self.receive(SET_UP_TIMEOUT)?.0 {
+            Reply::Done => Ok(()),
+            other => Err(self.unexpected(other)),
+        }
+    }
+
+    /// Its number, and its offset in the descriptor that came with it.
+    fn expect_buffer(&mut self) -> Result<(usize, u64, Option<OwnedFd>), Error> {
+        match self.receive(SET_UP_TIMEOUT)? {
+            (Reply::Buffer { number, offset }, mut descriptors) => {
+                self.buffers += 1;
+                Ok((number, offset, descriptors.pop()))
+            }
+            (other, _) => Err(self.unexpected(other)),
+        }
+    }
+
+    fn send(&mut self, request: &Request<'_>, attached: &[BorrowedFd<'_>], limit: Duration) -> Result<(), Error> {
+        Ok(self.helper.send(request, attached, limit).inspect_err(|_| self.is_lost = true)?)
+    }
+
+    fn receive(&mut self, limit: Duration) -> Result<(Reply, Vec<OwnedFd>), Error> {
+        Ok(self.helper.receive_attached(limit).inspect_err(|_| self.is_lost = true)?)
+    }
+
+    fn unexpected(&mut self, reply: Reply) -> Error {
+        if let Reply::Failed(failure) = reply {
+            return failure.into();
+        }
+        self.is_lost = true;
+        Error::OutOfTurn
+    }
 }

@@ -17,7 +17,7 @@ use promptd_model::linear::{Catalogue, Linear, MatmulBackend, Weight};
 use promptd_model::native::{KvType, Model, NativeDecoder};
 use promptd_model::{Batch, DeviceUsage, LogitsRequest, SingleSequence};
 use promptd_npu::{Host, Program};
-use promptd_rknn::{Device, OffloadMode, Options, Target};
+use promptd_rknn::{Choices, Device, OffloadMode, Options, Target, Way};
 use promptd_util::CancelToken;
 
 #[global_allocator]
@@ -58,18 +58,21 @@ fn on_cpu(model: Model) -> SingleSequence<NativeDecoder> {
 }
 
 fn on_npu<const N: usize>(double: &Double, models: [Model; N]) -> [SingleSequence<NativeDecoder>; N] {
-    on_wrapped_npu(double, models, |backend| backend)
+    on_wrapped_npu(double, models, &[], |backend| backend)
 }
 
+/// With every way but those that are `off`.
 fn on_wrapped_npu<const N: usize>(
     double: &Double,
     models: [Model; N],
+    off: &[Way],
     wrap: impl Fn(Box<dyn MatmulBackend>) -> Box<dyn MatmulBackend>,
 ) -> [SingleSequence<NativeDecoder>; N] {
     let options = Options {
         library: double.library(),
         cores: Some(vec![0, 1, 2]),
         offload: OffloadMode::Always,
+        ways: Choices::new(|way| Some(!off.contains(&way))),
         ..Options::default()
     };
     let host = Host {
@@ -123,7 +126,8 @@ fn the_encoder_runs_on_the_npu_and_falls_back_from_it() {
         sequence.encode(&image, &CancelToken::default()).unwrap().iter().flat_map(|tile| tile.values.clone()).collect()
     };
     let exact = embeddings(&mut on_cpu(load_vision()));
-    for (faults, is_fallback) in [("", false), ("wrong=84..", true)] {
+    // The self-test has 54 runs, and the known answers of two kinds of attention have 48, all in f16.
+    for (faults, is_fallback) in [("", false), ("wrong=130..", true), ("wrong_f16=49", true)] {
         let double = Double::new("rknn", faults);
         let [mut sequence] = on_npu(&double, [load_vision()]);
         let error = error(&exact, &embeddings(&mut sequence));
@@ -148,6 +152,65 @@ fn two_models_share_one_helper_and_each_computes_as_it_would_alone() {
     assert!(together.each_mut().map(logits) == alone);
     drop(together);
     assert_eq!((double.journal("loaded").len(), double.journal("violation").len()), (1, 0));
+}
+
+fn prefill(sequence: &mut SingleSequence<NativeDecoder>, tokens: usize) -> Vec<f32> {
+    sequence.rollback(0);
+    sequence.state.usage = DeviceUsage::default();
+    sequence.forward(Batch::Tokens(&ids(tokens)), LogitsRequest::All, &CancelToken::default()).unwrap().to_vec()
+}
+
+/// Returns the logits and the double, once the helper has ended.
+fn prefill_without(model: &Seeded, script: &str, off: &[Way]) -> (Vec<f32>, DeviceUsage, Double) {
+    let double = Double::new("rknn", script);
+    let [mut sequence] = on_wrapped_npu(&double, [load(model)], off, |backend| backend);
+    let (logits, usage) = (prefill(&mut sequence, 300), sequence.state.usage.clone());
+    drop(sequence);
+    assert_eq!(double.journal("violation"), [""; 0], "{script}");
+    (logits, usage, double)
+}
+
+#[test]
+fn no_way_but_attention_changes_a_bit_of_the_logits() {
+    let plain = [Way::SharedBuffers, Way::KeptBindings, Way::Fusion, Way::Polling];
+    for model in [Seeded::llama(), Seeded::qwen3moe()] {
+        assert!(prefill_without(&model, "", &[]).0 == prefill_without(&model, "", &plain).0);
+    }
+}
+
+#[test]
+fn an_npu_that_fails_at_f16_keeps_the_matmuls_and_leaves_attention_to_the_cpu() {
+    let model = Seeded::llama();
+    let (expected, ..) = prefill_without(&model, "", &[Way::Attention]);
+    let (healthy, _, double) = prefill_without(&model, "", &[]);
+    assert!(healthy != expected && double.journal("f16_runs")[0].parse::<usize>().unwrap() > KNOWN_ANSWER_RUNS);
+
+    let in_service = format!("wrong_f16={}..", KNOWN_ANSWER_RUNS + 1);
+    for (script, is_fallback) in
+        [("no_f16", false), ("abort_f16=1", false), ("wrong_f16=20", false), (&in_service, true)]
+    {
+        let (logits, found, _) = prefill_without(&model, script, &[]);
+        assert!(logits == expected, "{script}");
+        assert_eq!(found, usage(is_fallback), "{script}");
+    }
+}
+
+/// Two ops of six blocks, with two runs for each.
+const KNOWN_ANSWER_RUNS: usize = 24;
+
+#[test]
+fn one_wrong_attention_result_costs_that_op_alone() {
+    let model = Seeded::llama();
+    let (healthy, ..) = prefill_without(&model, "", &[]);
+    // Among the first op's scores, and among its values.
+    for run in [1, 7] {
+        let double = Double::new("rknn", &format!("wrong_f16={}", KNOWN_ANSWER_RUNS + run));
+        let [mut sequence] = on_npu(&double, [load(&model)]);
+        assert!(error(&healthy, &prefill(&mut sequence, 300)) < 2.0 * BYTE_ERROR);
+        assert_eq!(sequence.state.usage, usage(true));
+        assert!(prefill(&mut sequence, 300) == healthy);
+        assert_eq!(sequence.state.usage, usage(false));
+    }
 }
 
 /// Holds each row that the NPU computes against the CPU's, for the same input.
@@ -216,7 +279,7 @@ fn every_matmul_of_every_architecture_is_within_rounding_and_harms_logits_no_mor
             let double = Double::new("rknn", "");
             let audit =
                 |npu| Box::new(Audit { npu, noise: seed.map(fastrand::Rng::with_seed) }) as Box<dyn MatmulBackend>;
-            let [sequence] = on_wrapped_npu(&double, [load(&model)], audit);
+            let [sequence] = on_wrapped_npu(&double, [load(&model)], &[Way::Fusion, Way::Attention], audit);
             let found = logits(sequence);
             let rows = exact.chunks(VOCABULARY).zip(found.chunks(VOCABULARY));
             let mut errors: Vec<f32> = rows.map(|(exact, found)| error(exact, found)).collect();

@@ -2,6 +2,7 @@
 //!
 //! Each vendor's crate fills its own part of the report and adds to the findings.
 
+mod model_test;
 mod models;
 
 use std::io::{self, Write};
@@ -78,7 +79,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         report.print(out)?;
     }
     let tests = report.rknpu.iter().map(rknpu::Report::passed).chain(report.axera.iter().map(axera::Report::passed));
-    let tests: Vec<bool> = tests.flatten().collect();
+    let tests: Vec<bool> = tests.chain(report.models.iter().map(models::Report::passed)).flatten().collect();
     ensure!(!args.selftest || !tests.is_empty(), "there is no NPU to test");
     ensure!(!tests.contains(&false), "the self-test did not pass");
     Ok(())

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use promptd_board::Board;
 use promptd_npu::doctor::{Findings, fact, memory_row, mib};
-use promptd_rknn::doctor::{self as rknpu, Placement};
+use promptd_rknn::doctor::{self as rknpu, ModelTest, Placement};
 use serde::Serialize;
 
+use super::model_test;
 use crate::config::{Config, Device};
 use crate::loader::{self, Allotment};
 
@@ -19,6 +20,8 @@ pub struct Report {
     error: Option<String>,
     #[serde(flatten)]
     memory_use: Option<MemoryUse>,
+    /// For the model on Rockchip's NPU, once that has passed its own self-test.
+    selftest: Option<ModelTest>,
 }
 
 #[derive(Serialize)]
@@ -48,8 +51,11 @@ pub fn examine(config: &Config, board: &Board, npu: Option<&rknpu::Report>, find
         if let Some(error) = &error {
             findings.add("model", format!("{} would not load: {error}", model.name), "correct its path or its file");
         }
-        let memory_use = allotment.ok().map(|allotment| memory_use(&allotment, npu, findings));
-        reports.push(Report { name: model.name.clone(), path: model.path.clone(), error, memory_use });
+        let allotment = allotment.ok();
+        let memory_use = allotment.as_ref().map(|allotment| memory_use(allotment, npu, findings));
+        let tested = allotment.as_ref().filter(|_| npu.is_some_and(|npu| npu.passed() == Some(true)));
+        let selftest = tested.and_then(|it| Some(model_test::run(config, board, it, it.rknpu.as_ref()?, findings)));
+        reports.push(Report { name: model.name.clone(), path: model.path.clone(), error, memory_use, selftest });
     }
     reports
 }
@@ -74,6 +80,11 @@ fn memory_use(allotment: &Allotment, npu: Option<&rknpu::Report>, findings: &mut
 }
 
 impl Report {
+    /// `None` if it was not tested.
+    pub fn passed(&self) -> Option<bool> {
+        self.selftest.as_ref().map(ModelTest::passed)
+    }
+
     pub fn print(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "\nModel {}", self.name)?;
         fact(out, "file", self.path.display())?;
@@ -89,6 +100,7 @@ impl Report {
         if memory_use.image_bytes > 0 {
             row("RAM", &mib(memory_use.image_bytes), "the projector, its buffers, and decoding and keeping pictures")?;
         }
-        memory_use.rknpu.as_ref().map_or(Ok(()), |placement| placement.print(out))
+        memory_use.rknpu.iter().try_for_each(|placement| placement.print(out))?;
+        self.selftest.iter().try_for_each(|test| test.print(out))
     }
 }

@@ -3,6 +3,7 @@
 
 mod byte_gemm;
 mod bytes;
+mod export;
 mod halves;
 mod page;
 mod segment;

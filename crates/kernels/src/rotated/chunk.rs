@@ -1,220 +1,126 @@
-//! Some tokens of a batch on their way to an NPU and back.
-#![allow(unsafe_code, reason = "tasks write different parts of the same rows")]
+//! Some tokens of a batch on their way to an NPU.
+#![allow(unsafe_code, reason = "tasks write different rows of the same matrix")]
 
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicI64, AtomicU32, Ordering::Relaxed};
 
-use promptd_util::lock;
+use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::Segment;
-use super::checksum::{self, MAX_RESULTS};
+use super::{Segment, checksum};
+use crate::granules::{Granule, ROWS_PER_LINE, TILE_ROWS, scatter};
 use crate::pool::Columns;
 use crate::simd::{Simd, dispatch};
 use crate::{Input, Lease};
 
-/// The most rows.
-pub const MAX_CHUNK: usize = 128;
-
-/// Inputs and results both come in granules of 16 bytes, so four rows share each cache line.
-const INPUT_GRANULE: usize = 16;
-const RESULT_GRANULE: usize = 4;
-const ROWS_PER_LINE: usize = 4;
-
-/// Results are put in order this many rows at a time, which with [`MAX_RESULTS`] columns is 16 KiB.
-const TILE_ROWS: usize = 16;
-
-/// A row of results that does not add up.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Mismatch {
-    pub row: usize,
-}
+/// The most segments of a row.
+pub const MAX_SEGMENTS: usize = 64;
 
 /// What has to be remembered between packing inputs and unpacking results. It allocates only when it grows.
+///
+/// Each row belongs to one task at a time, so its atomics are only cells that tasks can share.
 #[derive(Debug, Default)]
 pub struct Chunk {
-    tokens: Range<usize>,
+    pub(super) tokens: Range<usize>,
     /// The tokens, and then rows of zeros.
-    rows: usize,
-    /// For each row and segment.
-    scales: Vec<f32>,
-    /// For each row, weight and segment.
-    expected: Vec<i32>,
+    pub(super) rows: usize,
+    segments: usize,
+    /// The bits of a float, for each segment and row.
+    scales: Vec<AtomicU32>,
+    /// For each weight, segment and row: the checksum of the results read so far, less what they must add up to.
+    balances: Vec<AtomicI64>,
 }
 
 impl Chunk {
-    /// Writes `tokens` of `input` to `out`, padded to as many rows as it has room for, and works out what each of
-    /// `weights` must make of them. The sums come from this process's own copy, which no helper can touch.
+    /// Writes `tokens` of `input` to `out`, which has a matrix for each segment, padded to as many rows as those have
+    /// room for. It also works out what each of `weights` must make of them, from this process's own copy, which no
+    /// helper can touch.
     pub fn pack(
         &mut self,
         lease: &Lease<'_>,
         input: &Input<'_>,
         tokens: Range<usize>,
         weights: &[impl AsRef<[Segment]> + Sync],
-        out: &mut [i8],
+        out: &mut [impl AsMut<[u8]>],
     ) {
         let isa = lease.isa();
-        let k = input.width();
         let segments = weights[0].as_ref();
-        let rows = out.len() / k;
-        let sums_per_row = weights.len() * segments.len();
-        assert!((tokens.len()..=MAX_CHUNK).contains(&rows));
-        (self.tokens, self.rows) = (tokens.clone(), rows);
-        self.scales.resize(rows * segments.len(), 0.0);
-        self.expected.resize(rows * sums_per_row, 0);
-        let out = Columns::new(out);
-        let scales = Columns::new(&mut self.scales);
-        let expected = Columns::new(&mut self.expected);
-        let (out, scales, expected, tokens) = (&out, &scales, &expected, &tokens);
+        assert!(out.len() == segments.len() && out.len() <= MAX_SEGMENTS);
+        self.begin(tokens, out[0].as_mut().len() / segments[0].rotation.len(), weights.len(), segments.len());
+        let mut matrices = out.iter_mut().map(AsMut::as_mut);
+        let out: &[_; MAX_SEGMENTS] =
+            &std::array::from_fn(|_| Columns::new(matrices.next().map_or(&mut [][..], cast_slice_mut)));
+        let this = &*self;
 
-        lease.run(rows.div_ceil(ROWS_PER_LINE), |task, scratch| {
-            let (values, scratch) = scratch.split_at_mut(k);
-            let bytes: &mut [i8] = bytemuck::cast_slice_mut(&mut scratch[..k / 4]);
-            dispatch!(isa, |s| for row in task * ROWS_PER_LINE..rows.min((task + 1) * ROWS_PER_LINE) {
-                // SAFETY: each row belongs to one task.
-                let (scales, expected) = unsafe {
-                    (scales.part(row * segments.len(), segments.len()), expected.part(row * sums_per_row, sums_per_row))
-                };
-                if row < tokens.len() {
-                    input.row(s, tokens.start + row, values);
-                    quantise_row(s, values, weights, bytes, scales, expected);
-                } else {
-                    bytes.fill(0);
-                    expected.fill(0);
+        lease.run(this.rows.div_ceil(ROWS_PER_LINE), |task, scratch| {
+            let (values, scratch) = scratch.split_at_mut(input.width());
+            dispatch!(isa, |s| for row in task * ROWS_PER_LINE..this.rows.min((task + 1) * ROWS_PER_LINE) {
+                if row < this.tokens.len() {
+                    input.row(s, this.tokens.start + row, values);
                 }
-                for (index, granule) in bytes.as_chunks::<INPUT_GRANULE>().0.iter().enumerate() {
-                    // SAFETY: this granule belongs to this row.
-                    unsafe { out.part((index * rows + row) * INPUT_GRANULE, INPUT_GRANULE) }.copy_from_slice(granule);
+                let mut rest = &mut *values;
+                for (index, segment) in segments.iter().enumerate() {
+                    let values = rest.split_off_mut(..segment.rotation.len()).unwrap_or_default();
+                    // SAFETY: each row belongs to one task.
+                    unsafe { this.pack_row(s, (index, row), values, weights, scratch, &out[index]) };
                 }
             });
         });
     }
 
-    /// Checks and scales the results of weight number `weight`, which hold one segment after another, into this
-    /// chunk's rows of `out`. Each result is read once, so what is checked is what is used. After an error those rows
-    /// hold nonsense.
-    pub fn unpack(
+    pub(super) fn begin(&mut self, tokens: Range<usize>, rows: usize, weights: usize, segments: usize) {
+        assert!(tokens.len() <= rows);
+        (self.tokens, self.rows, self.segments) = (tokens, rows, segments);
+        self.scales.resize_with(segments * rows, AtomicU32::default);
+        self.balances.resize_with(weights * segments * rows, AtomicI64::default);
+    }
+
+    /// Rotates and quantises one segment of one row. `values` are overwritten, and are not read for a row of padding.
+    ///
+    /// # Safety
+    /// No other thread may be using that row of `out`.
+    #[inline(always)]
+    pub(super) unsafe fn pack_row<S: Simd>(
         &self,
-        lease: &Lease<'_>,
-        weight: usize,
-        segments: &[Segment],
-        results: &[i32],
-        out: &mut [f32],
-    ) -> Result<(), Mismatch> {
-        let isa = lease.isa();
-        let rows = self.rows;
-        let n = segments[0].scales.len();
-        assert_eq!(results.len(), segments.len() * rows * n);
-        let out = &Columns::new(&mut out[self.tokens.start * n..self.tokens.end * n]);
-
-        for (index, (segment, results)) in segments.iter().zip(results.chunks_exact(rows * n)).enumerate() {
-            let totals = Mutex::new([0i64; MAX_CHUNK]);
-            lease.run(n.div_ceil(MAX_RESULTS), |task, scratch| {
-                let first = task * MAX_RESULTS;
-                let scales = &segment.scales[first..n.min(first + MAX_RESULTS)];
-                let results = &results[first * rows..][..scales.len() * rows];
-                let sums = dispatch!(isa, |s| {
-                    for_each_row(
-                        results,
-                        first,
-                        rows,
-                        scratch,
-                        #[inline(always)]
-                        |row, results| {
-                            if row < self.tokens.len() {
-                                // SAFETY: these columns belong to this task.
-                                let out = unsafe { out.part(row * n + first, scales.len()) };
-                                scale_row(
-                                    s,
-                                    results,
-                                    self.scales[row * segments.len() + index],
-                                    scales,
-                                    index > 0,
-                                    out,
-                                );
-                            }
-                        },
-                    )
-                });
-                let mut totals = lock(&totals);
-                totals.iter_mut().zip(&sums[..rows]).for_each(|(total, &sum)| *total += i64::from(sum));
-            });
-
-            let totals = totals.into_inner().unwrap_or_else(PoisonError::into_inner);
-            let expected = self.expected[weight * segments.len() + index..].iter().step_by(self.expected.len() / rows);
-            if let Some(row) = expected.zip(totals).position(|(&expected, total)| checksum::residue(total) != expected)
-            {
-                return Err(Mismatch { row });
-            }
+        s: S,
+        (segment, row): (usize, usize),
+        values: &mut [f32],
+        weights: &[impl AsRef<[Segment]>],
+        scratch: &mut [f32],
+        out: &Columns<'_, Granule>,
+    ) {
+        let bytes: &mut [i8] = cast_slice_mut(&mut scratch[..values.len() / 4]);
+        let is_token = row < self.tokens.len();
+        if is_token {
+            let scale = weights[0].as_ref()[segment].rotation.quantise(s, values, bytes);
+            self.scales[segment * self.rows + row].store(scale.to_bits(), Relaxed);
+        } else {
+            bytes.fill(0);
         }
-        Ok(())
+        for (index, weight) in weights.iter().enumerate() {
+            let residues = &weight.as_ref()[segment].residues;
+            let expected = if is_token { checksum::expected(residues, cast_slice(values)) } else { 0 };
+            self.balances(index, segment)[row].store(-i64::from(expected), Relaxed);
+        }
+        // SAFETY: the caller has the row to itself.
+        unsafe { scatter(bytes, row, self.rows, out) };
     }
-}
 
-#[inline(always)]
-fn quantise_row<S: Simd>(
-    s: S,
-    values: &mut [f32],
-    weights: &[impl AsRef<[Segment]>],
-    bytes: &mut [i8],
-    scales: &mut [f32],
-    expected: &mut [i32],
-) {
-    let mut start = 0;
-    for (index, Segment { rotation, .. }) in weights[0].as_ref().iter().enumerate() {
-        let (values, bytes) = (&mut values[start..][..rotation.len()], &mut bytes[start..][..rotation.len()]);
-        scales[index] = rotation.quantise(s, values, bytes);
-        // The floats are done with, and widening once serves every weight.
-        for (wide, narrow) in values.chunks_exact_mut(S::LANES).zip(bytes.chunks_exact(S::LANES)) {
-            s.store(s.from_bits(s.load_bytes(narrow)), wide);
-        }
-        for (weight, expected) in weights.iter().zip(expected.chunks_exact_mut(scales.len())) {
-            expected[index] = checksum::expected(&weight.as_ref()[index].residues, bytemuck::cast_slice(values));
-        }
-        start += rotation.len();
+    #[inline(always)]
+    pub(super) fn scale(&self, segment: usize, row: usize) -> f32 {
+        f32::from_bits(self.scales[segment * self.rows + row].load(Relaxed))
     }
-}
 
-/// Hands `each` every row of some columns of results, from column `first` on, and returns the rows' checksums.
-#[inline(always)]
-fn for_each_row(
-    results: &[i32],
-    first: usize,
-    rows: usize,
-    scratch: &mut [f32],
-    each: impl Fn(usize, &[i32]),
-) -> [i32; MAX_CHUNK] {
-    let columns = results.len() / rows;
-    let (coefficients, tile) = bytemuck::cast_slice_mut::<f32, i32>(scratch).split_at_mut(MAX_RESULTS);
-    for (column, coefficient) in coefficients.iter_mut().enumerate() {
-        *coefficient = checksum::coefficient(first + column);
+    /// One for each row.
+    #[inline(always)]
+    pub(super) fn balances(&self, weight: usize, segment: usize) -> &[AtomicI64] {
+        &self.balances[(weight * self.segments + segment) * self.rows..][..self.rows]
     }
-    let tile = tile.as_chunks_mut::<RESULT_GRANULE>().0.as_chunks_mut::<{ MAX_RESULTS / RESULT_GRANULE }>().0;
 
-    let mut sums = [0; MAX_CHUNK];
-    for top in (0..rows).step_by(TILE_ROWS) {
-        let tile = &mut tile[..TILE_ROWS.min(rows - top)];
-        for (index, granules) in results.as_chunks::<RESULT_GRANULE>().0.chunks_exact(rows).enumerate() {
-            for (row, granule) in tile.iter_mut().zip(&granules[top..]) {
-                row[index] = *granule;
-            }
-        }
-        for (row, ordered) in (top..).zip(&*tile) {
-            let ordered = &ordered.as_flattened()[..columns];
-            sums[row] = checksum::of_results(coefficients, ordered);
-            each(row, ordered);
-        }
-    }
-    sums
-}
-
-#[inline(always)]
-fn scale_row<S: Simd>(s: S, results: &[i32], row_scale: f32, scales: &[f32], add: bool, out: &mut [f32]) {
-    let results = bytemuck::cast_slice::<i32, f32>(results);
-    let row_scale = s.splat(row_scale);
-    let operands = results.chunks_exact(S::LANES).zip(scales.chunks_exact(S::LANES));
-    for (out, (results, scales)) in out.chunks_exact_mut(S::LANES).zip(operands) {
-        let whole = s.to_float(bytemuck::cast(s.load(results)));
-        let scale = s.mul(s.load(scales), row_scale);
-        s.store(if add { s.mul_add(whole, scale, s.load(out)) } else { s.mul(whole, scale) }, out);
+    /// Runs `task` for each tile of rows. Tiles are smaller where that gives every thread one.
+    pub(super) fn for_each_tile(&self, lease: &Lease<'_>, task: impl Fn(Range<usize>, &mut [f32]) + Sync) {
+        let height = self.rows.div_ceil(lease.threads()).next_multiple_of(ROWS_PER_LINE).min(TILE_ROWS);
+        lease.run(self.rows.div_ceil(height), |index, scratch| {
+            task(index * height..self.rows.min((index + 1) * height), scratch);
+        });
     }
 }

@@ -65,11 +65,18 @@ impl Rotation {
         self.signs.len()
     }
 
-    /// Rotates `row` in place, writes it to `out` as bytes within ±127, and returns their scale. The scale is NaN if
-    /// any value was not finite, so that the result is not finite either, as on the CPU.
+    /// Rotates `row`, writes it to `out` as bytes within ±127, and returns their scale. `row` is left with the same
+    /// numbers, as the bits of `i32`s. The scale is NaN if any value was not finite, so that the result is not finite
+    /// either, as on the CPU.
     #[inline(always)]
     pub(super) fn quantise<S: Simd>(&self, s: S, row: &mut [f32], out: &mut [i8]) -> f32 {
         self.apply(s, row);
+        // One bad value has spread over its whole block by now.
+        if !row.iter().step_by(self.block).all(|value| value.is_finite()) {
+            row.fill(0.0);
+            out.fill(0);
+            return f32::NAN;
+        }
         let mut peaks = [s.splat(0.0); 2];
         for pair in row.chunks_exact(2 * S::LANES) {
             peaks[0] = s.max(peaks[0], s.abs(s.load(pair)));
@@ -77,11 +84,14 @@ impl Rotation {
         }
         let scale = s.reduce_max(s.max(peaks[0], peaks[1])) / 127.0;
         let inverse = s.splat(if scale.is_normal() { scale.recip() } else { 0.0 });
-        for (values, out) in row.chunks_exact(S::LANES).zip(out.chunks_exact_mut(S::LANES)) {
-            s.store_bytes(s.round(s.mul(s.load(values), inverse)), out);
+        for (values, out) in row.as_chunks_mut::<32>().0.iter_mut().zip(out.as_chunks_mut::<32>().0) {
+            for at in (0..32).step_by(S::LANES) {
+                let whole = s.round(s.mul(s.load(&values[at..]), inverse));
+                s.store(s.from_bits(whole), &mut values[at..]);
+                s.store_bytes(whole, &mut out[at..]);
+            }
         }
-        // One bad value has spread over its whole block by now.
-        if row.iter().step_by(self.block).all(|value| value.is_finite()) { scale } else { f32::NAN }
+        scale
     }
 
     #[inline(always)]

@@ -15,11 +15,15 @@
 
 mod checksum;
 mod chunk;
+mod fused;
 mod hadamard;
+mod results;
 #[cfg(test)]
 mod tests;
 mod weights;
 
-pub use chunk::{Chunk, MAX_CHUNK, Mismatch};
+pub use chunk::{Chunk, MAX_SEGMENTS};
+pub use fused::{Hidden, Operand};
 pub use hadamard::Rotation;
+pub use results::{Mismatch, Results};
 pub use weights::{Packer, Segment};

@@ -7,6 +7,7 @@ use promptd_util::CancelToken;
 
 use super::*;
 use crate::simd::{Isa, dispatch};
+use crate::vector::Activation;
 use crate::{Input, Lease, Matrix, Pool};
 
 fn with_each_isa(test: impl Fn(&Lease<'_>)) {
@@ -112,20 +113,36 @@ impl Packed {
         Self { values, n, segments, bytes }
     }
 
-    /// What a healthy NPU makes of packed inputs.
-    fn multiply(&self, mut a: &[i8], rows: usize) -> Vec<i32> {
+    /// What a healthy NPU makes of packed inputs, with one segment after another.
+    fn multiply(&self, inputs: &[Vec<u8>]) -> Vec<i32> {
         let mut results = Vec::new();
-        for b in &self.bytes {
+        for (a, b) in inputs.iter().zip(&self.bytes) {
             let k = b.len() / self.n;
+            let rows = a.len() / k;
             results.extend((0..rows * self.n).map(|at| {
                 let (row, column) = (at / 4 % rows, at / 4 / rows * 4 + at % 4);
-                let a = |i: usize| i32::from(a[(i / 16 * rows + row) * 16 + i % 16]);
+                let a = |i: usize| i32::from(a[(i / 16 * rows + row) * 16 + i % 16].cast_signed());
                 let b = |i: usize| i32::from(b[((column / 32 * (k / 32) + i / 32) * 32 + column % 32) * 32 + i % 32]);
                 (0..k).map(|i| a(i) * b(i)).sum::<i32>()
             }));
-            a = &a[rows * k..];
         }
         results
+    }
+
+    /// Junk, with room for so many rows of each segment.
+    fn inputs(&self, rows: usize) -> Vec<Vec<u8>> {
+        self.bytes.iter().map(|b| vec![99; b.len() / self.n * rows]).collect()
+    }
+
+    /// Cuts each segment's results after its first tile, as it was packed.
+    fn pieces<'a>(&self, results: &'a [i32]) -> Vec<&'a [u8]> {
+        let segments = results.chunks(results.len() / self.segments.len());
+        let halves = segments.flat_map(|segment| <[_; 2]>::from(segment.split_at(segment.len() / self.n * 32)));
+        halves.map(bytemuck::cast_slice).collect()
+    }
+
+    fn results<'a>(&'a self, chunk: &'a Chunk, weight: usize, pieces: &'a [&'a [u8]]) -> Results<'a, &'a [u8]> {
+        Results { chunk, weight, segments: &self.segments, pieces }
     }
 }
 
@@ -141,12 +158,12 @@ fn a_matmul_is_as_close_as_int8_allows_even_with_a_massive_activation() {
             let weights = [288, 32].map(|n| Packed::new(lease, rng, segment_ks, n));
             let mut values = noise(rng, (tokens.end + 1) * k);
             values[tokens.start * k + 7] = 90_000.0;
-            let mut a = vec![99; rows * k];
+            let mut a = weights[0].inputs(rows);
             chunk.pack(lease, &Input::plain(&values, k), tokens.clone(), &weights, &mut a);
 
             for (index, weight) in weights.iter().enumerate() {
                 let mut out = vec![f32::MAX; (tokens.end + 1) * weight.n];
-                chunk.unpack(lease, index, &weight.segments, &weight.multiply(&a, rows), &mut out).unwrap();
+                weight.results(&chunk, index, &weight.pieces(&weight.multiply(&a))).unpack(lease, &mut out).unwrap();
                 for (at, &found) in out.iter().enumerate() {
                     let token = at / weight.n;
                     let output = at % weight.n;
@@ -176,10 +193,10 @@ fn zeros_give_zeros_and_a_value_that_is_not_finite_spoils_only_its_own_row() {
         values[608..2 * 608].fill(1e-40);
         (values[2 * 608 + 70], values[3 * 608 + 607]) = (f32::NAN, f32::INFINITY);
         let mut chunk = Chunk::default();
-        let mut a = vec![0; 5 * 608];
+        let mut a = weights[0].inputs(5);
         let mut out = vec![0.0; 5 * 32];
         chunk.pack(lease, &Input::plain(&values, 608), 0..5, &weights, &mut a);
-        chunk.unpack(lease, 0, &weights[0].segments, &weights[0].multiply(&a, 5), &mut out).unwrap();
+        weights[0].results(&chunk, 0, &weights[0].pieces(&weights[0].multiply(&a))).unpack(lease, &mut out).unwrap();
         assert!(out[..64].iter().all(|&value| value == 0.0));
         assert!(out[64..128].iter().all(|value| value.is_nan()));
         assert!(out[128..].iter().all(|value| value.is_normal()));
@@ -194,14 +211,16 @@ fn the_check_catches_every_single_wrong_element_and_every_realistic_fault() {
     with_each_isa(|lease| {
         let rng = &mut fastrand::Rng::with_seed(4);
         let weights = [(); 2].map(|()| Packed::new(lease, rng, &[32, 32], N));
-        let mut chunk = Chunk::default();
-        let mut a = vec![0; ROWS * 64];
-        let mut matmul = || {
-            chunk.pack(lease, &Input::plain(&noise(rng, 2 * 64), 64), 0..2, &weights, &mut a);
-            weights[0].multiply(&a, ROWS)
+        let values = [(); 2].map(|()| noise(rng, 2 * 64));
+        let pack = |values: &[f32]| {
+            let (mut chunk, mut a) = (Chunk::default(), weights[0].inputs(ROWS));
+            chunk.pack(lease, &Input::plain(values, 64), 0..2, &weights, &mut a);
+            (chunk, a)
         };
-        let (stale, right) = (matmul(), matmul());
-        let check = |results: &[i32]| chunk.unpack(lease, 0, &weights[0].segments, results, &mut [0.0; 2 * N]);
+        let [stale, right] = values.each_ref().map(|values| weights[0].multiply(&pack(values).1));
+        let check = |results: &[i32]| {
+            weights[0].results(&pack(&values[1]).0, 0, &weights[0].pieces(results)).unpack(lease, &mut [0.0; 2 * N])
+        };
         let after = |fault: Fault<'_>| {
             let mut results = right.clone();
             fault(&mut results);
@@ -214,7 +233,7 @@ fn the_check_catches_every_single_wrong_element_and_every_realistic_fault() {
             let wrong = wrong[if at % 3 == 0 { at / 3 % 4 } else { 0 }];
             assert_eq!(after(&|results| results[at] = wrong), Err(Mismatch { row: at / 4 % ROWS }), "{at}");
         }
-        assert!(check(&stale).is_err() && check(&weights[1].multiply(&a, ROWS)).is_err());
+        assert!(check(&stale).is_err() && check(&weights[1].multiply(&pack(&values[1]).1)).is_err());
         let faults: [(&str, Fault<'_>); 9] = [
             ("all zeros", &|results| results.fill(0)),
             ("one core's columns left zero", &|results| results[96 * ROWS..192 * ROWS].fill(0)),
@@ -230,6 +249,63 @@ fn the_check_catches_every_single_wrong_element_and_every_realistic_fault() {
         ];
         for (name, fault) in faults {
             assert!(after(fault).is_err(), "{name}");
+        }
+    });
+}
+
+#[test]
+fn the_fused_pass_packs_the_same_bits_as_the_separate_ones_and_checks_both_results() {
+    const HIDDEN: usize = 608;
+    with_each_isa(|lease| {
+        let rng = &mut fastrand::Rng::with_seed(5);
+        let first = [(); 2].map(|()| Packed::new(lease, rng, &[64, 32], HIDDEN));
+        let down = [Packed::new(lease, rng, &[320, 288], 64)];
+        let (values, bias) = (noise(rng, 40 * 96), noise(rng, HIDDEN));
+        let pack = |tokens: std::ops::Range<usize>, rows| {
+            let (mut chunk, mut a) = (Chunk::default(), first[0].inputs(rows));
+            chunk.pack(lease, &Input::plain(&values, 96), tokens, &first, &mut a);
+            (chunk, first.each_ref().map(|weight| weight.multiply(&a)))
+        };
+        let finish = |chunk: &Chunk, a: Vec<Vec<u8>>| {
+            let mut out = vec![0.0; 40 * 64];
+            down[0].results(chunk, 0, &down[0].pieces(&down[0].multiply(&a))).unpack(lease, &mut out).unwrap();
+            (a, out)
+        };
+
+        for (tokens, rows, is_gated) in [(0..1, 1, true), (3..40, 64, true), (0..21, 21, false)] {
+            let (chunk, results) = pack(tokens.clone(), rows);
+            let [gate, up] = [0, 1].map(|index| {
+                let mut out = vec![0.0; 40 * HIDDEN];
+                first[index]
+                    .results(&chunk, index, &first[index].pieces(&results[index]))
+                    .unpack(lease, &mut out)
+                    .unwrap();
+                out
+            });
+            let activation = Activation::Silu;
+            let input = if is_gated {
+                Input::gated(activation, &gate, &up, HIDDEN)
+            } else {
+                Input::activated(activation, &gate, &bias)
+            };
+            let (mut packed, mut a) = (Chunk::default(), down[0].inputs(rows));
+            packed.pack(lease, &input, tokens.clone(), &down, &mut a);
+            let separate = finish(&packed, a);
+
+            for spoilt in [None, Some(0), Some(1).filter(|_| is_gated)] {
+                let (chunk, mut results) = pack(tokens.clone(), rows);
+                spoilt.into_iter().for_each(|index: usize| *results[index].last_mut().unwrap() += 1);
+                let pieces = [0, 1].map(|index| first[index].pieces(&results[index]));
+                let read = |index: usize| first[index].results(&chunk, index, &pieces[index]);
+                let operand = if is_gated { Operand::Up(read(1)) } else { Operand::Bias(&bias) };
+                let hidden = Hidden { activation, results: read(0), operand };
+                let mut a = down[0].inputs(rows);
+                for (segment, a) in a.iter_mut().enumerate() {
+                    packed.pack_hidden(lease, &hidden, &down[0].segments, segment, a);
+                }
+                assert_eq!((0..1 + usize::from(is_gated)).find(|&index| read(index).verify().is_err()), spoilt);
+                assert!(spoilt.is_some() || finish(&packed, a) == separate, "{tokens:?}");
+            }
         }
     });
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use promptd_kernels::npu_attention::AttentionOp;
 use promptd_kernels::{Input, Lease};
 
-use super::{Catalogue, Weight};
+use super::{Catalogue, Mlp, Weight};
 
 /// The most matmuls in one call of [`MatmulBackend::matmul`].
 pub const MAX_MATMULS: usize = u64::BITS as usize;
@@ -29,6 +30,39 @@ pub trait MatmulBackend: Send {
         matmuls: &mut [(&Weight, &mut [f32])],
         usage: &mut DeviceUsage,
     ) -> u64;
+
+    /// Runs a whole feed-forward block, whose hidden layer then never has to be written out.
+    fn feed_forward(
+        &mut self,
+        _lease: &Lease<'_>,
+        _input: &Input<'_>,
+        _mlp: &Mlp<'_>,
+        _out: &mut [f32],
+        _usage: &mut DeviceUsage,
+    ) -> Offloaded {
+        Offloaded::Declined
+    }
+
+    /// Writes a row of all heads for each token.
+    fn attend(
+        &mut self,
+        _lease: &Lease<'_>,
+        _op: &dyn AttentionOp,
+        _out: &mut [f32],
+        _usage: &mut DeviceUsage,
+    ) -> Offloaded {
+        Offloaded::Declined
+    }
+}
+
+/// What became of an op that a device may take as a whole. Unless it is done, its output may hold anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Offloaded {
+    /// And checked.
+    Done,
+    Declined,
+    /// The CPU has to do all of it.
+    Failed,
 }
 
 /// Where some work ran.

@@ -1,4 +1,7 @@
-//! The list of a model's weights, from which placement works.
+//! The list of a model's weights and kinds of attention, from which placement works.
+
+use promptd_kernels::attention::KvType;
+use promptd_kernels::npu_attention::HeadShape;
 
 use super::Weight;
 use crate::linear::Shape;
@@ -10,9 +13,46 @@ pub struct Catalogue {
     /// The first group that most tokens of a prompt never reach.
     first_late: Option<usize>,
     head: Option<Weight>,
+    attention: Vec<AttentionKind>,
+}
+
+/// What the layers that attend alike have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AttentionKind {
+    pub shape: HeadShape,
+    pub store: KvStore,
+}
+
+/// Where keys and values are kept, which decides how fast the CPU attends to them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KvStore {
+    Pages(KvType),
+    /// An encoder's buffer, in which every token sees every other.
+    Bidirectional,
 }
 
 impl Catalogue {
+    pub fn add_attention(&mut self, kind: AttentionKind) {
+        if !self.attention.contains(&kind) {
+            self.attention.push(kind);
+        }
+    }
+
+    pub fn attention(&self) -> &[AttentionKind] {
+        &self.attention
+    }
+
+    /// For a decoder whose pages are of this type.
+    pub fn with_kv_type(&self, kv_type: KvType) -> Self {
+        let mut catalogue = self.clone();
+        for kind in &mut catalogue.attention {
+            if let KvStore::Pages(stored) = &mut kind.store {
+                *stored = kv_type;
+            }
+        }
+        catalogue
+    }
+
     pub fn add(&mut self, weight: &Weight) {
         self.groups.push(vec![weight.clone()]);
     }
@@ -40,6 +80,7 @@ impl Catalogue {
         let at = self.layers().len();
         self.groups.splice(at..at, encoder.groups.iter().cloned());
         self.first_late = self.first_late.map(|first| first + encoder.groups.len());
+        encoder.attention.iter().for_each(|&kind| self.add_attention(kind));
     }
 
     /// Adds the weights of another model that is to share a device with this one.
@@ -52,6 +93,7 @@ impl Catalogue {
         self.first_late = Some(self.groups.len());
         self.groups.extend(late);
         self.head = None;
+        other.attention.iter().for_each(|&kind| self.add_attention(kind));
     }
 
     /// Takes these weights, which have been added, off the list.

@@ -2,18 +2,21 @@
 
 mod backend;
 mod catalogue;
+mod mlp;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use promptd_kernels::matmul::{Staging, matmul, matmul_rows};
+use promptd_kernels::npu_attention::AttentionOp;
 use promptd_kernels::{Input, Lease, Matrix};
 
-pub use backend::{DeviceUsage, MAX_MATMULS, MatmulBackend};
-pub use catalogue::{Catalogue, shapes};
+pub use backend::{DeviceUsage, MAX_MATMULS, MatmulBackend, Offloaded};
+pub use catalogue::{AttentionKind, Catalogue, KvStore, shapes};
+pub use mlp::{HiddenLayer, Mlp};
 
 /// Of a weight with `n` rows of `k` values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Shape {
     pub k: usize,
     pub n: usize,
@@ -137,5 +140,31 @@ impl Linear {
             let rest = matmuls.iter_mut().enumerate().filter(|(index, _)| done >> index & 1 == 0);
             matmul(lease, &mut self.staging, &input, rest.map(|(_, (weight, out))| (weight.matrix(), &mut **out)));
         }
+    }
+
+    /// Runs a feed-forward block. The `temporaries` have room for its hidden layer, as [`Mlp::in_steps`] needs it.
+    pub fn feed_forward(
+        &mut self,
+        lease: &Lease<'_>,
+        input: Input<'_>,
+        mlp: &Mlp<'_>,
+        temporaries: [&mut [f32]; 2],
+        out: &mut [f32],
+    ) {
+        match self.backend.as_mut().map(|backend| backend.feed_forward(lease, &input, mlp, out, &mut self.usage)) {
+            Some(Offloaded::Done) => {}
+            Some(Offloaded::Declined) => {
+                mlp.in_steps(input, temporaries, out, |input, matmuls| self.apply(lease, input, matmuls));
+            }
+            Some(Offloaded::Failed) | None => mlp.in_steps(input, temporaries, out, |input, matmuls| {
+                let matmuls = matmuls.iter_mut().map(|(weight, out)| (weight.matrix(), &mut **out));
+                matmul(lease, &mut self.staging, &input, matmuls);
+            }),
+        }
+    }
+
+    /// Offers a batch's attention to the backend, and returns whether that has done it.
+    pub fn offload_attention(&mut self, lease: &Lease<'_>, op: &dyn AttentionOp, out: &mut [f32]) -> bool {
+        self.backend.as_mut().is_some_and(|backend| backend.attend(lease, op, out, &mut self.usage) == Offloaded::Done)
     }
 }

@@ -24,6 +24,7 @@ pub struct NativeDecoder {
     model: Model,
     pool: Arc<Pool>,
     context: usize,
+    kv_type: KvType,
     kv_layout: KvLayout,
     space: Workspace,
     /// For the projector, if the model has one.
@@ -46,6 +47,7 @@ struct Encoding {
 impl NativeDecoder {
     pub(super) fn new(model: Model, context: usize, kv_type: KvType, pool: Arc<Pool>) -> Self {
         Self {
+            kv_type,
             kv_layout: model.needs.layout.with_type(kv_type),
             space: Workspace::new(&model.needs),
             buffers: model.projector.as_ref().map(|projector| projector.start()),
@@ -63,7 +65,7 @@ impl NativeDecoder {
 
     /// Registers the model's weights with `backend`, which from now on gets the matmuls that it is ready for.
     pub fn use_backend(&mut self, mut backend: Box<dyn MatmulBackend>) {
-        backend.register(self.model.catalogue());
+        backend.register(&self.model.catalogue().with_kv_type(self.kv_type));
         self.space.linear.use_backend(backend);
     }
 

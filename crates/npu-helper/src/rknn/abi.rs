@@ -5,7 +5,8 @@ use std::mem::offset_of;
 
 pub type Handle = u64;
 
-/// `rknn_matmul_type`: int8 times int8, giving int32.
+/// `rknn_matmul_type`: f16 times f16, giving f32, and int8 times int8, giving int32.
+pub const HALF_MATMUL: i32 = 1;
 pub const INT8_MATMUL: i32 = 2;
 pub const NATIVE_LAYOUT: i16 = 1;
 pub const SYNC_TO_DEVICE: i32 = 1;

@@ -1,18 +1,22 @@
-//! Safe handles on the library's contexts and buffers. Every status is checked, and each is released once, in order.
+//! Safe handles on the library's contexts and memory. Every status is checked, and each is released once, in order.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
 
 use super::super::load_library;
-use super::super::shared::Shared;
 use super::abi;
-use super::protocol::{Binding, Call, Cut, Failure, Versions};
+use super::protocol::{Binding, Call, ContextKey, Failure, Precision, Versions};
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 pub struct Library {
     create: abi::Create,
@@ -76,13 +80,13 @@ pub enum Operand {
     C,
 }
 
-/// A matmul context of one shape. Its owner must keep it, and the buffers made on it, to one thread at a time.
+/// A matmul context of one shape.
 pub struct Context {
     library: Arc<Library>,
     handle: abi::Handle,
     attributes: [abi::Attribute; 3],
-    /// The id of the buffer that is bound as each operand.
-    bound: [AtomicU64; 3],
+    /// The id of the memory that is bound as each operand. Its lock keeps the context to one thread at a time.
+    bound: Mutex<[u64; 3]>,
 }
 
 /// Ids are never used again, as addresses are.
@@ -90,14 +94,18 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(UNBOUND + 1);
 const UNBOUND: u64 = 0;
 
 impl Context {
-    /// The shape must be a listed one.
-    pub fn create(library: &Arc<Library>, domain: u8, rows: usize, cut: Cut) -> Result<Arc<Self>, Failure> {
-        let [m, k, n] = [rows, cut.k, cut.n].map(|size| size as u32);
+    /// The shape must be a listed one. The core is set apart from this.
+    pub fn create(library: &Arc<Library>, domain: u8, key: ContextKey) -> Result<Arc<Self>, Failure> {
+        let [m, k, n] = [key.rows, key.cut.k, key.cut.n].map(|size| size as u32);
+        let (kind, granule, tile) = match key.precision {
+            Precision::Int8 => (abi::INT8_MATMUL, 16, 32),
+            Precision::Half => (abi::HALF_MATMUL, 8, 16),
+        };
         let mut info = abi::Info {
             m: m.cast_signed(),
             k: k.cast_signed(),
             n: n.cast_signed(),
-            kind: abi::INT8_MATMUL,
+            kind,
             b_layout: abi::NATIVE_LAYOUT,
             ac_layout: abi::NATIVE_LAYOUT,
             iommu_domain: domain.into(),
@@ -107,14 +115,13 @@ impl Context {
         let mut attributes = [abi::Attribute::EMPTY; 3];
         // SAFETY: the three pointers are to live values with the layouts that `abi` asserts.
         checked(Call::Create, || unsafe { (library.create)(&mut handle, &mut info, &mut attributes) })?;
-        let context =
-            Arc::new(Self { library: library.clone(), handle, attributes, bound: [UNBOUND; 3].map(AtomicU64::new) });
+        let context = Arc::new(Self { library: library.clone(), handle, attributes, bound: Mutex::new([UNBOUND; 3]) });
 
-        let layouts: [(_, &[u32], _); 3] =
-            [("A", &[k / 16, m, 16], m * k), ("B", &[n / 32, k / 32, 32, 32], k * n), ("C", &[n / 4, m, 4], 4 * m * n)];
-        for (attribute, (name, dims, size)) in attributes.iter().zip(layouts) {
+        let layouts: [(_, &[u32]); 3] =
+            [("A", &[k / granule, m, granule]), ("B", &[n / tile, k / 32, tile, 32]), ("C", &[n / 4, m, 4])];
+        for ((attribute, (name, dims)), size) in attributes.iter().zip(layouts).zip(key.bytes()) {
             let found = attribute.dims.get(..attribute.rank as usize).unwrap_or_default();
-            if found != dims || attribute.size != size {
+            if found != dims || attribute.size as usize != size {
                 let detail = format!("{name} is {found:?} in {} bytes, not {dims:?} in {size}", attribute.size);
                 return Err(Failure::Layout(detail));
             }
@@ -139,50 +146,43 @@ impl Context {
         (code == 0).then_some(Versions { runtime: runtime?, driver: driver? })
     }
 
-    /// A buffer of the operand's size. Any context of the same domain can bind it.
-    pub fn allocate(self: &Arc<Self>, operand: Operand) -> Result<Buffer, Failure> {
-        let size = self.attributes[operand as usize].size;
+    /// Any context of the same domain can bind it.
+    pub fn allocate(self: &Arc<Self>, size: u32) -> Result<Memory, Failure> {
         Errno::clear();
         // SAFETY: the handle is live.
-        let memory = NonNull::new(unsafe { (self.library.allocate)(self.handle, size) });
+        let description = NonNull::new(unsafe { (self.library.allocate)(self.handle, size) });
         let failure = Failure::Call { call: Call::Allocate, code: None, errno: Errno::last_raw() };
-        let Some(memory) = memory else { return Err(failure) };
-        // SAFETY: the library has just returned this description, and keeps it until the buffer is freed.
-        let &abi::Memory { address, size: granted, .. } = unsafe { memory.as_ref() };
+        let Some(description) = description else { return Err(failure) };
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        let buffer = Buffer { id, owner: self.clone(), memory, address, size: size as usize };
-        if address.is_null() || granted < size { Err(failure) } else { Ok(buffer) }
+        let memory = Memory { id, owner: self.clone(), description, size: size as usize };
+        if memory.address().is_null() || memory.described().size < size { Err(failure) } else { Ok(memory) }
     }
 
-    pub fn bind(&self, operand: Operand, buffer: &Buffer) -> Result<(), Failure> {
+    pub fn bind(&self, operand: Operand, memory: &Memory) -> Result<(), Failure> {
+        let mut bound = lock(&self.bound);
+        bound[operand as usize] = UNBOUND;
         // The library may keep the pointer, so it gets the context's own copy, as it wrote it.
         let attribute = ptr::from_ref(&self.attributes[operand as usize]).cast_mut();
-        // SAFETY: the handle and the buffer are live, and the attribute is an input, though not declared constant.
-        let result =
-            checked(Call::Bind, || unsafe { (self.library.bind)(self.handle, buffer.memory.as_ptr(), attribute) });
-        self.bound[operand as usize].store(if result.is_ok() { buffer.id } else { UNBOUND }, Relaxed);
-        result
+        // SAFETY: the handle and the memory are live, and the attribute is an input, though not declared constant.
+        checked(Call::Bind, || unsafe { (self.library.bind)(self.handle, memory.description.as_ptr(), attribute) })?;
+        bound[operand as usize] = memory.id;
+        Ok(())
     }
 
-    /// Binds the operands and, only if all three are bound, runs. `lock_core` is called in between, and what it returns
-    /// is held for the run.
-    pub fn run<T>(
-        &self,
-        buffers: [&Buffer; 3],
-        binding: Binding,
-        lock_core: impl FnOnce() -> T,
-    ) -> Result<(), Failure> {
-        for (operand, buffer) in [Operand::A, Operand::B, Operand::C].into_iter().zip(buffers) {
-            if binding != Binding::Changed || self.bound[operand as usize].load(Relaxed) != buffer.id {
-                self.bind(operand, buffer)?;
+    /// Binds the operands and, only if all three are bound, runs.
+    pub fn run(&self, operands: [&Memory; 3], binding: Binding) -> Result<(), Failure> {
+        for (operand, memory) in [Operand::A, Operand::B, Operand::C].into_iter().zip(operands) {
+            let is_bound = lock(&self.bound)[operand as usize] == memory.id;
+            if binding != Binding::Changed || !is_bound {
+                self.bind(operand, memory)?;
             }
         }
-        let _core = lock_core();
-        // SAFETY: the handle is live, and so are the buffers that are bound to it, which are these.
+        let mut bound = lock(&self.bound);
+        // SAFETY: the handle is live, and so is the memory that is bound to it, which is this.
         let result = checked(Call::Run, || unsafe { (self.library.run)(self.handle) });
         if result.is_err() {
             // The driver may have reset the NPU, and what that leaves bound is not documented.
-            self.bound.iter().for_each(|id| id.store(UNBOUND, Relaxed));
+            *bound = [UNBOUND; 3];
         }
         result
     }
@@ -190,55 +190,59 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: the handle is live, and every buffer made on it is gone, since each held a reference.
+        // SAFETY: the handle is live, and all memory made on it is gone, since that held a reference.
         release(Call::Destroy, || unsafe { (self.library.destroy)(self.handle) });
     }
 }
 
 /// Device memory, which the CPU sees through its cache.
-pub struct Buffer {
+pub struct Memory {
     id: u64,
     owner: Arc<Context>,
-    memory: NonNull<abi::Memory>,
-    address: *mut u8,
+    description: NonNull<abi::Memory>,
     size: usize,
 }
 
-// SAFETY: the library ties a buffer to no thread.
-unsafe impl Send for Buffer {}
-// SAFETY: through a shared reference a buffer can only be bound, which several contexts may do at once.
-unsafe impl Sync for Buffer {}
+// SAFETY: the library ties memory to no thread.
+unsafe impl Send for Memory {}
+// SAFETY: several contexts may bind it at once, and a sync takes its owner's lock.
+unsafe impl Sync for Memory {}
 
-impl Buffer {
-    /// Fills the buffer from shared memory. Never do that to a C: dirty cache lines would land on a later result.
-    pub fn upload(&mut self, shared: &Shared, offset: usize) -> Result<(), Failure> {
-        let source = self.within(shared, offset)?;
-        // SAFETY: both areas hold `size` bytes, and they are different mappings.
-        unsafe { ptr::copy_nonoverlapping(source, self.address, self.size) };
-        self.sync(abi::SYNC_TO_DEVICE)
+impl Memory {
+    pub fn size(&self) -> usize {
+        self.size
     }
 
-    pub fn download(&mut self, shared: &Shared, offset: usize) -> Result<(), Failure> {
-        let target = self.within(shared, offset)?;
-        self.sync(abi::SYNC_FROM_DEVICE)?;
-        // SAFETY: as in `upload`. The helper holds no reference into shared memory.
-        unsafe { ptr::copy_nonoverlapping(self.address, target, self.size) };
-        Ok(())
+    /// Where the library has mapped it.
+    pub fn address(&self) -> *mut u8 {
+        self.described().address
     }
 
-    fn within(&self, shared: &Shared, offset: usize) -> Result<*mut u8, Failure> {
-        shared.address(offset, self.size).ok_or_else(|| Failure::Refused("a matrix outside shared memory".into()))
+    /// Its dma-buf, and where it starts in that.
+    pub fn descriptor(&self) -> Option<(BorrowedFd<'_>, u64)> {
+        let &abi::Memory { fd, offset, .. } = self.described();
+        let offset = u64::try_from(offset).ok().filter(|_| fd >= 0)?;
+        // SAFETY: the library keeps the descriptor open until the memory is freed.
+        Some((unsafe { BorrowedFd::borrow_raw(fd) }, offset))
     }
 
-    fn sync(&mut self, direction: i32) -> Result<(), Failure> {
-        // SAFETY: the buffer and the context that made it are live.
-        checked(Call::Sync, || unsafe { (self.owner.library.sync)(self.owner.handle, self.memory.as_ptr(), direction) })
+    /// Flushes or invalidates the CPU's caches. They are physically tagged, so that serves every process's map.
+    pub fn sync(&self, direction: i32) -> Result<(), Failure> {
+        let Context { library, handle, bound, .. } = &*self.owner;
+        let _alone = lock(bound);
+        // SAFETY: the memory and the context that made it are live.
+        checked(Call::Sync, || unsafe { (library.sync)(*handle, self.description.as_ptr(), direction) })
+    }
+
+    fn described(&self) -> &abi::Memory {
+        // SAFETY: the library keeps the description until the memory is freed.
+        unsafe { self.description.as_ref() }
     }
 }
 
-impl Drop for Buffer {
+impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: the buffer and the context that made it are live.
-        release(Call::Free, || unsafe { (self.owner.library.free)(self.owner.handle, self.memory.as_ptr()) });
+        // SAFETY: the memory and the context that made it are live.
+        release(Call::Free, || unsafe { (self.owner.library.free)(self.owner.handle, self.description.as_ptr()) });
     }
 }

@@ -1,8 +1,10 @@
 //! Rockchip's NPU, through the matmul API of `librknnrt.so`.
 
 mod abi;
-mod lane;
+mod buffer;
+mod core;
 mod library;
+pub mod mapping;
 pub mod protocol;
 mod server;
 

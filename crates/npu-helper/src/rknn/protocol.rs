@@ -1,7 +1,7 @@
 //! What the daemon asks of an RKNN helper.
 //!
-//! Every matmul is int8 A (M by K) times int8 B (K by N), giving int32 C, all in the NPU's native layouts. B is a
-//! *piece* of a weight, uploaded once. A and C pass through shared memory.
+//! Every matmul is A (M by K) times B (K by N), giving C, all in the NPU's native layouts. Each operand is a whole buffer of
+//! the library's. A *piece* of a weight is uploaded once. The daemon has a map of every other buffer.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -17,15 +17,12 @@ pub const ALIGNMENT: usize = 32;
 pub const MAX_K: usize = 8192;
 
 /// The most rows in one run.
-pub const MAX_ROWS: usize = 128;
+pub const MAX_M: usize = 256;
 
 /// The most columns in one piece, which keeps every buffer at 64 MiB or less.
 pub const MAX_N: usize = 8192;
 
 pub const CORES: usize = 3;
-
-/// Each core has this many threads, so that one can copy while the other's matmul runs.
-pub const LANES: usize = 2;
 
 /// Where a piece runs and how large it is. Pieces that agree in this share their contexts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -35,25 +32,50 @@ pub struct Cut {
     pub n: usize,
 }
 
-/// One vendor context, with its own A and C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Station {
-    pub cut: Cut,
-    pub lane: u8,
-    /// M.
-    pub rows: usize,
+pub enum Precision {
+    /// int8 operands, and int32 results.
+    Int8,
+    /// f16 operands, and f32 results.
+    Half,
 }
 
-impl Station {
+impl Precision {
+    /// Of one value of A or B.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Int8 => 1,
+            Self::Half => 2,
+        }
+    }
+}
+
+/// What a vendor context is made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ContextKey {
+    pub cut: Cut,
+    /// M.
+    pub rows: usize,
+    pub precision: Precision,
+}
+
+impl ContextKey {
+    pub fn int8(cut: Cut, rows: usize) -> Self {
+        Self { cut, rows, precision: Precision::Int8 }
+    }
+
     /// Whether the shape is of those that are known to work.
     pub fn is_listed(&self) -> bool {
         let Cut { core, k, n } = self.cut;
         let aligned = |size: usize, most| (1..=most).contains(&size) && size.is_multiple_of(ALIGNMENT);
-        usize::from(core) < CORES
-            && usize::from(self.lane) < LANES
-            && (1..=MAX_ROWS).contains(&self.rows)
-            && aligned(k, MAX_K)
-            && aligned(n, MAX_N)
+        usize::from(core) < CORES && (1..=MAX_M).contains(&self.rows) && aligned(k, MAX_K) && aligned(n, MAX_N)
+    }
+
+    /// The sizes of A, B and C.
+    pub fn bytes(&self) -> [usize; 3] {
+        let Cut { k, n, .. } = self.cut;
+        let value = self.precision.bytes();
+        [self.rows * k * value, k * n * value, self.rows * n * size_of::<i32>()]
     }
 }
 
@@ -73,42 +95,52 @@ pub enum Binding {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Method {
     pub binding: Binding,
-    /// Only one lane is in the library at a time.
+    /// Only one thread is in the library at a time.
     pub is_serial: bool,
+}
+
+/// Who writes a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Role {
+    /// The daemon, for any number of cores.
+    Input,
+    Result {
+        core: u8,
+    },
 }
 
 /// One matmul on one core.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Run {
-    /// Which [`Reply::Part`] waits for this run.
-    pub part: usize,
-    pub piece: usize,
-    /// Where A and C are in shared memory.
-    pub input: usize,
-    pub output: usize,
+    pub context: ContextKey,
+    /// The numbers of A, B and C.
+    pub buffers: [usize; 3],
 }
 
-/// Only a `Matmul` may be sent while another is unanswered: on another lane, and in the same domain.
+/// Only a `Submit` may be sent while another is unanswered, and then in the same domain.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request<'a> {
     /// Loads the library. It comes first.
     Load { library: PathBuf },
-    /// Replaces the shared memory with that which is attached.
-    Share,
+    /// Replaces the memory that pieces are uploaded from with that which is attached.
+    Stage,
     /// Sets the method of the matmuls to come.
     Use(Method),
-    /// Adds these stations to an IOMMU domain: all of them, or none.
-    Prepare { domain: u8, stations: Cow<'a, [Station]> },
-    /// Frees a domain's stations and pieces.
-    Close { domain: u8 },
-    /// Asks one of a domain's contexts for the versions.
-    Versions { domain: u8 },
-    /// Frees a domain's pieces from number `first` on.
-    Discard { domain: u8, first: usize },
-    /// Copies a piece from the start of shared memory to the device.
+    /// Adds these contexts to an IOMMU domain: all of them, or none.
+    Prepare { domain: u8, contexts: Cow<'a, [ContextKey]> },
+    /// Makes a buffer. If memory is attached, the helper copies between the two. If not, the
+    /// buffer's own dma-buf is attached to the reply.
+    Allocate { domain: u8, role: Role, bytes: usize },
+    /// Makes a buffer of the piece at the start of the staging memory.
     Upload { domain: u8, cut: Cut },
-    /// Answered by one [`Reply::Part`] for each of `parts`, in any order.
-    Matmul { domain: u8, lane: u8, rows: usize, parts: usize, runs: Cow<'a, [Run]> },
+    /// Frees the buffers from number `first` on.
+    Discard { first: usize },
+    /// Frees all contexts and buffers.
+    Close,
+    /// Asks a context in this domain for the versions.
+    Versions { domain: u8 },
+    /// Hands the `written` buffers to the NPU, and queues `runs` behind their cores' earlier ones.
+    Submit { domain: u8, ticket: u64, written: Cow<'a, [usize]>, runs: Cow<'a, [Run]> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -117,11 +149,15 @@ pub enum Reply {
     Failed(Failure),
     /// `None` if the library would not tell.
     Versions(Option<Versions>),
-    /// The piece's number within its domain.
-    Uploaded(usize),
-    Part {
-        lane: u8,
-        part: usize,
+    /// Buffers are numbered in the order of their making. `offset` is where it starts in an attached dma-buf.
+    Buffer {
+        number: usize,
+        offset: u64,
+    },
+    /// The end of a `Submit`. The daemon can read its results, for which the helper has `copied` so many bytes.
+    Ran {
+        ticket: u64,
+        copied: u64,
         result: Result<(), Failure>,
     },
 }
@@ -142,6 +178,8 @@ pub enum Failure {
     Call { call: Call, code: Option<i32>, errno: i32 },
     /// The library wants its matrices laid out in a way that is not known here.
     Layout(String),
+    /// Why a buffer's descriptor cannot be mapped.
+    Export(String),
     /// The daemon asked for something that the helper will not pass on.
     Refused(String),
 }
@@ -179,6 +217,7 @@ impl fmt::Display for Failure {
             Self::Library(message) => write!(formatter, "cannot load the RKNN library: {message}"),
             Self::Symbol(name) => write!(formatter, "the RKNN library has no {name}"),
             Self::Layout(detail) => write!(formatter, "the RKNN library asks for an unknown layout: {detail}"),
+            Self::Export(cause) => write!(formatter, "the RKNN library's buffers cannot be shared: {cause}"),
             Self::Refused(detail) => write!(formatter, "the helper refused {detail}"),
             Self::Call { call, code, errno } => {
                 write!(formatter, "{} failed", call.symbol())?;

@@ -1,6 +1,7 @@
 //! Carries out the daemon's requests, and owns all that they make on the device.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -8,84 +9,82 @@ use std::sync::{Arc, Mutex};
 
 use super::super::shared::Shared;
 use super::super::wire::Channel;
-use super::lane::{Job, Lane, Multiplier, Step, lock};
-use super::library::{Buffer, Context, Library, Operand};
-use super::protocol::{CORES, Cut, Failure, LANES, Method, Reply, Request, Run, Station};
+use super::buffer::Buffer;
+use super::core::{Core, Job, Multiplier, Step};
+use super::library::{Context, Library, Operand, lock};
+use super::protocol::{ALIGNMENT, CORES, ContextKey, Cut, Failure, Method, Reply, Request, Role, Run};
 
 /// Serves until the socket fails, and then frees everything.
 pub fn serve(mut requests: Channel) -> io::Result<()> {
     let mut server = Server::new(requests.try_clone()?);
     loop {
-        let (request, descriptors) = requests.receive(None)?;
+        let (request, mut descriptors) = requests.receive(None)?;
+        let attached = descriptors.pop();
         let result = match request {
             Request::Load { library } => server.load(&library),
-            Request::Share => server.share(descriptors),
+            Request::Stage => server.stage(attached),
             Request::Use(method) => server.set_method(method),
-            Request::Prepare { domain, stations } => server.prepare(domain, &stations),
-            Request::Versions { domain } => server.versions(domain),
-            Request::Discard { domain, first } => server.discard(domain, first),
-            Request::Close { domain } => server.close(domain),
+            Request::Prepare { domain, contexts } => server.prepare(domain, &contexts),
+            Request::Allocate { domain, role, bytes } => server.allocate(domain, role, bytes, attached),
             Request::Upload { domain, cut } => server.upload(domain, cut),
-            Request::Matmul { domain, lane, rows, parts, runs } => {
-                match server.multiply(domain, lane, rows, parts, &runs) {
-                    Ok(()) => continue,
-                    Err(failure) => Err(failure),
-                }
-            }
+            Request::Discard { first } => server.discard(first),
+            Request::Close => server.close(),
+            Request::Versions { domain } => server.versions(domain),
+            Request::Submit { domain, ticket, written, runs } => match server.submit(domain, ticket, &written, &runs) {
+                Ok(()) => continue,
+                Err(failure) => Ok(Reply::Ran { ticket, copied: 0, result: Err(failure) }),
+            },
         };
-        lock(&server.replies).send(&result.unwrap_or_else(Reply::Failed), &[], None)?;
+        let exported = server.exported.take();
+        let attachment = exported.as_ref().and_then(|buffer| buffer.memory.descriptor()).map(|(dma_buf, _)| dma_buf);
+        lock(&server.replies).send(&result.unwrap_or_else(Reply::Failed), attachment.as_slice(), None)?;
     }
 }
 
-/// Fields are dropped in order, so the lanes have stopped before anything is freed.
+/// Fields are dropped in order, so the cores have stopped before anything is freed.
 struct Server {
-    /// `LANES` for each core, once there is a context.
-    lanes: Vec<Lane>,
-    domains: BTreeMap<u8, Domain>,
+    /// Empty until there is a context.
+    cores: Vec<Core>,
+    multipliers: BTreeMap<(u8, ContextKey), Arc<Multiplier>>,
+    buffers: Vec<Arc<Buffer>>,
+    /// The buffer whose descriptor goes with the next reply.
+    exported: Option<Arc<Buffer>>,
+    /// Contexts that never run, by domain. They own the buffers, and so are free to sync one during a run.
+    owners: BTreeMap<(u8, Owned), Arc<Context>>,
     library: Option<Arc<Library>>,
-    shared: Option<Arc<Shared>>,
+    staging: Option<Shared>,
     replies: Arc<Mutex<Channel>>,
     method: Method,
-    jobs: u64,
 }
 
-#[derive(Default)]
-struct Domain {
-    pieces: Vec<(Cut, Arc<Buffer>)>,
-    multipliers: BTreeMap<Station, Arc<Mutex<Multiplier>>>,
-    /// For each K and N, a context that never runs. It owns the pieces and tries binding each.
-    owners: BTreeMap<(usize, usize), Arc<Context>>,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Owned {
+    /// Their owner has their shape, to try binding each.
+    Pieces { k: usize, n: usize },
+    /// Each thread that syncs has an owner of its own, so that none waits for another.
+    Operands(Role),
 }
 
 fn refused(what: impl Into<String>) -> Failure {
     Failure::Refused(what.into())
 }
 
-fn listed(station: Station) -> Result<Station, Failure> {
-    if station.is_listed() { Ok(station) } else { Err(refused(format!("the unlisted shape {station:?}"))) }
-}
-
-fn start_lanes() -> io::Result<Vec<Lane>> {
-    let mut lanes = Vec::new();
-    for core in 0..CORES {
-        let core_lock = Arc::default();
-        for lane in 0..LANES {
-            lanes.push(Lane::start(format!("core{core}-lane{lane}"), Arc::clone(&core_lock))?);
-        }
-    }
-    Ok(lanes)
+fn listed(key: ContextKey) -> Result<ContextKey, Failure> {
+    if key.is_listed() { Ok(key) } else { Err(refused(format!("the unlisted shape {key:?}"))) }
 }
 
 impl Server {
     fn new(replies: Channel) -> Self {
         Self {
-            lanes: Vec::new(),
-            domains: BTreeMap::new(),
+            cores: Vec::new(),
+            multipliers: BTreeMap::new(),
+            buffers: Vec::new(),
+            exported: None,
+            owners: BTreeMap::new(),
             library: None,
-            shared: None,
+            staging: None,
             replies: Arc::new(Mutex::new(replies)),
             method: Method::default(),
-            jobs: 0,
         }
     }
 
@@ -93,12 +92,19 @@ impl Server {
         self.library.clone().ok_or_else(|| refused("to work with no library"))
     }
 
-    fn shared(&self) -> Result<Arc<Shared>, Failure> {
-        self.shared.clone().ok_or_else(|| refused("to work with no shared memory"))
+    fn owner(&mut self, domain: u8, owned: Owned) -> Result<Arc<Context>, Failure> {
+        let library = self.library()?;
+        let (k, n) = if let Owned::Pieces { k, n } = owned { (k, n) } else { (ALIGNMENT, ALIGNMENT) };
+        let key = listed(ContextKey::int8(Cut { core: 0, k, n }, 1))?;
+        Ok(match self.owners.entry((domain, owned)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(Context::create(&library, domain, key)?).clone(),
+        })
     }
 
-    fn domain(&mut self, id: u8) -> Result<&mut Domain, Failure> {
-        self.domains.get_mut(&id).ok_or_else(|| refused("a domain with no stations"))
+    fn buffer(&self, domain: u8, number: usize) -> Result<Arc<Buffer>, Failure> {
+        let buffer = self.buffers.get(number).filter(|buffer| buffer.domain == domain);
+        buffer.cloned().ok_or_else(|| refused("an unknown buffer"))
     }
 
     fn load(&mut self, path: &Path) -> Result<Reply, Failure> {
@@ -106,10 +112,9 @@ impl Server {
         Ok(Reply::Done)
     }
 
-    fn share(&mut self, mut descriptors: Vec<OwnedFd>) -> Result<Reply, Failure> {
-        let descriptor = descriptors.pop().ok_or_else(|| refused("shared memory with no descriptor"))?;
-        let shared = Shared::open(descriptor).map_err(|error| refused(format!("the shared memory: {error}")))?;
-        self.shared = Some(Arc::new(shared));
+    fn stage(&mut self, descriptor: Option<OwnedFd>) -> Result<Reply, Failure> {
+        let descriptor = descriptor.ok_or_else(|| refused("staging memory with no descriptor"))?;
+        self.staging = Some(Shared::open(descriptor).map_err(|error| refused(format!("the staging memory: {error}")))?);
         Ok(Reply::Done)
     }
 
@@ -118,84 +123,84 @@ impl Server {
         Ok(Reply::Done)
     }
 
-    fn prepare(&mut self, id: u8, stations: &[Station]) -> Result<Reply, Failure> {
+    fn prepare(&mut self, domain: u8, keys: &[ContextKey]) -> Result<Reply, Failure> {
         let library = self.library()?;
-        let domain = self.domains.entry(id).or_default();
-        let mut added = Domain::default();
-        for &station in stations {
-            let multiplier = Multiplier::new(&library, id, listed(station)?)?;
-            added.multipliers.insert(station, Arc::new(Mutex::new(multiplier)));
-            let size = (station.cut.k, station.cut.n);
-            if !domain.owners.contains_key(&size) && !added.owners.contains_key(&size) {
-                added.owners.insert(size, Context::create(&library, id, 1, station.cut)?);
-            }
-        }
+        let create = |&key| Ok(((domain, key), Arc::new(Multiplier::new(&library, domain, listed(key)?)?)));
+        let added = keys.iter().map(create).collect::<Result<Vec<_>, Failure>>()?;
         // The driver raises the priority of only the thread that makes a context. Threads that start later inherit it.
-        if self.lanes.is_empty() && !stations.is_empty() {
-            self.lanes = start_lanes().map_err(|error| refused(format!("to work with no threads: {error}")))?;
+        if self.cores.is_empty() && !added.is_empty() {
+            let started = (0..CORES).map(Core::start).collect::<io::Result<_>>();
+            self.cores = started.map_err(|error| refused(format!("to work with no threads: {error}")))?;
         }
-        domain.multipliers.append(&mut added.multipliers);
-        domain.owners.append(&mut added.owners);
+        self.multipliers.extend(added);
         Ok(Reply::Done)
     }
 
-    fn close(&mut self, id: u8) -> Result<Reply, Failure> {
-        self.domains.remove(&id);
-        Ok(Reply::Done)
+    fn allocate(&mut self, domain: u8, role: Role, bytes: usize, bounce: Option<OwnedFd>) -> Result<Reply, Failure> {
+        let size = u32::try_from(bytes).map_err(|_| refused("a buffer of over 4 GiB"))?;
+        let is_exported = bounce.is_none();
+        let memory = self.owner(domain, Owned::Operands(role))?.allocate(size)?;
+        let buffer = Arc::new(Buffer::new(domain, memory, bounce)?);
+        let offset = if is_exported { buffer.export()?.1 } else { 0 };
+        self.exported = is_exported.then(|| buffer.clone());
+        self.buffers.push(buffer);
+        Ok(Reply::Buffer { number: self.buffers.len() - 1, offset })
     }
 
-    fn versions(&mut self, id: u8) -> Result<Reply, Failure> {
-        Ok(Reply::Versions(self.domain(id)?.owners.values().next().and_then(|context| context.versions())))
-    }
-
-    fn discard(&mut self, id: u8, first: usize) -> Result<Reply, Failure> {
-        self.domain(id)?.pieces.truncate(first);
-        Ok(Reply::Done)
-    }
-
-    fn upload(&mut self, id: u8, cut: Cut) -> Result<Reply, Failure> {
-        let shared = self.shared()?;
-        let domain = self.domain(id)?;
-        let owner = domain.owners.get(&(cut.k, cut.n)).ok_or_else(|| refused("a piece with no station"))?;
-        let mut piece = owner.allocate(Operand::B)?;
-        piece.upload(&shared, 0)?;
+    fn upload(&mut self, domain: u8, cut: Cut) -> Result<Reply, Failure> {
+        let owner = self.owner(domain, Owned::Pieces { k: cut.k, n: cut.n })?;
+        let staged = self.staging.as_ref().map(Shared::bytes).unwrap_or_default();
+        let piece = Buffer::filled(domain, owner.allocate((cut.k * cut.n) as u32)?, staged)?;
         // Mapping can be put off until the first bind. Better that it fails now than in a request.
-        owner.bind(Operand::B, &piece)?;
-        domain.pieces.push((cut, Arc::new(piece)));
-        Ok(Reply::Uploaded(domain.pieces.len() - 1))
+        owner.bind(Operand::B, &piece.memory)?;
+        self.buffers.push(Arc::new(piece));
+        Ok(Reply::Buffer { number: self.buffers.len() - 1, offset: 0 })
     }
 
-    fn multiply(&mut self, id: u8, lane: u8, rows: usize, parts: usize, runs: &[Run]) -> Result<(), Failure> {
-        let domain = self.domain(id)?;
-        let mut pending = vec![0; parts.min(runs.len())];
-        let mut steps: [Vec<Step>; CORES] = Default::default();
-        for &run in runs {
-            let (cut, piece) = domain.pieces.get(run.piece).ok_or_else(|| refused("an unknown piece"))?;
-            let station = Station { cut: *cut, lane, rows };
-            let multiplier =
-                domain.multipliers.get(&station).ok_or_else(|| refused(format!("the unprepared shape {station:?}")))?;
-            *pending.get_mut(run.part).ok_or_else(|| refused("a run outside its message's parts"))? += 1;
-            steps[usize::from(cut.core)].push(Step { run, multiplier: multiplier.clone(), piece: piece.clone() });
-        }
-        if pending.len() < parts || pending.contains(&0) {
-            return Err(refused("a part with no run"));
-        }
+    fn discard(&mut self, first: usize) -> Result<Reply, Failure> {
+        self.buffers.truncate(first);
+        Ok(Reply::Done)
+    }
 
-        self.jobs += 1;
-        let shared = self.shared()?;
-        let replies = self.replies.clone();
-        let job = Job {
-            serial: self.jobs,
-            lane,
+    fn close(&mut self) -> Result<Reply, Failure> {
+        self.multipliers.clear();
+        self.buffers.clear();
+        self.owners.clear();
+        Ok(Reply::Done)
+    }
+
+    fn versions(&mut self, domain: u8) -> Result<Reply, Failure> {
+        Ok(Reply::Versions(self.owner(domain, Owned::Operands(Role::Input))?.versions()))
+    }
+
+    fn submit(&mut self, domain: u8, ticket: u64, written: &[usize], runs: &[Run]) -> Result<(), Failure> {
+        if runs.is_empty() {
+            return Err(refused("a message with no run"));
+        }
+        let job = Arc::new(Job {
+            ticket,
             method: self.method,
-            shared,
-            replies,
-            pending: pending.into(),
+            replies: self.replies.clone(),
+            pending: runs.len().into(),
+            copied: 0.into(),
             failure: Mutex::default(),
-        };
-        let job = Arc::new(job);
-        for (core, steps) in steps.into_iter().enumerate().filter(|(_, steps)| !steps.is_empty()) {
-            self.lanes[core * LANES + usize::from(lane)].submit(&job, steps);
+        });
+        let mut steps: [Vec<Step>; CORES] = Default::default();
+        for &Run { context, buffers: [a, b, c] } in runs {
+            let multiplier = self.multipliers.get(&(domain, context)).cloned();
+            let multiplier = multiplier.ok_or_else(|| refused(format!("the unprepared shape {context:?}")))?;
+            let operands = [self.buffer(domain, a)?, self.buffer(domain, b)?, self.buffer(domain, c)?];
+            if operands.each_ref().map(|buffer| buffer.memory.size()) != context.bytes() {
+                return Err(refused("an operand of the wrong size"));
+            }
+            steps[usize::from(context.cut.core)].push(Step { job: job.clone(), multiplier, operands });
+        }
+        for &number in written {
+            let buffer = self.buffer(domain, number)?;
+            job.attempt(|| Ok(buffer.hand_to_device()));
+        }
+        for (core, steps) in self.cores.iter().zip(steps).filter(|(_, steps)| !steps.is_empty()) {
+            core.submit(steps);
         }
         Ok(())
     }

@@ -165,10 +165,12 @@ impl Helper {
 
     /// Waits for the next message, asleep in the kernel.
     pub fn receive<T: DeserializeOwned>(&mut self, limit: Duration) -> Result<T, HelperError> {
-        match self.channel.receive(Some(Instant::now() + limit)) {
-            Ok((reply, _)) => Ok(reply),
-            Err(error) => Err(self.lose(error, limit)),
-        }
+        self.receive_attached(limit).map(|(reply, _)| reply)
+    }
+
+    /// The same, with the descriptors that came with it.
+    pub fn receive_attached<T: DeserializeOwned>(&mut self, limit: Duration) -> Result<(T, Vec<OwnedFd>), HelperError> {
+        self.channel.receive(Some(Instant::now() + limit)).map_err(|error| self.lose(error, limit))
     }
 
     /// Waits for up to `limit` and loses nothing, for a caller that has more to watch than a deadline.

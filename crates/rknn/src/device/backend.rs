@@ -1,14 +1,17 @@
-//! Sends one model's matmuls to the NPU, and leaves to the CPU whatever it cannot be trusted with.
+//! Sends one model's ops to the NPU, and leaves to the CPU whatever it cannot be trusted with.
 
 use std::sync::Arc;
 
+use promptd_kernels::npu_attention::AttentionOp;
 use promptd_kernels::{Input, Lease};
 use promptd_model::DeviceUsage;
-use promptd_model::linear::{Catalogue, MatmulBackend, Weight};
+use promptd_model::linear::{Catalogue, MatmulBackend, Mlp, Offloaded, Weight};
 
 use super::Device;
-use super::supervisor::Terms;
+use super::resident::Resident;
+use super::supervisor::{Scope, Terms};
 use crate::NAME;
+use crate::ops::Fault;
 
 pub struct Backend {
     device: Arc<Device>,
@@ -21,6 +24,37 @@ pub struct Backend {
 impl Backend {
     pub fn new(device: Arc<Device>) -> Self {
         Self { terms: device.link.terms(), device, name: NAME.into() }
+    }
+
+    /// Runs an op of so many `tokens` if the NPU is there for it, and reports any fault.
+    fn offload(
+        &mut self,
+        tokens: usize,
+        scope: Scope,
+        usage: &mut DeviceUsage,
+        op: impl FnOnce(&mut Resident) -> Result<Offloaded, Fault>,
+    ) -> Offloaded {
+        if !self.takes(tokens) {
+            return Offloaded::Declined;
+        }
+        let link = &self.device.link;
+        let result = self.terms.in_service.then(|| link.resident().as_mut().map(op)).flatten();
+        let outcome = match result {
+            Some(Ok(outcome)) => outcome,
+            Some(Err(fault)) => {
+                self.terms.in_service = link.fault(&fault, scope);
+                self.terms.is_broken = true;
+                Offloaded::Failed
+            }
+            None if self.terms.in_service || self.terms.is_broken => Offloaded::Failed,
+            None => Offloaded::Declined,
+        };
+        match outcome {
+            Offloaded::Done => usage.npu = Some(self.name.clone()),
+            Offloaded::Failed => usage.fallback = true,
+            Offloaded::Declined => {}
+        }
+        outcome
     }
 }
 
@@ -44,27 +78,37 @@ impl MatmulBackend for Backend {
         matmuls: &mut [(&Weight, &mut [f32])],
         usage: &mut DeviceUsage,
     ) -> u64 {
-        if !self.takes(input.tokens()) {
-            return 0;
-        }
-        let link = &self.device.link;
-        let mut slot = self.terms.in_service.then(|| link.resident());
-        let Some(resident) = slot.as_mut().and_then(|slot| slot.as_mut()) else {
-            usage.fallback |= self.terms.in_service || self.terms.is_broken;
-            return 0;
-        };
-
-        let mut done = 0;
-        let result = resident.matmul(lease, input, matmuls, &mut done);
-        usage.fallback |= result.is_err() || matmuls.iter().any(|(weight, _)| resident.left_out(weight));
+        let (mut done, mut lacks_room) = (0, false);
+        self.offload(input.tokens(), Scope::Device, usage, |resident| {
+            lacks_room = matmuls.iter().any(|(weight, _)| resident.pipeline.left_out(weight));
+            // The caller goes by `done`, since some matmuls can be right where others are not.
+            resident.matmul(lease, input, matmuls, &mut done).map(|()| Offloaded::Declined)
+        });
+        usage.fallback |= lacks_room;
         if done != 0 {
             usage.npu = Some(self.name.clone());
         }
-        drop(slot);
-        if let Err(fault) = result {
-            self.terms.in_service = link.fault(&fault);
-            self.terms.is_broken = true;
-        }
         done
+    }
+
+    fn feed_forward(
+        &mut self,
+        lease: &Lease<'_>,
+        input: &Input<'_>,
+        mlp: &Mlp<'_>,
+        out: &mut [f32],
+        usage: &mut DeviceUsage,
+    ) -> Offloaded {
+        self.offload(input.tokens(), Scope::Device, usage, |resident| resident.feed_forward(lease, input, mlp, out))
+    }
+
+    fn attend(
+        &mut self,
+        lease: &Lease<'_>,
+        op: &dyn AttentionOp,
+        out: &mut [f32],
+        usage: &mut DeviceUsage,
+    ) -> Offloaded {
+        self.offload(op.tokens(), Scope::Attention, usage, |resident| resident.attend(lease, op, out))
     }
 }

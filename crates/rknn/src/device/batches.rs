@@ -3,9 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::OffloadMode;
-
-use crate::MAX_ROWS;
+use crate::{MAX_ROWS, OffloadMode};
 
 /// Bit `n` is for batches of `n + 1` tokens. The last also stands for all larger ones, which run in chunks of its size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,13 +4,11 @@
 
 mod backend;
 mod batches;
-mod place;
+mod bring_up;
 mod resident;
 mod supervisor;
-mod target;
 #[cfg(test)]
 mod tests;
-mod timing;
 
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
@@ -22,8 +20,7 @@ use promptd_util::lock;
 
 use self::backend::Backend;
 use self::supervisor::Link;
-pub use self::target::Target;
-use crate::NAME;
+use crate::{NAME, Target};
 
 /// The helper shuts down once this and all its backends are dropped.
 pub struct Device {
@@ -59,6 +56,11 @@ impl Device {
 
     pub fn monitor(&self) -> Monitor {
         self.link.monitor.clone()
+    }
+
+    /// What the helper in service has copied for requests, between the daemon's memory and the library's.
+    pub fn copied_bytes(&self) -> u64 {
+        self.link.resident().as_ref().map_or(0, |resident| resident.session.meter.copied_bytes)
     }
 
     fn register(&self, weights: &Catalogue) {

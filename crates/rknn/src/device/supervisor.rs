@@ -4,22 +4,17 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::OffloadMode;
 use promptd_kernels::Pool;
 use promptd_model::linear::Catalogue;
-use promptd_npu::{Backoff, Breaker, Condition, Monitor, Stopper};
+use promptd_npu::{Breaker, Condition, Monitor, Stopper};
 use promptd_util::{CancelToken, lock};
 
-use super::Target;
 use super::batches::Batches;
-use super::place::{self, Placement};
-use super::resident::{Fault, Resident};
-use crate::NAME;
-use crate::self_test::StartObserver;
-
-/// Three faults with no ten calm minutes between them open it, for a second at first and at most for ten minutes.
-const BREAKER: Breaker =
-    Breaker::new(3, Duration::from_secs(600), Backoff::new(Duration::from_secs(1), Duration::from_secs(600)));
+use super::bring_up::{Placement, bring_up};
+use super::resident::{BREAKER, Resident};
+use crate::harness::StartObserver;
+use crate::ops::Fault;
+use crate::{NAME, OffloadMode, Target};
 
 /// How long to wait for the NPU's lock: at first for the helper of a daemon that has just been killed, and later for
 /// one of our own to use up its grace.
@@ -33,6 +28,13 @@ pub struct Terms {
     pub in_service: bool,
     /// Out of service through a fault, and not merely still being set up.
     pub is_broken: bool,
+}
+
+/// Whose circuit breaker counts a fault that the helper survives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Device,
+    Attention,
 }
 
 /// Shared between the thread that computes and the supervisor. `resident` is never locked while `state` is held.
@@ -67,7 +69,7 @@ fn supervise(link: &Arc<Link>, target: &Target, catalogue: &Catalogue, pool: &Po
     let mut lock_timeout = FIRST_LOCK_TIMEOUT;
     loop {
         let started = Instant::now();
-        match place::bring_up(target, catalogue, pool, &link.cancel, &**link, lock_timeout) {
+        match bring_up(target, catalogue, pool, &link.cancel, &**link, lock_timeout) {
             _ if link.cancel.is_cancelled() => return,
             Ok(None) => return link.stand_down(),
             Ok(Some(placement)) => link.enter_service(placement, started),
@@ -108,13 +110,13 @@ impl Link {
     }
 
     /// Records a fault in an op, which the CPU is about to redo. Returns whether the NPU stays in service.
-    pub fn fault(&self, fault: &Fault) -> bool {
+    pub fn fault(&self, fault: &Fault, scope: Scope) -> bool {
         let mut state = self.state();
         tracing::warn!("model {}: redoing an op on the CPU, since {fault}", self.model);
         if !fault.is_survivable() {
             self.withdraw(&mut state, &fault.to_string());
         } else if state.terms.in_service {
-            match state.breaker.fault(Instant::now()) {
+            match (scope == Scope::Device).then(|| state.breaker.fault(Instant::now())).flatten() {
                 Some(cooldown) => self.cool_down(&mut state, cooldown, &format!("after repeated faults, {fault}")),
                 None => self.publish_service(&state, Some(format!("an op was redone on the CPU, since {fault}"))),
             }

@@ -16,7 +16,7 @@ use promptd_npu::Condition;
 use promptd_util::CancelToken;
 
 use super::*;
-use crate::{Hardware, MAX_DOMAINS, OffloadMode, Settings};
+use crate::{Choices, Hardware, MAX_DOMAINS, OffloadMode, Settings, Way};
 
 /// The NPU that did some of an op, and whether the CPU had to step in.
 type Ran = (Option<&'static str>, bool);
@@ -26,23 +26,26 @@ const NPU: Ran = (Some(NAME), false);
 const BOTH: Ran = (Some(NAME), true);
 const REDONE: Ran = (None, true);
 
-/// On each core, the self-test runs twice alone, and then four times on each lane.
-const SELF_TEST_RUNS: usize = 30;
+/// On each core, the self-test runs twice alone, and then eight times in each kind of buffer.
+const SELF_TEST_RUNS: usize = 54;
 
-/// For each core it binds seven times alone, then each of two pieces when it is uploaded, and five times on each lane.
-const SELF_TEST_BINDS: usize = 57;
+/// For each core it binds seven times alone. In each kind of buffer it binds two pieces as they are uploaded, and then 18 times.
+const SELF_TEST_BINDS: usize = 141;
 
 impl Target {
+    /// With every way turned on, so that nothing depends on the clock.
     pub fn for_double(double: &Double) -> Self {
         let settings = Settings::for_double(double);
         let hardware = Hardware::find(&Board::probe(&promptd_board::Settings::AUTO).unwrap());
-        Self { settings, mode: OffloadMode::Always, hardware, ram: u64::MAX, max_batch: 256 }
+        let choices = Choices::new(|_| Some(true));
+        Self { settings, mode: OffloadMode::Always, choices, hardware, ram: u64::MAX, max_batch: 256 }
     }
 }
 
 struct Rig {
     /// First, so that the helper has ended before its journal is removed.
     linear: Linear,
+    device: Arc<Device>,
     double: Double,
     pool: Arc<Pool>,
     weights: Vec<Weight>,
@@ -80,7 +83,7 @@ impl Rig {
         let placed = device.monitor().settled();
         let (sender, conditions) = mpsc::channel();
         device.monitor().listen(move |condition| drop(sender.send(condition.clone())));
-        Self { linear, double, pool, weights, conditions, placed }
+        Self { linear, device, double, pool, weights, conditions, placed }
     }
 
     /// Holds one op against the CPU's result, which it must equal where the CPU did the work, and says where it ran.
@@ -114,7 +117,7 @@ impl Rig {
     /// Shuts down, and checks that no rule was broken.
     #[track_caller]
     fn finish(self) -> Double {
-        drop(self.linear);
+        drop((self.linear, self.device));
         assert_eq!(self.double.journal("violation"), [""; 0]);
         self.double
     }
@@ -146,7 +149,7 @@ fn a_weight_with_a_large_k_is_added_up_from_segments_on_only_the_cores_allowed()
 
 #[test]
 fn a_library_that_fails_a_faster_way_still_serves_every_op() {
-    for script in ["captures_a", "max_k=2048", "crosstalk run_ms=20", "keeps_b"] {
+    for script in ["no_export", "false_export", "captures_a", "max_k=2048", "crosstalk run_ms=20", "keeps_b"] {
         let mut rig = Rig::new(script, 2080, &[96, 96], |target| target.max_batch = 16);
         assert_eq!(([9, 9, 1].map(|tokens| rig.apply(tokens)), rig.placed.degraded), ([NPU; 3], false), "{script}");
         rig.finish();
@@ -154,9 +157,34 @@ fn a_library_that_fails_a_faster_way_still_serves_every_op() {
 }
 
 #[test]
+fn the_helper_copies_nothing_unless_buffers_cannot_be_shared_and_then_an_input_only_once() {
+    let unshared = Choices::new(|way| Some(way != Way::SharedBuffers));
+    let all = Choices::new(|_| Some(true));
+    for (script, choices, copied) in [("", all, 0), ("no_export", all, 1), ("", unshared, 1)] {
+        let mut rig = Rig::new(script, 64, &[96, 192], |target| target.choices = choices);
+        assert_eq!(rig.apply(256), NPU);
+        assert_eq!(rig.device.copied_bytes(), copied * 256 * (64 + 4 * (96 + 192)), "{script}");
+        rig.finish();
+    }
+}
+
+#[test]
+fn whole_rows_are_used_only_if_they_are_asked_for_or_win_and_a_crash_on_them_costs_nothing() {
+    for (script, choice, longest) in [("", Some(false), "4160"), ("", Some(true), "2048"), ("max_k=4096", None, "2048")]
+    {
+        let mut rig = Rig::new(script, 4160, &[32], |target| {
+            target.choices = Choices::new(|way| if way == Way::ShortRows { choice } else { Some(true) });
+            target.max_batch = 16;
+        });
+        assert_eq!((rig.apply(9), rig.placed.degraded), (NPU, false));
+        assert_eq!(rig.finish().journal("longest"), [longest], "{choice:?}");
+    }
+}
+
+#[test]
 fn an_operand_is_bound_only_when_it_changes() {
     // Each weight is one piece, which is bound once when it is uploaded. Then three ops run.
-    for (ns, binds) in [(&[32][..], 1 + 3), (&[32, 32], 2 + 2 + 3 * 2)] {
+    for (ns, binds) in [(&[32][..], 1 + 3), (&[32, 32], 2 + 1 + 3 * 4)] {
         let mut rig = Rig::new("", 64, ns, |_| {});
         assert_eq!([(); 3].map(|()| rig.apply(9)), [NPU; 3]);
         assert_eq!(rig.finish().journal("binds"), [(SELF_TEST_BINDS + binds).to_string()]);

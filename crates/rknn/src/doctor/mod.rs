@@ -1,23 +1,24 @@
 //! The doctor's look at Rockchip's NPU: driver, permissions, library and, on request, a timed self-test.
 
+mod model_test;
 mod placement;
+mod self_test;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{AccessFlags, Gid, Group, access};
 use promptd_npu::doctor::{Findings, fact, mib};
 use serde::Serialize;
 
+pub use self::model_test::ModelTest;
 pub use self::placement::Placement;
-use crate::self_test::{self, StartError, Tested, Workload};
-use crate::{Driver, GOOD_DRIVER, Hardware, KNOWN_RUNTIMES, OffloadMode, Session, Settings, Target, Version};
+use self::self_test::SelfTest;
+use crate::self_test::Workload;
+use crate::{Driver, GOOD_DRIVER, Hardware, OffloadMode, Session, Settings, Target, Version};
 
-/// M, K and N, and the milliseconds that a ROCK 5B+ is reported to take for them on one core.
-const TIMED: [([usize; 3], f64); 3] = [([1, 2048, 768], 0.163), ([32, 2048, 768], 0.218), ([128, 2048, 768], 0.355)];
-
+const REPORT_IT: &str = "if no other problem here explains it, put this report in a bug report";
 const GET_LIBRARY: &str = "copy rknpu2/runtime/Linux/librknn_api/aarch64/librknnrt.so (2.3.2) from \
     https://github.com/airockchip/rknn-toolkit2 to /usr/lib, or name it with library under [rknpu]";
 const GET_DRIVER: &str = "boot your board's vendor kernel, in a release that has the rknpu driver 0.9.8";
@@ -44,45 +45,9 @@ pub struct Report {
     selftest: Option<SelfTest>,
 }
 
-#[derive(Default, Serialize)]
-struct SelfTest {
-    passed: bool,
-    /// Why no core could be tested, or none passed.
-    error: Option<String>,
-    runtime_version: Option<String>,
-    driver_version: Option<String>,
-    cores: Vec<Core>,
-    /// Each way to drive all the cores that was tried, the fastest first.
-    ways: Vec<Way>,
-    /// The last lines that the library wrote.
-    output: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct Core {
-    core: u8,
-    error: Option<String>,
-    timings: Vec<Timing>,
-}
-
-#[derive(Serialize)]
-struct Way {
-    way: String,
-    error: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Timing {
-    m: usize,
-    k: usize,
-    n: usize,
-    /// With the trip to the helper and the copies.
-    ms: f64,
-}
-
 /// `None` on a machine that has no such NPU, unless the configuration says that one `is_wanted`.
 pub fn examine(target: Target, is_wanted: bool, test: bool, findings: &mut Findings) -> Option<Report> {
-    let Target { settings, hardware, mode, .. } = target;
+    let Target { settings, hardware, mode, choices, .. } = target;
     if hardware.driver == Driver::Absent && !hardware.is_expected && !is_wanted {
         return None;
     }
@@ -94,7 +59,8 @@ pub fn examine(target: Target, is_wanted: bool, test: bool, findings: &mut Findi
             "the CPUs may go into deep idle, and decoding on the NPU waits for them to wake after each matmul";
         findings.add("cpuidle", problem, "sudo systemctl enable --now promptd-cpuidle, which costs idle power");
     }
-    let selftest = test.then(|| run_selftest(&settings, Workload::heaviest(hardware.max_k), findings));
+    let selftest =
+        test.then(|| SelfTest::run(&settings, Workload::heaviest(hardware.max_k), choices.allowed(), findings));
     let from_library = || Version::find(selftest.as_ref()?.driver_version.as_ref()?);
     let version = hardware.driver_version().as_deref().and_then(Version::find).or_else(from_library);
     if let Some(old) = version.filter(|version| *version < GOOD_DRIVER) {
@@ -179,55 +145,6 @@ fn library_fix(problem: &str) -> &'static str {
     }
 }
 
-fn run_selftest(settings: &Settings, workload: Workload, findings: &mut Findings) -> SelfTest {
-    const REPORT: &str = "if no other problem here explains it, put this report in a bug report";
-    let mut tested = match self_test::start(settings, workload, Duration::ZERO, &()) {
-        Ok(tested) => tested,
-        Err(error) => {
-            let fix = if matches!(error, StartError::Lock(_)) { "stop the daemon, and run this again" } else { REPORT };
-            findings.add("selftest", error.to_string(), fix);
-            return SelfTest { error: Some(error.to_string()), ..SelfTest::default() };
-        }
-    };
-
-    let cores: Vec<Core> = settings.cores.iter().map(|&core| time_core(&mut tested, core)).collect();
-    for Core { core, error, .. } in &cores {
-        if let Some(error) = error {
-            findings.add("selftest", format!("core {core}: {error}"), REPORT);
-        }
-    }
-    if let Some(slowdown) = tested.slowdown() {
-        findings.add("selftest", slowdown, REPORT);
-    }
-    let rejected = tested.rejected.iter().map(|(way, error)| (way, Some(error.to_string())));
-    let ways = rejected.chain([(&tested.way, None)]).map(|(way, error)| Way { way: way.to_string(), error }).collect();
-    tested.ask_versions();
-    let (runtime_version, driver_version) = tested.versions.map(|versions| (versions.runtime, versions.driver)).unzip();
-    let runtime = runtime_version.as_deref().and_then(Version::find);
-    if let Some(runtime) = runtime.filter(|runtime| !KNOWN_RUNTIMES.contains(runtime)) {
-        let (oldest, newest) = KNOWN_RUNTIMES.into_inner();
-        findings.add("version", format!("the library is {runtime}; promptd knows {oldest} to {newest}"), GET_LIBRARY);
-    }
-    let passed = cores.iter().all(|core| core.error.is_none());
-    let output = tested.session.helper().recent_output();
-    SelfTest { passed, error: None, runtime_version, driver_version, cores, ways, output }
-}
-
-fn time_core(tested: &mut Tested, core: u8) -> Core {
-    let mut timings = Vec::new();
-    let error = match tested.failed.iter().find(|(failed, _)| *failed == core) {
-        Some((_, error)) => Some(error.to_string()),
-        None => TIMED.iter().find_map(|&([m, k, n], _)| match tested.time(core, [m, k, n]) {
-            Ok(time) => {
-                timings.push(Timing { m, k, n, ms: time.as_secs_f64() * 1e3 });
-                None
-            }
-            Err(error) => Some(format!("at M={m}, {error}")),
-        }),
-    };
-    Core { core, error, timings }
-}
-
 impl Report {
     /// `None` if there was no self-test.
     pub fn passed(&self) -> Option<bool> {
@@ -261,38 +178,6 @@ impl Report {
             test.print(out)?;
         }
         Ok(())
-    }
-}
-
-impl SelfTest {
-    fn print(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(out, "\nRockchip NPU self-test: {}", if self.passed { "passed" } else { "FAILED" })?;
-        for (name, text) in
-            [("error", &self.error), ("runtime", &self.runtime_version), ("driver", &self.driver_version)]
-        {
-            if let Some(text) = text {
-                fact(out, name, text)?;
-            }
-        }
-        if !self.cores.is_empty() {
-            let row =
-                |cells: &mut dyn Iterator<Item = String>| cells.map(|cell| format!("{cell:>14}")).collect::<String>();
-            fact(out, "int8, ms", row(&mut TIMED.iter().map(|([m, k, n], _)| format!("{m}x{k}x{n}"))))?;
-            for Core { core, error, timings } in &self.cores {
-                let times = row(&mut timings.iter().map(|timing| format!("{:.3}", timing.ms)));
-                fact(
-                    out,
-                    &format!("core {core}"),
-                    format!("{times}  {}", error.as_deref().unwrap_or("exact")).trim_end(),
-                )?;
-            }
-            let reported = row(&mut TIMED.iter().map(|(_, ms)| format!("{ms:.3}")));
-            fact(out, "ROCK 5B+", format_args!("{reported}  as others report it, for the run alone"))?;
-        }
-        for Way { way, error } in &self.ways {
-            fact(out, "together", format_args!("{way}: {}", error.as_deref().unwrap_or("exact")))?;
-        }
-        self.output.iter().try_for_each(|line| fact(out, "wrote", line))
     }
 }
 

@@ -3,15 +3,21 @@
 //! [`plan`] is what `doctor` shows. Real placement walks the same [`DeviceBudget`], and tells it when the driver has
 //! less than was thought.
 
+mod exhaustion;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::ops::Add;
 
+use promptd_kernels::npu_attention::HeadShape;
 use promptd_model::linear::Shape;
+use promptd_npu_helper::rknn::protocol::CORES;
 
-use super::{Geometry, Station};
+pub use self::exhaustion::Exhaustion;
+use super::geometry::{AttentionGeometry, Slot};
+use super::{ContextKey, Geometry};
 
 /// The driver's IOMMU domains. They have 4 GiB each, but every process shares them.
 pub const MAX_DOMAINS: u8 = 16;
@@ -72,16 +78,20 @@ impl fmt::Display for Limit {
 pub struct Cost {
     /// Device memory: pieces, contexts and their inputs and outputs.
     pub device: u64,
-    /// Ordinary memory: scales, checksums, shared memory and the helper.
+    /// Ordinary memory: scales, checksums, staging and bounce buffers, and the helper.
     pub host: u64,
     pub descriptors: u64,
 }
 
-impl std::ops::AddAssign for Cost {
-    fn add_assign(&mut self, other: Self) {
-        self.device += other.device;
-        self.host += other.host;
-        self.descriptors += other.descriptors;
+impl Add for Cost {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            device: self.device + other.device,
+            host: self.host + other.host,
+            descriptors: self.descriptors + other.descriptors,
+        }
     }
 }
 
@@ -90,16 +100,19 @@ impl std::ops::AddAssign for Cost {
 pub struct Offer {
     pub domain: u8,
     /// Those that the domain still lacks.
-    pub stations: Vec<Station>,
-    /// With the weight that first needs them, they cost this much.
-    station_cost: Cost,
-    weight_cost: Cost,
+    pub contexts: Vec<ContextKey>,
+    pub slots: Vec<Slot>,
+    /// With the weight that first needs them, the contexts cost this much.
+    context_cost: Cost,
+    /// The weight's pieces, and the slots.
+    buffer_cost: Cost,
 }
 
 #[derive(Clone, Debug, Default)]
 struct Domain {
     bytes: u64,
-    stations: BTreeSet<Station>,
+    contexts: BTreeSet<ContextKey>,
+    slots: BTreeSet<Slot>,
 }
 
 /// What has been placed so far. Domains fill in order and are never gone back to: only one is active at a time, so
@@ -108,15 +121,17 @@ struct Domain {
 pub struct DeviceBudget<'a> {
     geometry: &'a Geometry,
     limits: Limits,
+    /// If not, each input and result has a bounce buffer too.
+    shares_buffers: bool,
     /// The last is the one being filled.
     domains: Vec<Domain>,
     total: Cost,
 }
 
 impl<'a> DeviceBudget<'a> {
-    pub fn new(geometry: &'a Geometry, limits: Limits, shared_bytes: usize) -> Self {
-        let total = Cost { device: 0, host: HELPER_BYTES + shared_bytes as u64, descriptors: HELPER_DESCRIPTORS };
-        Self { geometry, limits, domains: vec![Domain::default()], total }
+    pub fn new(geometry: &'a Geometry, limits: Limits, shares_buffers: bool, staging_bytes: usize) -> Self {
+        let total = Cost { device: 0, host: HELPER_BYTES + staging_bytes as u64, descriptors: HELPER_DESCRIPTORS };
+        Self { geometry, limits, shares_buffers, domains: vec![Domain::default()], total }
     }
 
     /// Gives up the current domain. Returns false if it was the last.
@@ -128,11 +143,11 @@ impl<'a> DeviceBudget<'a> {
         more
     }
 
-    /// Moves on if that keeps weights that share an input in one domain, and so in one message.
+    /// Moves on if that keeps weights that share an input in one domain, and so lets them run together.
     pub fn begin_group(&mut self, group: &[Shape]) {
         let mut dry_run = self.clone();
-        for &shape in group {
-            if let Ok(offer) = dry_run.offer(shape) {
+        for (member, &shape) in group.iter().enumerate() {
+            if let Ok(offer) = dry_run.offer(shape, member) {
                 dry_run.take(&offer);
             }
         }
@@ -141,39 +156,66 @@ impl<'a> DeviceBudget<'a> {
         }
     }
 
-    /// Finds room for a weight, in the current domain or else the next.
-    pub fn offer(&mut self, shape: Shape) -> Result<Offer, Limit> {
+    /// Finds room for a `member` of a group, in the current domain or else the next.
+    pub fn offer(&mut self, shape: Shape, member: usize) -> Result<Offer, Limit> {
         if !self.geometry.is_listed(shape) {
             return Err(Limit::Shape);
         }
-        match self.offer_here(shape) {
-            Err(Limit::AddressSpace) if self.next_domain() => self.offer_here(shape).inspect_err(|_| {
+        match self.offer_here(shape, member) {
+            Err(Limit::AddressSpace) if self.next_domain() => self.offer_here(shape, member).inspect_err(|_| {
                 self.domains.pop();
             }),
             offer => offer,
         }
     }
 
-    fn offer_here(&self, shape: Shape) -> Result<Offer, Limit> {
+    fn offer_here(&self, shape: Shape, member: usize) -> Result<Offer, Limit> {
         let id = self.domains.len() - 1;
         let domain = &self.domains[id];
-        let stations: Vec<Station> = self.geometry.stations(shape).difference(&domain.stations).copied().collect();
-        let station_cost = station_cost(&stations);
-        let weight_cost = self.weight_cost(shape);
-        let mut total = self.total;
-        total += station_cost;
-        total += weight_cost;
+        let contexts: Vec<ContextKey> = self.geometry.contexts(shape).difference(&domain.contexts).copied().collect();
+        let slots: Vec<Slot> = self.geometry.slots(shape, member).difference(&domain.slots).copied().collect();
 
+        // Each size of piece has a context that owns the pieces, and each thread that syncs has one for its buffers.
+        let sizes: BTreeSet<_> = contexts.iter().map(|context| (context.cut.k, context.cut.n)).collect();
+        let owners = sizes.len() + if domain.contexts.is_empty() { 1 + CORES } else { 0 };
+        let context_cost = context_cost(contexts.len() + owners);
+        let operands = slots.iter().flat_map(|&slot| self.geometry.buffers(slot));
+        let buffer_cost = self.weight_cost(shape) + self.operand_cost(operands.map(|(_, bytes)| bytes));
+        self.admit(context_cost + buffer_cost)?;
+        Ok(Offer { domain: id as u8, contexts, slots, context_cost, buffer_cost })
+    }
+
+    /// Takes room for attention in the current domain, and returns which that is. All weights have to be there too, since
+    /// a switch in every layer would cost more than it gains.
+    pub fn take_attention(&mut self, shape: HeadShape) -> Result<u8, Limit> {
+        let (current, earlier) = self.domains.split_last().ok_or(Limit::AddressSpace)?;
+        if current.bytes == 0 || earlier.iter().any(|domain| domain.bytes > 0) {
+            return Err(Limit::AddressSpace);
+        }
+        let id = earlier.len() as u8;
+        self.charge(id, self.admit_attention(shape)?);
+        Ok(id)
+    }
+
+    pub fn admit_attention(&self, shape: HeadShape) -> Result<Cost, Limit> {
+        let geometry = AttentionGeometry { shape, cores: &self.geometry.cores };
+        let cost = context_cost(geometry.contexts().len()) + self.operand_cost(geometry.buffers().into_iter());
+        self.admit(cost).map(|()| cost)
+    }
+
+    /// Whether the current domain can take this much more.
+    fn admit(&self, cost: Cost) -> Result<(), Limit> {
+        let total = self.total + cost;
         if total.device + total.host > self.limits.ram {
             Err(Limit::Ram)
         } else if total.descriptors > self.limits.descriptors {
             Err(Limit::Descriptors)
         } else if self.limits.cma.is_some_and(|cma| total.device > cma) {
             Err(Limit::Cma)
-        } else if domain.bytes + station_cost.device + weight_cost.device > self.limits.domain {
+        } else if self.domains.last().map_or(0, |domain| domain.bytes) + cost.device > self.limits.domain {
             Err(Limit::AddressSpace)
         } else {
-            Ok(Offer { domain: id as u8, stations, station_cost, weight_cost })
+            Ok(())
         }
     }
 
@@ -186,20 +228,30 @@ impl<'a> DeviceBudget<'a> {
         }
     }
 
-    pub fn take(&mut self, offer: &Offer) {
-        self.take_stations(offer);
-        self.charge(offer.domain, offer.weight_cost);
+    fn operand_cost(&self, sizes: impl Iterator<Item = usize>) -> Cost {
+        let cost = |bytes| Cost {
+            device: pages(bytes),
+            host: if self.shares_buffers { 0 } else { pages(bytes) },
+            descriptors: 1,
+        };
+        sizes.map(cost).fold(Cost::default(), Add::add)
     }
 
-    /// For a weight that failed after its stations were made.
-    pub fn take_stations(&mut self, offer: &Offer) {
-        self.domains[usize::from(offer.domain)].stations.extend(&offer.stations);
-        self.charge(offer.domain, offer.station_cost);
+    pub fn take(&mut self, offer: &Offer) {
+        self.take_contexts(offer);
+        self.domains[usize::from(offer.domain)].slots.extend(&offer.slots);
+        self.charge(offer.domain, offer.buffer_cost);
+    }
+
+    /// For a weight that failed after its contexts were made.
+    pub fn take_contexts(&mut self, offer: &Offer) {
+        self.domains[usize::from(offer.domain)].contexts.extend(&offer.contexts);
+        self.charge(offer.domain, offer.context_cost);
     }
 
     fn charge(&mut self, domain: u8, cost: Cost) {
         self.domains[usize::from(domain)].bytes += cost.device;
-        self.total += cost;
+        self.total = self.total + cost;
     }
 }
 
@@ -207,16 +259,8 @@ fn pages(bytes: usize) -> u64 {
     (bytes as u64).next_multiple_of(PAGE)
 }
 
-/// Each station is a context with an A and a C, and each size of piece has one more context that owns the pieces.
-fn station_cost(stations: &[Station]) -> Cost {
-    let sizes: BTreeSet<_> = stations.iter().map(|station| (station.cut.k, station.cut.n)).collect();
-    let contexts = (stations.len() + sizes.len()) as u64;
-    let buffers = stations.iter().map(|&Station { cut, rows, .. }| pages(rows * cut.k) + pages(rows * cut.n * 4));
-    Cost {
-        device: contexts * CONTEXT_BYTES + buffers.sum::<u64>(),
-        host: 0,
-        descriptors: contexts * CONTEXT_DESCRIPTORS + 2 * stations.len() as u64,
-    }
+fn context_cost(contexts: usize) -> Cost {
+    Cost { device: contexts as u64 * CONTEXT_BYTES, host: 0, descriptors: contexts as u64 * CONTEXT_DESCRIPTORS }
 }
 
 #[derive(Debug)]
@@ -229,14 +273,18 @@ pub struct WeightPlan {
     pub total: Cost,
 }
 
-/// Places groups of weights that share an input, earlier ones first.
-pub fn plan(geometry: &Geometry, limits: Limits, groups: &[Vec<Shape>]) -> WeightPlan {
-    let mut budget = DeviceBudget::new(geometry, limits, geometry.shared_bytes(groups));
+/// Places groups of weights that share an input, earlier ones first, and then attention where there is room left.
+pub fn plan(geometry: &Geometry, limits: Limits, groups: &[Vec<Shape>], attention: &[HeadShape]) -> WeightPlan {
+    let mut budget = DeviceBudget::new(geometry, limits, true, geometry.staging_bytes(groups));
     let mut places = Vec::new();
     for group in groups {
         budget.begin_group(group);
-        let place = |&shape| budget.offer(shape).inspect(|offer| budget.take(offer)).map(|offer| offer.domain);
-        places.push(group.iter().map(place).collect());
+        let place = |(member, &shape)| budget.offer(shape, member).inspect(|offer| budget.take(offer));
+        places.push(group.iter().enumerate().map(place).map(|offer| Ok(offer?.domain)).collect());
+    }
+    for &shape in attention {
+        // Without room it stays on the CPU, and that is no shortfall.
+        let _ = budget.take_attention(shape);
     }
     let total = if budget.total.device > 0 { budget.total } else { Cost::default() };
     WeightPlan { places, domains: budget.domains.iter().map(|domain| domain.bytes).collect(), total }

@@ -10,6 +10,12 @@ const MIB: u64 = 1 << 20;
 const AMPLE: Limits =
     Limits { ram: 1 << 40, cma: None, domain: DOMAIN_BYTES, domains: MAX_DOMAINS, descriptors: 1 << 20 };
 
+const HEADS: HeadShape = HeadShape { heads: 16, kv_heads: 4, key_width: 128, value_width: 128 };
+
+fn plan(geometry: &Geometry, limits: Limits, groups: &[Vec<Shape>]) -> WeightPlan {
+    super::plan(geometry, limits, groups, &[HEADS])
+}
+
 fn three_cores() -> Geometry {
     Geometry::new(vec![0, 1, 2], MAX_K, 256, true)
 }
@@ -35,17 +41,21 @@ fn any_geometry(rng: &mut fastrand::Rng) -> Geometry {
 /// Counts what the helper would allocate, with none of the budget's arithmetic, and holds it against the limits.
 fn assert_sound(geometry: &Geometry, limits: Limits, groups: &[Vec<Shape>], plan: &WeightPlan) {
     let mut buffers: BTreeMap<u8, Vec<usize>> = BTreeMap::new();
-    let mut stations = BTreeSet::new();
+    let (mut contexts, mut slots) = (BTreeSet::new(), BTreeSet::new());
     let mut last_domain = 0;
-    for (&shape, place) in groups.iter().flatten().zip(plan.places.iter().flatten()) {
+    let members = groups.iter().flat_map(|group| group.iter().enumerate());
+    for ((member, &shape), place) in members.zip(plan.places.iter().flatten()) {
         assert_eq!(*place == Err(Limit::Shape), !geometry.is_listed(shape));
         let &Ok(domain) = place else { continue };
         assert!(domain >= last_domain && domain < if limits.cma.is_some() { 1 } else { limits.domains });
         last_domain = domain;
         let sizes = buffers.entry(domain).or_default();
         sizes.extend(geometry.pieces(shape).iter().map(|piece| piece.cut.k * piece.cut.n));
-        for station in geometry.stations(shape).into_iter().filter(|&station| stations.insert((domain, station))) {
-            sizes.extend([station.rows * station.cut.k, 4 * station.rows * station.cut.n, 64 << 10]);
+        sizes.extend(
+            geometry.contexts(shape).into_iter().filter(|&key| contexts.insert((domain, key))).map(|_| 64 << 10),
+        );
+        for slot in geometry.slots(shape, member).into_iter().filter(|&slot| slots.insert((domain, slot))) {
+            sizes.extend(geometry.buffers(slot).into_iter().map(|(_, bytes)| bytes));
         }
     }
     for (&domain, sizes) in &buffers {
@@ -124,10 +134,12 @@ fn pieces_cover_a_weight_once_in_listed_shapes_and_share_it_evenly() {
             let even = shape.n / geometry.cores.len();
             assert!(geometry.cores.iter().all(|&core| shares[usize::from(core)].abs_diff(even) <= 32), "seed {seed}");
         }
-        let stations = geometry.stations(shape);
-        assert!(stations.iter().all(|station| station.is_listed() && station.cut.k <= geometry.max_k));
-        for tokens in 1..=geometry.chunk(shape) {
-            assert!(stations.contains(&Station { cut: pieces[0].cut, lane: 0, rows: geometry.bucket(tokens) }));
+        let (contexts, slots) = (geometry.contexts(shape), geometry.slots(shape, 0));
+        assert!(contexts.iter().all(|context| context.is_listed() && context.cut.k <= geometry.max_k));
+        for rows in (1..=geometry.chunk(shape)).map(|tokens| geometry.bucket(tokens)) {
+            let lane = geometry.lanes() - 1;
+            assert!(contexts.contains(&ContextKey::int8(pieces[0].cut, rows)));
+            assert!(slots.contains(&Slot::Results { lane, rows, shape, member: 0 }));
         }
     }
 }
@@ -146,6 +158,10 @@ fn only_rows_above_4096_are_cut_at_2048_and_none_is_longer_than_the_chip_allows(
         let segments = Geometry { max_k, ..three_cores() }.segments(k);
         assert_eq!(Vec::from_iter(segments.map(|range| range.len())), expected, "{max_k} {k}");
     }
+    assert_eq!(
+        Vec::from_iter(Geometry { has_short_rows: false, ..three_cores() }.segments(8960)),
+        [0..8192, 8192..8960]
+    );
 }
 
 #[test]
@@ -205,4 +221,19 @@ fn a_limit_of_1024_descriptors_still_leaves_room_for_weights() {
     assert_sound(&three_cores(), limits, &groups, &plan);
     assert!(plan.places.iter().flatten().any(|place| *place == Err(Limit::Descriptors)));
     assert!(placed_bytes(&groups, &plan) > 50 * MIB);
+}
+
+#[test]
+fn attention_takes_only_the_room_that_the_weights_leave_in_their_one_domain() {
+    let groups = llama(4, 2048, 512, 8192, 32768);
+    let extra = |limits| {
+        let without = super::plan(&three_cores(), limits, &groups, &[]);
+        let with = plan(&three_cores(), limits, &groups);
+        assert_eq!(with.places, without.places);
+        (with.total.device - without.total.device) / MIB
+    };
+    let needed = super::plan(&three_cores(), BOARD, &groups, &[]).total;
+    assert_eq!(extra(BOARD), 11);
+    assert_eq!(extra(Limits { ram: needed.device + needed.host + MIB, ..BOARD }), 0);
+    assert_eq!(extra(Limits { domain: 250 * MIB, domains: 4, ..BOARD }), 0);
 }

@@ -1,22 +1,19 @@
-//! Starts a helper and runs known-answer matmuls: on each core alone, and then on all as requests will.
+//! Runs known-answer matmuls: on each core alone, and then on all as requests will.
 
 mod alone;
 mod layout;
+mod step;
 mod together;
-mod way;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use promptd_npu::{Lock, LockError, Stopper};
-
+pub use self::step::Step;
 pub use self::together::Workload;
-pub use self::way::Way;
-use super::{Call, Cut, Error, Failure, GOOD_DRIVER, Session, Settings, Station, Version, Versions};
-use crate::session::Exhaustion;
-
-/// How long a helper that was given up may keep the lock: a job in the driver can outlast SIGKILL by 18 seconds.
-const DYING: Duration = Duration::from_secs(25);
-const LOCK_POLL: Duration = Duration::from_millis(50);
+use crate::harness::{Harness, StartError};
+use crate::plan::Exhaustion;
+use crate::session::Manner;
+use crate::ways::Ways;
+use crate::{Binding, Call, Error, Failure, GOOD_DRIVER, Method, Session, Version, Versions, Way};
 
 /// What is wrong with a core.
 #[derive(Debug, thiserror::Error)]
@@ -33,26 +30,6 @@ impl CoreError {
     fn failure(&self) -> Option<&Failure> {
         if let Self::Session(Error::Failed(failure)) = self { Some(failure) } else { None }
     }
-
-    fn lost_helper(&self) -> bool {
-        matches!(self, Self::Session(Error::Helper(_) | Error::OutOfTurn))
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Lock(LockError),
-    #[error(transparent)]
-    Session(#[from] Error),
-    #[error("the NPU is {}: {cause}", .cause.limit().map_or("out of memory".into(), |limit| limit.to_string()))]
-    NoMemory { cause: Failure },
-    #[error("no NPU core passed its self-test ({0})")]
-    NoCore(String),
-    #[error("the NPU failed its self-test with several weights, even one run at a time: {0}")]
-    NoWay(CoreError),
-    #[error("stopped")]
-    Stopped,
 }
 
 /// Lists cores with their faults, a fault that they share only once, and the driver if it may be to blame.
@@ -67,32 +44,19 @@ fn describe(failed: &[(u8, CoreError)], versions: Option<&Versions>) -> String {
     alike.map(describe).chain(driver).collect::<Vec<_>>().join("; ")
 }
 
-/// Lets another thread interrupt [`start`].
-pub trait StartObserver {
-    /// Told of each helper, before any vendor code runs in it.
-    fn started(&self, _helper: Stopper) {}
-
-    /// Sleeps, and returns false if the work is no longer wanted.
-    fn pause(&self, time: Duration) -> bool {
-        std::thread::sleep(time);
-        true
-    }
-}
-
-impl StartObserver for () {}
-
-/// A helper with nothing on the device, and at least one core that works.
+/// An NPU with at least one core that works.
 #[derive(Debug)]
 pub struct Tested {
-    pub session: Session,
     pub cores: Vec<u8>,
     pub failed: Vec<(u8, CoreError)>,
     /// The first domain that had room.
     pub domain: u8,
-    /// The fastest that passed, which the session is set to.
-    pub way: Way,
-    /// The faster ones, with what went wrong.
-    pub rejected: Vec<(Way, CoreError)>,
+    /// The first that passed.
+    pub step: Step,
+    /// The earlier ones, with what went wrong.
+    pub rejected: Vec<(Step, CoreError)>,
+    /// What went wrong in the library's own buffers.
+    sharing_error: Option<CoreError>,
     /// Asked for only if a core failed, or by [`Tested::ask_versions`].
     pub versions: Option<Versions>,
 }
@@ -103,149 +67,117 @@ impl Tested {
         (!self.failed.is_empty()).then(|| describe(&self.failed, self.versions.as_ref()))
     }
 
-    /// Why the fastest way is not used, if it is not.
+    /// Why the first step is not used, if it is not.
     pub fn slowdown(&self) -> Option<String> {
-        let (way, error) = self.rejected.last()?;
-        Some(format!("the NPU runs with {}, since its self-test failed with {way}: {error}", self.way))
+        let (step, error) = self.rejected.last()?;
+        Some(format!("the NPU runs with {}, since its self-test failed with {step}: {error}", self.step))
     }
 
-    /// This may cost the helper, so it comes last.
-    pub fn ask_versions(&mut self) {
+    /// How a faster way got its known answer wrong, if it is one of those that are tested here.
+    pub fn error_of(&self, way: Way) -> Option<&CoreError> {
+        match way {
+            Way::SharedBuffers => self.sharing_error.as_ref(),
+            Way::KeptBindings => {
+                self.rejected.iter().find(|(step, _)| step.method.binding == Binding::Changed).map(|(_, error)| error)
+            }
+            _ => None,
+        }
+    }
+
+    /// For a session that uses these ways, which have passed.
+    pub fn manner(&self, ways: Ways) -> Manner {
+        let binding = match self.step.method.binding {
+            Binding::Changed if !ways.has(Way::KeptBindings) => Binding::All,
+            binding => binding,
+        };
+        let method = Method { binding, ..self.step.method };
+        Manner { method, shares_buffers: ways.has(Way::SharedBuffers), polls: ways.has(Way::Polling) }
+    }
+
+    /// This may cost the helper.
+    pub fn ask_versions(&mut self, harness: &mut Harness<'_>) {
         // If a core failed, the question has been put already.
         if self.failed.is_empty() {
-            self.versions = in_domain(&mut self.session, self.domain, query).ok().flatten();
+            self.versions = versions(harness, self.domain);
         }
     }
 
     /// The shortest round trip of a few checked matmuls of M, K and N on one core.
-    pub fn time(&mut self, core: u8, shape: [usize; 3]) -> Result<Duration, CoreError> {
-        in_domain(&mut self.session, self.domain, |session, domain| alone::check(session, domain, core, shape, 3))
+    pub fn time(&self, harness: &mut Harness<'_>, core: u8, shape: [usize; 3]) -> Result<Duration, String> {
+        let ways = Ways::default().with(Way::SharedBuffers, self.sharing_error.is_none());
+        let timed = harness.isolate(self.manner(ways), |session| alone::check(session, self.domain, core, shape, 3));
+        timed.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
     }
 }
 
-/// Waits up to `lock_timeout` for the NPU's lock. A core or a way that takes the helper down with it costs a new helper,
-/// not the others.
-pub fn start(
-    settings: &Settings,
-    workload: Workload,
-    lock_timeout: Duration,
-    observer: &dyn StartObserver,
-) -> Result<Tested, StartError> {
-    let mut tester = Tester { settings, observer, session: Some(launch(settings, lock_timeout, observer)?), domain: 0 };
+/// Tests the cores, and of the `allowed` ways those that need no model.
+pub fn run(harness: &mut Harness<'_>, workload: Workload, allowed: Ways) -> Result<Tested, StartError> {
+    let mut domain = 0;
     let mut cores = Vec::new();
     let mut failed = Vec::new();
-    for &core in &settings.cores {
-        match tester.attempt(|session, domain| alone::check(session, domain, core, alone::KNOWN_ANSWER, 2))? {
+    for &core in &harness.settings.cores {
+        let test = |session: &mut Session, domain| alone::check(session, domain, core, alone::KNOWN_ANSWER, 2);
+        match attempt(harness, &mut domain, Manner::default(), test)? {
             Ok(_) => cores.push(core),
             Err(error) => failed.push((core, error)),
         }
     }
     if cores.is_empty() {
-        return Err(StartError::NoCore(describe(&failed, tester.versions().as_ref())));
+        return Err(StartError::NoCore(describe(&failed, versions(harness, domain).as_ref())));
     }
 
-    let mut way = Way::fastest(workload.k);
+    let together = |step: Step| {
+        let cores = &cores;
+        move |session: &mut Session, domain| {
+            together::check(session, domain, cores, Workload { k: step.max_k, ..workload })
+        }
+    };
+    let copying = |step: Step| Manner { method: step.method, ..Manner::default() };
+    let mut step = Step::first(workload.k, allowed.has(Way::KeptBindings));
     let mut rejected = Vec::new();
-    while let Err(error) = tester.attempt(|session, domain| {
-        session.set_method(way.method)?;
-        together::check(session, domain, &cores, Workload { k: way.max_k, ..workload })
-    })? {
-        let Some(plainer) = way.plainer() else { return Err(StartError::NoWay(error)) };
-        rejected.push((std::mem::replace(&mut way, plainer), error));
+    while let Err(error) = attempt(harness, &mut domain, copying(step), together(step))? {
+        let Some(plainer) = step.plainer() else { return Err(StartError::NoStep(error.to_string())) };
+        rejected.push((std::mem::replace(&mut step, plainer), error));
+    }
+    let mut sharing_error = None;
+    if allowed.has(Way::SharedBuffers) {
+        let sharing = Manner { shares_buffers: true, ..copying(step) };
+        sharing_error = harness.isolate(sharing, |session| together(step)(session, domain))?.err();
     }
 
-    let versions = if failed.is_empty() { None } else { tester.versions() };
-    let mut session = tester.take_session()?;
-    session.set_method(way.method)?;
-    Ok(Tested { session, cores, failed, domain: tester.domain, way, rejected, versions })
+    let versions = if failed.is_empty() { None } else { versions(harness, domain) };
+    Ok(Tested { cores, failed, domain, step, rejected, sharing_error, versions })
 }
 
-/// Runs tests in the first domain that has room, and replaces a helper that one of them has lost.
-struct Tester<'a> {
-    settings: &'a Settings,
-    observer: &'a dyn StartObserver,
-    session: Option<Session>,
-    domain: u8,
-}
-
-impl Tester<'_> {
-    fn take_session(&mut self) -> Result<Session, StartError> {
-        self.session.take().map_or_else(|| launch(self.settings, DYING, self.observer), Ok)
-    }
-
-    /// The inner error is the test's, and the outer one ends all testing.
-    fn attempt<T>(
-        &mut self,
-        test: impl Fn(&mut Session, u8) -> Result<T, CoreError>,
-    ) -> Result<Result<T, CoreError>, StartError> {
-        loop {
-            let mut session = self.take_session()?;
-            let result = in_domain(&mut session, self.domain, &test);
-            self.session = (!result.as_ref().is_err_and(CoreError::lost_helper)).then_some(session);
-            match result.as_ref().err().and_then(CoreError::failure) {
-                Some(cause) if cause.may_be_address_space() && !is_bind(cause) => {
-                    // Without errno to go by, a second domain is enough to tell address space from memory.
-                    let worth_trying = cause.limit().is_some() || self.domain == 0;
-                    if !worth_trying || self.domain + 1 >= self.settings.domains {
-                        return Err(StartError::NoMemory { cause: cause.clone() });
-                    }
-                    self.domain += 1;
+/// Runs `test` in the first domain that has room. The inner error is the test's, and the outer one ends all testing.
+fn attempt<T>(
+    harness: &mut Harness<'_>,
+    domain: &mut u8,
+    manner: Manner,
+    test: impl Fn(&mut Session, u8) -> Result<T, CoreError>,
+) -> Result<Result<T, CoreError>, StartError> {
+    loop {
+        let result = harness.isolate(manner, |session| test(session, *domain))?;
+        match result.as_ref().err().and_then(CoreError::failure) {
+            Some(cause) if cause.may_be_address_space() && !is_bind(cause) => {
+                // Without errno to go by, a second domain is enough to tell address space from memory.
+                let worth_trying = cause.limit().is_some() || *domain == 0;
+                if !worth_trying || *domain + 1 >= harness.settings.domains {
+                    return Err(StartError::NoMemory { cause: cause.clone() });
                 }
-                Some(cause) if cause.limit().is_some() => return Err(StartError::NoMemory { cause: cause.clone() }),
-                _ => return Ok(result),
+                *domain += 1;
             }
+            Some(cause) if cause.limit().is_some() => return Err(StartError::NoMemory { cause: cause.clone() }),
+            _ => return Ok(result),
         }
     }
-
-    fn versions(&mut self) -> Option<Versions> {
-        self.attempt(query).ok()?.ok()?
-    }
-}
-
-/// Runs `test`, and frees all that it made on the device.
-fn in_domain<T>(
-    session: &mut Session,
-    domain: u8,
-    test: impl FnOnce(&mut Session, u8) -> Result<T, CoreError>,
-) -> Result<T, CoreError> {
-    let result = test(session, domain);
-    if !result.as_ref().is_err_and(CoreError::lost_helper) {
-        session.drain(0)?;
-        session.close(domain)?;
-    }
-    result
 }
 
 /// `rknn_query` is not documented for a matmul context, so nothing that serves requests depends on it.
-fn query(session: &mut Session, domain: u8) -> Result<Option<Versions>, CoreError> {
-    session.prepare(domain, &[Station { cut: Cut { core: 0, k: 32, n: 32 }, lane: 0, rows: 1 }])?;
-    Ok(session.versions(domain)?)
+fn versions(harness: &mut Harness<'_>, domain: u8) -> Option<Versions> {
+    harness.isolate(Manner::default(), |session| session.versions(domain)).ok()?.ok()?
 }
 
 fn is_bind(failure: &Failure) -> bool {
     matches!(failure, Failure::Call { call: Call::Bind, .. })
-}
-
-fn launch(settings: &Settings, lock_timeout: Duration, observer: &dyn StartObserver) -> Result<Session, StartError> {
-    let deadline = Instant::now() + lock_timeout;
-    let mut pause = Duration::ZERO;
-    let lock = loop {
-        if !observer.pause(std::mem::replace(&mut pause, LOCK_POLL)) {
-            return Err(StartError::Stopped);
-        }
-        match Lock::acquire(&settings.lock) {
-            Ok(lock) => break Some(lock),
-            Err(LockError::Busy) if Instant::now() < deadline => {}
-            Err(LockError::Busy) => return Err(StartError::Lock(LockError::Busy)),
-            // As on a read-only system. If the device itself is out of bounds, the library is about to say so.
-            Err(error) => {
-                tracing::warn!("{error}; using the NPU with no lock");
-                break None;
-            }
-        }
-    };
-    let mut session = Session::start(settings, lock)?;
-    observer.started(session.helper().stopper());
-    session.load(settings)?;
-    Ok(session)
 }

@@ -1,6 +1,6 @@
 //! Faults on demand.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::script;
@@ -14,19 +14,6 @@ pub fn due(kind: &str, count: u64) -> bool {
         script::note("injected", kind);
     }
     due
-}
-
-static HOLLOW: AtomicBool = AtomicBool::new(false);
-
-pub fn count_run(run: u64) {
-    if script::get("hollow").is_some_and(|first: u64| run >= first) {
-        HOLLOW.store(true, Ordering::Relaxed);
-    }
-}
-
-/// Whether the double has stopped computing, copying and checking, so as to cost a benchmark nothing.
-pub fn is_hollow() -> bool {
-    HOLLOW.load(Ordering::Relaxed)
 }
 
 pub fn pause(key: &str) {
@@ -63,5 +50,18 @@ pub fn deliver(run: u64, core: usize, result: &[u8], target: &mut [u8]) {
     }
     if due("swapped", run) {
         target.rotate_left(result.len() / 2);
+    }
+}
+
+/// Spoils the result of an f16 run if the script says so. A float's lowest bit is no error, so its largest element changes sign.
+pub fn spoil_floats(result: &mut [u8]) {
+    static RUNS: AtomicU64 = AtomicU64::new(0);
+    let run = RUNS.fetch_add(1, Ordering::Relaxed) + 1;
+    if due("abort_f16", run) {
+        std::process::abort();
+    }
+    if due("wrong_f16", run) {
+        let largest = result.as_chunks_mut().0.iter_mut().max_by_key(|bytes| u32::from_le_bytes(**bytes) << 1);
+        largest.expect("a result has elements")[3] ^= 0x80;
     }
 }

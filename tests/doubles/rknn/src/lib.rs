@@ -27,13 +27,16 @@
 //! | `odd_layout` | reports other granules |
 //! | `driver=TEXT` | the driver's version |
 //! | `without=rknn_mem_sync`, `without=rknn_query` | the symbol is missing |
-//! | `hollow=N` | computes nothing from the nth run on |
-//! | `paced` | a run sleeps for as long as a board is reported to take |
+//! | `no_export`, `false_export` | a buffer has no descriptor, or one of other memory |
+//! | `no_f16` | no f16 context can be made |
+//! | `wrong_f16=WHEN`, `abort_f16=WHEN` | that f16 run has one element's sign wrong, or aborts |
+//! | `timed` | a run takes as long as on a board, by reported rates; syncs are free and unchecked |
 //!
 //! `WHEN` is `N` for the nth time in a process, counting from 1, or `N..` for then and ever after.
 //!
-//! The journal has `loaded PID`, `injected KIND`, `domain ID` on first use, `query COMMAND`, `violation TEXT`, and at an
-//! orderly exit `calls N`, `binds N`, `runs N`, `longest K`, `core N` and `busy_us N` for each that ran, and `peak BYTES`.
+//! The journal has `loaded PID`, `injected KIND`, `domain ID` on first use, `query COMMAND`, `violation TEXT`, if timed
+//! `ran UNIX_MICROSECONDS CORE NANOSECONDS` for each run, and at an orderly exit `calls N`, `binds N`, `runs N`, `f16_runs N`,
+//! `longest K`, `core N` for each that ran, and `peak BYTES`.
 #![allow(unsafe_code)]
 
 mod device;
@@ -43,6 +46,7 @@ mod memory;
 mod priority;
 #[cfg(test)]
 mod tests;
+mod timing;
 
 use std::ffi::c_void;
 

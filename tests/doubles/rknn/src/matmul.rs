@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Refusal, script, violation};
+use crate::{Refusal, script, timing, violation};
 
 /// `rknn_matmul_info`.
 #[repr(C)]
@@ -75,6 +75,9 @@ impl Shape {
             10 => (I4, I16),
             _ => return reject("a type that the RK3588 lacks"),
         };
+        if input == F16 && script::has("no_f16") {
+            return Err((-5, 0));
+        }
         let [m, k, n] = info.sizes.map(|size| usize::try_from(size).unwrap_or(0));
         let shape = Self { m, k, n, input, output, b_layout: info.b_layout, native: info.ac_layout == NATIVE };
         if m * k * n == 0 || k % 32 != 0 || n % shape.tile() != 0 || k > 8192 {
@@ -122,15 +125,13 @@ impl Shape {
         )
     }
 
-    /// One core's time for int8, from a board's reported times for K=2048 and N=768, of which 33 us is fixed.
+    pub fn is_f16(&self) -> bool {
+        self.input == F16
+    }
+
     pub fn board_time(&self) -> Duration {
-        const MICROSECONDS: [(f64, f64); 5] = [(1., 163.), (8., 166.), (32., 218.), (128., 355.), (512., 1080.)];
-        let m = self.m as f64;
-        let above = MICROSECONDS.partition_point(|point| point.0 < m).clamp(1, 4);
-        let (m0, t0) = MICROSECONDS[above - 1];
-        let (m1, t1) = MICROSECONDS[above];
-        let size = (self.k * self.n) as f64 / (2048.0 * 768.0);
-        Duration::from_secs_f64((33.0 + size * (t0 + (t1 - t0) * (m - m0) / (m1 - m0) - 33.0)) / 1e6)
+        let sizes = self.attributes().map(|attribute| attribute.size as usize);
+        timing::of_run(self.m * self.k * self.n, self.is_f16(), sizes)
     }
 
     /// C, in its layout.
@@ -193,8 +194,13 @@ fn dot(x: &[i16], y: &[i16]) -> i32 {
     x.iter().zip(y).map(|(&x, &y)| i32::from(x) * i32::from(y)).sum()
 }
 
+/// In eight running sums, which the compiler vectorises.
 fn float_dot(x: &[f32], y: &[f32]) -> f32 {
-    x.iter().zip(y).map(|(x, y)| x * y).sum()
+    let mut sums = [0.0; 8];
+    for (x, y) in x.as_chunks::<8>().0.iter().zip(y.as_chunks::<8>().0) {
+        sums = std::array::from_fn(|lane| sums[lane] + x[lane] * y[lane]);
+    }
+    sums.iter().sum()
 }
 
 /// Moves a float's exponent between the biases of f16 and f32.

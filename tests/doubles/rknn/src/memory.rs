@@ -4,7 +4,10 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::sync::{Mutex, MutexGuard};
 
-use crate::{Refusal, faults, script, violation};
+use memmap2::MmapMut;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::{Refusal, script, timing, violation};
 
 const PAGE: u64 = 4096;
 const DOMAINS: usize = 16;
@@ -57,7 +60,9 @@ impl Grant {
         if used[domain] + bytes > capacity || bytes > in_first("range0").unwrap_or(1 << 31) {
             return Err((NO_MEMORY, 14));
         }
-        let file = File::open("/dev/null").map_err(|error| (NO_MEMORY, error.raw_os_error().unwrap_or(0)))?;
+        let file =
+            File::from(memfd_create(c"dma-buf", MFdFlags::MFD_CLOEXEC).map_err(|errno| (NO_MEMORY, errno as i32))?);
+        file.set_len(bytes).expect("a memfd grows");
         if used[domain] == 0 {
             script::note("domain", domain);
         }
@@ -78,9 +83,10 @@ pub struct Buffer {
     pub owner: u64,
     /// Made by `rknn_create_mem_from_fd`, and so never really mapped.
     pub imported: bool,
-    /// The NPU's copy. Only a sync joins it to the CPU's.
-    pub device: Vec<u8>,
-    cpu: Vec<u8>,
+    /// What the CPU sees, in any process that maps the descriptor.
+    cpu: MmapMut,
+    /// The NPU's copy. Only a sync joins it to the CPU's. A timed double has none, so that a sync takes no time.
+    device: Option<Vec<u8>>,
     /// A digest of the CPU's copy as it was when last in step with the device's.
     synced: u64,
     written: bool,
@@ -89,8 +95,18 @@ pub struct Buffer {
 
 impl Buffer {
     pub fn new(grant: Grant, owner: u64, size: u32, imported: bool) -> Self {
-        let (cpu, device) = (vec![0xa5; size as usize], vec![0x5b; size as usize]);
-        Self { grant, owner, imported, device, synced: digest(&cpu), cpu, written: false, is_output: false }
+        let mut options = memmap2::MmapOptions::new();
+        options.len(size as usize);
+        let is_private = imported || script::has("false_export");
+        // SAFETY: the file is this buffer's own, and never shrinks.
+        let cpu = if is_private { options.map_anon() } else { unsafe { options.map_mut(&grant.file) } };
+        let mut cpu = cpu.expect("room for a buffer");
+        let device = (!timing::is_on()).then(|| {
+            cpu.fill(0xa5);
+            vec![0x5b; size as usize]
+        });
+        let synced = if device.is_some() { digest(&cpu) } else { 0 };
+        Self { grant, owner, imported, device, synced, cpu, written: false, is_output: false }
     }
 
     /// Never freed, so that a stale pointer cannot come to mean another buffer.
@@ -98,7 +114,7 @@ impl Buffer {
         Box::into_raw(Box::new(Descriptor {
             address: self.cpu.as_mut_ptr(),
             physical: 0,
-            fd: self.grant.file.as_raw_fd(),
+            fd: if script::has("no_export") { -1 } else { self.grant.file.as_raw_fd() },
             offset: 0,
             size: self.cpu.len() as u32,
             flags: 1 + u32::from(self.imported),
@@ -106,8 +122,13 @@ impl Buffer {
         }))
     }
 
+    /// What the NPU sees.
+    pub fn device(&mut self) -> &mut [u8] {
+        self.device.as_deref_mut().unwrap_or(&mut self.cpu)
+    }
+
     fn is_dirty(&self) -> bool {
-        !faults::is_hollow() && digest(&self.cpu) != self.synced
+        self.device.is_some() && digest(&self.cpu) != self.synced
     }
 
     pub fn bind_as_input(&self) {
@@ -135,17 +156,16 @@ impl Buffer {
     }
 
     pub fn sync(&mut self, to_device: bool, from_device: bool) {
-        if faults::is_hollow() {
-            return;
-        }
         self.check_output();
         // Like a cache, it writes back only what the CPU has changed.
-        if to_device && self.is_dirty() {
-            self.device.copy_from_slice(&self.cpu);
+        let writes_back = to_device && self.is_dirty();
+        let Some(device) = &mut self.device else { return };
+        if writes_back {
+            device.copy_from_slice(&self.cpu);
             self.written = true;
         }
         if from_device {
-            self.cpu.copy_from_slice(&self.device);
+            self.cpu.copy_from_slice(device);
         }
         self.synced = digest(&self.cpu);
     }

@@ -1,11 +1,13 @@
 //! The attention block: GQA with RoPE, and optionally QK-norm, a sliding window, an output gate or a shared KV cache.
 
+use promptd_kernels::attention::KvType;
+use promptd_kernels::npu_attention::HeadShape;
 use promptd_kernels::rope::{HeadSteps, RopeTable};
 use promptd_kernels::vector::{Activation, RmsNorm, for_each_row};
 use promptd_kernels::{Input, Lease, attention};
 
 use super::{AttentionSpec, Block};
-use crate::linear::Weight;
+use crate::linear::{AttentionKind, KvStore, Weight};
 use crate::native::LoadError;
 use crate::native::file::ModelFile;
 use crate::native::pass::{Pass, Workspace};
@@ -86,6 +88,9 @@ impl Attention {
             let cache = file.needs.cache(spec.kv_heads, spec.key_width, spec.value_width, spec.window);
             (Some(KvProjection { key, value, key_heads, value_heads }), cache)
         };
+        let AttentionSpec { heads, kv_heads, key_width, value_width, .. } = *spec;
+        let shape = HeadShape { heads, kv_heads, key_width, value_width };
+        file.needs.weights.add_attention(AttentionKind { shape, store: KvStore::Pages(KvType::default()) });
         let output = file.weight(&name("output.weight"), width, spec.heads * spec.value_width)?;
         let (mixed, gates) = if spec.gated { (query_rows, output.columns()) } else { (output.columns(), 0) };
         file.needs.temporaries(&[query_heads.len(1), mixed, sizes[1], sizes[2], gates]);
@@ -158,7 +163,10 @@ impl Attention {
                 visible: &|token| member.state.spans.widen(first_slot + token, shape.visible(first_slot + token)),
                 queries: &queries[member.span(self.query_heads.len(1))],
             };
-            attention.run(lease, partials, &mut mixed[member.span(self.output.columns())]);
+            let out = &mut mixed[member.span(self.output.columns())];
+            if !linear.offload_attention(lease, &attention, out) {
+                attention.run(lease, partials, out);
+            }
         }
         let input = if self.is_gated {
             Input::gated(Activation::Sigmoid, &gates[..mixed.len()], mixed, self.output.columns())

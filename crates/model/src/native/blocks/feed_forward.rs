@@ -5,7 +5,7 @@ use promptd_kernels::matmul::MAX_COLUMNS;
 use promptd_kernels::vector::{Activation, RmsNorm, gaussian_topk};
 
 use super::Block;
-use crate::linear::Weight;
+use crate::linear::{HiddenLayer, Mlp, Weight};
 use crate::native::LoadError;
 use crate::native::file::ModelFile;
 use crate::native::pass::{Pass, Workspace};
@@ -41,10 +41,14 @@ impl Block for FeedForward {
         let Workspace { residual, update, temporaries: [gate, up, ..], linear, .. } = pass.space;
         let (gate, up) = (&mut gate[..hidden_len], &mut up[..hidden_len]);
         let input = Input::rms_norm(&residual[..len], &self.norm);
+        let Some(deviations) = self.sparsity else {
+            let hidden = HiddenLayer::Gated { gate: &self.gate, up: &self.up };
+            let mlp = Mlp { activation: self.activation, hidden, down: &self.down };
+            return linear.feed_forward(&pass.lease, input, &mlp, [gate, up], &mut update[..len]);
+        };
+        // Sparsity needs whole rows of the gate, so this cannot be one op.
         linear.apply(&pass.lease, input, &mut [(&self.gate, gate), (&self.up, up)]);
-        if let Some(deviations) = self.sparsity {
-            gaussian_topk(&pass.lease, gate, self.gate.rows(), deviations);
-        }
+        gaussian_topk(&pass.lease, gate, self.gate.rows(), deviations);
         let input = Input::gated(self.activation, gate, up, self.gate.rows());
         linear.apply(&pass.lease, input, &mut [(&self.down, &mut update[..len])]);
     }

@@ -6,7 +6,7 @@ use promptd_kernels::vector::{Activation, RmsNorm, add_rms_norm, all_finite, for
 use promptd_kernels::{Input, MAX_BATCH};
 
 use super::{Block, FeedForward};
-use crate::linear::Weight;
+use crate::linear::{HiddenLayer, Mlp, Weight};
 use crate::native::LoadError;
 use crate::native::file::ModelFile;
 use crate::native::pass::{Pass, Workspace};
@@ -39,7 +39,7 @@ impl Moe {
         let count = file.size("expert_count", MAX_EXPERTS)?;
         let used = file.layer_size("expert_used_count", layer, None, count.min(MAX_USED))?;
         let hidden = file.layer_size("expert_feed_forward_length", layer, None, MAX_COLUMNS)?;
-        file.needs.temporaries(&[hidden, hidden, width, count]);
+        file.needs.temporaries(&[hidden, hidden, width, count, width]);
         let norm = file.block_norm(layer, norm)?;
         let router = file.weight(&name("gate_inp.weight"), count, width)?;
         // The least rounding of a score can change which experts a token gets.
@@ -68,7 +68,7 @@ impl Block for Moe {
         let width = pass.width();
         let len = pass.stream_len();
         let lease = &pass.lease;
-        let Workspace { residual, update, temporaries: [gate, up, rows, shares, ..], linear, .. } = pass.space;
+        let Workspace { residual, update, temporaries: [gate, up, rows, shares, results], linear, .. } = pass.space;
         let residual = &residual[..len];
         let count = self.experts.len();
         let shares = &mut shares[..tokens * count];
@@ -87,12 +87,12 @@ impl Block for Moe {
                 continue;
             }
             let rows = &mut rows[..size * width];
-            let hidden = expert.gate.rows();
             for_each_row(lease, rows, width, |at, row| row.copy_from_slice(&residual[members[at] * width..][..width]));
-            let (gate, up) = (&mut gate[..size * hidden], &mut up[..size * hidden]);
-            linear.apply(lease, Input::rms_norm(rows, &self.norm), &mut [(&expert.gate, gate), (&expert.up, up)]);
-            linear.apply(lease, Input::gated(self.activation, gate, up, hidden), &mut [(&expert.down, rows)]);
-            for (token, result) in members.iter().zip(rows.chunks_exact(width)) {
+            let hidden = HiddenLayer::Gated { gate: &expert.gate, up: &expert.up };
+            let mlp = Mlp { activation: self.activation, hidden, down: &expert.down };
+            let results = &mut results[..rows.len()];
+            linear.feed_forward(lease, Input::rms_norm(rows, &self.norm), &mlp, [gate, up], results);
+            for (token, result) in members.iter().zip(results.chunks_exact(width)) {
                 let share = shares[token * count + number] * expert.scale;
                 update[token * width..].iter_mut().zip(result).for_each(|(sum, value)| *sum += share * value);
             }

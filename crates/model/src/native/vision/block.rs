@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use promptd_gguf::quant::DType;
+use promptd_kernels::npu_attention::HeadShape;
 use promptd_kernels::rope::HeadSteps;
 use promptd_kernels::vector::{Activation, LayerNorm, add_biased};
 use promptd_kernels::{Cancelled, Input, MAX_BATCH};
@@ -10,7 +11,7 @@ use promptd_kernels::{Cancelled, Input, MAX_BATCH};
 use super::dense::{BLOCK, Dense, layer_norm};
 use super::pass::{Buffers, EncoderPass, span};
 use super::sizes::Sizes;
-use crate::linear::Shape;
+use crate::linear::{AttentionKind, HiddenLayer, KvStore, Mlp, Shape};
 use crate::native::LoadError;
 use crate::native::file::ModelFile;
 
@@ -38,6 +39,9 @@ impl Block {
         let [query, key, value] = [0, 1, 2].map(|at| Dense::of_parts(file, [&weights[at], &biases[at]], width, square));
         let (query, key, value) = (query?, key?, value?);
         file.needs.weights.share_input(&[&query.weight, &key.weight, &value.weight]);
+        let (heads, head_width) = (sizes.heads, width / sizes.heads);
+        let shape = HeadShape { heads, kv_heads: heads, key_width: head_width, value_width: head_width };
+        file.needs.weights.add_attention(AttentionKind { shape, store: KvStore::Bidirectional });
         let output = Dense::load(file, &name("attn_out"), width, width)?;
 
         // The first converters had these two names the wrong way round.
@@ -93,7 +97,10 @@ impl Block {
         let Buffers { residual, queries, kv, narrow: [mixed, update], .. } = buffers;
         let rows = span(batch, sizes.width);
         let (mixed, update) = (&mut mixed[..rows.len()], &mut update[..rows.len()]);
-        kv.attend(lease, &queries[rows.clone()], mixed);
+        let queries = &queries[rows.clone()];
+        if !linear.offload_attention(lease, &kv.op(queries), mixed) {
+            kv.attend(lease, queries, mixed);
+        }
         linear.apply(lease, Input::plain(mixed, sizes.width), &mut [(&self.output.weight, update)]);
         add_biased(lease, &mut residual[rows], update, &self.output.bias);
     }
@@ -105,12 +112,11 @@ impl Block {
     ) {
         let Buffers { residual, narrow: [update, _], wide, .. } = buffers;
         let rows = &mut residual[span(batch, sizes.width)];
-        let hidden = &mut wide[..batch.len() * self.up.bias.len()];
         let update = &mut update[..rows.len()];
         let input = Input::layer_norm(rows, &self.feed_forward_norm, sizes.width);
-        linear.apply(lease, input, &mut [(&self.up.weight, hidden)]);
-        let input = Input::activated(Activation::Gelu, hidden, &self.up.bias);
-        linear.apply(lease, input, &mut [(&self.down.weight, update)]);
+        let hidden = HiddenLayer::Biased { up: &self.up.weight, bias: &self.up.bias };
+        let mlp = Mlp { activation: Activation::Gelu, hidden, down: &self.down.weight };
+        linear.feed_forward(lease, input, &mlp, [wide, &mut []], update);
         add_biased(lease, rows, update, &self.down.bias);
     }
 }

@@ -6,12 +6,15 @@ use promptd_model::linear::Catalogue;
 use promptd_npu::Host;
 
 use crate::plan::{self, CONTIGUOUS_BYTES, DOMAIN_BYTES, Limits, WeightPlan};
-use crate::{Geometry, Hardware, NAME, OffloadMode, Options, Settings};
+use crate::self_test::{Tested, Workload};
+use crate::ways::Ways;
+use crate::{Choices, Geometry, Hardware, NAME, OffloadMode, Options, Settings, Way};
 
 #[derive(Clone, Debug)]
 pub struct Target {
     pub(crate) settings: Settings,
     pub(crate) mode: OffloadMode,
+    pub(crate) choices: Choices,
     pub(crate) hardware: Hardware,
     /// What the memory budget has left for the NPU.
     pub ram: u64,
@@ -30,7 +33,7 @@ impl Target {
             lock: hardware.present_node().unwrap_or_else(|| host.runtime_dir.join(NAME).with_extension("lock")),
             cpus: board.cpus().to_vec(),
         };
-        Self { settings, mode: options.offload, hardware, ram: u64::MAX, max_batch: MAX_BATCH }
+        Self { settings, mode: options.offload, choices: options.ways, hardware, ram: u64::MAX, max_batch: MAX_BATCH }
     }
 
     /// Whether the vendor's driver is there.
@@ -44,7 +47,7 @@ impl Target {
 
     /// Whether any of a model's layers has a shape that the NPU takes.
     pub fn can_run(&self, catalogue: &Catalogue) -> bool {
-        let geometry = self.geometry(self.settings.cores.clone());
+        let geometry = self.planned_geometry();
         catalogue.layers().iter().flatten().any(|weight| geometry.is_listed(weight.shape()))
     }
 
@@ -56,12 +59,27 @@ impl Target {
     /// Where the groups of `catalogue.groups(self.may_decode())` would go, if every core works and the driver has all
     /// that it should.
     pub(crate) fn plan(&self, catalogue: &Catalogue, limits: Limits) -> WeightPlan {
-        let geometry = self.geometry(self.settings.cores.clone());
-        plan::plan(&geometry, limits, &catalogue.shapes(self.may_decode()))
+        let wanted = catalogue.attention().iter().filter(|_| self.choices.allowed().has(Way::Attention));
+        let attention = Vec::from_iter(wanted.map(|kind| kind.shape));
+        plan::plan(&self.planned_geometry(), limits, &catalogue.shapes(self.may_decode()), &attention)
     }
 
-    pub(super) fn geometry(&self, cores: Vec<u8>) -> Geometry {
-        Geometry::new(cores, self.hardware.max_k, self.max_batch, self.may_decode())
+    /// What the self-test has to try for these weights.
+    pub(crate) fn workload(&self, catalogue: &Catalogue) -> Workload {
+        Workload::of(&self.planned_geometry(), &catalogue.shapes(self.may_decode()))
+    }
+
+    /// If every core and every way that is allowed works.
+    fn planned_geometry(&self) -> Geometry {
+        let geometry =
+            Geometry::new(self.settings.cores.clone(), self.hardware.max_k, self.max_batch, self.may_decode());
+        Geometry { has_short_rows: self.choices.allowed().has(Way::ShortRows), ..geometry }
+    }
+
+    pub(crate) fn geometry(&self, tested: &Tested, ways: Ways) -> Geometry {
+        let planned = self.planned_geometry();
+        let max_k = if tested.step.limits_k { tested.step.max_k } else { planned.max_k };
+        Geometry { cores: tested.cores.clone(), max_k, has_short_rows: ways.has(Way::ShortRows), ..planned }
     }
 
     /// This asks the driver, so it can block.

@@ -1,0 +1,55 @@
+//! Has the model that would get Rockchip's NPU read a text there and on the CPU.
+
+use std::time::Duration;
+
+use promptd_board::Board;
+use promptd_kernels::Pool;
+use promptd_model::SingleSequence;
+use promptd_npu::doctor::Findings;
+use promptd_rknn::doctor::ModelTest;
+use promptd_rknn::{Options, Target};
+
+use crate::config::{self, Config, Device};
+use crate::loader::{self, Allotment, BareDecoder};
+
+/// A model is surer of prose than of noise, and so its logits say more. It is read over and over, after a count.
+const TEXT: &str = "The kitchen light is on, and the front door is locked. It will rain in the afternoon, so the washing \
+    should come in before three o'clock. The train to the coast leaves at a quarter past nine and takes two hours. Bread \
+    needs flour, water, salt and yeast, and an oven that is very hot. The robot has turned left and stopped by the table.";
+
+pub fn run(
+    config: &Config,
+    board: &Board,
+    allotment: &Allotment,
+    target: &Target,
+    findings: &mut Findings,
+) -> ModelTest {
+    let model = allotment.config();
+    let prepared = Pool::new(board.cpus()).map_err(anyhow::Error::from).and_then(|pool| Ok((pool, ids(allotment)?)));
+    let (pool, ids) = match prepared {
+        Ok(prepared) => prepared,
+        Err(error) => return ModelTest::failed(format!("{error:#}"), findings),
+    };
+    let mut test =
+        ModelTest::try_ways(target, &allotment.catalogue().with_kv_type(allotment.kv_type()), &pool, findings);
+    let open = |rknpu: &Options, device: Device| {
+        let config = Config { rknpu: rknpu.clone(), ..config.clone() };
+        let model = config::Model { device, context: Some(ids.len()), ..model.clone() };
+        let plan = loader::plan(&config, vec![(&model, None)], &[], board, &pool, Duration::ZERO).remove(0);
+        let BareDecoder { decoder, monitor, .. } = plan.decoder()?;
+        match monitor.map(|monitor| monitor.settled()).filter(|npu| npu.device.is_none()) {
+            Some(unused) => Err(unused.reason),
+            None => Ok(SingleSequence::new(decoder)),
+        }
+    };
+    if let Some(options) = test.options(&config.rknpu) {
+        test.compare(&ids, |uses_npu| open(&options, if uses_npu { Device::Rknpu } else { Device::Cpu }), findings);
+    }
+    test
+}
+
+fn ids(allotment: &Allotment) -> anyhow::Result<Vec<u32>> {
+    let tokenizer = loader::tokenizer(&allotment.config().path)?;
+    let passages = (1..).flat_map(|number| tokenizer.encode(&format!("{number}. {TEXT}\n")));
+    Ok(tokenizer.bos().into_iter().chain(passages).take(ModelTest::TOKENS.min(allotment.context)).collect())
+}
