@@ -121,11 +121,17 @@ fn gemma3_stays_right_through_the_npu_far_past_its_window_and_past_the_range_of_
     }
 }
 
+/// The `rknn` crate's tests do the same for the calls of attention.
 #[test]
 fn whichever_vendor_call_fails_the_logits_are_right_and_no_rule_is_broken() {
     let model = Seeded::transformer("llama", 1, 16);
+    let without_attention = |double: &Double| {
+        let setup =
+            seeded(&model, "rknpu", &rknpu_table(double, "always").replace("attention = true", "attention = false"));
+        eval(&setup, &mut eval_command(&setup))
+    };
     let (expected, healthy) = (cpu_logits(&model), Double::new("rknn", ""));
-    npu_logits(&model, &healthy);
+    without_attention(&healthy);
     let calls: usize = healthy.journal("calls")[0].parse().unwrap();
     println!("{calls} calls");
     assert!(calls > 500);
@@ -133,7 +139,7 @@ fn whichever_vendor_call_fails_the_logits_are_right_and_no_rule_is_broken() {
     let sweep = |first: usize| {
         for call in (first..=calls).step_by(2) {
             let double = Double::new("rknn", &format!("fail={call}"));
-            let (logits, warnings) = npu_logits(&model, &double);
+            let (logits, warnings) = without_attention(&double);
             let error = worst_error(&logits, &expected);
             assert!(error < INT8_ERROR, "call {call}: {error} {warnings}");
             assert!(!double.journal("injected").is_empty(), "call {call} was never made");

@@ -177,3 +177,55 @@ impl NpuAttention {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use promptd_fixtures::double::Double;
+    use promptd_kernels::Pool;
+    use promptd_kernels::bidirectional::KvBuffer;
+    use promptd_kernels::simd::Isa;
+    use promptd_util::CancelToken;
+
+    use super::*;
+    use crate::Settings;
+    use crate::harness::Harness;
+    use crate::session::Manner;
+
+    #[test]
+    fn whichever_vendor_call_fails_the_result_is_right_or_an_error_and_no_rule_is_broken() {
+        let (pool, cancel) = (Pool::for_tests(1, Isa::best()), CancelToken::default());
+        let lease = pool.lease(&cancel).unwrap();
+        let mut rng = fastrand::Rng::with_seed(1);
+        let [queries, keys, values] = [(); 3].map(|()| Vec::from_iter((0..20 * 4 * 8).map(|_| rng.f32())));
+        let mut kv = KvBuffer::new(4, 8, 20);
+        kv.write(&lease, 0, &keys, &values);
+        let op = kv.op(&queries);
+
+        let attend = |double: &Double| {
+            let settings = Settings::for_double(double);
+            let mut harness = Harness::start(&settings, Duration::ZERO, &()).unwrap();
+            let result = harness.isolate(Manner { shares_buffers: true, ..Manner::default() }, |session| {
+                let mut out = vec![0.0; queries.len()];
+                NpuAttention::new(session, 0, op.shape(), &[0])?.attend(session, &lease, &op, &mut out)?;
+                Ok::<_, Fault>(out)
+            });
+            result.unwrap()
+        };
+        let healthy = Double::new("rknn", "");
+        let expected = attend(&healthy).unwrap();
+        let calls: usize = healthy.journal("calls")[0].parse().unwrap();
+        let mut errors = 0;
+        for call in 1..=calls {
+            let double = Double::new("rknn", &format!("fail={call}"));
+            match attend(&double) {
+                Ok(out) => assert!(out == expected, "call {call}"),
+                Err(_) => errors += 1,
+            }
+            assert_eq!((double.journal("injected").len(), double.journal("violation")), (1, Vec::new()), "call {call}");
+        }
+        // Only a failed release leaves the op alone: there are 18 buffers and 4 contexts.
+        assert_eq!(errors, calls - 22);
+    }
+}
