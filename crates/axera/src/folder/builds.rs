@@ -24,6 +24,9 @@ pub struct Build {
     pub layers: Vec<String>,
     pub head: String,
     pub embeddings: String,
+    pub encoder: Option<String>,
+    /// Of the vendor's own kind.
+    pub tokenizer: Option<String>,
 }
 
 /// A path's folder, which is empty at the top, and its name.
@@ -79,14 +82,22 @@ impl Build {
             return Err(FolderError::new(&name, "the file is missing"));
         }
 
-        let is_table = |path: &&String| path.contains("embed_tokens") && path.ends_with(".bfloat16.bin");
-        // Builds may share one table, at the top.
-        let place = if own().any(|path| is_table(&path)) { folder } else { "" };
-        let tables = paths.iter().filter(|path| split(path).0 == place).filter(is_table);
+        // Builds may share a file, at the top.
+        let named = |word: &'static str, end: &'static str| {
+            let within = |place| {
+                let fits =
+                    move |(folder, name): (&str, &str)| folder == place && name.contains(word) && name.ends_with(end);
+                paths.iter().filter(move |path| fits(split(path)))
+            };
+            if within(folder).next().is_some() { within(folder) } else { within("") }
+        };
+        let table = only(named("embed_tokens", ".bfloat16.bin"), &pattern("model.embed_tokens.weight.bfloat16.bin"));
         Ok(Self {
             layers: series.into_values().cloned().collect(),
             head: only(own().filter(|path| path.ends_with("_post.axmodel")), &pattern("*_post.axmodel"))?.clone(),
-            embeddings: only(tables, &pattern("model.embed_tokens.weight.bfloat16.bin"))?.clone(),
+            embeddings: table?.clone(),
+            encoder: only(named("", "_vision.axmodel"), "").ok().cloned(),
+            tokenizer: only(named("", "tokenizer.txt"), "").ok().cloned(),
         })
     }
 }

@@ -21,7 +21,7 @@ const fn family(name: &'static str, split: Option<Pattern>, template: &'static s
 const QWEN: Option<Pattern> = Some(Pattern::Qwen2);
 
 /// A name comes before any that it starts with.
-const FAMILIES: [Family; 22] = [
+const FAMILIES: [Family; 23] = [
     family("Qwen3_5", Some(Pattern::Qwen35), t::QWEN35),
     family("Qwen3VL", QWEN, t::QWEN3_VL),
     family("Qwen3Omni", QWEN, t::QWEN3_VL),
@@ -44,10 +44,11 @@ const FAMILIES: [Family; 22] = [
     family("HunYuan", Some(Pattern::Hunyuan), t::HUNYUAN),
     family("PaddleOCR", None, t::PADDLE),
     family("GLM5", Some(Pattern::Llama3), t::GLM),
+    family("ChatML", None, t::CHATML),
 ];
 
 /// The special tokens by which a family is known where no `tokenizer_type` is given. The first that fits counts.
-const SIGNS: [(&str, &[&str]); 10] = [
+const SIGNS: [(&str, &[&str]); 11] = [
     ("DeepSeek", &["<｜User｜>"]),
     ("HunYuan", &["<｜hy_User｜>"]),
     ("Gemma4", &["<|turn>"]),
@@ -58,6 +59,7 @@ const SIGNS: [(&str, &[&str]); 10] = [
     ("Qwen3", &["<|im_start|>", "<think>"]),
     ("Qwen2_5", &["<|im_start|>", "<tool_call>"]),
     ("SmolLM2", &["<|im_start|>", "<jupyter_script>"]),
+    ("ChatML", &["<|im_start|>"]),
 ];
 
 impl Family {

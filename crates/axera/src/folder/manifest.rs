@@ -1,9 +1,9 @@
 //! Which files make up a model: as `config.json` says, in the format of the vendor's runner, or else by their names.
 
 use promptd_image::Size;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::builds::{Build, ORIGINAL_FILES, TOKENIZER, builds, join, original_folder, usual_build};
+use super::builds::{Build, ORIGINAL_FILES, TOKENIZER, builds, join, original_folder, split, usual_build};
 use super::encoder::EncoderSettings;
 use super::keys::{lookup, number, wrong};
 use super::{FolderError, TableShape};
@@ -25,7 +25,7 @@ const LAYER_COUNT: &str = "axmodel_num";
 /// Paths are relative to the top of the folder.
 #[derive(Debug, Default)]
 pub struct Manifest {
-    /// What the runner's configuration holds, and its file. It is null without one.
+    /// What the runner's configuration holds or would hold of the layers, and its file.
     pub(super) config: Value,
     config_file: Option<String>,
     pub(super) tokenizer_type: Option<String>,
@@ -83,11 +83,27 @@ impl Manifest {
     }
 
     fn inferred(paths: &[String], folder: &str) -> Result<Self, FolderError> {
-        let Build { layers, head, embeddings } = Build::find(paths, folder)?;
+        let Build { layers, head, embeddings, encoder, tokenizer } = Build::find(paths, folder)?;
         if layers.len() > MAX_LAYERS {
             return Err(FolderError::new(&layers[MAX_LAYERS], format!("a model has {MAX_LAYERS} layers at most")));
         }
-        Ok(Self { layer_files: layers, head_file: head, embedding_file: embeddings, ..Self::default() })
+        // The compiler names its graphs after the architecture. These two cannot be told by their vocabularies.
+        let (family, config) = match split(&head).1 {
+            "qwen3_vl_text_post.axmodel" => (Some("Qwen3VL"), Value::Null),
+            "qwen3_5_text_post.axmodel" => (Some("Qwen3_5VL"), json!({ "full_attention_interval": 4 })),
+            _ => (None, Value::Null),
+        };
+        let settings = encoder_settings(&config)?;
+        Ok(Self {
+            config,
+            tokenizer_type: family.map(String::from),
+            tokenizer_file: tokenizer,
+            layer_files: layers,
+            head_file: head,
+            embedding_file: embeddings,
+            encoder: encoder.filter(|_| family.is_some()).map(|file| (file, settings)),
+            ..Self::default()
+        })
     }
 
     fn configured(config: Value, folder: &str) -> Result<Self, FolderError> {

@@ -2,65 +2,61 @@
 
 pub type Rows = Vec<Vec<f32>>;
 
-const LANES: usize = 8;
-const TOKENS: usize = 4;
+const LANES: usize = 32;
 
 pub fn gemv(matrix: &[f32], vector: &[f32]) -> Vec<f32> {
     matrix.chunks(vector.len()).map(|row| dot(row, vector)).collect()
 }
 
+/// Sums in lanes, which the compiler can vectorise.
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {
-    dots(a, [b])[0]
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut sums = [0.0; LANES];
+    for (a, b) in a.iter().zip(b) {
+        for lane in 0..LANES {
+            sums[lane] += a[lane] * b[lane];
+        }
+    }
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
 }
 
-/// `matrix` times each of `rows`. It is fast enough for a real model's weights.
+/// `matrix` times each of `rows`, fast enough for a real model's weights. The lanes of its sums are rows.
 #[allow(unsafe_code)]
 pub fn gemm(matrix: &[f32], rows: &[Vec<f32>]) -> Rows {
+    if let [only] = rows {
+        return vec![gemv(matrix, only)];
+    }
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
         fn wide(matrix: &[f32], rows: &[Vec<f32>]) -> Rows {
-            blocked(matrix, rows)
+            in_lanes(matrix, rows)
         }
         // SAFETY: the CPU has those instructions.
         return unsafe { wide(matrix, rows) };
     }
-    blocked(matrix, rows)
+    in_lanes(matrix, rows)
 }
 
 #[inline(always)]
-fn blocked(matrix: &[f32], rows: &[Vec<f32>]) -> Rows {
-    let mut results = vec![Vec::new(); rows.len()];
-    let (blocks, rest) = rows.as_chunks::<TOKENS>();
-    for weights in matrix.chunks(rows[0].len()) {
-        let (for_blocks, for_rest) = results.as_chunks_mut::<TOKENS>();
-        for (block, results) in blocks.iter().zip(for_blocks) {
-            let sums = dots(weights, [&block[0], &block[1], &block[2], &block[3]]);
-            results.iter_mut().zip(sums).for_each(|(result, sum)| result.push(sum));
+fn in_lanes(matrix: &[f32], rows: &[Vec<f32>]) -> Rows {
+    let mut results = Vec::new();
+    for block in rows.chunks(2 * LANES) {
+        let column = |index: usize| std::array::from_fn(|lane| block.get(lane).map_or(0.0, |row| row[index]));
+        let columns: Vec<[f32; 2 * LANES]> = (0..block[0].len()).map(column).collect();
+        let mut products = vec![[0.0; 2 * LANES]; matrix.len() / columns.len()];
+        for (product, weights) in products.iter_mut().zip(matrix.chunks(columns.len())) {
+            let mut sums = [0.0; 2 * LANES];
+            for (weight, column) in weights.iter().zip(&columns) {
+                for lane in 0..2 * LANES {
+                    sums[lane] += weight * column[lane];
+                }
+            }
+            *product = sums;
         }
-        for (row, result) in rest.iter().zip(for_rest) {
-            result.push(dots(weights, [row])[0]);
-        }
+        results.extend((0..block.len()).map(|lane| products.iter().map(|sums| sums[lane]).collect()));
     }
     results
-}
-
-#[inline(always)]
-fn dots<const N: usize>(weights: &[f32], rows: [&[f32]; N]) -> [f32; N] {
-    let (whole, tail) = weights.as_chunks::<LANES>();
-    let lanes = rows.map(|row| &row.as_chunks::<LANES>().0[..whole.len()]);
-    let mut sums = [[0.0; LANES]; N];
-    for (index, weights) in whole.iter().enumerate() {
-        for token in 0..N {
-            for lane in 0..LANES {
-                sums[token][lane] += weights[lane] * lanes[token][index][lane];
-            }
-        }
-    }
-    std::array::from_fn(|token| {
-        let rest = tail.iter().zip(&rows[token][whole.len() * LANES..]).map(|(a, b)| a * b);
-        sums[token].into_iter().chain(rest).sum()
-    })
 }
 
 pub fn add(sum: &mut [f32], term: &[f32]) {

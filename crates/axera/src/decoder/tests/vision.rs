@@ -12,9 +12,6 @@ use promptd_model::native::Model;
 use super::*;
 use crate::device::budget::SPARE;
 
-/// As for the native decoder against transformers, since the seeded models' attention is sharp.
-const TOLERANCE: f32 = 0.05;
-
 const TILE: usize = IMAGE_COLUMNS * IMAGE_ROWS;
 
 fn image(shade: u8) -> Image {

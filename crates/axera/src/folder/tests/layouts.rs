@@ -62,3 +62,29 @@ fn another_models_tokenizer_in_the_same_repository_is_passed_over() {
     assert_eq!(chosen("qwen3-0.6b-ax650/qwen3_post.axmodel").unwrap(), "qwen3_tokenizer");
     assert_eq!(chosen("qwen2.5-0.5b-ax650/qwen2_post.axmodel").unwrap(), "qwen2.5_tokenizer");
 }
+
+#[test]
+fn a_qwen_picture_model_is_known_by_the_names_of_its_graphs() {
+    let root = tempfile::tempdir().unwrap();
+    Tiny { layers: "lllf", ..Tiny::PLAIN }.write_scripted(root.path(), "m");
+    fs::remove_dir_all(root.path().join("tiny_tokenizer")).unwrap();
+    fs::copy(tiny().path().join("tokenizer.txt"), root.path().join("qwen3_5_tokenizer.txt")).unwrap();
+    fs::rename(root.path().join("m/tiny_post.axmodel"), root.path().join("m/qwen3_5_text_post.axmodel")).unwrap();
+    for name in ["qwen3_5_vision.axmodel", "qwen3_5_vision_640x640.axmodel"] {
+        fs::write(root.path().join("m").join(name), "graph").unwrap();
+    }
+    let folder = Folder::open(root.path()).unwrap();
+    assert_eq!(
+        Vec::from_iter(folder.layers.iter().map(|layer| layer.kind == LayerKind::Full)),
+        [false, false, false, true]
+    );
+    assert!(folder.tokenizer().unwrap().1.contains("<function="));
+
+    // The tensors of the published encoder of Qwen3.5-0.8B.
+    let encoder = folder.encoder.unwrap();
+    let geometry = encoder.geometry(576 * 512 * 3, 144 * 1024 * 4, 1024).unwrap();
+    assert_eq!(
+        (&*encoder.graph.name, geometry.grid.width, geometry.gives_bf16),
+        ("m/qwen3_5_vision.axmodel", 12, false)
+    );
+}

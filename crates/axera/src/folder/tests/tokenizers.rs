@@ -76,6 +76,14 @@ fn every_form_of_gemmas_vocabulary_gives_the_same_ids() {
 }
 
 #[test]
+fn the_latin1_form_gives_back_letters_where_they_are_likelier_than_control_characters() {
+    let tokens: [&[u8]; 7] = [b"\xA0\x05", b"\xA0\xA0", b";\r", b"\r", b"\t", b"\t", "▁a".as_bytes()];
+    let tokenizer = parse(&format!("430 1\n0 0 0\n\n7\n{}", lines(tokens, base64)), "Gemma3").unwrap();
+    let texts = [0, 1, 2, 3, 4, 5].map(|id| str::from_utf8(tokenizer.bytes(id)).unwrap());
+    assert_eq!(texts, ["łą", "\u{a0}\u{a0}", ";\r", "č", "ĉ", "\t"]);
+}
+
+#[test]
 fn sentencepiece_merges_by_score() {
     let pieces =
         [("<unk>", 0, 2), ("<s>", 0, 3), ("<0x21>", 0, 6), (" ", -9, 1), ("a", -9, 1), (" a", -2, 1), ("aa", -1, 1)];

@@ -11,23 +11,30 @@ pub struct Recovery {
     /// The lone bytes that have been met.
     seen: HashSet<u8>,
     /// Those whose first token is the control character. For all others the letter is commoner, and so comes first.
-    controls: &'static [u8],
+    controls: Vec<u8>,
 }
 
 impl Recovery {
     pub fn new<'a>(tokens: impl Iterator<Item = &'a [u8]>) -> Self {
-        // A vocabulary that has only one such token spells a carriage return with its fallback byte.
-        let has_return = tokens.filter(|&token| token == b"\r").count() > 1;
-        Self { seen: HashSet::new(), controls: if has_return { b"\t\n\r" } else { b"\t\n" } }
+        let lone = Vec::from_iter(tokens.filter(|token| token.len() == 1));
+        let is_shared = |byte: u8| lone.iter().filter(|token| token[0] == byte).count() > 1;
+        // Gemma has its tabs last, and may leave a carriage return to its fallback byte.
+        let controls = [(b'\n', true), (b'\t', !is_shared(b'\t')), (b'\r', is_shared(b'\r'))];
+        let controls = controls.into_iter().filter_map(|(byte, is_first)| is_first.then_some(byte)).collect();
+        Self { seen: HashSet::new(), controls }
     }
 
     pub fn text(&mut self, bytes: &[u8]) -> String {
         let is_letter = |byte: &u8| char::from(*byte).is_alphabetic();
+        let is_space = |byte: &u8| char::from(*byte).is_whitespace();
         let are_letters = match (bytes, str::from_utf8(bytes)) {
             (_, Ok(text)) if !text.is_ascii() => return text.to_owned(),
             (&[byte], _) => self.seen.insert(byte) != self.controls.contains(&byte),
-            // No token mixes letters with control characters or spaces.
-            _ => bytes.iter().any(is_letter),
+            // No token mixes letters with control characters or spaces, and only spaces come in runs.
+            _ => {
+                bytes.iter().any(is_letter)
+                    || bytes.iter().all(|&byte| letter(byte).is_some()) && !bytes.iter().all(is_space)
+            }
         };
         bytes.iter().map(|&byte| letter(byte).filter(|_| are_letters).unwrap_or(byte.into())).collect()
     }
