@@ -300,7 +300,7 @@ impl Call {
     }
 }
 
-/// Whether an operand starts with zeros. The daemon's checks catch a wrong guess about the rest.
+/// Whether an operand starts with zeros, of either sign. The daemon's checks catch a wrong guess about the rest.
 fn is_blank(bytes: &[u8]) -> bool {
-    bytes.iter().take(1024).all(|&byte| byte == 0)
+    bytes.iter().take(1024).all(|&byte| byte << 1 == 0)
 }
