@@ -22,10 +22,8 @@ LLVM = 19
 ITERATIONS = 50
 # The blocks that make up this share of all instructions are modelled. The others count a cycle for each.
 MODELLED = 0.995
-# Where QEMU ends a block that has no branch.
-PAGE, LONGEST_BLOCK = 4096, 512
-BRANCH = re.compile(r"(b|bl|br|blr|ret|svc|b\.\w+|[ct]bn?z)\b")
-MARK = b"mark\n"
+# Where a basic block starts, and its instructions.
+Block = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -63,25 +61,18 @@ def time_prefill(options: argparse.Namespace, ways: str) -> dict[int, Timed]:
     return {tokens: prefill(tokens) for tokens in PROMPTS}
 
 
-def trace(options: argparse.Namespace) -> list[Counter[int]]:
+def count_blocks(options: argparse.Namespace) -> list[Counter[Block]]:
     """For each batch through one layer, how often each basic block of the Arm build ran. The helper runs natively."""
     with timed_double(options.double) as folder:
-        emulator = ["qemu-aarch64", "-cpu", "cortex-a76", "-d", "exec,nochain"]
+        emulator = ["qemu-aarch64", "-cpu", "cortex-a76", "-plugin", options.counter]
         command = [*emulator, options.arm, str(folder), "1", str(max(PROMPTS)), "1", "faster", options.native]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, bufsize=1 << 20) as process:
-            assert process.stderr is not None
-            log = process.stderr
-            batches = [Counter(iter(lambda: log.readline() or MARK, MARK)) for _ in range(max(PROMPTS) // BATCH + 1)]
-            log.read()
-    if process.returncode:
-        raise SystemExit("the emulated prefill failed")
-    counts: list[Counter[int]] = []
-    for lines in batches[1:]:
-        counts.append(Counter())
-        for line, count in lines.items():
-            if address := re.match(rb"Trace .*\[\w+/(\w+)/", line):
-                counts[-1][int(address[1], 16)] += count
-    return counts
+        report = subprocess.run(command, check=True, stderr=subprocess.PIPE, text=True).stderr
+    batches: list[Counter[Block]] = []
+    for text in report.split("mark\n")[1:-1]:
+        batches.append(Counter())
+        for at, length, count in re.findall(r"^block (\d+) (\d+) (\d+)", text, re.MULTILINE):
+            batches[-1][int(at), int(length)] += int(count)
+    return batches
 
 
 def disassemble(program: str) -> dict[int, str]:
@@ -90,16 +81,7 @@ def disassemble(program: str) -> dict[int, str]:
     return {int(at, 16): re.sub(r"0x\w+ <.*", "start", text) for at, text in lines}
 
 
-def block_at(code: dict[int, str], start: int) -> list[str]:
-    block = []
-    for at in range(start, min(start + 4 * LONGEST_BLOCK, (start // PAGE + 1) * PAGE), 4):
-        block.append(code[at])
-        if BRANCH.match(code[at]):
-            break
-    return block
-
-
-def cycles_of(blocks: dict[int, list[str]], counts: Counter[int]) -> dict[int, float]:
+def cycles_of(blocks: dict[Block, list[str]], counts: Counter[Block]) -> dict[Block, float]:
     """Each block is modelled as a loop of its own, on the Neoverse N1, which is the Cortex-A76's server twin."""
     hottest = sorted(blocks, key=lambda at: -counts[at] * len(blocks[at]))
     running = list(accumulate(counts[at] * len(blocks[at]) for at in hottest))
@@ -108,23 +90,24 @@ def cycles_of(blocks: dict[int, list[str]], counts: Counter[int]) -> dict[int, f
     bodies = ([re.sub(r"^(bl|blr|svc)\b.*", "b start", line) for line in blocks[at]] for at in hot)
     source = "start:\n" + "".join("# LLVM-MCA-BEGIN\n" + "\n".join(body) + "\n# LLVM-MCA-END\n" for body in bodies)
     command = [f"llvm-mca-{LLVM}", "-mtriple=aarch64", "-mcpu=neoverse-n1", f"-iterations={ITERATIONS}"]
-    totals = re.findall(r"Total Cycles: +(\d+)", subprocess.check_output(command, input=source, text=True))
+    report = subprocess.run(command, input=source, check=True, capture_output=True, text=True).stdout
+    totals = re.findall(r"Total Cycles: +(\d+)", report)
     modelled = {at: int(total) / ITERATIONS for at, total in zip(hot, totals, strict=True)}
     return {at: modelled.get(at, len(block)) for at, block in blocks.items()}
 
 
 def cpu_seconds(options: argparse.Namespace) -> dict[int, float]:
-    batches = trace(options)
-    counts = sum(batches, Counter[int]())
+    batches = count_blocks(options)
+    counts = sum(batches, Counter[Block]())
     code = disassemble(options.arm)
-    cycles = cycles_of({at: block_at(code, at) for at in counts}, counts)
+    cycles = cycles_of({(at, n): [code[at + 4 * i] for i in range(n)] for at, n in counts}, counts)
     each = [LAYERS * sum(cycles[at] * count for at, count in batch.items()) / CYCLES_PER_SECOND for batch in batches]
     return {tokens: sum(each[: tokens // BATCH]) for tokens in PROMPTS}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    for internal in ("--native", "--arm", "--double"):
+    for internal in ("--native", "--arm", "--double", "--counter"):
         parser.add_argument(internal, required=True)
     options = parser.parse_args()
 
@@ -133,8 +116,8 @@ def main() -> None:
     for ways, prompts in timed.items():
         for tokens, run in prompts.items():
             busy = sum(run.busy) / NPU_CORES
-            cells = f"{run.copied_bytes / tokens / 1e6:.1f} MB | {run.seconds:.2f} s | {busy:.2f} s, {busy / run.seconds:.0%}"
-            print(f"| {ways} | {tokens:,} | {cells} |", flush=True)
+            times = f"{run.seconds:.2f} s | {busy:.2f} s, {busy / run.seconds:.0%}"
+            print(f"| {ways} | {tokens:,} | {run.copied_bytes // tokens:,} bytes | {times} |", flush=True)
 
     print("\n| Tokens | NPU | CPU | Tokens a second, with no overlap |\n|--:|--:|--:|--:|")
     for tokens, cpu in cpu_seconds(options).items():

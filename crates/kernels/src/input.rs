@@ -78,14 +78,22 @@ impl<'a> Input<'a> {
                 #[inline(always)]
                 |value, bias| activation.apply(s, s.add(value, bias)),
             ),
-            Step::Gate { activation, up } => zip_into(
-                s,
-                values,
-                &up[range],
-                out,
-                #[inline(always)]
-                |gate, up| s.mul(activation.apply(s, gate), up),
-            ),
+            // The usual ones get loops of their own, with no branch on the activation inside.
+            Step::Gate { activation: Activation::Silu, up } => gate(s, Activation::Silu, values, &up[range], out),
+            Step::Gate { activation: Activation::Gelu, up } => gate(s, Activation::Gelu, values, &up[range], out),
+            Step::Gate { activation, up } => gate(s, activation, values, &up[range], out),
         }
     }
+}
+
+#[inline(always)]
+fn gate<S: Simd>(s: S, activation: Activation, gate: &[f32], up: &[f32], out: &mut [f32]) {
+    zip_into(
+        s,
+        gate,
+        up,
+        out,
+        #[inline(always)]
+        |gate, up| s.mul(activation.apply(s, gate), up),
+    );
 }

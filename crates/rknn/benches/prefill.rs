@@ -1,4 +1,4 @@
-//! One prefill of a model with the shapes of Qwen2.5-1.5B, for `scripts/tool prefill-rknpu` to time or to trace.
+//! One prefill of a model with the shapes of Qwen2.5-1.5B, for `scripts/tool prefill-rknpu` to time or to count.
 //!
 //! `prefill FOLDER LAYERS TOKENS THREADS plain|faster|auto [HELPER]`, where FOLDER has `libdouble.so`. The weights are zeros,
 //! which cost promptd as much as any and the timed double nothing.
@@ -89,7 +89,7 @@ fn main() -> ExitCode {
     let condition = device.monitor().settled();
     assert!(condition.device.is_some() && !condition.degraded, "{}", condition.reason);
 
-    // With logits for all, the last layer does as much as any other. A mark is one write, to stand whole in a trace.
+    // With logits for all, the last layer does as much as any other. A mark is one write, at which the block counter reports.
     let mark = || {
         let text =
             format!("mark\n{} {}\n", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_micros(), device.copied_bytes());
