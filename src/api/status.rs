@@ -71,7 +71,8 @@ impl fmt::Display for ModelStatus {
         let Self { name, device, reason, context, .. } = self;
         match self.state {
             ModelState::Loading => write!(f, "{name}: loading"),
-            ModelState::Ready => write!(f, "{name}: ready on {device}, context {context}"),
+            ModelState::Ready if reason.is_empty() => write!(f, "{name}: ready on {device}, context {context}"),
+            ModelState::Ready => write!(f, "{name}: ready on {device}, context {context} ({reason})"),
             ModelState::Degraded => write!(f, "{name}: degraded on {device}, context {context} ({reason})"),
             ModelState::Failed => write!(f, "{name}: failed ({reason})"),
         }

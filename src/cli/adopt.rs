@@ -5,6 +5,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use promptd_engine::Work;
@@ -16,13 +17,16 @@ use tracing::warn;
 use super::drop_in::DropIns;
 use super::progress::note;
 use super::{Global, ask, model};
-use crate::api::{Message, Options, Prompt, Role, Task};
-use crate::config::{Config, Projector};
+use crate::api::{Message, ModelState, ModelStatus, Options, Prompt, Role, Task};
+use crate::config::{Config, Device, Projector};
 use crate::scheduler::with_defaults;
 use crate::transport::control::{Client, ClientError};
 
 const TEST_PROMPT: &str = "Say hello in one short sentence.";
 const TEST_TOKENS: usize = 48;
+
+/// For an NPU to load and test a model, in both ways if need be.
+const LOAD_LIMIT: Duration = Duration::from_secs(60 * 60);
 
 const DROP_IN: &str = "use.toml";
 /// Points the configuration at an update's files. Its name puts it after every other drop-in.
@@ -99,6 +103,9 @@ fn try_out(pulled: &Pulled, config: &Config, global: &Global) -> anyhow::Result<
     let name = &pulled.model().name;
     note(&format!("loading {name}, to ask it: {TEST_PROMPT}"));
     let fell_back = if reload(config)? {
+        if pulled.model().path().is_dir() {
+            wait_for_npu(config, name)?;
+        }
         // With a priority above 0, a hot board takes it too.
         let request = json!({ "prompt": TEST_PROMPT, "model": name, "max_tokens": TEST_TOKENS, "priority": 1 });
         ask::print_answer(&config.socket_dirs, &request)?.fallback
@@ -113,6 +120,17 @@ fn try_out(pulled: &Pulled, config: &Config, global: &Global) -> anyhow::Result<
     };
     // A GGUF that falls back to the CPU is still the same model, and a compiled one is not.
     ensure!(!(fell_back && pulled.model().path().is_dir()), "its fallback answered in its place");
+    Ok(())
+}
+
+/// A compiled model is ready on the CPU only while its NPU is still loading.
+fn wait_for_npu(config: &Config, name: &str) -> Result<(), ClientError> {
+    let cpu = Device::Cpu.to_string();
+    let is_loading = |model: &ModelStatus| {
+        model.name.eq_ignore_ascii_case(name) && model.state == ModelState::Ready && model.device == cpu
+    };
+    let mut client = Client::watch_status(&config.socket_dirs)?;
+    while client.next_report(LOAD_LIMIT)?.status.models.iter().any(is_loading) {}
     Ok(())
 }
 

@@ -191,6 +191,19 @@ fn a_kill_at_any_step_leaves_the_old_folder_or_the_new() {
 }
 
 #[test]
+fn pull_use_waits_for_the_card_although_a_fallback_answers_meanwhile() {
+    let (double, hub) = (Double::new("axcl", "load_ms=50"), repository(|_| ()));
+    let setup = with_buses(with_card(Setup::default(), &double), &[3]);
+    assert!(pull(&setup, &hub).status.success());
+    let folder = setup.path("state/models/tiny-axera.axera");
+    let served =
+        Served::settled(with_fallback(setup.toml(&format!("[[model]]\nname = \"tiny-axera\"\npath = {folder:?}"))));
+    hub.state().files.get_mut("config.json").unwrap().push(b' ');
+    let output = hub.pull(&served.setup, &[REPOSITORY, "--use"]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[test]
 fn the_fallback_answers_for_a_damaged_folder_until_pull_repairs_it() {
     let (double, hub) = (Double::new("axcl", ""), repository(|_| ()));
     let setup = with_card(Setup::default(), &double);

@@ -68,14 +68,16 @@ impl Manifest {
         };
 
         manifest.encoder.take_if(|(file, _)| !paths.contains(file));
-        // A configured folder is whole, and what lies beside it is some other model's.
-        let candidates = paths.iter().filter(|path| manifest.config_file.is_none() || !path.starts_with("../"));
+        // What lies beside a folder that has a tokenizer is some other model's.
+        let candidates = paths.iter().filter(|path| manifest.tokenizer_file.is_none() || !path.starts_with("../"));
         let own = Vec::from_iter(manifest.tokenizer_file.iter().chain([&manifest.head_file]).map(String::as_str));
         if let Some(folder) = original_folder(candidates, &own) {
             let files = ORIGINAL_FILES.into_iter().filter(|&name| name != CONFIG || !folder.is_empty());
             manifest.originals = files.map(|name| join(folder, name)).filter(|file| paths.contains(file)).collect();
         }
-        if manifest.tokenizer_file.is_none() && manifest.original(TOKENIZER).is_none() {
+        if manifest.original(TOKENIZER).is_some() {
+            manifest.tokenizer_file.take_if(|file| !paths.contains(file));
+        } else if manifest.tokenizer_file.is_none() {
             let cause = "the file is missing; put the original model's in a subfolder called tokenizer";
             return Err(FolderError::new(TOKENIZER, cause).into());
         }

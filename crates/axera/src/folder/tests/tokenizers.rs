@@ -107,6 +107,8 @@ fn the_original_tokenizer_is_preferred_unless_it_is_unusable_or_anothers() {
     assert_eq!(encoded("{"), [97, 98]);
     original["model"]["vocab"] = json!({"a": 0, "b": 1, "ab": 2});
     assert_eq!(encoded(&original.to_string()), [97, 98]);
+    fs::remove_file(folder.path().join("tokenizer.txt")).unwrap();
+    assert_eq!(encoded(&original.to_string()), [2]);
 }
 
 #[test]
