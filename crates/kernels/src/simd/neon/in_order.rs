@@ -29,9 +29,11 @@ macro_rules! step {
 }
 
 /// [`Simd::tile`], with the same rounding.
-#[inline]
-#[target_feature(enable = "dotprod")]
-pub fn tile<const DOT: bool, const V: usize, const Q: usize>(
+///
+/// # Safety
+/// The CPU must have the dot-product instructions.
+#[inline(always)]
+pub unsafe fn tile<const DOT: bool, const V: usize, const Q: usize>(
     s: Neon<DOT>,
     panel: &[PanelGroup<Neon<DOT>, V, Q>],
     tokens: &[[Group<Q>; TILE_TOKENS]],
@@ -40,7 +42,7 @@ pub fn tile<const DOT: bool, const V: usize, const Q: usize>(
 ) {
     let mut running = *sums;
     for (group, tokens) in panel.iter().zip(tokens) {
-        let mut weights = group.quads[0];
+        let mut next = group.quads[0];
         let mut inputs = [s.splat_int(0); TILE_TOKENS];
         let mut dots = [[s.splat_int(0); V]; TILE_TOKENS];
         for t in 0..TILE_TOKENS {
@@ -52,7 +54,7 @@ pub fn tile<const DOT: bool, const V: usize, const Q: usize>(
         let mut scales = [s.splat(0.0); V];
         unrolled!(q in [0, 1, 2, 3, 4, 5, 6, 7] {
             if q < Q {
-                let mut next = weights;
+                let weights = next;
                 for t in 0..TILE_TOKENS {
                     for v in 0..V {
                         match q % 4 {
@@ -71,7 +73,6 @@ pub fn tile<const DOT: bool, const V: usize, const Q: usize>(
                         inputs[t] = load_quads(&tokens[t].quads[q + 1..]);
                     }
                 }
-                weights = next;
             }
         });
 

@@ -155,7 +155,13 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         // SAFETY: the caller vouches for two bytes of each row.
         let row = |row: usize| u64::from(unsafe { first.add(row * stride).cast::<u16>().read_unaligned() });
         // Loads into single lanes would each take a vector pipe, and wait for each other.
-        widen(cast(row(0) | row(1) << 16 | row(2) << 32 | row(3) << 48))
+        let halves = row(0) | row(1) << 16 | row(2) << 32 | row(3) << 48;
+        let vector;
+        // SAFETY: touches only the named registers.
+        unsafe {
+            asm!("fmov {:d}, {}", lateout(vreg) vector, in(reg) halves, options(pure, nomem, nostack, preserves_flags))
+        };
+        widen(vector)
     }
 
     #[inline(always)]
@@ -223,7 +229,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         code: Code,
         sums: &mut Sums<Self, V>,
     ) {
-        if DOT && self.is_in_order {
+        if const { DOT } && self.is_in_order {
             // SAFETY: `self` vouches for `DOT`.
             return unsafe { in_order::tile(self, panel, tokens, code, sums) };
         }
