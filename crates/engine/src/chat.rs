@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::grammar::Compiler;
 use crate::images::EncoderCache;
 use crate::sampler::SamplingDefaults;
+use crate::speculation::Drafter;
 use crate::step::{self, PrefillTurns};
 use crate::template::{Setting, Template, TemplateError};
 use crate::{ChatSequence, Engine, Error, Finished, Message, Sequence, Work};
@@ -27,6 +28,7 @@ pub struct ChatModel {
     pub(crate) resident_cache: ResidentCache,
     pub(crate) encoder_cache: EncoderCache,
     pub(crate) speculates: bool,
+    pub(crate) drafter: Option<Drafter>,
     pub(crate) sampling: SamplingDefaults,
     /// What the last sequence left. The next takes it over, with its pages and its buffers.
     pub(crate) idle: Option<Context>,
@@ -65,6 +67,7 @@ impl ChatModel {
             resident_cache: ResidentCache::default(),
             encoder_cache: EncoderCache::default(),
             speculates: true,
+            drafter: None,
             sampling: SamplingDefaults::default(),
             idle: None,
             prefill_turns: PrefillTurns::default(),
@@ -77,6 +80,10 @@ impl ChatModel {
 
     pub fn speculate(&mut self, is_on: bool) {
         self.speculates = is_on;
+    }
+
+    pub fn use_drafter(&mut self, drafter: Drafter) {
+        self.drafter = Some(drafter);
     }
 
     pub fn limits(&self) -> Limits {

@@ -56,5 +56,6 @@ pub use self::options::Options;
 pub use self::prompt::{Message, Prompt, Role};
 pub use self::sampler::{LogitBias, LogitBiasError, Logprob, limits as sampling};
 pub use self::sequence::ChatSequence;
+pub use self::speculation::{DRAFT_CONTEXT, DraftSource, Drafter};
 pub use self::template::sandbox as template_sandbox;
 pub use self::tool::{Schema, SchemaError, Tool, ToolCall, ToolChoice};

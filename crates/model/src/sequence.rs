@@ -23,6 +23,15 @@ pub trait KvState: Any + Send {
     /// Says that later prompts will probably part from the next one at `slot`, so that rollback should reach it.
     fn expect_fork(&mut self, _slot: usize) {}
 
+    /// What the output head was given for `slot`, if that got logits in the last pass of a model that has a prediction
+    /// layer, or of the layer itself.
+    fn hidden(&self, _slot: usize) -> Option<&[f32]> {
+        None
+    }
+
+    /// Gives a prediction layer the hidden state that chose each token of its next batch, in rows of `width`.
+    fn set_hidden(&mut self, _width: usize, _rows: &[f32]) {}
+
     /// All that is held now, if this kind of state can give it. Nothing large is copied.
     fn snapshot(&self) -> Option<Snapshot> {
         None

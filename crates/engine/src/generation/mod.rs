@@ -18,7 +18,7 @@ use crate::context::{Checkpoint, Context};
 use crate::images::PlacedImage;
 use crate::recheck::Suspect;
 use crate::sampler::{LogitsProcessor, LogprobRecorder, Sampler};
-use crate::speculation::Speculation;
+use crate::speculation::{Speculation, Target};
 use crate::stopwatch::Stopwatch;
 use crate::values::{Lookahead, Progress};
 use crate::{ChatModel, Chunk, Completion, Error, ErrorKind, FinishReason, Timing};
@@ -109,7 +109,11 @@ impl Generation {
         let room = (self.max_len - self.tokens.len() - 1).min(max_rows.saturating_sub(tokens.len()));
         let draft = match &mut self.speculation {
             Some(speculation) if room > 0 => {
-                speculation.draft(&self.tokens, self.answer.inevitable(), room, self.limits.vocabulary)
+                let is_alone = max_rows == model.decoder.max_draft();
+                let is_free = tokens.len() == 1 && self.tokens.len() > self.reply_start && self.answer.is_prose();
+                let drafter = model.drafter.as_mut().filter(|_| is_alone && is_free);
+                let target = Target { text: &self.tokens, state: &*context.state.kv, sampler: &self.sampler, cancel };
+                speculation.draft(&target, self.answer.inevitable(), drafter, room, self.limits.vocabulary)
             }
             _ => Vec::new(),
         };

@@ -3,6 +3,9 @@
 //!
 //! The order is that of transformers: temperature, then `top_k`, `top_p` and `min_p`. Biases and penalties come
 //! before it, in the [`processor`].
+//!
+//! A draw is an exponential race (the Gumbel-max trick), in which each token's luck depends only on its id and on the
+//! draw. So a drafter that has the same luck and similar logits mostly draws the same token.
 
 mod bias;
 mod defaults;
@@ -98,6 +101,25 @@ impl Sampler {
         }
     }
 
+    /// One with the same settings, for a drafter whose rows have that many logits.
+    pub fn for_drafts(&self, vocabulary: usize) -> Self {
+        Self::new(vocabulary.min(self.weights.len()), self.sampling)
+    }
+
+    /// Gives its next draws the luck that those of `leader` will have.
+    pub fn follow(&mut self, leader: &Self) {
+        self.rng = leader.rng.clone();
+    }
+
+    /// A token, and its probability before any filter. For a greedy choice that is at a temperature of 1.
+    pub fn sample_with_confidence(&mut self, logits: &[f32]) -> Result<(u32, f32), DecodeError> {
+        let token = self.sample(logits)?;
+        if self.is_greedy(SamplingMode::AsAsked) {
+            self.weigh(logits, logits[token as usize], 1.0);
+        }
+        Ok((token, self.weights[token as usize] / rows::sum(&self.block_sums)))
+    }
+
     /// A logit of minus infinity rules its token out.
     pub fn sample(&mut self, logits: &[f32]) -> Result<u32, DecodeError> {
         self.sample_in(logits, SamplingMode::AsAsked)
@@ -146,11 +168,7 @@ impl Sampler {
                 Some(start + logits[start..].iter().position(|&logit| logit == max)?)
             })
         } else {
-            let blocks = logits.chunks(BLOCK).zip(self.weights.chunks_mut(BLOCK));
-            for ((logits, weights), sum) in blocks.zip(&mut self.block_sums) {
-                rows::weigh(logits, max, temperature, weights);
-                *sum = rows::sum(weights);
-            }
+            self.weigh(logits, max, temperature);
             if top_k < logits.len() || top_p < 1.0 || min_p > 0.0 {
                 self.sample_filtered()
             } else {
@@ -160,10 +178,18 @@ impl Sampler {
         id.map(|id| id as u32).ok_or(DecodeError::NotFinite)
     }
 
+    fn weigh(&mut self, logits: &[f32], max: f32, temperature: f32) {
+        let blocks = logits.chunks(BLOCK).zip(self.weights.chunks_mut(BLOCK));
+        for ((logits, weights), sum) in blocks.zip(&mut self.block_sums) {
+            rows::weigh(logits, max, temperature, weights);
+            *sum = rows::sum(weights);
+        }
+    }
+
     fn sample_unfiltered(&mut self) -> Option<usize> {
-        let block = choose(&mut self.rng, self.block_sums.iter().copied())?;
+        let block = race(&mut self.rng, self.block_sums.iter().copied().enumerate())?;
         let weights = self.weights.chunks(BLOCK).nth(block)?;
-        Some(block * BLOCK + choose(&mut self.rng, weights.iter().copied())?)
+        race(&mut self.rng, (block * BLOCK..).zip(weights.iter().copied()))
     }
 
     fn sample_filtered(&mut self) -> Option<usize> {
@@ -184,8 +210,7 @@ impl Sampler {
             self.candidates.truncate(count);
         }
         self.candidates.retain(|candidate| candidate.weight() >= min_p);
-        let index = choose(&mut self.rng, self.candidates.iter().map(|candidate| candidate.weight()))?;
-        Some(self.candidates[index].id())
+        race(&mut self.rng, self.candidates.iter().map(|candidate| (candidate.id(), candidate.weight())))
     }
 
     /// Collects the `most` likeliest of the tokens that weigh at least `floor`.
@@ -238,13 +263,22 @@ fn mass(candidates: &[Candidate]) -> f64 {
     candidates.iter().map(|candidate| f64::from(candidate.weight())).sum()
 }
 
-/// An index, with a chance in proportion to its weight.
-fn choose(rng: &mut fastrand::Rng, weights: impl Iterator<Item = f32> + Clone) -> Option<usize> {
-    let weights = weights.map(f64::from);
-    let point = rng.f64() * weights.clone().sum::<f64>();
-    let mut reached = 0.0;
-    weights.into_iter().position(|weight| {
-        reached += weight;
-        reached > point
-    })
+/// One of the ids, with a chance in proportion to its weight.
+fn race(rng: &mut fastrand::Rng, entrants: impl Iterator<Item = (usize, f32)>) -> Option<usize> {
+    /// 2⁶⁴ over the golden ratio, which spreads neighbouring ids far apart.
+    const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let draw = rng.u64(..);
+    let mut winner = None;
+    let mut best = f64::INFINITY;
+    for (id, weight) in entrants {
+        let luck = fastrand::Rng::with_seed(draw.wrapping_add((id as u64).wrapping_mul(SPREAD))).f64();
+        // The time is at least `luck`, which rules out most entrants without a logarithm.
+        if weight > 0.0 && luck < best * f64::from(weight) {
+            let time = -(-luck).ln_1p() / f64::from(weight);
+            if time < best {
+                (winner, best) = (Some(id), time);
+            }
+        }
+    }
+    winner
 }

@@ -113,3 +113,26 @@ fn weights_are_close_to_the_exponential() {
         assert!((f64::from(weight) / f64::from(logit).exp() - 1.0).abs() < 5e-6, "{logit}");
     }
 }
+
+#[test]
+fn a_drafter_with_similar_logits_mostly_draws_the_same_tokens() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let logits: Vec<f32> = (0..1000).map(|_| rng.f32() * 4.0).collect();
+    let similar: Vec<f32> = logits.iter().map(|logit| logit + 0.2 * rng.f32()).collect();
+    for options in [Options::default(), Options { top_k: Some(200), ..Options::default() }] {
+        let mut leader = started(logits.len(), Options { seed: Some(2), ..options });
+        let mut drafter = leader.for_drafts(990);
+        leader.sample(&logits).unwrap();
+        drafter.follow(&leader);
+        let same = (0..200).filter(|_| leader.sample(&logits) == drafter.sample(&similar[..990])).count();
+        assert!(same > 160, "{same}");
+    }
+}
+
+#[test]
+fn confidence_is_the_probability_of_the_token() {
+    let logits = [0.0, 3f32.ln()];
+    let (token, confidence) =
+        started(2, Options { temperature: Some(0.0), ..Options::default() }).sample_with_confidence(&logits).unwrap();
+    assert!(token == 1 && (confidence - 0.75).abs() < 1e-4, "{confidence}");
+}

@@ -54,7 +54,7 @@ impl<'a> ModelFile<'a> {
         let mut file = Self { gguf, architecture, blocks: 0, layers: 0, unread, cold, copied: 0, needs };
         file.needs.width = file.size("embedding_length", MAX_COLUMNS)?;
         file.blocks = file.size("block_count", MAX_LAYERS)?;
-        // The last blocks may be for multi-token prediction (MTP), which other engines draft with.
+        // The last blocks may be for multi-token prediction (MTP), which is loaded apart.
         let mtp_layers = file.get::<usize>("nextn_predict_layers")?.unwrap_or(0);
         if mtp_layers >= file.blocks {
             return Err(file.bad_value("nextn_predict_layers", mtp_layers, "less than the count of blocks"));
@@ -73,6 +73,15 @@ impl<'a> ModelFile<'a> {
             Some(name) => Err(LoadError::UnknownTensor { name: (*name).to_owned(), architecture: self.architecture }),
             None => Ok((self.needs, mapped + self.copied as u64)),
         }
+    }
+
+    /// The same for a prediction layer, which shares all but its own block with the model.
+    pub fn finish_predictor(self) -> (Needs, u64) {
+        (self.needs, self.cold.values().sum::<usize>() as u64)
+    }
+
+    pub fn has_predictor(&self) -> bool {
+        self.layers < self.blocks
     }
 
     pub fn layers(&self) -> usize {

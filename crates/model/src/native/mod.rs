@@ -10,6 +10,7 @@ mod file;
 mod layer;
 mod member;
 mod pass;
+mod predictor;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -51,6 +52,20 @@ impl Model {
         let network = load(&mut file)?;
         let (needs, weight_bytes) = file.finish()?;
         Ok(Self { network, trained_context, needs, weight_bytes, files: gguf.files().to_vec(), projector: None })
+    }
+
+    /// The prediction layer of the model, which was loaded from `own`, if it has one. The model's passes then leave the
+    /// [hidden states](crate::KvState::hidden) that it needs.
+    pub fn predictor(&mut self, own: &Gguf) -> Result<Option<Self>, LoadError> {
+        let (name, _) = arch::identify(own)?;
+        let mut file = ModelFile::new(own, name)?;
+        let Some(blocks) = arch::prediction_blocks(name).filter(|_| file.has_predictor()) else { return Ok(None) };
+        let mut network = predictor::load(&mut file, blocks)?;
+        network.keeps_hidden = true;
+        self.network.keeps_hidden = true;
+        let (needs, weight_bytes) = file.finish_predictor();
+        let trained_context = self.trained_context;
+        Ok(Some(Self { network, trained_context, needs, weight_bytes, files: own.files().to_vec(), projector: None }))
     }
 
     /// Adds vision to the model, which was loaded from `own`. An image may cost `most_tokens`.

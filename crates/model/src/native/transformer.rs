@@ -1,6 +1,8 @@
 //! The stack that every architecture is: embeddings, layers, and an output head.
 
-use promptd_kernels::vector::{RmsNorm, add, for_each_row, soft_cap};
+use std::ops::Range;
+
+use promptd_kernels::vector::{RmsNorm, add, for_each_row, rms_norm, soft_cap};
 use promptd_kernels::{Input, Matrix};
 
 use super::LoadError;
@@ -18,28 +20,41 @@ pub struct Transformer {
     output: Weight,
     /// The final logit soft-capping, if any.
     pub logit_softcap: Option<f32>,
+    /// Whether a pass leaves its hidden states for a prediction layer.
+    pub keeps_hidden: bool,
 }
 
 impl Transformer {
     /// `layer` loads the layer of each number.
     pub fn load<L: Layer + 'static>(
         file: &mut ModelFile<'_>,
+        layer: impl FnMut(&mut ModelFile<'_>, usize) -> Result<L, LoadError>,
+    ) -> Result<Self, LoadError> {
+        Self::load_layers(file, 0..file.layers(), None, layer)
+    }
+
+    /// Only the layers of some `numbers`, perhaps with an `output_norm` of their own.
+    pub fn load_layers<L: Layer + 'static>(
+        file: &mut ModelFile<'_>,
+        numbers: Range<usize>,
+        output_norm: Option<&str>,
         mut layer: impl FnMut(&mut ModelFile<'_>, usize) -> Result<L, LoadError>,
     ) -> Result<Self, LoadError> {
         let width = file.needs.width;
         let embeddings = file.embeddings("token_embd.weight", width)?;
-        let layers = (0..file.layers()).map(|number| Ok(Box::new(layer(file, number)?) as Box<dyn Layer>));
+        let layers = numbers.map(|number| Ok(Box::new(layer(file, number)?) as Box<dyn Layer>));
         let layers = layers.collect::<Result<_, LoadError>>()?;
         let output = if file.has("output.weight") { "output.weight" } else { "token_embd.weight" };
         let output = file.weight(output, embeddings.rows(), width)?;
         file.needs.weights.set_head(&output);
         Ok(Self {
             output,
-            output_norm: file.norm("output_norm.weight", width)?,
+            output_norm: file.norm(output_norm.unwrap_or("output_norm.weight"), width)?,
             embeddings,
             embedding_scale: 1.0,
             layers,
             logit_softcap: None,
+            keeps_hidden: false,
         })
     }
 
@@ -62,6 +77,13 @@ impl Transformer {
             if pass.begin_layer(number) {
                 layer.forward(pass);
                 add_deepstack(pass, number);
+            }
+        }
+        if self.keeps_hidden {
+            let width = pass.width();
+            for member in pass.members.iter_mut().filter(|member| !member.slots.is_empty()) {
+                let rows = &pass.space.residual[member.span(width)];
+                rms_norm(&pass.lease, member.state.hidden.set(member.slots.start, width, rows), &self.output_norm);
             }
         }
         let len = pass.stream_len();

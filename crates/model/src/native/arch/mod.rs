@@ -22,6 +22,7 @@ use super::layer::Residual;
 use super::transformer::Transformer;
 
 type Loader = fn(&mut ModelFile<'_>) -> Result<Transformer, LoadError>;
+pub type LayerLoader = fn(&mut ModelFile<'_>, usize) -> Result<Residual, LoadError>;
 
 const ARCHITECTURES: [(&str, Loader); 10] = [
     ("llama", llama::load),
@@ -35,6 +36,11 @@ const ARCHITECTURES: [(&str, Loader); 10] = [
     ("gemma3n", gemma3n::load),
     ("gemma4", gemma4::load),
 ];
+
+/// What loads the blocks of a prediction layer, in the architectures that are published with one.
+pub fn prediction_blocks(name: &str) -> Option<LayerLoader> {
+    (name == "qwen35").then_some(qwen35::attention_layer)
+}
 
 pub fn supported() -> String {
     ARCHITECTURES.map(|(name, _)| name).join(", ")

@@ -10,13 +10,21 @@ pub fn load(file: &mut ModelFile<'_>) -> Result<Transformer, LoadError> {
     let interval = file.size_or("full_attention_interval", 4, MAX_LAYERS)?;
     Transformer::load(file, |file, layer| {
         let is_recurrent = file.layer_flag("attention.recurrent_layers", layer)?;
-        let blocks = if is_recurrent.unwrap_or(!(layer + 1).is_multiple_of(interval)) {
-            Residual::default().then(GatedDeltaNet::load(file, layer)?, None)
+        if is_recurrent.unwrap_or(!(layer + 1).is_multiple_of(interval)) {
+            let blocks = Residual::default().then(GatedDeltaNet::load(file, layer)?, None);
+            Ok(blocks.then(feed_forward(file, layer)?, None))
         } else {
-            let usual = AttentionSpec::read(file, layer, RopeStyle::Neox)?;
-            let attention = AttentionSpec { qk_norm: true, gated: true, ..usual };
-            Residual::default().then(Attention::load(file, layer, &attention)?, None)
-        };
-        Ok(blocks.then(FeedForward::load(file, layer, "post_attention_norm", Activation::Silu)?, None))
+            attention_layer(file, layer)
+        }
     })
+}
+
+pub fn attention_layer(file: &mut ModelFile<'_>, layer: usize) -> Result<Residual, LoadError> {
+    let attention = AttentionSpec { qk_norm: true, gated: true, ..AttentionSpec::read(file, layer, RopeStyle::Neox)? };
+    let blocks = Residual::default().then(Attention::load(file, layer, &attention)?, None);
+    Ok(blocks.then(feed_forward(file, layer)?, None))
+}
+
+fn feed_forward(file: &mut ModelFile<'_>, layer: usize) -> Result<FeedForward, LoadError> {
+    FeedForward::load(file, layer, "post_attention_norm", Activation::Silu)
 }

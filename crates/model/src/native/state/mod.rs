@@ -7,6 +7,7 @@
 
 mod cache;
 mod checkpoints;
+mod hidden;
 mod snapshot;
 mod spans;
 mod suspended;
@@ -19,6 +20,7 @@ use promptd_kernels::attention::{KvType, PageShape};
 pub use cache::{CacheShape, LayerCache};
 use checkpoints::Checkpoints;
 pub use checkpoints::{RecurrentShape, Run};
+use hidden::Hidden;
 pub use snapshot::Snapshot;
 pub use spans::Span;
 use spans::Spans;
@@ -80,6 +82,7 @@ pub struct State {
     pub caches: Vec<LayerCache>,
     pub checkpoints: Checkpoints,
     pub spans: Spans,
+    pub hidden: Hidden,
     /// The batch after `n_past`, if it was paused on its way through the layers.
     pub suspended: Option<Suspended>,
 }
@@ -94,6 +97,7 @@ impl State {
             caches,
             checkpoints: Checkpoints::new(layout.recurrent_total()),
             spans: Spans::default(),
+            hidden: Hidden::default(),
             suspended: None,
             layout,
         }
@@ -170,6 +174,7 @@ impl State {
             caches,
             checkpoints: self.checkpoints.share(),
             spans,
+            hidden: Hidden::default(),
             suspended: None,
         }
     }
@@ -200,6 +205,14 @@ impl KvState for State {
         if forgets && self.fork <= self.n_past + REACH {
             self.fork = slot;
         }
+    }
+
+    fn hidden(&self, slot: usize) -> Option<&[f32]> {
+        self.hidden.row(slot).filter(|_| slot < self.n_past)
+    }
+
+    fn set_hidden(&mut self, width: usize, rows: &[f32]) {
+        self.hidden.set(self.n_past, width, rows);
     }
 
     fn snapshot(&self) -> Option<Snapshot> {

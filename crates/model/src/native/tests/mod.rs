@@ -3,6 +3,7 @@
 mod allocation;
 mod company;
 mod logits;
+mod predictor;
 mod refusals;
 mod rollback;
 mod snapshots;
