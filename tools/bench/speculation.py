@@ -1,4 +1,4 @@
-"""Decoding with speculation against plain decoding, on three kinds of reply."""
+"""Decoding with speculation against plain decoding, on three kinds of reply, or with a draft model on free chat."""
 
 import json
 import sys
@@ -22,11 +22,13 @@ FIELDS = {
     "end_place": TEXT,
     "battery_state": {"enum": ["full", "half", "low"]},
 }
+STORY, SKY = "Tell a short story about a lighthouse keeper.", "Why is the sky blue, and why are sunsets red?"
+FREE_CHAT: dict[str, list[Fields]] = {
+    "Free chat": [{"prompt": STORY}, {"prompt": SKY}],
+    "Free chat at temperature 0.7": [{"prompt": prompt, "temperature": 0.7} for prompt in (STORY, SKY)],
+}
 CASES: dict[str, list[Fields]] = {
-    "Free chat": [
-        {"prompt": "Tell a short story about a lighthouse keeper."},
-        {"prompt": "Why is the sky blue, and why are sunsets red?"},
-    ],
+    "Free chat": FREE_CHAT["Free chat"],
     "Repeating the prompt": [{"prompt": f'Repeat this text, with "cart" in place of "robot":\n\n{NOTE}'}],
     "A schema": [
         {
@@ -37,20 +39,22 @@ CASES: dict[str, list[Fields]] = {
 }
 
 
-def main(promptd: str, model: str, scratch: str, port: str) -> None:
+def main(promptd: str, model: str, scratch: str, port: str, draft: str | None = None) -> None:
     table = f"[[model]]\npath = {json.dumps(model)}\ncontext = 1024\nmax_tokens = 96\ntemperature = 0\n"
-    config = configure(scratch, port, f'{table}name = "plain"\nspeculate = false\n{table}name = "guessing"')
-    rates: dict[str, list[tuple[float, float]]] = {name: [] for name in CASES}
+    drafter = f"draft = {json.dumps(draft)}" if draft else ""
+    config = configure(scratch, port, f'{table}name = "plain"\nspeculate = false\n{table}name = "guessing"\n{drafter}')
+    cases = FREE_CHAT if draft else CASES
+    rates: dict[str, list[tuple[float, float]]] = {name: [] for name in cases}
     with daemon(promptd, config):
         ask = over_mqtt(port)
-        for _ in range(PAIRS):
+        for seed in range(PAIRS):
             # Plain decoding is free chat with no speculation, timed anew in each round.
-            for name, requests in CASES.items():
+            for name, requests in cases.items():
                 for request in requests:
-                    off, on = (ask({**request, "model": model}) for model in ("plain", "guessing"))
+                    off, on = (ask({**request, "model": model, "seed": seed}) for model in ("plain", "guessing"))
                     if off["text"] != on["text"]:
                         sys.exit(f"speculation changed an answer: {off['text']!r} became {on['text']!r}")
-                    if name == "Free chat":
+                    if name in FREE_CHAT:
                         plain = off["tokens_per_second"]
                     rates[name].append((plain, on["tokens_per_second"]))
     print("| Reply | Plain decoding | With speculation | Ratio |\n|---|--:|--:|--:|")
