@@ -8,11 +8,12 @@ use anyhow::ensure;
 use clap::builder::RangedU64ValueParser;
 use promptd_image::Image;
 use promptd_kernels::simd::Isa;
-use promptd_model::{Batch, LogitsRequest, SingleSequence};
+use promptd_model::{Batch, LogitsRequest, SequenceInput, SequenceState, SingleSequence};
 use promptd_util::CancelToken;
 
 use super::model::{self, Overrides};
 use super::{Global, image};
+use crate::config::MAX_PARALLEL;
 
 /// Above any context that a board has memory for.
 const MAX_TOKENS: u64 = 1 << 20;
@@ -30,6 +31,9 @@ pub struct Args {
     /// Tokens already in the cache when each test starts
     #[arg(short, default_value_t = 0, value_parser = count(0, MAX_TOKENS))]
     depth: usize,
+    /// Sequences to decode at once, whose tokens are counted together
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(1, MAX_PARALLEL as u64))]
+    parallel: usize,
     /// Also time the encoder on this image
     #[arg(long, value_name = "FILE")]
     image: Option<PathBuf>,
@@ -55,12 +59,17 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         model::open(global, &args.model, Overrides { context: Some(context), threads: args.threads })?.sequence;
     let limits = sequence.decoder.limits();
     ensure!(context <= limits.context, "the test needs a context of {context}, but the model has {}", limits.context);
+    let is_compiled = sequence.state.kv.snapshot().is_none();
+    ensure!(args.parallel == 1 || !is_compiled, "an Axera model's graphs take one sequence, so leave out --parallel");
     let mut rng = fastrand::Rng::with_seed(0);
     let tokens: Vec<u32> = (0..context).map(|_| rng.usize(..limits.vocabulary) as u32).collect();
 
     let mut bench = Bench { sequence: &mut sequence, tokens: &tokens, depth: args.depth, runs: args.runs };
     let prefill = bench.speed(args.prompt, args.prompt)?;
-    let decode = bench.speed(args.new, 1)?;
+    let decode = match args.parallel {
+        1 => bench.speed(args.new, 1)?,
+        sequences => bench.parallel_speed(args.new, sequences)?,
+    };
     let encoding = image.map(|image| bench.encoding(&image)).transpose()?;
     let device = sequence.state.usage.npu.as_deref().unwrap_or("cpu").to_owned();
     let isa = Isa::best().name();
@@ -68,7 +77,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     if args.json {
         let mut report = serde_json::json!({
             "prefill_tps": prefill, "decode_tps": decode, "prompt_tokens": args.prompt, "new_tokens": args.new,
-            "depth": args.depth, "runs": args.runs, "device": device, "isa": isa,
+            "depth": args.depth, "parallel": args.parallel, "runs": args.runs, "device": device, "isa": isa,
         });
         if let Some((tokens, seconds)) = encoding {
             report["image_tokens"] = tokens.into();
@@ -76,7 +85,8 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         }
         return Ok(writeln!(out, "{report}")?);
     }
-    for (test, tokens, speed) in [("prefill", args.prompt, prefill), ("decode", args.new, decode)] {
+    let new = if args.parallel > 1 { format!("{} x {}", args.parallel, args.new) } else { args.new.to_string() };
+    for (test, tokens, speed) in [("prefill", args.prompt.to_string(), prefill), ("decode", new, decode)] {
         if let Some(speed) = speed {
             writeln!(
                 out,
@@ -107,6 +117,37 @@ impl Bench<'_> {
         // One token, untimed, brings the weights into memory.
         self.time(1, 1)?;
         Ok(Some(count as f64 / self.median(|bench| bench.time(count, batch))?))
+    }
+
+    /// The median tokens per second of some `sequences` together, which decode `count` each.
+    fn parallel_speed(&mut self, count: usize, sequences: usize) -> anyhow::Result<Option<f64>> {
+        if count == 0 {
+            return Ok(None);
+        }
+        let mut states = Vec::from_iter((0..sequences).map(|_| SequenceState::new(&*self.sequence.decoder)));
+        self.time_together(&mut states, 1)?;
+        let seconds = self.median(|bench| bench.time_together(&mut states, count))?;
+        self.sequence.state.usage.merge(states.swap_remove(0).usage);
+        Ok(Some((sequences * count) as f64 / seconds))
+    }
+
+    fn time_together(&mut self, states: &mut [SequenceState], count: usize) -> anyhow::Result<f64> {
+        let cancel = &CancelToken::default();
+        let decoder = &mut self.sequence.decoder;
+        for state in &mut *states {
+            let batch = Batch::Tokens(&self.tokens[state.kv.rollback(self.depth)..self.depth]);
+            decoder.forward_one(&mut SequenceInput { state, batch, logits: LogitsRequest::None, cancel })?;
+        }
+        let start = Instant::now();
+        for step in 0..count {
+            // Each has other tokens, so that they do not all go to the same experts.
+            let mut inputs = Vec::from_iter(states.iter_mut().enumerate().map(|(number, state)| {
+                let batch = Batch::Tokens(&self.tokens[self.depth + (step + number) % count..][..1]);
+                SequenceInput { state, batch, logits: LogitsRequest::Last, cancel }
+            }));
+            decoder.forward(&mut inputs).into_iter().collect::<Result<(), _>>()?;
+        }
+        Ok(start.elapsed().as_secs_f64())
     }
 
     /// An image's tokens, and the median seconds from its file to their embeddings.

@@ -26,7 +26,7 @@ use promptd_util::suggest::{hint, quoted};
 pub use self::dbus::{Bus, Dbus};
 use self::dirs::Dirs;
 pub use self::http::{Http, Origins};
-pub use self::model::{Defaults, Device, KvCache, Model, Projector};
+pub use self::model::{Defaults, Device, KvCache, MAX_PARALLEL, Model, Projector};
 pub use self::mqtt::{Mqtt, Protocol};
 pub use self::tls::Tls;
 
@@ -132,10 +132,17 @@ impl Config {
 
     /// Whether models that were loaded for one could serve the other.
     pub fn loads_like(&self, other: &Self) -> bool {
+        self.places_like(other)
+            && self.models.len() == other.models.len()
+            && self.models.iter().zip(&other.models).all(|(own, other)| own.loads_like(other))
+    }
+
+    /// Whether the two agree on all that their models share, such as the cores, the memory and the NPUs.
+    pub fn places_like(&self, other: &Self) -> bool {
         let as_loaded = |config: &Self| Self {
             files: Vec::new(),
             default_model: 0,
-            models: config.models.iter().map(Model::as_loaded).collect(),
+            models: Vec::new(),
             mqtt: None,
             dbus: None,
             http: None,

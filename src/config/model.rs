@@ -17,6 +17,8 @@ const MAX_NAME_BYTES: usize = 128;
 const MAX_TOKENS: usize = 1 << 24;
 const CONTEXTS: RangeInclusive<usize> = 16..=MAX_TOKENS;
 const MAX_IMAGE_TOKENS: usize = 16_384;
+const DEFAULT_PARALLEL: usize = 4;
+pub const MAX_PARALLEL: usize = 32;
 const DEFAULT_QUEUE: usize = 32;
 const MAX_QUEUE: usize = 4096;
 
@@ -35,7 +37,9 @@ pub struct Model {
     pub image_tokens: Option<usize>,
     /// Whether to use speculative decoding, with drafts from n-gram prompt lookup.
     pub speculate: bool,
-    /// How many requests may wait, besides the one that runs.
+    /// How many requests are decoded together.
+    pub parallel: usize,
+    /// How many may wait besides those.
     pub max_queue: usize,
     pub defaults: Defaults,
 }
@@ -89,6 +93,7 @@ impl Model {
             projector: Projector::default(),
             image_tokens: None,
             speculate: true,
+            parallel: DEFAULT_PARALLEL,
             max_queue: DEFAULT_QUEUE,
             defaults: Defaults::default(),
         }
@@ -114,8 +119,12 @@ impl Model {
         self.name.eq_ignore_ascii_case(name.trim())
     }
 
-    /// Without what can change while it runs.
-    pub(super) fn as_loaded(&self) -> Self {
+    /// Whether the two differ only in what can change while a model runs.
+    pub fn loads_like(&self, other: &Self) -> bool {
+        self.as_loaded() == other.as_loaded()
+    }
+
+    fn as_loaded(&self) -> Self {
         Self { max_queue: DEFAULT_QUEUE, defaults: Defaults::default(), ..self.clone() }
     }
 
@@ -135,6 +144,7 @@ impl Model {
             projector: table.get("projector", projector).unwrap_or_default(),
             image_tokens: table.get("image_tokens", integer(1..=MAX_IMAGE_TOKENS)),
             speculate: table.get("speculate", boolean).unwrap_or(true),
+            parallel: table.get("parallel", integer(1..=MAX_PARALLEL)).unwrap_or(DEFAULT_PARALLEL),
             max_queue: table.get("max_queue", integer(1..=MAX_QUEUE)).unwrap_or(DEFAULT_QUEUE),
             defaults: Defaults {
                 system: table.get("system", text),

@@ -22,9 +22,10 @@ use super::ModelInfo;
 use super::gguf::{Cause, GgufModel, LoadError};
 use crate::config::{self, Config, Device};
 
-/// Beside the unused part of its own context, a model's cached prompts may fill this many more.
+/// Beside a context for each request that it runs in parallel, a model's cached prompts may fill this many more.
 const CACHED_CONTEXTS: u64 = 2;
-/// But all models' together get only one byte in this many of what the contexts leave. An NPU has the rest.
+/// But beyond their first contexts, all models together get only one byte in this many of what is left. An NPU has the
+/// rest.
 const SPARE_PER_CACHE: u64 = 8;
 /// Likewise for decoding large images.
 const SPARE_PER_DECODING: u64 = 4;
@@ -72,7 +73,8 @@ pub fn allot(
         let opened = opened?;
         let Grant { context, shortfall } =
             grants.next().expect("each demand gets an answer").map_err(|it| opened.lacking(it))?;
-        let cache_bytes = share.min(opened.model.state_bytes(context, opened.kv_type).saturating_mul(CACHED_CONTEXTS));
+        let contexts = opened.config.parallel as u64 - 1 + CACHED_CONTEXTS;
+        let cache_bytes = share.min(opened.model.state_bytes(context, opened.kv_type).saturating_mul(contexts));
         let extra_decoding_bytes = if opened.projector.is_some() { decoding_share } else { 0 };
         spare -= cache_bytes + extra_decoding_bytes;
         Ok(Allotment { opened, context, cache_bytes, extra_decoding_bytes, shortfall, rknpu: None, displaced: None })
@@ -118,7 +120,7 @@ fn assign_devices(models: &mut [&mut Allotment], rknpu: Target, spare: u64, hold
 pub struct Allotment {
     opened: GgufModel,
     pub context: usize,
-    /// For earlier prompts, beyond the context.
+    /// For parallel requests and earlier prompts, beyond the context.
     pub cache_bytes: u64,
     /// For decoding an image, beyond the least.
     extra_decoding_bytes: u64,

@@ -14,15 +14,16 @@ mod standalone;
 #[cfg(test)]
 mod tests;
 
+use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use promptd_board::Board;
-use promptd_engine::{DiskCache, Engine};
+use promptd_engine::Engine;
 use promptd_gguf::Bytes;
 use promptd_kernels::Pool;
 use promptd_npu::Monitor;
-use promptd_util::CancelToken;
+use promptd_util::{CancelToken, lock};
 
 pub use self::allotment::{Allotment, Footprint, allot};
 pub use self::gguf::{projector, smoke_test};
@@ -72,20 +73,42 @@ pub fn has_vision(model: &config::Model) -> bool {
 /// Runs on the worker's thread, for each load. An error names the file and the cause.
 pub type Loader = Box<dyn FnMut(&CancelToken) -> Result<LoadedModel, String> + Send>;
 
-/// A loader for each model. Building the tokenizers and warming go on side by side.
-pub fn loaders(config: &Config, board: &Board, pool: Arc<Pool>, suspects: &Suspects) -> Vec<Loader> {
-    let planner = Arc::new(Planner::new(config, board, pool));
-    let disk_cache = Arc::new(OnceLock::new());
-    let loader = |index| -> Loader {
-        let planner = planner.clone();
-        let disk_cache = disk_cache.clone();
-        let suspects = suspects.clone();
-        Box::new(move |cancel| {
-            let Config { state_dir, prompt_cache_mb, .. } = &planner.config;
-            let disk_cache =
-                disk_cache.get_or_init(|| DiskCache::open(state_dir.join("prompts"), prompt_cache_mb << 20));
-            planner.plan(index).load(Some(disk_cache), &suspects, cancel)
-        })
-    };
-    (0..config.models.len()).map(loader).collect()
+/// Where a scheduler's models come from, through all its configurations. Models are known by their names.
+pub trait Source: Send + Sync {
+    /// Those of the `unchanged` models that can stay as they are under `config`. It may read the disk.
+    fn undisturbed(&self, config: &Config, unchanged: Vec<String>) -> Vec<String>;
+
+    /// A loader for each model that is not `kept`. All other earlier ones must have been freed.
+    fn loaders(&self, config: &Config, board: &Board, kept: &[String]) -> io::Result<Vec<Loader>>;
+}
+
+/// Loads models from their files.
+#[derive(Default)]
+pub struct FileSource {
+    suspects: Suspects,
+    /// It lasts for as long as reloads keep any of its models.
+    planner: Mutex<Option<Arc<Planner>>>,
+}
+
+impl Source for FileSource {
+    fn undisturbed(&self, config: &Config, unchanged: Vec<String>) -> Vec<String> {
+        let planner = lock(&self.planner).clone();
+        planner.map(|planner| planner.undisturbed(config, unchanged)).unwrap_or_default()
+    }
+
+    /// Building the tokenizers and warming go on side by side.
+    fn loaders(&self, config: &Config, board: &Board, kept: &[String]) -> io::Result<Vec<Loader>> {
+        let mut latest = lock(&self.planner);
+        let planner = match latest.take().filter(|_| !kept.is_empty()) {
+            Some(planner) => planner,
+            None => Arc::new(Planner::new(config, board, Pool::new(board.cpus())?)),
+        };
+        planner.reconfigure(config, kept);
+        *latest = Some(planner.clone());
+        let loader = |model: &config::Model| -> Loader {
+            let (planner, suspects, name) = (planner.clone(), self.suspects.clone(), model.name.clone());
+            Box::new(move |cancel| planner.plan(&name).load(Some(planner.disk_cache()), &suspects, cancel))
+        };
+        Ok(config.models.iter().filter(|model| !kept.contains(&model.name)).map(loader).collect())
+    }
 }

@@ -86,10 +86,17 @@ pub fn plan(
 
 impl ModelPlan {
     pub fn footprint(&self) -> Option<Footprint> {
+        self.allotment().map(Allotment::footprint)
+    }
+
+    /// What callers would notice of its GGUF's allotment: the context, and whether it has the matmul NPU.
+    pub fn placement(&self) -> Option<(usize, bool)> {
+        self.allotment().map(|allotment| (allotment.context, allotment.rknpu.is_some()))
+    }
+
+    fn allotment(&self) -> Option<&Allotment> {
         match &self.kind {
-            Kind::Gguf(gguf) | Kind::Compiled { fallback: Some(gguf), .. } => {
-                gguf.as_ref().ok().map(Allotment::footprint)
-            }
+            Kind::Gguf(gguf) | Kind::Compiled { fallback: Some(gguf), .. } => gguf.as_ref().ok(),
             Kind::Compiled { fallback: None, .. } => None,
         }
     }

@@ -1,72 +1,113 @@
-//! Gives the models of one configuration their memory and devices: all together at first, and later one at a time, in
-//! what the others leave.
+//! Gives models their memory and devices: all together at first, and later the new ones, in what the others leave.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use promptd_axera::{Assignment, DeviceRequest, ModelSettings, Npus, assign};
+use promptd_axera::{DeviceRequest, ModelSettings, Npus, assign};
 use promptd_board::Board;
+use promptd_engine::DiskCache;
 use promptd_kernels::Pool;
 use promptd_util::lock;
 
 use super::{Footprint, ModelPlan, plan};
-use crate::config::{self, Config};
+use crate::config::Config;
 
 /// How long to wait for the helper of a daemon that has just ended to let go of an NPU.
 const HANDOVER: Duration = Duration::from_secs(20);
 
 pub struct Planner {
-    pub config: Config,
     /// As it was with no model loaded.
     board: Board,
     pool: Arc<Pool>,
-    /// In the order of the models, once the first has been asked for.
-    slots: Mutex<Vec<Slot>>,
+    disk_cache: OnceLock<Arc<DiskCache>>,
+    state: Mutex<State>,
+}
+
+struct State {
+    config: Config,
+    /// Of the models that have been placed.
+    slots: Vec<Slot>,
 }
 
 struct Slot {
+    name: String,
     /// Until its worker takes it.
     plan: Option<ModelPlan>,
     footprint: Option<Footprint>,
+    placement: Option<(usize, bool)>,
     /// For a compiled model.
     npu: Option<Npus>,
 }
 
+impl Slot {
+    /// Whether one of `others` is the same model, with the same context and device.
+    fn is_placed_as_in(&self, others: &[Slot]) -> bool {
+        others.iter().any(|other| (&other.name, other.placement, other.npu) == (&self.name, self.placement, self.npu))
+    }
+}
+
 impl Planner {
     pub fn new(config: &Config, board: &Board, pool: Arc<Pool>) -> Self {
-        Self { config: config.clone(), board: board.clone(), pool, slots: Mutex::default() }
+        let state = Mutex::new(State { config: config.clone(), slots: Vec::new() });
+        Self { board: board.clone(), pool, disk_cache: OnceLock::new(), state }
+    }
+
+    /// `config` must differ only in its models. All but the `kept` ones must have been freed.
+    pub fn reconfigure(&self, config: &Config, kept: &[String]) {
+        let mut state = lock(&self.state);
+        state.config = config.clone();
+        state.slots.retain(|slot| kept.contains(&slot.name));
+    }
+
+    pub fn disk_cache(&self) -> &Arc<DiskCache> {
+        self.disk_cache.get_or_init(|| {
+            let Config { state_dir, prompt_cache_mb, .. } = lock(&self.state).config.clone();
+            DiskCache::open(state_dir.join("prompts"), prompt_cache_mb << 20)
+        })
     }
 
     /// Reads only headers. The model's earlier load, if it had one, must have been freed.
-    pub fn plan(&self, index: usize) -> ModelPlan {
-        let mut slots = lock(&self.slots);
-        if slots.is_empty() {
-            let npus = assign(&self.config.axera_models(), &self.config.axera_site(&self.board));
-            *slots = self.place(self.config.models.iter().zip(npus).collect(), &[]);
+    pub fn plan(&self, name: &str) -> ModelPlan {
+        let State { config, slots } = &mut *lock(&self.state);
+        slots.retain(|slot| slot.name != name || slot.plan.is_some());
+        if !slots.iter().any(|slot| slot.name == name) {
+            let new = self.place_rest(config, &Vec::from_iter(slots.iter()));
+            slots.extend(new);
         }
-        if slots[index].plan.is_none() {
-            slots[index] = self.place_again(index, &slots);
-        }
-        slots[index].plan.take().expect("it has just been placed")
+        slots.iter_mut().find(|slot| slot.name == name).and_then(|slot| slot.plan.take()).expect("it has been placed")
     }
 
-    fn place_again(&self, index: usize, slots: &[Slot]) -> Slot {
-        let model = &self.config.models[index];
-        let others = || slots.iter().zip(&self.config.models).filter(|(_, other)| other.name != model.name);
+    /// Those of the `unchanged` models that can stay, with every model of `config` placed as after a restart.
+    pub fn undisturbed(&self, config: &Config, unchanged: Vec<String>) -> Vec<String> {
+        let fresh = self.place_rest(config, &[]);
+        let slots = &lock(&self.state).slots;
+        let kept = Vec::from_iter(slots.iter().filter(|it| unchanged.contains(&it.name) && it.is_placed_as_in(&fresh)));
+        let leave_room = self.place_rest(config, &kept).iter().all(|slot| slot.is_placed_as_in(&fresh));
+        kept.iter().filter(|_| leave_room).map(|slot| slot.name.clone()).collect()
+    }
+
+    /// Places the models of `config` that are not among the `placed`, in what those leave.
+    fn place_rest(&self, config: &Config, placed: &[&Slot]) -> Vec<Slot> {
+        let slot_of = |name: &str| placed.iter().find(|slot| slot.name == name);
+        let rest = Vec::from_iter(config.models.iter().filter(|model| slot_of(&model.name).is_none()));
         // Models that name their NPU and come first keep it.
-        let holders = others().filter_map(|(slot, other)| {
-            Some(ModelSettings { device: DeviceRequest::Npus(slot.npu?), ..other.for_axera() })
-        });
-        let rivals: Vec<_> = holders.chain([model.for_axera()]).collect();
-        let npu = assign(&rivals, &self.config.axera_site(&self.board)).pop().flatten();
-        let running: Vec<_> = others().filter_map(|(slot, _)| slot.footprint.clone()).collect();
-        self.place(vec![(model, npu)], &running).remove(0)
-    }
+        let mut rivals = Vec::from_iter(config.models.iter().filter_map(|model| {
+            Some(ModelSettings { device: DeviceRequest::Npus(slot_of(&model.name)?.npu?), ..model.for_axera() })
+        }));
+        let holders = rivals.len();
+        rivals.extend(rest.iter().map(|model| model.for_axera()));
+        let npus = assign(&rivals, &config.axera_site(&self.board)).split_off(holders);
 
-    fn place(&self, models: Vec<(&config::Model, Option<Assignment>)>, running: &[Footprint]) -> Vec<Slot> {
-        let npus: Vec<_> = models.iter().map(|(_, npu)| npu.clone().and_then(Result::ok)).collect();
-        let plans = plan(&self.config, models, running, &self.board, &self.pool, HANDOVER);
-        let slot = |(plan, npu): (ModelPlan, _)| Slot { footprint: plan.footprint(), plan: Some(plan), npu };
-        plans.into_iter().zip(npus).map(slot).collect()
+        let running = Vec::from_iter(placed.iter().filter_map(|slot| slot.footprint.clone()));
+        let models = Vec::from_iter(rest.into_iter().zip(npus));
+        let plans = plan(config, models.clone(), &running, &self.board, &self.pool, HANDOVER);
+        let slots = plans.into_iter().zip(models).map(|(plan, (model, npu))| Slot {
+            name: model.name.clone(),
+            footprint: plan.footprint(),
+            placement: plan.placement(),
+            plan: Some(plan),
+            npu: npu.and_then(Result::ok),
+        });
+        slots.collect()
     }
 }

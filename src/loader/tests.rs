@@ -14,6 +14,7 @@ use promptd_util::CancelToken;
 use tempfile::tempdir;
 
 use super::gguf::LoadError;
+use super::planner::Planner;
 use super::{Allotment, Footprint, allot};
 use crate::api::{Message, Options, Prompt, Role};
 use crate::config::Config;
@@ -96,6 +97,37 @@ fn a_model_that_loads_again_gets_only_what_the_others_leave() {
     assert!(second.context < first.context);
     let third = place_beside(&[first.footprint(), second.footprint()], BOARDS[1], &model, "");
     assert!(third.err().unwrap().to_string().contains("for other models"));
+}
+
+#[test]
+fn an_unchanged_model_stays_unless_a_restart_would_place_it_or_a_new_one_otherwise() {
+    let (_, model) = released::all().find(|(name, _)| *name == "Qwen3 4B").unwrap();
+    let folder = tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    ["a", "b"].into_iter().for_each(|name| model.write(path(name)));
+    fs::create_dir(path("proc")).unwrap();
+    let config = |names: &[&str]| {
+        let table = |name| format!("[[model]]\nname = \"{name}\"\npath = \"{name}\"\ndevice = \"cpu\"\n");
+        let tables = String::from_iter(names.iter().map(table));
+        fs::write(path("promptd.toml"), format!("[board]\nsysroot = \".\"\n{tables}")).unwrap();
+        Config::load(Some(&path("promptd.toml"))).unwrap()
+    };
+    for (ram_mib, before, after, stays) in [
+        (BOARDS[2], &["a"][..], &["a", "b"][..], true),
+        (BOARDS[2], &["a", "b"], &["a"], true),
+        // Two contexts shrink to fit.
+        (6500, &["a"], &["a", "b"], false),
+        (6500, &["a", "b"], &["a"], false),
+        // The second does not fit in any case.
+        (BOARDS[0], &["a"], &["a", "b"], true),
+    ] {
+        fs::write(path("proc/meminfo"), format!("MemTotal: {} kB\n", ram_mib * 1024)).unwrap();
+        let old = config(before);
+        let planner = Planner::new(&old, &Board::probe(&old.board).unwrap(), Pool::for_tests(1, Isa::best()));
+        drop(planner.plan("a"));
+        let kept = planner.undisturbed(&config(after), vec!["a".into()]);
+        assert_eq!(!kept.is_empty(), stays, "{before:?} to {after:?} in {ram_mib} MiB");
+    }
 }
 
 #[test]

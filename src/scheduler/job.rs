@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use promptd_util::CancelToken;
 use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::model_queue::ModelQueue;
@@ -16,10 +17,14 @@ use crate::api::{Deadline, Error, Message, Prompt, Reply, Request, Reservation, 
 use crate::config::Defaults;
 
 const DEFAULT_IMAGE_PROMPT: &str = "Describe this picture.";
-/// How long a worker waits to hear whether a caller is still there.
+/// How long a job waits to hear whether its caller is still there.
 const CALLER_CHECK_LIMIT: Duration = Duration::from_secs(2);
+/// How much of that its worker waits between two steps of the other jobs.
+const CALLER_CHECK_POLL: Duration = Duration::from_millis(10);
 
 pub struct Job {
+    /// Rises with the time of arrival.
+    pub serial: u64,
     /// As the request names it.
     pub model: Option<String>,
     pub task: Task,
@@ -39,26 +44,42 @@ pub struct Job {
 /// Asks a transport whether a request's caller is still there.
 pub struct CallerCheck {
     runtime: Handle,
-    is_present: BoxFuture<'static, bool>,
+    /// Until it is asked.
+    is_present: Option<BoxFuture<'static, bool>>,
+    asked: Option<(mpsc::Receiver<bool>, AbortHandle, std::time::Instant)>,
 }
 
 impl CallerCheck {
     pub fn new(runtime: Handle, is_present: impl Future<Output = bool> + Send + 'static) -> Self {
-        Self { runtime, is_present: Box::pin(is_present) }
+        Self { runtime, is_present: Some(Box::pin(is_present)), asked: None }
     }
 
-    /// Blocks. With no answer in time, the caller counts as present.
-    fn has_left(self) -> bool {
-        let (sender, answer) = mpsc::channel();
-        let task = self.runtime.spawn(async move { sender.send(self.is_present.await) });
-        let has_left = answer.recv_timeout(CALLER_CHECK_LIMIT) == Ok(false);
-        task.abort();
-        has_left
+    /// Blocks briefly, and is `None` while the answer is awaited. With none in time, the caller counts as present.
+    fn has_left(&mut self) -> Option<bool> {
+        if let Some(is_present) = self.is_present.take() {
+            let (sender, answer) = mpsc::channel();
+            let task = self.runtime.spawn(async move { sender.send(is_present.await) });
+            self.asked = Some((answer, task.abort_handle(), std::time::Instant::now()));
+        }
+        let (answer, _, since) = self.asked.as_ref()?;
+        match answer.recv_timeout(CALLER_CHECK_POLL) {
+            Err(mpsc::RecvTimeoutError::Timeout) if since.elapsed() < CALLER_CHECK_LIMIT => None,
+            answer => Some(answer == Ok(false)),
+        }
+    }
+}
+
+impl Drop for CallerCheck {
+    fn drop(&mut self) {
+        if let Some((_, task, _)) = &self.asked {
+            task.abort();
+        }
     }
 }
 
 impl Job {
     pub fn new(
+        serial: u64,
         request: Request,
         outbox: Arc<Outbox>,
         session: Option<SessionHold>,
@@ -66,6 +87,7 @@ impl Job {
         caller_check: Option<CallerCheck>,
     ) -> Self {
         Self {
+            serial,
             model: request.model,
             task: request.task,
             session,
@@ -78,6 +100,10 @@ impl Job {
             caller_check: Mutex::new(caller_check),
             _room: room,
         }
+    }
+
+    pub fn priority(&self) -> i64 {
+        self.cancel.priority()
     }
 
     pub fn post(&self, model_queue: &Arc<ModelQueue>, defaults: &Defaults) {
@@ -107,12 +133,20 @@ impl Job {
         model_queue.filter(|model_queue| model_queue.dequeue(self))
     }
 
+    /// Cancels the job if its caller has left. Returns false while that is not yet known.
+    pub fn check_caller(&self) -> bool {
+        let mut check = lock(&self.caller_check);
+        match check.as_mut().filter(|_| !self.cancel.is_cancelled()).map(CallerCheck::has_left) {
+            Some(None) => return false,
+            Some(Some(true)) => self.cancel.cancel(),
+            Some(Some(false)) | None => {}
+        }
+        *check = None;
+        true
+    }
+
     /// Called by the worker just before it starts on the job. Returns its outcome, if it is no longer worth running.
     pub fn outcome_if_moot(&self, model: &str) -> Option<Result<Reply, Error>> {
-        let caller_check = lock(&self.caller_check).take();
-        if !self.cancel.is_cancelled() && caller_check.is_some_and(CallerCheck::has_left) {
-            self.cancel.cancel();
-        }
         if self.outbox.deadline.is_some_and(Deadline::has_passed) {
             return Some(Err(refusal::timeout()));
         }

@@ -10,7 +10,6 @@ use std::{io, thread};
 use promptd_engine::STACK_BYTES;
 use promptd_util::CancelToken;
 use tokio::runtime::Handle;
-use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::info;
 
@@ -24,13 +23,8 @@ use crate::loader::stamps::{POLL, Stamps};
 /// tells them what is wrong.
 const PATIENCE_POLLS: usize = 20;
 
-/// The thread holds `alive` until it has freed its model for the last time.
-pub fn spawn(
-    model_queue: Arc<ModelQueue>,
-    loader: Loader,
-    sessions: Arc<Sessions>,
-    alive: watch::Receiver<()>,
-) -> io::Result<()> {
+pub fn spawn(model_queue: Arc<ModelQueue>, loader: Loader, sessions: Arc<Sessions>) -> io::Result<()> {
+    let alive = model_queue.worker.subscribe();
     let runtime = Handle::current();
     let Some(loading) = model_queue.begin_loading() else { return Ok(()) };
     let work = move || {

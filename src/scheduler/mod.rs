@@ -1,12 +1,15 @@
-//! Admits requests, queues them for their model's worker, and sees that each gets exactly one final message.
+//! Admits requests, batches them on their model's worker, and sees that each gets exactly one final message.
 
 mod admission;
+mod batch;
 mod heat;
 mod job;
+mod jobs;
 mod lifecycle;
 mod metrics;
 mod model_queue;
 mod model_set;
+mod order;
 mod outbox;
 mod queue;
 mod refusal;
@@ -15,6 +18,7 @@ mod replay;
 mod reply;
 mod sessions;
 mod signals;
+mod slots;
 mod stall;
 #[cfg(test)]
 mod tests;
@@ -23,12 +27,12 @@ mod worker;
 
 use std::io;
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use promptd_board::Board;
-use promptd_kernels::Pool;
 use promptd_util::lock;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -41,13 +45,14 @@ pub use self::job::with_defaults;
 use self::metrics::Metrics;
 pub use self::metrics::Speed;
 use self::model_set::ModelSet;
+use self::order::Lines;
 pub use self::reload::ReloadError;
 use self::sessions::Sessions;
 use self::signals::Signals;
 pub use self::ticket::{Canceller, Ticket};
 use crate::api::{Error, Status, Thermal};
 use crate::config::{self, Config};
-use crate::loader::{self, Loader, ModelInfo, Suspects};
+use crate::loader::{FileSource, ModelInfo, Source};
 
 /// How long a shutdown waits for workers to leave their current layer. No caller's message waits for that.
 const WORKER_EXIT_LIMIT: Duration = Duration::from_secs(1);
@@ -58,9 +63,6 @@ const SAVE_LIMIT: Duration = Duration::from_secs(30);
 #[error("cannot start a thread for inference")]
 pub struct StartError(#[from] io::Error);
 
-/// Gives a loader for each model of a configuration.
-type Source = Box<dyn Fn(&Config, &Board) -> io::Result<Vec<Loader>> + Send + Sync>;
-
 /// A cheap handle. When the last one goes, so do the workers.
 #[derive(Clone)]
 pub struct Scheduler(Arc<Shared>);
@@ -70,7 +72,9 @@ struct Shared {
     current: Mutex<Arc<ModelSet>>,
     /// During a reload, finishes those that came before it.
     leaving: Mutex<Option<Arc<ModelSet>>>,
-    source: Source,
+    source: Arc<dyn Source>,
+    next_serial: AtomicU64,
+    lines: Lines,
     signals: Signals,
     sessions: Arc<Sessions>,
     memory: RequestMemory,
@@ -88,20 +92,18 @@ impl Scheduler {
         if !is_writable(&config.state_dir) {
             warn!("state_dir {} is not writable; serving anyway", config.state_dir.display());
         }
-        let suspects = Suspects::default();
-        let source = move |config: &Config, board: &Board| {
-            Ok(loader::loaders(config, board, Pool::new(board.cpus())?, &suspects))
-        };
-        Self::with_source(config, &board, Box::new(source))
+        Self::with_source(config, &board, Arc::new(FileSource::default()))
     }
 
-    fn with_source(config: &Config, board: &Board, source: Source) -> Result<Self, StartError> {
+    fn with_source(config: &Config, board: &Board, source: Arc<dyn Source>) -> Result<Self, StartError> {
         let signals = Signals::new(model_set::first_status(config, board), config.default_model);
-        let model_set = Arc::new(ModelSet::new(config, &signals));
+        let model_set = Arc::new(ModelSet::new(config, &[], &signals));
         let shared = Shared {
             current: Mutex::new(model_set.clone()),
             leaving: Mutex::default(),
             source,
+            next_serial: AtomicU64::new(0),
+            lines: Lines::default(),
             sessions: Arc::default(),
             memory: RequestMemory::new(),
             heat: Heat::new(board.thermometer(), signals.status.clone()),
@@ -109,7 +111,7 @@ impl Scheduler {
             runtime: Handle::current(),
             metrics: Arc::new(Metrics::new()),
         };
-        model_set.start((shared.source)(config, board)?, &shared.sessions);
+        model_set.start(&[], Ok(shared.source.loaders(config, board, &[])?), &shared.sessions);
         model_set.end_trial();
         Ok(Self(Arc::new(shared)))
     }

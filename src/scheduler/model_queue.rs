@@ -2,16 +2,17 @@
 //!
 //! The lock is never held during inference, so nothing here waits for a stuck worker.
 
+use std::mem;
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use std::{iter, mem};
 
 use promptd_util::CancelToken;
+use tokio::sync::watch;
 use tracing::error;
 
 use super::job::Job;
-use super::queue::Queue;
+use super::jobs::Jobs;
 use super::signals::Signals;
 use super::stall::StallDetector;
 use super::{lock, refusal};
@@ -20,6 +21,9 @@ use crate::config;
 use crate::loader::ModelInfo;
 use crate::loader::stamps::Stamps;
 
+/// How often a worker looks whether another model has ended the turn that a session's next one waits for.
+const SESSION_POLL: Duration = Duration::from_millis(20);
+
 pub struct ModelQueue {
     pub name: String,
     pub path: PathBuf,
@@ -27,14 +31,17 @@ pub struct ModelQueue {
     /// Wakes the worker.
     changed: Condvar,
     signals: Signals,
+    /// The worker holds a receiver until it has freed its model for the last time.
+    pub worker: watch::Sender<()>,
 }
 
 struct State {
-    queue: Queue<Arc<Job>>,
-    /// Was running when the model had to load again, and goes before the queue.
-    interrupted: Option<Arc<Job>>,
+    jobs: Jobs,
     phase: Phase,
     standing: Standing,
+    stall: StallDetector,
+    /// How often the worker has come for more work.
+    rounds: u64,
     /// Of the model's files, just before its latest load.
     stamps: Stamps,
     /// From its latest load that succeeded.
@@ -47,11 +54,9 @@ struct State {
 
 enum Phase {
     Unstarted,
-    Loading(Arc<CancelToken>, StallDetector),
-    /// No request waits, unless the model is on trial.
-    Idle,
-    /// The job is the worker's from this moment, even if it has not woken yet.
-    Running(Arc<Job>, StallDetector),
+    /// Jobs that had been admitted wait for the load, and stay so.
+    Loading(Arc<CancelToken>),
+    Loaded,
     /// Until its files change. Every request gets this error.
     Failed(Error),
     /// The same, for good.
@@ -63,13 +68,19 @@ enum Standing {
     /// Its configuration may yet be undone, so requests are neither run nor refused.
     OnTrial,
     Serving,
-    /// It closes when its queue is empty, and the status is no longer its own.
+    /// A reload waits for it, and the status is no longer its own.
+    Draining,
+    /// The same, and it closes when it has no more jobs.
     Retired,
 }
 
 /// What a worker is to do next.
 pub enum Wake {
-    Job(Arc<Job>),
+    /// A step for these, in order of precedence. If the model is stale, it should start none of them.
+    Step {
+        jobs: Vec<Arc<Job>>,
+        is_stale: bool,
+    },
     /// Look at the files that its model does without.
     Look,
     Stale,
@@ -77,42 +88,30 @@ pub enum Wake {
 }
 
 impl State {
-    fn next_job(&mut self) -> Option<Arc<Job>> {
-        self.interrupted.take().or_else(|| self.queue.pop())
-    }
-
-    fn advance(&mut self) {
-        let job = if self.standing == Standing::OnTrial { None } else { self.next_job() };
-        self.phase = match job {
-            Some(job) => Phase::Running(job.clone(), StallDetector::new(job.cancel.clone())),
-            None if self.standing == Standing::Retired => Phase::Closed(refusal::stopping()),
-            None => Phase::Idle,
-        };
-    }
-
     /// Does what the phase calls for with the requests that wait.
     fn dispatch(&mut self) {
-        match &self.phase {
-            Phase::Idle => self.advance(),
-            Phase::Failed(error) | Phase::Closed(error) if self.standing != Standing::OnTrial => {
-                let error = error.clone();
-                while let Some(job) = self.next_job() {
-                    job.abort(error.clone());
-                }
-                if self.standing == Standing::Retired {
-                    self.phase = Phase::Closed(error);
-                }
-            }
-            _ => {}
+        if self.standing == Standing::OnTrial {
+            return;
+        }
+        let error = match &self.phase {
+            Phase::Unstarted | Phase::Loading(_) => return,
+            Phase::Loaded if self.standing == Standing::Retired && self.jobs.is_empty() => refusal::stopping(),
+            Phase::Loaded => return drop(self.jobs.admit()),
+            Phase::Failed(error) | Phase::Closed(error) => error.clone(),
+        };
+        for job in self.jobs.take_all() {
+            job.abort(error.clone());
+        }
+        if self.standing == Standing::Retired {
+            self.phase = Phase::Closed(error);
         }
     }
 
-    /// Ends what is under way. A closed model queue keeps its first error.
+    /// Ends any load, and has the next dispatch end every job. A closed model queue keeps its first error.
     fn fail(&mut self, error: Error) {
-        match mem::replace(&mut self.phase, Phase::Failed(error.clone())) {
-            Phase::Loading(cancel, _) => cancel.cancel(),
-            Phase::Unstarted | Phase::Idle | Phase::Failed(_) => {}
-            Phase::Running(job, _) => job.abort(error),
+        match mem::replace(&mut self.phase, Phase::Failed(error)) {
+            Phase::Loading(cancel) => cancel.cancel(),
+            Phase::Unstarted | Phase::Loaded | Phase::Failed(_) => {}
             earlier @ Phase::Closed(_) => self.phase = earlier,
         }
     }
@@ -120,28 +119,37 @@ impl State {
     fn is_closed(&self) -> bool {
         matches!(self.phase, Phase::Closed(_))
     }
+
+    /// Whether it has jobs that it would run if their sessions let it.
+    fn has_blocked_jobs(&self) -> bool {
+        self.standing != Standing::OnTrial && self.jobs.admitted().is_empty() && !self.jobs.is_empty()
+    }
 }
 
 /// The callers' side.
 impl ModelQueue {
     pub fn new(model: &config::Model, signals: Signals) -> Self {
         let state = Mutex::new(State {
-            queue: Queue::new(model.max_queue),
-            interrupted: None,
+            jobs: Jobs::new(model),
             phase: Phase::Unstarted,
             standing: Standing::OnTrial,
+            stall: StallDetector::default(),
+            rounds: 0,
             stamps: Stamps::default(),
             info: None,
             is_stale: false,
             has_news: false,
             is_saving: false,
         });
-        Self { name: model.name.clone(), path: model.path.clone(), state, changed: Condvar::new(), signals }
+        let worker = watch::Sender::new(());
+        Self { name: model.name.clone(), path: model.path.clone(), state, changed: Condvar::new(), signals, worker }
     }
 
     pub fn submit(&self, job: Arc<Job>) {
         self.change(|state| {
-            if let Some(turned_away) = state.queue.push(job.cancel.priority(), job) {
+            state.jobs.queue.push(job.priority(), job);
+            state.dispatch();
+            if let Some(turned_away) = state.jobs.queue.overflow() {
                 turned_away.abort(refusal::busy(&self.name));
             }
         });
@@ -149,32 +157,57 @@ impl ModelQueue {
 
     /// Returns whether the job was waiting.
     pub fn dequeue(&self, job: &Arc<Job>) -> bool {
-        self.change(|state| state.queue.remove(|other| Arc::ptr_eq(other, job)).is_some())
+        self.change(|state| state.jobs.queue.remove(|other| Arc::ptr_eq(other, job)).is_some())
     }
 
     pub fn resize(&self, max_queue: usize) {
-        self.change(|state| state.queue.capacity = max_queue);
+        self.change(|state| state.jobs.queue.capacity = max_queue);
     }
 
     pub fn has_room(&self, is_taking: bool) -> bool {
-        let queue = &lock(&self.state).queue;
+        let queue = &lock(&self.state).jobs.queue;
         if is_taking { queue.len() < queue.capacity } else { queue.len() <= queue.capacity / 2 }
+    }
+
+    /// Among the jobs that wait or run, if there are any.
+    pub fn lowest_priority(&self) -> Option<i64> {
+        lock(&self.state).jobs.lowest_priority()
     }
 
     pub fn has_failed(&self) -> bool {
         matches!(lock(&self.state).phase, Phase::Failed(_))
     }
 
-    pub fn end_trial(&self) {
-        self.change(|state| state.standing = Standing::Serving);
+    pub fn is_in_service(&self) -> bool {
+        lock(&self.state).standing == Standing::Serving
     }
 
-    /// Lets the worker leave when it has answered the queue. On trial, it returns the waiting jobs instead.
-    pub fn retire(&self) -> Vec<Arc<Job>> {
+    pub fn is_draining(&self) -> bool {
+        lock(&self.state).standing == Standing::Draining
+    }
+
+    pub fn end_trial(&self) {
         self.change(|state| {
-            let was_on_trial = mem::replace(&mut state.standing, Standing::Retired) == Standing::OnTrial;
-            if was_on_trial { iter::from_fn(|| state.queue.pop()).collect() } else { Vec::new() }
+            if state.standing == Standing::OnTrial {
+                state.standing = Standing::Serving;
+            }
+        });
+    }
+
+    /// Has it answer its jobs before it is replaced. On trial, it returns them instead.
+    pub fn drain(&self) -> Vec<Arc<Job>> {
+        self.change(|state| match state.standing {
+            Standing::Retired => Vec::new(),
+            earlier => {
+                state.standing = Standing::Draining;
+                if earlier == Standing::OnTrial { state.jobs.take_all() } else { Vec::new() }
+            }
         })
+    }
+
+    /// Lets the worker leave when it has no more jobs.
+    pub fn retire(&self) {
+        self.change(|state| state.standing = Standing::Retired);
     }
 
     /// Ends every request with `error`, and tells the worker to leave.
@@ -186,10 +219,19 @@ impl ModelQueue {
     }
 
     pub fn is_making_progress(&self) -> bool {
-        match &mut lock(&self.state).phase {
-            Phase::Loading(_, stall) | Phase::Running(_, stall) => stall.is_alive(),
-            Phase::Unstarted | Phase::Idle | Phase::Failed(_) | Phase::Closed(_) => true,
-        }
+        let state = &mut *lock(&self.state);
+        let steps: u64 = match &state.phase {
+            Phase::Loading(cancel) => cancel.steps(),
+            Phase::Loaded if !state.jobs.admitted().is_empty() => {
+                state.jobs.admitted().iter().map(|job| job.cancel.steps()).sum()
+            }
+            _ => {
+                state.stall = StallDetector::default();
+                return true;
+            }
+        };
+        // The sum can come out the same with other jobs, but not within one round.
+        state.stall.is_alive(state.rounds.rotate_left(u64::BITS / 2) ^ steps)
     }
 
     pub fn is_saving(&self) -> bool {
@@ -204,12 +246,14 @@ impl ModelQueue {
         lock(&self.state).stamps = stamps;
     }
 
-    /// Has the model loaded again. With `damage`, the answer under way cannot be trusted, and ends with that reason.
+    /// Has the model loaded again. With `damage`, the answers under way cannot be trusted, and end with that reason.
     pub fn mark_stale(&self, damage: Option<&str>) {
         self.change(|state| {
             state.is_stale = true;
-            if let (Phase::Running(job, _), Some(reason)) = (&state.phase, damage) {
-                job.abort(Error::out_of_service(&self.name, reason));
+            if let Some(reason) = damage {
+                for job in state.jobs.admitted() {
+                    job.abort(Error::out_of_service(&self.name, reason));
+                }
             }
         });
     }
@@ -227,18 +271,15 @@ impl ModelQueue {
 
 /// The worker's side.
 impl ModelQueue {
-    /// Returns the cancel token under which to load the model, unless nobody has any more use for it. A job that was
-    /// running waits for the load.
+    /// Returns the cancel token under which to load the model, unless nobody has any more use for it.
     pub fn begin_loading(&self) -> Option<Arc<CancelToken>> {
         // Warming reads from the disk, so it gives way to any request for another model.
         let cancel = Arc::new(CancelToken::new(i64::MIN));
         self.publish(self.status_with(ModelState::Loading, ""), |state| {
-            let loading = Phase::Loading(cancel.clone(), StallDetector::new(cancel.clone()));
-            if let Phase::Running(job, _) = mem::replace(&mut state.phase, loading) {
-                state.interrupted = Some(job);
-            }
+            state.phase = Phase::Loading(cancel.clone());
+            state.rounds += 1;
             state.is_stale = false;
-            if state.standing == Standing::Retired && state.interrupted.is_none() && state.queue.len() == 0 {
+            if state.standing == Standing::Retired && state.jobs.is_empty() {
                 state.fail(refusal::stopping());
             }
         });
@@ -249,9 +290,14 @@ impl ModelQueue {
     pub fn open(&self, status: ModelStatus) {
         self.publish(status, |state| {
             if matches!(state.phase, Phase::Loading(..)) {
-                state.advance();
+                state.phase = Phase::Loaded;
             }
         });
+    }
+
+    /// How many sequences the engine can advance together.
+    pub fn set_max_parallel(&self, max_parallel: usize) {
+        lock(&self.state).jobs.max_parallel = max_parallel;
     }
 
     pub fn set_info(&self, info: Option<Arc<ModelInfo>>) {
@@ -272,36 +318,54 @@ impl ModelQueue {
 
     /// Sleeps until there is something to do, or for `limit`.
     pub fn wait(&self, limit: Option<Duration>) -> Wake {
-        let is_quiet = |state: &mut State| matches!(state.phase, Phase::Idle) && !state.is_stale && !state.has_news;
+        let is_quiet = |state: &mut State| matches!(state.phase, Phase::Loaded) && !state.is_stale && !state.has_news;
+        let is_idle =
+            |state: &mut State| is_quiet(state) && (state.jobs.is_empty() || state.standing == Standing::OnTrial);
         let mut state = match limit {
-            Some(limit) => self.wait_while(limit, is_quiet),
-            None => self.changed.wait_while(lock(&self.state), is_quiet).unwrap_or_else(PoisonError::into_inner),
+            Some(limit) => self.wait_while(limit, is_idle),
+            None => self.changed.wait_while(lock(&self.state), is_idle).unwrap_or_else(PoisonError::into_inner),
         };
-        state.has_news = false;
-        match &state.phase {
-            Phase::Closed(_) => Wake::Closed,
-            _ if state.is_stale => Wake::Stale,
-            Phase::Running(job, _) => Wake::Job(job.clone()),
-            _ => Wake::Look,
+        let queued = state.jobs.queue.len();
+        while matches!(state.phase, Phase::Loaded) && state.standing != Standing::OnTrial {
+            state.jobs.arrange_step();
+            if !(is_quiet(&mut state) && state.has_blocked_jobs()) {
+                break;
+            }
+            state = self.changed.wait_timeout(state, SESSION_POLL).unwrap_or_else(PoisonError::into_inner).0;
         }
+        state.has_news = false;
+        state.rounds += 1;
+        let wake = match state.jobs.admitted() {
+            _ if state.is_closed() => Wake::Closed,
+            [] if state.is_stale => Wake::Stale,
+            [] => Wake::Look,
+            jobs => Wake::Step { jobs: jobs.to_vec(), is_stale: state.is_stale },
+        };
+        let has_more_room = state.jobs.queue.len() < queued;
+        drop(state);
+        if has_more_room {
+            self.signals.queues.send_replace(());
+        }
+        wake
     }
 
     /// Sleeps between two loads. Returns false, and at once, if the model queue is closed.
     pub fn pause(&self, time: Duration) -> bool {
         let state = self.wait_while(time, |state| !state.is_closed());
-        if let Phase::Loading(cancel, _) = &state.phase {
+        if let Phase::Loading(cancel) = &state.phase {
             cancel.step();
         }
         !state.is_closed()
     }
 
-    /// Moves on from the job that was running.
-    pub fn release(&self) {
-        self.change(|state| {
-            if !state.is_closed() {
-                state.advance();
-            }
-        });
+    /// Gives up the slot of a job that has ended.
+    pub fn release(&self, job: &Arc<Job>) {
+        self.change(|state| state.jobs.release(job));
+    }
+
+    /// Ends an outranked job's turn, as it has no memory to run in.
+    pub fn forgo_turn(&self) {
+        lock(&self.state).jobs.slots.forgo_turn();
     }
 
     /// A shutdown waits longer for a worker that is in here.
@@ -335,10 +399,13 @@ impl ModelQueue {
             state.dispatch();
             state.has_news = true;
             match status.models.iter_mut().find(|model| model.name == self.name) {
-                Some(model) if state.standing != Standing::Retired => mem::replace(model, new) != *model,
+                Some(model) if matches!(state.standing, Standing::OnTrial | Standing::Serving) => {
+                    mem::replace(model, new) != *model
+                }
                 _ => false,
             }
         });
         self.changed.notify_one();
+        self.signals.queues.send_replace(());
     }
 }

@@ -1,15 +1,16 @@
 //! The models of one configuration, each with its model queue.
 
+use std::io;
 use std::sync::Arc;
 
 use promptd_board::{Board, ProfileSource};
 use promptd_util::disk::Stamp;
-use tokio::sync::watch;
 
 use super::job::Job;
 use super::model_queue::ModelQueue;
 use super::sessions::Sessions;
 use super::signals::Signals;
+use super::slots::MAX_DISPLACED;
 use super::{lifecycle, refusal};
 use crate::api::{Error, ModelState, ModelStatus, Status, Thermal};
 use crate::config;
@@ -23,47 +24,57 @@ pub struct ModelSet {
     pub model_queues: Vec<Arc<ModelQueue>>,
     /// Of the board's profile, if that is a file.
     profile: Option<Stamp>,
-    /// Each worker holds a receiver.
-    workers: watch::Sender<()>,
 }
 
 impl ModelSet {
-    /// Its model queues are on trial: they keep their requests, whatever becomes of their models.
-    pub fn new(config: &Config, signals: &Signals) -> Self {
-        let model_queues =
-            config.models.iter().map(|model| Arc::new(ModelQueue::new(model, signals.clone()))).collect();
-        Self { config: config.clone(), model_queues, profile: profile_stamp(config), workers: watch::Sender::new(()) }
-    }
-
-    /// The same running models under `config`, if it changes nothing about how they are loaded.
-    pub fn retuned(&self, config: &Config) -> Option<Self> {
-        let is_as_loaded = |(queue, model): (&Arc<ModelQueue>, _)| queue.stamps() == Stamps::of_model(model);
-        let is_same = self.config.loads_like(config)
-            && self.profile == profile_stamp(config)
-            && self.model_queues.iter().zip(&config.models).all(is_as_loaded);
-        is_same.then(|| {
-            for (queue, model) in self.model_queues.iter().zip(&config.models) {
+    /// It takes over the model queues that are `kept`. The others are new, and on trial: they keep their requests,
+    /// whatever becomes of their models.
+    pub fn new(config: &Config, kept: &[Arc<ModelQueue>], signals: &Signals) -> Self {
+        let queue_for = |model: &config::Model| match kept.iter().find(|queue| queue.name == model.name) {
+            Some(queue) => {
                 queue.resize(model.max_queue);
+                queue.clone()
             }
-            Self {
-                config: config.clone(),
-                model_queues: self.model_queues.clone(),
-                profile: self.profile,
-                workers: self.workers.clone(),
-            }
-        })
+            None => Arc::new(ModelQueue::new(model, signals.clone())),
+        };
+        let model_queues = config.models.iter().map(queue_for).collect();
+        Self { config: config.clone(), model_queues, profile: profile_stamp(config) }
     }
 
-    pub fn start(&self, loaders: Vec<Loader>, sessions: &Arc<Sessions>) {
+    /// Those in service whose files and keys `config` leaves as they were when they loaded.
+    pub fn unchanged_in(&self, config: &Config) -> Vec<Arc<ModelQueue>> {
+        let is_same_board = self.config.places_like(config) && self.profile == profile_stamp(config);
+        let is_unchanged = |(queue, model): &(&Arc<ModelQueue>, &config::Model)| {
+            is_same_board
+                && queue.is_in_service()
+                && config.models.iter().any(|other| other.loads_like(model))
+                && queue.stamps() == Stamps::of_model(model)
+        };
+        self.model_queues.iter().zip(&self.config.models).filter(is_unchanged).map(|(queue, _)| queue.clone()).collect()
+    }
+
+    /// Loads the models that are not `kept`. Each has one of the `loaders`, in order.
+    pub fn start(&self, kept: &[String], loaders: io::Result<Vec<Loader>>, sessions: &Arc<Sessions>) {
+        let new = || self.model_queues.iter().zip(&self.config.models).filter(|(queue, _)| !kept.contains(&queue.name));
+        let fail = |queue: &ModelQueue, error: &io::Error| queue.fail(&format!("cannot start a thread: {error}"));
+        let loaders = match loaders {
+            Ok(loaders) => loaders,
+            Err(error) => return new().for_each(|(queue, _)| fail(queue, &error)),
+        };
         // All of them first, since one thread opens every model's files.
-        for (queue, model) in self.model_queues.iter().zip(&self.config.models) {
+        for (queue, model) in new() {
             queue.set_stamps(Stamps::of_model(model));
         }
-        for (queue, loader) in self.model_queues.iter().zip(loaders) {
-            if let Err(error) = lifecycle::spawn(queue.clone(), loader, sessions.clone(), self.workers.subscribe()) {
-                queue.fail(&format!("cannot start a thread: {error}"));
+        for ((queue, _), loader) in new().zip(loaders) {
+            if let Err(error) = lifecycle::spawn(queue.clone(), loader, sessions.clone()) {
+                fail(queue, &error);
             }
         }
+    }
+
+    /// How many requests its models can hold between them.
+    pub fn capacity(&self) -> usize {
+        self.config.models.iter().map(|model| model.parallel + MAX_DISPLACED + model.max_queue).sum()
     }
 
     pub fn end_trial(&self) {
@@ -103,7 +114,9 @@ impl ModelSet {
 
     /// Returns when every worker has freed its model.
     pub async fn gone(&self) {
-        self.workers.closed().await;
+        for queue in &self.model_queues {
+            queue.worker.closed().await;
+        }
     }
 }
 

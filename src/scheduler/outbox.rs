@@ -1,7 +1,8 @@
 //! The events of one request, on their way to its caller.
 //!
 //! A worker, a deadline, a cancellation and a shutdown may all try to end the same request. The first one wins here,
-//! which is why there is never a second `Done`. Nor does an answer get in or out once its deadline has passed.
+//! which is why there is never a second `Done`. Nor does an answer get in or out once its deadline has passed. An
+//! answer with a place in a line waits here for those before it.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -9,10 +10,12 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
+use tokio::time::timeout_at;
 
 use super::metrics::Metrics;
+use super::order::{Lines, Place};
 use super::{lock, refusal};
-use crate::api::{Chunk, Deadline, Error, Event, Reply};
+use crate::api::{Chunk, Deadline, Error, ErrorKind, Event, FinishReason, Reply};
 
 /// Past this many unread chunks, text joins the last one. A slow reader then holds no more than the answer itself.
 pub const MAX_UNREAD_CHUNKS: usize = 256;
@@ -20,7 +23,7 @@ pub const MAX_UNREAD_CHUNKS: usize = 256;
 pub struct Outbox {
     pub deadline: Option<Deadline>,
     state: Mutex<State>,
-    changed: Notify,
+    changed: Arc<Notify>,
     metrics: Arc<Metrics>,
     model: String,
 }
@@ -31,6 +34,22 @@ struct State {
     next_seq: u32,
     end: End,
     timer: Option<AbortHandle>,
+    place: Option<Place>,
+}
+
+impl State {
+    /// Whether it has ended, but must wait for an earlier request's final message. One that says only that nothing
+    /// will come of it need not, and is wanted at once.
+    fn is_held(&self) -> bool {
+        let keeps_order = match &self.end {
+            End::Unread(Ok(reply)) => reply.output.finish_reason() != FinishReason::Cancelled,
+            End::Unread(Err(error)) => {
+                !matches!(error.kind, ErrorKind::Busy | ErrorKind::Timeout | ErrorKind::Unavailable)
+            }
+            End::Open | End::Read => false,
+        };
+        keeps_order && self.place.as_ref().is_some_and(|place| !place.is_first())
+    }
 }
 
 #[derive(Default)]
@@ -49,9 +68,34 @@ impl Outbox {
         Self {
             deadline,
             state: Mutex::default(),
-            changed: Notify::new(),
+            changed: Arc::default(),
             metrics: metrics.clone(),
             model: model.to_owned(),
+        }
+    }
+
+    /// Returns false if the line is full.
+    pub fn join_line(&self, lines: &Lines, topic: &str, priority: i64, limit: usize) -> bool {
+        let mut state = lock(&self.state);
+        state.place = lines.join(topic, priority, limit, self.changed.clone());
+        state.place.is_some()
+    }
+
+    pub fn leave_line(&self) {
+        lock(&self.state).place = None;
+    }
+
+    /// Cancels an answer that waits for those before it, unless it has become a turn of a session.
+    pub fn cancel_if_held(&self) {
+        let mut state = lock(&self.state);
+        if state.is_held() {
+            state.end = match mem::take(&mut state.end) {
+                End::Unread(Ok(reply)) if reply.turn.is_none() => {
+                    End::Unread(Ok(Reply { output: reply.output.into_cancelled(), ..reply }))
+                }
+                other => other,
+            };
+            self.changed.notify_one();
         }
     }
 
@@ -102,7 +146,7 @@ impl Outbox {
     /// For a single reader. Dropping the future loses nothing.
     pub async fn next(&self) -> Option<Event> {
         loop {
-            {
+            let is_held = {
                 let mut state = lock(&self.state);
                 let is_late = self.is_past_deadline();
                 if is_late {
@@ -112,14 +156,22 @@ impl Outbox {
                     state.next_seq += 1;
                     return Some(Event::Chunk { seq: state.next_seq - 1, chunk });
                 }
-                match mem::replace(&mut state.end, End::Read) {
-                    End::Unread(Ok(_)) if is_late => return Some(Event::Done(Err(Deadline::undelivered()))),
-                    End::Unread(outcome) => return Some(Event::Done(outcome)),
-                    End::Read => return None,
-                    End::Open => state.end = End::Open,
+                let is_held = !is_late && state.is_held();
+                if !is_held && !matches!(state.end, End::Open) {
+                    state.place = None;
+                    return match mem::replace(&mut state.end, End::Read) {
+                        End::Unread(Ok(_)) if is_late => Some(Event::Done(Err(Deadline::undelivered()))),
+                        End::Unread(outcome) => Some(Event::Done(outcome)),
+                        End::Open | End::Read => None,
+                    };
                 }
+                is_held
+            };
+            // An open request has a timer of its own.
+            match self.deadline.filter(|_| is_held) {
+                Some(deadline) => drop(timeout_at(deadline.at, self.changed.notified()).await),
+                None => self.changed.notified().await,
             }
-            self.changed.notified().await;
         }
     }
 }

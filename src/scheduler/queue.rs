@@ -13,12 +13,19 @@ impl<T> Queue<T> {
         Self { items: VecDeque::new(), capacity }
     }
 
-    /// When the queue is full, returns the item that would have left last. That is the new one unless it outranks
-    /// another, so a flood of chatter cannot keep an urgent command out.
-    #[must_use]
-    pub fn push(&mut self, priority: i64, item: T) -> Option<T> {
+    /// It may then be over its capacity, until [`Self::overflow`] is called.
+    pub fn push(&mut self, priority: i64, item: T) {
         self.items.insert(self.items.partition_point(|(other, _)| *other >= priority), (priority, item));
+    }
+
+    /// When it is over its capacity, takes the item that would have left last. That is the newest unless it outranks
+    /// another, so a flood of chatter cannot keep an urgent command out.
+    pub fn overflow(&mut self) -> Option<T> {
         if self.items.len() > self.capacity { self.items.pop_back().map(|(_, item)| item) } else { None }
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> {
+        self.items.iter().map(|(_, item)| item)
     }
 
     pub fn len(&self) -> usize {
@@ -41,12 +48,19 @@ mod tests {
 
     use super::*;
 
+    impl<T> Queue<T> {
+        fn offer(&mut self, priority: i64, item: T) -> Option<T> {
+            self.push(priority, item);
+            self.overflow()
+        }
+    }
+
     #[test]
     fn a_full_queue_turns_away_the_newest_of_the_lowest() {
         let mut queue = Queue::new(3);
-        assert_eq!([(0, 'a'), (0, 'b'), (5, 'c')].map(|(priority, item)| queue.push(priority, item)), [None; 3]);
-        assert_eq!(queue.push(0, 'd'), Some('d'));
-        assert_eq!(queue.push(i64::MAX, 'e'), Some('b'));
+        assert_eq!([(0, 'a'), (0, 'b'), (5, 'c')].map(|(priority, item)| queue.offer(priority, item)), [None; 3]);
+        assert_eq!(queue.offer(0, 'd'), Some('d'));
+        assert_eq!(queue.offer(i64::MAX, 'e'), Some('b'));
         assert_eq!(from_fn(|| queue.pop()).collect::<String>(), "eca");
     }
 
@@ -67,7 +81,7 @@ mod tests {
                     list.push((Reverse(priority), serial));
                     list.sort();
                     let expected = if list.len() > 8 { list.pop() } else { None };
-                    assert_eq!(queue.push(priority, (Reverse(priority), serial)), expected);
+                    assert_eq!(queue.offer(priority, (Reverse(priority), serial)), expected);
                 }
             }
         }

@@ -34,6 +34,13 @@ pub fn busy(model: &str) -> Error {
     Error::new(ErrorKind::Busy, format!("Too many requests are waiting for the model {model}; try again shortly."))
 }
 
+pub fn too_many_held() -> Error {
+    Error::new(
+        ErrorKind::Busy,
+        "Too many answers on this reply topic are waiting for an earlier one; try again shortly.",
+    )
+}
+
 pub fn stale() -> Error {
     Error::new(ErrorKind::Timeout, "By this board's clock, the request's deadline had passed when it arrived.")
 }
@@ -47,5 +54,5 @@ pub fn stopping() -> Error {
 }
 
 pub fn internal() -> Error {
-    Error::new(ErrorKind::Internal, "The request failed because of a fault in promptd.")
+    Error::fault()
 }

@@ -1,14 +1,17 @@
 //! Hot reload with rollback: changes the configuration under running requests.
 //!
-//! The old models answer all that they have accepted, and are freed before the new ones load, since a board has room
-//! for only one set. Requests that arrive meanwhile wait, and go to whichever set ends up in service.
+//! A model that has not changed goes on serving. The others answer all that they have accepted, and are freed before
+//! the new ones load, since a board has room for only one set. Requests for those wait meanwhile, unless they are
+//! urgent, and go to whichever set ends up in service.
 
-use std::mem;
 use std::sync::Arc;
+use std::{mem, thread};
 
 use promptd_board::{Board, BoardError};
+use tokio::sync::oneshot;
 use tracing::info;
 
+use super::model_queue::ModelQueue;
 use super::model_set::{ModelSet, first_status};
 use super::{Scheduler, lock, refusal};
 use crate::api::{ModelState, ModelStatus, Status};
@@ -35,16 +38,6 @@ impl Scheduler {
         // A load that is under way decides what there is to go back to.
         let old = self.0.current();
         let before = self.settled().await;
-        if !before.iter().any(has_failed)
-            && let Some(same) = old.retuned(config)
-        {
-            *lock(&self.0.current) = Arc::new(same);
-            let node = first_status(config, &board).node;
-            self.0.signals.reconfigure(config.default_model, |status| status.node = node);
-            self.0.heat.use_thermometer(board.thermometer());
-            return Ok(());
-        }
-
         let new = self.replace(config, &board).await;
         let after = self.settled().await;
         let could_go_back = !old.config.loads_like(config) || old.config.default_model != config.default_model;
@@ -62,14 +55,17 @@ impl Scheduler {
         failure.map_or(Ok(()), |failure| Err(ReloadError::Failed(failure.clone())))
     }
 
-    /// Returns the new model set, on trial, once its models have begun to load.
+    /// Returns the new model set once its new models, which are on trial, have begun to load.
     async fn replace(&self, config: &Config, board: &Board) -> Arc<ModelSet> {
         let shared = &self.0;
-        let new = Arc::new(ModelSet::new(config, &shared.signals));
+        let kept = self.models_to_keep(config).await;
+        let kept_names = names(&kept);
+        let new = Arc::new(ModelSet::new(config, &kept, &shared.signals));
         let old = mem::replace(&mut *lock(&shared.current), new.clone());
         *lock(&shared.leaving) = Some(old.clone());
-        for queue in &old.model_queues {
-            for job in queue.retire() {
+        let leaving = Vec::from_iter(old.model_queues.iter().filter(|queue| !kept_names.contains(&queue.name)));
+        for queue in &leaving {
+            for job in queue.drain() {
                 let needs_vision = self.needs_vision(&job.task, job.session.as_ref().map(|hold| &*hold.name));
                 match new.route(job.model.as_deref(), needs_vision) {
                     Ok(index) => new.submit(index, job),
@@ -78,24 +74,53 @@ impl Scheduler {
             }
         }
         shared.signals.reconfigure(config.default_model, |status| {
-            *status = Status { thermal: status.thermal, ..first_status(config, board) };
+            let fresh = Status { ready: status.ready, thermal: status.thermal, ..first_status(config, board) };
+            let shown = mem::replace(status, fresh).models.into_iter().filter(|it| kept_names.contains(&it.name));
+            for model in shown {
+                status.models.iter_mut().filter(|it| it.name == model.name).for_each(|it| it.clone_from(&model));
+            }
         });
         shared.heat.use_thermometer(board.thermometer());
-        info!("unloading the models, once they have answered the requests that they have");
-        old.gone().await;
+        self.unload(&leaving).await;
         *lock(&shared.leaving) = None;
 
         // Only now does the memory that they held count as free.
-        let board = Board::probe(&config.board).unwrap_or_else(|_| board.clone());
-        match (shared.source)(config, &board) {
-            Ok(loaders) => new.start(loaders, &shared.sessions),
-            Err(error) => {
-                for queue in &new.model_queues {
-                    queue.fail(&format!("cannot start a thread: {error}"));
-                }
-            }
-        }
+        let board = if kept.is_empty() { Board::probe(&config.board).unwrap_or(board.clone()) } else { board.clone() };
+        new.start(&kept_names, shared.source.loaders(config, &board, &kept_names), &shared.sessions);
         new
+    }
+
+    /// Those that have not changed, work, and would get the same context and device after a restart.
+    async fn models_to_keep(&self, config: &Config) -> Vec<Arc<ModelQueue>> {
+        let current = self.0.current();
+        let shown = self.0.signals.status.borrow().models.clone();
+        let mut unchanged = current.unchanged_in(config);
+        unchanged.retain(|queue| !shown.iter().any(|model| model.name == queue.name && has_failed(model)));
+        if unchanged.is_empty() || (unchanged.len() == config.models.len() && current.config.loads_like(config)) {
+            return unchanged;
+        }
+        // It reads the models' headers, which must not hold up the transports.
+        let (sender, answer) = oneshot::channel();
+        let (source, config, names) = (self.0.source.clone(), config.clone(), names(&unchanged));
+        let _detached = thread::Builder::new().spawn(move || sender.send(source.undisturbed(&config, names)));
+        let undisturbed = answer.await.unwrap_or_default();
+        unchanged.retain(|queue| undisturbed.contains(&queue.name));
+        unchanged
+    }
+
+    /// All of them stay until the last has drained, so that each can answer what is urgent meanwhile.
+    async fn unload(&self, leaving: &[&Arc<ModelQueue>]) {
+        if leaving.is_empty() {
+            return;
+        }
+        let names = Vec::from_iter(leaving.iter().map(|queue| queue.name.as_str())).join(", ");
+        info!("unloading {names}, once the requests that came before the reload have been answered");
+        let mut changes = self.queues();
+        while leaving.iter().any(|queue| queue.lowest_priority().is_some()) && changes.changed().await.is_ok() {}
+        leaving.iter().for_each(|queue| queue.retire());
+        for queue in leaving {
+            queue.worker.closed().await;
+        }
     }
 
     async fn settled(&self) -> Vec<ModelStatus> {
@@ -103,6 +128,10 @@ impl Scheduler {
         let settled = status.wait_for(|status| !status.is_loading());
         settled.await.map(|status| status.models.clone()).unwrap_or_default()
     }
+}
+
+fn names(queues: &[Arc<ModelQueue>]) -> Vec<String> {
+    queues.iter().map(|queue| queue.name.clone()).collect()
 }
 
 /// A failure that a reload has brought. Each side is the models and the place of the default one.

@@ -1,4 +1,4 @@
-//! Runs a request again on a model that was loaded anew under it.
+//! Runs a request again, after its model was loaded anew under it or a step that it shared panicked.
 //!
 //! Streamed text cannot be taken back. With the same seed the same weights give the same text, so the second run must
 //! first repeat what was sent. The caller then has exactly the new model's answer, or else an error.

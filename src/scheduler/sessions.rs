@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::job::Job;
+use super::job::{Job, with_defaults};
 use super::lock;
 use crate::api::{Error, FinishReason, Message, Output, Prompt, Reply, Role, Task};
 
@@ -29,14 +29,18 @@ struct State {
 
 #[derive(Default)]
 struct Pending {
-    turns: usize,
+    /// The serial and the priority of each, in order of arrival.
+    turns: Vec<(u64, i64)>,
+    /// The serial of the one that runs.
+    running: Option<u64>,
     has_images: bool,
 }
 
-/// Keeps a session alive for a turn that has been accepted.
+/// Keeps a session alive for a turn that has been accepted. Once that has begun, no other can until this is dropped.
 pub struct SessionHold {
     sessions: Arc<Sessions>,
     pub name: String,
+    serial: u64,
 }
 
 struct Session {
@@ -50,13 +54,13 @@ struct Session {
 }
 
 impl Sessions {
-    pub fn hold(self: &Arc<Self>, name: &str, has_images: bool) -> SessionHold {
+    pub fn hold(self: &Arc<Self>, name: &str, serial: u64, priority: i64, has_images: bool) -> SessionHold {
         let State { sessions, pending } = &mut *lock(&self.0);
         sessions.retain(|name, session| pending.contains_key(name) || session.last_used.elapsed() < IDLE_LIMIT);
         let pending = pending.entry(name.to_owned()).or_default();
-        pending.turns += 1;
+        pending.turns.push((serial, priority));
         pending.has_images |= has_images;
-        SessionHold { sessions: self.clone(), name: name.to_owned() }
+        SessionHold { sessions: self.clone(), name: name.to_owned(), serial }
     }
 
     /// Whether a turn that came now would follow one with images.
@@ -68,9 +72,20 @@ impl Sessions {
             || kept.is_some_and(|session| session.turns.iter().flatten().any(|message| !message.images.is_empty()))
     }
 
+    /// What the model is to do for the job, with its defaults, and with `seed` if it has none.
+    pub fn task_of(&self, job: &Job, seed: Option<u64>) -> Task {
+        match &job.task {
+            Task::Chat(prompt) => {
+                let mut prompt = with_defaults(self.recall(job, prompt), &job.defaults());
+                prompt.options.seed = prompt.options.seed.or(seed);
+                Task::Chat(prompt)
+            }
+        }
+    }
+
     /// The job's `own` prompt, after the conversation that it goes on with. That is looked up only when the job runs,
     /// so turns that were queued together follow each other.
-    pub fn recall(&self, job: &Job, own: &Prompt) -> Prompt {
+    fn recall(&self, job: &Job, own: &Prompt) -> Prompt {
         let mut prompt = own.clone();
         let Some(hold) = &job.session else { return prompt };
         if let Some(session) = lock(&self.0).sessions.get_mut(&hold.name) {
@@ -114,13 +129,43 @@ impl Sessions {
     }
 }
 
+impl SessionHold {
+    /// Whether no turn that came earlier has at least its priority, whichever model that is for.
+    pub fn is_next(&self) -> bool {
+        self.with_pending(|pending| pending.is_next(self.serial))
+    }
+
+    pub fn may_begin(&self) -> bool {
+        self.with_pending(|pending| pending.running.is_none() && pending.is_next(self.serial))
+    }
+
+    /// Returns false if another turn has just begun.
+    pub fn begin(&self) -> bool {
+        self.with_pending(|pending| *pending.running.get_or_insert(self.serial) == self.serial)
+    }
+
+    fn with_pending<T>(&self, work: impl FnOnce(&mut Pending) -> T) -> T {
+        work(lock(&self.sessions.0).pending.get_mut(&self.name).expect("a hold keeps its session pending"))
+    }
+}
+
 impl Drop for SessionHold {
     fn drop(&mut self) {
-        let pending = &mut lock(&self.sessions.0).pending;
-        match pending.get_mut(&self.name) {
-            Some(Pending { turns: turns @ 2.., .. }) => *turns -= 1,
-            _ => drop(pending.remove(&self.name)),
+        let all = &mut lock(&self.sessions.0).pending;
+        if let Some(pending) = all.get_mut(&self.name) {
+            pending.turns.retain(|(serial, _)| *serial != self.serial);
+            pending.running.take_if(|serial| *serial == self.serial);
+            if pending.turns.is_empty() {
+                all.remove(&self.name);
+            }
         }
+    }
+}
+
+impl Pending {
+    fn is_next(&self, serial: u64) -> bool {
+        let (earlier, rest) = self.turns.split_at(self.turns.partition_point(|(other, _)| *other < serial));
+        rest.first().is_some_and(|(_, own)| earlier.iter().all(|(_, priority)| priority < own))
     }
 }
 

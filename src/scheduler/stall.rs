@@ -1,30 +1,22 @@
 //! The stall detector: tells slow work from stuck work by its heartbeat, for the watchdog.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use promptd_util::CancelToken;
 use tokio::time::Instant;
 
 /// A step is one layer. This leaves room for the largest to come cold from an SD card.
 pub const STALL_LIMIT: Duration = Duration::from_secs(60);
 
 /// It is looked at only when the watchdog asks, so it needs no timer of its own.
+#[derive(Default)]
 pub struct StallDetector {
-    cancel: Arc<CancelToken>,
-    steps: u64,
-    since: Instant,
+    /// The count of steps, and when it was first seen.
+    last: Option<(u64, Instant)>,
 }
 
 impl StallDetector {
-    pub fn new(cancel: Arc<CancelToken>) -> Self {
-        Self { steps: cancel.steps(), cancel, since: Instant::now() }
-    }
-
-    pub fn is_alive(&mut self) -> bool {
-        if self.cancel.steps() != self.steps {
-            *self = Self::new(self.cancel.clone());
-        }
-        self.since.elapsed() < STALL_LIMIT
+    pub fn is_alive(&mut self, steps: u64) -> bool {
+        self.last.take_if(|(seen, _)| *seen != steps);
+        self.last.get_or_insert((steps, Instant::now())).1.elapsed() < STALL_LIMIT
     }
 }

@@ -14,16 +14,20 @@ pub struct Ticket {
 
 /// Holds on to nothing, so it may be kept after its request has ended.
 #[derive(Clone)]
-pub struct Canceller(Weak<Job>);
+pub struct Canceller {
+    job: Weak<Job>,
+    outbox: Weak<Outbox>,
+}
 
 impl Ticket {
     pub(super) fn new(job: &Arc<Job>) -> Self {
-        Self { outbox: job.outbox.clone(), canceller: Canceller(Arc::downgrade(job)) }
+        let canceller = Canceller { job: Arc::downgrade(job), outbox: Arc::downgrade(&job.outbox) };
+        Self { outbox: job.outbox.clone(), canceller }
     }
 
     pub(super) fn refused(outbox: Arc<Outbox>, error: Error) -> Self {
         outbox.finish(Err(error));
-        Self { outbox, canceller: Canceller(Weak::new()) }
+        Self { outbox, canceller: Canceller { job: Weak::new(), outbox: Weak::new() } }
     }
 
     /// Chunks if the request asked for them, one `Done`, and then `None`. It is safe to use in `select!`.
@@ -42,6 +46,7 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
+        self.outbox.leave_line();
         self.canceller.cancel();
     }
 }
@@ -51,6 +56,8 @@ impl Canceller {
     pub fn cancel(&self) {
         if let Some(job) = self.open_job() {
             job.cancel();
+        } else if let Some(outbox) = self.outbox.upgrade() {
+            outbox.cancel_if_held();
         }
     }
 
@@ -61,6 +68,6 @@ impl Canceller {
     }
 
     fn open_job(&self) -> Option<Arc<Job>> {
-        self.0.upgrade().filter(|job| !job.outbox.is_finished())
+        self.job.upgrade().filter(|job| !job.outbox.is_finished())
     }
 }

@@ -1,19 +1,13 @@
-//! Answers the requests of one loaded model, one at a time.
+//! Serves one loaded model: keeps its status, steps its batch, and tells when it has to load again.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use promptd_engine::Work;
-use promptd_model::DecodeError;
 use promptd_npu::{Condition, Monitor};
-use tracing::{error, warn};
 
-use super::job::{Job, with_defaults};
+use super::batch::{Batch, Interrupted};
 use super::model_queue::{ModelQueue, Wake};
-use super::replay::Transcript;
 use super::sessions::Sessions;
-use super::{refusal, reply};
-use crate::api::{Chunk, Error, ErrorKind, ModelState, ModelStatus, Reply, Task};
+use crate::api::{ModelState, ModelStatus};
 use crate::config::Device;
 use crate::loader::LoadedModel;
 use crate::loader::stamps::{POLL, Stamps};
@@ -29,8 +23,8 @@ pub enum End {
 pub struct Worker<'a> {
     model_queue: &'a Arc<ModelQueue>,
     sessions: &'a Sessions,
-    /// The job under which the files changed. It gets one more run.
-    interrupted: Option<(Weak<Job>, Transcript)>,
+    /// They outlast a load.
+    interrupted: Interrupted,
 }
 
 /// Keeps an NPU's condition in the status until it is dropped, so that a model which is being freed cannot open the
@@ -45,11 +39,12 @@ impl Drop for Subscription {
 
 impl<'a> Worker<'a> {
     pub fn new(model_queue: &'a Arc<ModelQueue>, sessions: &'a Sessions) -> Self {
-        Self { model_queue, sessions, interrupted: None }
+        Self { model_queue, sessions, interrupted: Interrupted::default() }
     }
 
     pub fn serve(&mut self, mut model: LoadedModel) -> End {
         self.model_queue.set_info(model.info.clone());
+        self.model_queue.set_max_parallel(model.engine.max_parallel());
         let context = model.context;
         let degraded = model.degraded.clone();
         let model_queue = self.model_queue.clone();
@@ -75,15 +70,23 @@ impl<'a> Worker<'a> {
     }
 
     fn answer_all(&mut self, model: &mut LoadedModel) -> End {
+        let mut batch = Batch::new(self.model_queue, self.sessions, &mut self.interrupted);
         let mut refused = Stamps::default();
         loop {
-            let refused_paths = model.engine.refused_paths();
+            let refused_paths = if batch.is_empty() { model.engine.refused_paths() } else { Vec::new() };
+            self.model_queue.set_max_parallel(model.engine.max_parallel());
             match self.model_queue.wait((!refused_paths.is_empty()).then_some(POLL)) {
-                Wake::Closed => return End::Closed,
+                Wake::Closed => {
+                    batch.wind_up(model);
+                    return End::Closed;
+                }
                 Wake::Stale => return End::Stale,
-                Wake::Job(job) => {
-                    if !(model.files.are_intact() && self.run(model, &job)) {
-                        warn!("model {} is loading again, as {}", self.model_queue.name, DecodeError::FileChanged);
+                Wake::Step { jobs, is_stale } => {
+                    if is_stale {
+                        batch.start_no_more();
+                    }
+                    batch.step(model, &jobs);
+                    if batch.is_ready_for_load() {
                         return End::Stale;
                     }
                 }
@@ -93,50 +96,6 @@ impl<'a> Worker<'a> {
                         return End::Stale;
                     }
                 }
-            }
-        }
-    }
-
-    /// Returns false, with the job still open, if the files changed under its first run.
-    fn run(&mut self, model: &mut LoadedModel, job: &Arc<Job>) -> bool {
-        let name = &self.model_queue.name;
-        let earlier = self.interrupted.take().filter(|(earlier, _)| earlier.as_ptr() == Arc::as_ptr(job));
-        let is_replay = earlier.is_some();
-        let mut transcript = earlier.map_or_else(Transcript::new, |(_, transcript)| transcript);
-        let task = self.task_of(job, transcript.seed);
-        let outcome = catch_unwind(AssertUnwindSafe(|| answer(model, name, job, task, &mut transcript)));
-        let mut outcome = outcome.unwrap_or_else(|_| {
-            job.abort(refusal::internal());
-            model.engine.reset();
-            Err(refusal::internal())
-        });
-        if outcome.is_err() && !model.files.are_intact() {
-            if !is_replay {
-                transcript.rewind();
-                self.interrupted = Some((Arc::downgrade(job), transcript));
-                return false;
-            }
-            outcome = Err(refusal::changed(name));
-        }
-        // The message stays out of the log, since a chat template can make it quote the prompt.
-        if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Internal) {
-            error!("model {name} failed a request with an internal error");
-        }
-        // In this order, a caller who asks again on seeing the answer finds the room that it left.
-        self.model_queue.release();
-        self.sessions.conclude(job, outcome);
-        true
-    }
-
-    /// A stream gets a `seed`, so that it can be replayed.
-    fn task_of(&self, job: &Job, seed: u64) -> Task {
-        match &job.task {
-            Task::Chat(prompt) => {
-                let mut prompt = with_defaults(self.sessions.recall(job, prompt), &job.defaults());
-                if job.stream {
-                    prompt.options.seed.get_or_insert(seed);
-                }
-                Task::Chat(prompt)
             }
         }
     }
@@ -155,30 +114,4 @@ fn status(name: &str, context: usize, degraded: Option<&str>, npu: &Condition) -
         reason: reasons.collect::<Vec<_>>().join("; "),
         context: npu.context.unwrap_or(context),
     }
-}
-
-fn answer(
-    model: &mut LoadedModel,
-    name: &str,
-    job: &Job,
-    task: Task,
-    transcript: &mut Transcript,
-) -> Result<Reply, Error> {
-    if let Some(outcome) = job.outcome_if_moot(name) {
-        return outcome;
-    }
-    let work = Work { task: Arc::new(task), cancel: job.cancel.clone(), is_streamed: job.stream };
-    let mut finished = model.engine.run(work, &mut |chunk| {
-        if job.stream {
-            match transcript.advance(if job.streams_details { chunk } else { Chunk::text(chunk.text) }) {
-                Some(new) => job.outbox.send(new),
-                None => job.abort(refusal::changed(name)),
-            }
-        }
-    })?;
-    if !transcript.has_caught_up() && !job.cancel.is_cancelled() {
-        return Err(refusal::changed(name));
-    }
-    finished.usage.fallback |= model.is_displaced;
-    Ok(reply::new(name, finished, job.received))
 }

@@ -8,7 +8,7 @@ use std::process::Stdio;
 
 use promptd_fixtures::scripted::Scripted;
 use promptd_test_support::broker::Broker;
-use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::daemon::Setup;
 use promptd_test_support::process::wait_for;
 use serde_json::json;
 
@@ -66,7 +66,7 @@ fn waiting_fails_with_the_cause_when_no_model_can_answer() {
 
 #[test]
 fn hanging_up_cancels_even_a_request_that_is_still_queued() {
-    let setup = Setup::default().model("chat", &long_winded()).toml("max_queue = 1");
+    let setup = Setup::default().one_long_winded_slot().toml("max_queue = 1");
     let _daemon = setup.start();
     let _occupant = setup.occupy();
     let probe = || setup.exchange(b"ask {\"prompt\": \"Hi\", \"timeout_ms\": 1}\n")["error"].clone();

@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::{getegid, geteuid};
 use promptd_fixtures::scripted::Scripted;
 use promptd_test_support::bus::{Bus, BusClient, NAME, Options, PATH, REQUEST_INTERFACE};
-use promptd_test_support::daemon::{EVERYTHING, Setup, long_winded};
+use promptd_test_support::daemon::{EVERYTHING, Setup};
 use promptd_test_support::process::{Process, unix_ms, wait_for};
 use serde_json::Value;
 use zbus::fdo::{DBusProxy, PropertiesProxy};
@@ -26,6 +26,10 @@ struct Rig {
 impl Rig {
     async fn new(model: &Scripted) -> Self {
         Self::on(Bus::running(), Setup::default().model("chat", model)).await
+    }
+
+    async fn with_one_slot() -> Self {
+        Self::on(Bus::running(), Setup::default().one_long_winded_slot()).await
     }
 
     async fn on(bus: Bus, setup: Setup) -> Self {
@@ -152,7 +156,7 @@ async fn start_streams_to_its_caller_alone() {
 
 #[tokio::test]
 async fn only_the_caller_cancels() {
-    let Rig { client, bus, .. } = &mut Rig::new(&long_winded()).await;
+    let Rig { client, bus, .. } = &mut Rig::with_one_slot().await;
     let path = client.start("Go on.", &endless()).await.unwrap();
     assert_eq!(error_name(client.start("Go on.", &endless()).await), "org.promptd.Error.BadRequest");
     assert_eq!(error_name(bus.client().await.cancel(&path).await), "org.freedesktop.DBus.Error.AccessDenied");
@@ -162,7 +166,7 @@ async fn only_the_caller_cancels() {
 
 #[tokio::test]
 async fn leaving_the_bus_cancels() {
-    let rig = Rig::new(&long_winded()).await;
+    let rig = Rig::with_one_slot().await;
     let mut caller = rig.bus.client().await;
     caller.start("Go on.", &endless()).await.unwrap();
     caller.signal().await;
@@ -205,7 +209,7 @@ async fn properties_show_the_status_and_signal_their_changes() {
 #[tokio::test]
 async fn a_missing_bus_is_waited_for_and_a_restarted_one_rejoined() {
     let mut bus = Bus::stopped();
-    let setup = Setup::default().model("chat", &long_winded()).dbus(&bus);
+    let setup = Setup::default().one_long_winded_slot().dbus(&bus);
     let daemon = setup.start();
     daemon.wait_for_log("dbus: not connected");
     bus.start();
@@ -221,7 +225,7 @@ async fn a_missing_bus_is_waited_for_and_a_restarted_one_rejoined() {
 
 #[tokio::test]
 async fn a_second_daemon_does_not_take_the_name() {
-    let rig = Rig::new(&long_winded()).await;
+    let rig = Rig::with_one_slot().await;
     let second = Setup::default().dbus(&rig.bus);
     second.spawn().wait_for_log("another process owns the name");
     rig.assert_model_is_free().await;
@@ -229,7 +233,7 @@ async fn a_second_daemon_does_not_take_the_name() {
 
 #[tokio::test]
 async fn calls_in_progress_are_answered_at_shutdown() {
-    let Rig { client, daemon, setup, .. } = &mut Rig::new(&long_winded()).await;
+    let Rig { client, daemon, setup, .. } = &mut Rig::with_one_slot().await;
     let _occupant = setup.occupy();
     // The daemon takes calls in order, so the reply to the second shows that the first has arrived.
     let (asked, ()) = tokio::join!(biased; client.ask("Hi", &[]), async {
@@ -257,7 +261,7 @@ fn members(xml: &str, interface: &str) -> BTreeSet<String> {
 
 #[tokio::test]
 async fn the_shipped_xml_describes_the_live_objects() {
-    let Rig { client, .. } = &Rig::new(&long_winded()).await;
+    let Rig { client, .. } = &Rig::with_one_slot().await;
     let request = client.start("Go on.", &endless()).await.unwrap();
     for (path, interface, shipped) in [
         (PATH, NAME, include_str!("../../systemd/org.promptd.Daemon1.xml")),
@@ -272,7 +276,7 @@ async fn the_shipped_xml_describes_the_live_objects() {
 
 #[tokio::test]
 async fn busctl_finds_the_objects_and_reads_their_properties() {
-    let Rig { client, bus, .. } = &Rig::new(&long_winded()).await;
+    let Rig { client, bus, .. } = &Rig::with_one_slot().await;
     let request = client.start("Go on.", &endless()).await.unwrap();
     let busctl = |line: &str| {
         let mut command = Command::new("busctl");

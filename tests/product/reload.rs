@@ -45,7 +45,7 @@ async fn the_command_the_signal_and_the_bus_each_reload() {
 #[test]
 fn the_old_model_finishes_and_is_freed_before_the_new_one_answers_what_came_meanwhile() {
     let broker = Broker::running();
-    let setup = Setup::default().model("chat", &long_winded()).mqtt(&broker);
+    let setup = Setup::default().one_long_winded_slot().mqtt(&broker);
     let (daemon, mut caller) = (setup.start(), broker.caller());
     let is_mapped = |file: &str| fs::read_to_string(format!("/proc/{}/maps", daemon.pid())).unwrap().contains(file);
     caller.request(json!({ "id": "running", "prompt": "Go on.", "max_tokens": EVERYTHING, "stream": true }));
@@ -63,6 +63,48 @@ fn the_old_model_finishes_and_is_freed_before_the_new_one_answers_what_came_mean
     assert!(reload.wait().success());
     assert_eq!((is_mapped("chat.gguf"), is_mapped("new.gguf")), (false, true));
     assert!(!caller.has_unread(AVAILABILITY));
+}
+
+#[test]
+fn an_urgent_request_does_not_wait_for_a_reload_that_waits_for_a_chat() {
+    let setup = Setup::default().one_long_winded_slot().model("other", &long_winded());
+    let daemon = setup.start();
+    let occupant = setup.occupy();
+    setup.drop_in("prompt_cache_mb = 1");
+    let mut reload = Process::spawn(&mut setup.command(&["reload"]), &setup.path("reload.log"));
+    daemon.wait_for_log("unloading chat, other");
+    for model in ["chat", "other"] {
+        let request = json!({ "model": model, "prompt": "Hi", "max_tokens": 1, "priority": 1 });
+        assert_eq!(setup.exchange(format!("ask {request}\n").as_bytes())["text"], "w0 ");
+    }
+    assert_eq!(daemon.log().matches("loaded in").count(), 2);
+    drop(occupant);
+    assert!(reload.wait().success());
+}
+
+#[test]
+fn a_model_that_did_not_change_serves_on_while_others_come_change_fail_and_go() {
+    let setup = Setup::default().one_long_winded_slot();
+    let daemon = setup.start();
+    let occupant = setup.occupy();
+    let second = |file: &str| setup.drop_in(&format!("[[model]]\nname = \"second\"\npath = \"../{file}\""));
+    let ask_second = || setup.succeed(&["ask", "Hi", "--model", "second"]);
+    for word in ["one", "two"] {
+        Scripted::says([word]).write(setup.path(word));
+        second(word);
+        setup.succeed(&["reload"]);
+        assert_eq!(ask_second().trim(), word);
+    }
+    second("missing");
+    assert!(setup.fail(&["reload"]).contains("the earlier configuration is back"));
+    assert_eq!(ask_second(), "two\n");
+    setup.drop_in("");
+    setup.succeed(&["reload"]);
+
+    let status = setup.status();
+    assert_eq!((&status["ready"], status["models"].as_array().unwrap().len()), (&json!(true), 1));
+    assert_eq!(daemon.log().matches("model chat loaded in").count(), 1);
+    assert!(!occupant.log().contains("w7999"), "the reloads waited for it");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use promptd_fixtures::scripted::Scripted;
 use promptd_test_support::broker::{AVAILABILITY, Broker, REPLY, REQUEST};
 use promptd_test_support::bus::Bus;
-use promptd_test_support::daemon::{EVERYTHING, Setup, long_winded};
+use promptd_test_support::daemon::{EVERYTHING, Setup};
 use promptd_test_support::freeze::Frozen;
 use promptd_test_support::process::{PATIENCE, Process, wait_for};
 use serde_json::json;
@@ -44,7 +44,7 @@ impl Manager {
 fn either_signal_gives_every_accepted_request_its_final_message() {
     for signal in [Signal::SIGTERM, Signal::SIGINT] {
         let broker = Broker::running();
-        let setup = Setup::default().model("chat", &long_winded()).mqtt(&broker);
+        let setup = Setup::default().one_long_winded_slot().mqtt(&broker);
         let mut daemon = setup.start();
         let mut caller = broker.caller();
         (0..25).for_each(|id| caller.request(json!({ "id": id, "prompt": "Go on.", "max_tokens": EVERYTHING })));
@@ -64,7 +64,7 @@ fn either_signal_gives_every_accepted_request_its_final_message() {
 #[test]
 fn a_frozen_broker_does_not_hold_up_the_exit_or_a_local_caller() {
     let broker = Broker::running();
-    let setup = Setup::default().model("chat", &long_winded()).mqtt(&broker);
+    let setup = Setup::default().one_long_winded_slot().mqtt(&broker);
     let mut daemon = setup.start();
     let mut caller = broker.caller();
     let mut local = setup.occupy();

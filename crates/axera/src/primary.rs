@@ -146,6 +146,10 @@ impl Primary for NpuModel {
         }
     }
 
+    fn max_parallel(&self) -> usize {
+        if self.supervisor.with(|_| ()).0.is_some() { 1 } else { usize::MAX }
+    }
+
     fn finish(&mut self, sequence: Box<dyn Sequence>) -> Attempt {
         sequence.downcast::<NpuSequence>().attempt.expect("a sequence is finished only after its end")
     }

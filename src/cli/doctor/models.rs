@@ -32,7 +32,7 @@ struct MemoryUse {
     mapped_bytes: u64,
     /// The KV cache and the buffers.
     working_bytes: u64,
-    /// The most that earlier prompts add to that.
+    /// The most that parallel requests and earlier prompts add to that.
     prompt_cache_bytes: u64,
     /// The projector, its buffers and the embeddings of recent images.
     #[serde(rename = "picture_bytes")]
@@ -96,7 +96,7 @@ impl Report {
         row("where", "MiB", "what")?;
         row("page cache", &mib(memory_use.mapped_bytes), "the mapped file")?;
         row("RAM", &mib(memory_use.working_bytes), "KV cache and buffers")?;
-        row("RAM", &mib(memory_use.prompt_cache_bytes), "earlier prompts, at most")?;
+        row("RAM", &mib(memory_use.prompt_cache_bytes), "parallel requests and earlier prompts, at most")?;
         if memory_use.image_bytes > 0 {
             row("RAM", &mib(memory_use.image_bytes), "the projector, its buffers, and decoding and keeping pictures")?;
         }

@@ -1,8 +1,8 @@
 //! A scheduler whose models do what each prompt tells them, at the test's pace.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, mpsc};
-use std::{fs, thread};
+use std::sync::{Arc, Mutex, mpsc};
+use std::{fs, io, thread};
 
 use promptd_board::Board;
 use promptd_engine::{Engine, Finished, Sequence, Timing, Work};
@@ -13,7 +13,7 @@ use crate::api::{
     Chunk, Completion, Error, ErrorKind, Event, FinishReason, Id, Message, Output, Prompt, Reply, Request, Role, Task,
 };
 use crate::config::Config;
-use crate::loader::{Files, LoadedModel, Loader, Suspects};
+use crate::loader::{Files, LoadedModel, Loader, Source, Suspects};
 use crate::scheduler::{Scheduler, Ticket};
 
 /// What a model that is held up is to do next.
@@ -34,6 +34,18 @@ pub enum Seen {
     Reset,
 }
 
+struct FakeSource(Mutex<Vec<Loader>>);
+
+impl Source for FakeSource {
+    fn undisturbed(&self, _: &Config, unchanged: Vec<String>) -> Vec<String> {
+        unchanged
+    }
+
+    fn loaders(&self, _: &Config, _: &Board, _: &[String]) -> io::Result<Vec<Loader>> {
+        Ok(std::mem::take(&mut self.0.lock().unwrap()))
+    }
+}
+
 pub struct Rig {
     pub scheduler: Scheduler,
     cues: Vec<mpsc::Sender<Cue>>,
@@ -42,9 +54,12 @@ pub struct Rig {
 
 impl Rig {
     /// `models` are the rest of a `[[model]]` table each, and are named `m0`, `m1` and so on. Each waits for a cue
-    /// before it loads.
+    /// before it loads, and runs one request at a time unless it sets `parallel`.
     pub fn loading(top: &str, models: &[&str]) -> Self {
-        let table = |(n, keys)| format!("\n[[model]]\nname = \"m{n}\"\npath = \"/m{n}.gguf\"\n{keys}");
+        let table = |(n, keys): (usize, &&str)| {
+            let parallel = if keys.contains("parallel") { "" } else { "parallel = 1" };
+            format!("\n[[model]]\nname = \"m{n}\"\npath = \"/m{n}.gguf\"\n{parallel}\n{keys}")
+        };
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("promptd.toml");
         fs::write(&path, models.iter().enumerate().map(table).fold(top.to_owned(), |all, one| all + &one)).unwrap();
@@ -54,8 +69,8 @@ impl Rig {
         let (cues, loaders): (_, Vec<_>) = (models.iter().map(|_| mpsc::channel()))
             .map(|(cue, cues)| (cue, Fake { cues, seen: sender.clone() }.loader()))
             .unzip();
-        let (board, loaders) = (Board::probe(&promptd_board::Settings::AUTO).unwrap(), Mutex::new(Some(loaders)));
-        let source = Box::new(move |_: &Config, _: &Board| Ok(loaders.lock().unwrap().take().unwrap()));
+        let board = Board::probe(&promptd_board::Settings::AUTO).unwrap();
+        let source = Arc::new(FakeSource(Mutex::new(loaders)));
         Self { scheduler: Scheduler::with_source(&config, &board, source).unwrap(), cues, seen }
     }
 
@@ -136,7 +151,7 @@ pub async fn error(ticket: Ticket) -> Error {
 }
 
 /// Says the prompt's words back, a token each. At `HOLD` it waits for a cue, deaf to cancellation as a stuck device
-/// would be. At `PANIC` it panics, and at `REFUSE` it returns an error.
+/// would be. At `LOOP` it stays, a step after another, until it is cancelled. At `PANIC` it panics, and at `REFUSE` it returns an error.
 struct Fake {
     cues: mpsc::Receiver<Cue>,
     seen: UnboundedSender<Seen>,
@@ -197,8 +212,15 @@ impl Engine for Fake {
     fn step(&mut self, sequences: &mut [&mut dyn Sequence]) {
         for sequence in sequences {
             let words: &mut Words = sequence.downcast_mut();
+            if words.is_finished() || words.work.cancel.is_preempted() {
+                continue;
+            }
             let word = words.unsaid.pop_front().unwrap();
             match word.trim() {
+                "LOOP" => {
+                    words.unsaid.push_front(word);
+                    thread::yield_now();
+                }
                 "PANIC" => panic!("on cue"),
                 "REFUSE" => words.text = Err(Error::new(ErrorKind::ContextOverflow, "Too long.")),
                 "HOLD" => {

@@ -1,3 +1,4 @@
+mod batching;
 mod fake;
 
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -89,7 +90,8 @@ async fn requests_wait_for_a_loading_model_and_then_run_by_priority() {
 #[tokio::test(start_paused = true)]
 async fn a_full_queue_answers_busy_but_lets_an_urgent_request_in() {
     let rig = Rig::ready("", &["max_queue = 2"]).await;
-    let [running, first, second, third] = ["HOLD", "1", "2", "3"].map(|text| rig.ask(text));
+    let running = rig.scheduler.submit(Request { priority: 1, ..request("HOLD") });
+    let [first, second, third] = ["1", "2", "3"].map(|text| rig.ask(text));
     assert_eq!(error(third).await.kind, ErrorKind::Busy);
     let urgent = rig.scheduler.submit(Request { priority: 1, ..request("stop") });
     assert_eq!(error(second).await.kind, ErrorKind::Busy);
@@ -272,7 +274,7 @@ async fn idle_and_slow_work_are_progress_but_a_standstill_is_not() {
 #[tokio::test]
 async fn every_request_of_a_storm_gets_its_own_answer_or_one_error() {
     let mut random = fastrand::Rng::with_seed(1);
-    let rig = Rig::ready("", &["max_queue = 8", "max_queue = 3"]).await;
+    let rig = Rig::ready("", &["max_queue = 8\nparallel = 4", "max_queue = 3"]).await;
     let mut tickets: Vec<(String, Ticket)> = Vec::new();
     for n in 0..3000 {
         let text = format!("{n} ").repeat(random.usize(1..200));
@@ -283,7 +285,7 @@ async fn every_request_of_a_storm_gets_its_own_answer_or_one_error() {
             timeout: random.bool().then(|| Duration::from_micros(random.u64(..2000))),
             ..request(&text)
         };
-        tickets.push((text, rig.scheduler.submit(request)));
+        tickets.push((text, rig.scheduler.submit_in_order(request, &random.u8(..4).to_string())));
         match random.u8(..8) {
             0 => tickets[random.usize(tickets.len().saturating_sub(8)..tickets.len())].1.canceller().cancel(),
             1 => tokio::task::yield_now().await,

@@ -88,7 +88,7 @@ impl Requests {
 
     fn start(&mut self, serial: u64, route: &Route, request: Request) -> Result<(), Error> {
         let first = Waiter::new(route, &self.scheduler, &mut self.journal)?;
-        let ticket = self.scheduler.submit(request);
+        let ticket = self.scheduler.submit_in_order(request, route.topic.as_str());
         self.running.insert(serial, Running { first, joiners: Vec::new(), canceller: ticket.canceller() });
         let events = stream::unfold(ticket, move |mut ticket| async move {
             ticket.next().await.map(|event| ((serial, event), ticket))

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use promptd_fixtures::scripted::Scripted;
 use promptd_test_support::broker::{Broker, REPLY};
-use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::daemon::Setup;
 use promptd_test_support::freeze::Frozen;
 use promptd_test_support::process::{Process, wait_for};
 use serde_json::json;
@@ -52,7 +52,7 @@ fn a_template_that_prints_the_date_works_on_any_day() {
 #[test]
 fn a_leap_forward_ends_no_waiting_request_and_no_session() {
     let broker = Broker::running();
-    let setup = Setup::default().model("chat", &long_winded()).mqtt(&broker);
+    let setup = Setup::default().one_long_winded_slot().mqtt(&broker);
     let daemon = start(&setup, DAWN);
     let mut caller = broker.caller();
     assert_eq!(caller.ask(json!({ "prompt": "Hi", "max_tokens": 1, "session": "a" }))["turn"], 1);

@@ -1,6 +1,7 @@
 //! Several callers on one card, one model on several cards, and pictures.
 
 use promptd_fixtures::images::{base64, pattern, png};
+use promptd_test_support::broker::REPLY;
 
 use super::*;
 
@@ -19,6 +20,20 @@ fn rooms_that_take_turns_each_keep_their_prompt() {
     for ([cached, _], [_, earlier]) in ["hall", "kitchen", "attic"].map(ask).into_iter().zip(first) {
         assert!(cached >= earlier, "{cached} of {earlier}");
     }
+}
+
+#[test]
+fn an_answer_gives_way_between_tokens_and_goes_on_with_its_own_cache() {
+    // A token is eight runs.
+    let (mut served, double) = Served::on_card("run_ms=8", false);
+    served.caller.request(json!({"id": "chat", "prompt": "Hi", "temperature": 0, "stream": true}));
+    assert_eq!(served.caller.json(REPLY)["seq"], 0);
+    let urgent = served.ask(json!({"id": "urgent", "prompt": "Stop!", "priority": 1}));
+    let chat = served.caller.final_message(REPLY);
+    for (reply, id) in [(urgent, "urgent"), (chat, "chat")] {
+        assert_eq!(json!([reply["id"], reply["text"], reply["device"]]), json!([id, ANSWER.concat(), "axcl:0"]));
+    }
+    assert_eq!(double.journal("violation"), [""; 0]);
 }
 
 #[test]

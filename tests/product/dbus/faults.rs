@@ -9,7 +9,7 @@ use promptd_fixtures::images::{base64, jpeg, pattern};
 use promptd_fixtures::scripted::Scripted;
 use promptd_fixtures::seeded::VisionModel;
 use promptd_test_support::bus::{Bus, BusClient, NAME, OPEN_POLICY, PATH};
-use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::daemon::Setup;
 use promptd_test_support::process::{PATIENCE, wait_for};
 use zbus::connection::Builder;
 use zbus::fdo::DBusProxy;
@@ -81,7 +81,7 @@ async fn pictures_may_be_bytes_and_no_array_is_unpacked() {
 
 #[tokio::test]
 async fn a_waiting_ask_does_not_keep_its_message() {
-    let Rig { client, daemon, setup, .. } = &Rig::new(&long_winded()).await;
+    let Rig { client, daemon, setup, .. } = &Rig::with_one_slot().await;
     let _occupant = setup.occupy();
     // White space in base64 makes a large message of a small image.
     let picture = base64(&jpeg(pattern(8, 8, 0))) + &" ".repeat(8 << 20);
@@ -96,7 +96,7 @@ async fn a_waiting_ask_does_not_keep_its_message() {
 
 #[tokio::test]
 async fn a_cancel_that_does_not_wait_for_start_is_handled_after_it() {
-    let Rig { client, .. } = &mut Rig::new(&long_winded()).await;
+    let Rig { client, .. } = &mut Rig::with_one_slot().await;
     let sender = client.connection.unique_name().unwrap()[1..].replace('.', "_");
     let path = OwnedObjectPath::try_from(format!("{PATH}/request/{sender}/t")).unwrap();
     let options = endless();
@@ -111,7 +111,7 @@ async fn a_cancel_that_does_not_wait_for_start_is_handled_after_it() {
 
 #[tokio::test]
 async fn cancelling_and_leaving_take_effect_although_the_bus_drops_messages() {
-    let mut rig = Rig::on(narrow_bus(), Setup::default().model("chat", &long_winded())).await;
+    let mut rig = Rig::on(narrow_bus(), Setup::default().one_long_winded_slot()).await;
     let occupant = rig.setup.occupy();
     let leaver = rig.bus.client().await;
     let leaver_name = leaver.connection.unique_name().unwrap().to_string();
@@ -151,7 +151,7 @@ async fn a_signal_that_the_bus_drops_is_logged() {
 #[tokio::test]
 async fn a_reload_that_removes_the_table_frees_the_name_at_once_and_still_watches_its_callers() {
     let bus = Bus::running();
-    let setup = Setup::default().model("chat", &long_winded());
+    let setup = Setup::default().one_long_winded_slot();
     let table = format!("[dbus]\nbus = {:?}", bus.address());
     setup.drop_in(&table);
     let daemon = setup.start();

@@ -28,7 +28,9 @@ fn a_client_that_hangs_up_cancels_its_request() {
 #[test]
 fn a_shutdown_ends_a_stream_with_an_error_and_gives_waiting_requests_a_status() {
     for (path, error) in [("/api/chat", "\n{\"error\":\"The service"), ("/v1/chat/completions", "data: {\"error\":{")] {
-        let (port, mut daemon, _setup) = serve(&long_winded());
+        let port = Port::reserve();
+        let setup = port.add_to(Setup::default().one_long_winded_slot());
+        let mut daemon = setup.start();
         let (_idle, mut running) = (port.connect(), begin(&port, path, true));
         running.read_exact(&mut [0]).unwrap();
         let waiting = [true, false].map(|stream| begin(&port, path, stream));

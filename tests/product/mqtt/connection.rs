@@ -8,7 +8,7 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use promptd_fixtures::scripted::Scripted;
 use promptd_test_support::broker::{AVAILABILITY, Broker, CANCEL, REPLY, STATUS};
-use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::daemon::Setup;
 use promptd_test_support::process::wait_for;
 use serde_json::json;
 
@@ -48,7 +48,7 @@ fn the_daemon_serves_with_no_broker_and_joins_one_that_comes_later() {
 
 #[test]
 fn a_reply_that_spans_a_broker_restart_ends_with_its_whole_text() {
-    let Rig { caller, broker, .. } = &mut Rig::new(&long_winded(), "5");
+    let Rig { caller, broker, .. } = &mut Rig::with_one_slot("5");
     caller.request(endless_request("a"));
     assert_eq!(caller.json(REPLY)["seq"], 0);
     broker.kill();
@@ -64,7 +64,7 @@ fn a_reply_that_spans_a_broker_restart_ends_with_its_whole_text() {
 #[test]
 fn a_final_message_that_a_dying_broker_never_acknowledged_is_sent_again() {
     for protocol in PROTOCOLS {
-        let mut rig = Rig::new(&long_winded(), protocol);
+        let mut rig = Rig::with_one_slot(protocol);
         let occupant = rig.setup.occupy();
         rig.caller.request(json!({ "id": "a", "prompt": "Hi", "max_tokens": 2 }));
         rig.sync();

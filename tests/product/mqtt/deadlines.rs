@@ -1,7 +1,6 @@
 //! No answer is published after its deadline.
 
 use promptd_test_support::broker::{REPLY, REQUEST, TEXT};
-use promptd_test_support::daemon::long_winded;
 use promptd_test_support::process::unix_ms;
 use rumqttc_v5::{Publish, PublishProperties};
 use serde_json::{Value, json};
@@ -18,7 +17,7 @@ fn expiry(message: &Publish) -> Option<u32> {
 
 #[test]
 fn answers_that_waited_for_the_broker_past_their_deadlines_become_timeouts() {
-    let mut rig = Rig::new(&long_winded(), "5");
+    let mut rig = Rig::with_one_slot("5");
     rig.setup.drop_in("[[model]]\nname = \"chat\"\nmax_tokens = 1");
     rig.setup.succeed(&["reload"]);
     let occupant = rig.setup.occupy();

@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 use promptd_test_support::broker::{Broker, Caller};
-use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::daemon::Setup;
 use promptd_test_support::process::{Process, wait_for};
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ const ANSWERS: &str = "promptd/robot/answers";
 
 fn board(broker: &Broker, node: &str, protocol: &str, has_model: bool) -> (Process, Setup) {
     let setup = Setup::default();
-    let setup = if has_model { setup.model("chat", &long_winded()).toml("max_queue = 1") } else { setup };
+    let setup = if has_model { setup.one_long_winded_slot().toml("max_queue = 1") } else { setup };
     let url = format!("mqtt://127.0.0.1:{}", broker.port());
     let setup = setup.toml(&format!("[mqtt]\nurl = {url:?}\nnode = {node:?}\nprotocol = {protocol:?}\nfleet = true"));
     let (daemon, availability) = (setup.spawn(), format!("promptd/{node}/availability"));

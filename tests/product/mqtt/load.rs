@@ -15,7 +15,7 @@ fn a_flood_fills_the_queue_and_every_id_gets_one_final_message() {
     const FLOOD: u64 = 200;
     const QUEUE: u64 = 4;
     for protocol in PROTOCOLS {
-        let setup = Setup::default().model("chat", &long_winded()).toml(&format!("max_queue = {QUEUE}"));
+        let setup = Setup::default().one_long_winded_slot().toml(&format!("max_queue = {QUEUE}"));
         let mut rig = Rig::on(Broker::running(), setup, protocol);
         rig.caller.request(endless_request(0));
         assert_eq!(rig.caller.json(REPLY)["seq"], 0);
@@ -43,7 +43,7 @@ fn bad_requests_get_errors_and_cost_a_waiting_request_nothing() {
         (Vec::new(), "bad_request", None),
     ];
     for protocol in PROTOCOLS {
-        let Rig { caller, setup, daemon, .. } = &mut Rig::new(&long_winded(), protocol);
+        let Rig { caller, setup, daemon, .. } = &mut Rig::with_one_slot(protocol);
         let occupant = setup.occupy();
         caller.request(json!({ "id": "good", "prompt": "Hi", "max_tokens": 3 }));
         for (payload, error, id) in &cases {

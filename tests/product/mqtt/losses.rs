@@ -10,7 +10,7 @@ use std::thread;
 
 use nix::sys::signal::Signal;
 use promptd_test_support::broker::{AVAILABILITY, Broker, NODE, REPLY, REQUEST};
-use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::daemon::Setup;
 use promptd_test_support::process::wait_for;
 use rumqttc_v5::PublishProperties;
 use serde_json::{Value, json};
@@ -140,7 +140,7 @@ fn a_broker_that_stalls_past_the_backlog_costs_no_request_its_final_message() {
 #[test]
 fn after_a_kill_the_next_daemon_tells_each_caller_that_was_waiting() {
     for protocol in PROTOCOLS {
-        let mut rig = Rig::new(&long_winded(), protocol);
+        let mut rig = Rig::with_one_slot(protocol);
         let folder = rig.setup.path("run/open-requests");
         let records = || fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path());
         let wait_for_no_records = || wait_for("the records to go", || records().next().is_none().then_some(()));

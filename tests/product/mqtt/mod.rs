@@ -1,5 +1,6 @@
 //! The daemon behind a real Mosquitto.
 
+mod batching;
 mod connection;
 mod deadlines;
 mod fleet;
@@ -28,6 +29,10 @@ struct Rig {
 impl Rig {
     fn new(model: &Scripted, protocol: &str) -> Self {
         Self::on(Broker::running(), Setup::default().model("chat", model), protocol)
+    }
+
+    fn with_one_slot(protocol: &str) -> Self {
+        Self::on(Broker::running(), Setup::default().one_long_winded_slot(), protocol)
     }
 
     fn on(broker: Broker, setup: Setup, protocol: &str) -> Self {

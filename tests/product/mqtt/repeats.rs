@@ -1,7 +1,6 @@
 //! Requests that are sent twice.
 
 use promptd_test_support::broker::{CANCEL, REPLY};
-use promptd_test_support::daemon::long_winded;
 use serde_json::json;
 
 use super::{PROTOCOLS, Rig, endless_request, greeter};
@@ -9,7 +8,7 @@ use super::{PROTOCOLS, Rig, endless_request, greeter};
 #[test]
 fn a_repeated_request_runs_once_unless_it_was_cancelled() {
     for protocol in PROTOCOLS {
-        let mut rig = Rig::new(&long_winded(), protocol);
+        let mut rig = Rig::with_one_slot(protocol);
         rig.caller.request(endless_request(1));
         assert_eq!(rig.caller.json(REPLY)["seq"], 0);
         rig.caller.request(endless_request(1));

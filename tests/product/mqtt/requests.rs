@@ -2,7 +2,7 @@
 
 use promptd_fixtures::scripted::Scripted;
 use promptd_test_support::broker::{Broker, CANCEL, REPLY, REQUEST, TEXT};
-use promptd_test_support::daemon::{Setup, long_winded};
+use promptd_test_support::daemon::Setup;
 use rumqttc_v5::PublishProperties;
 use rumqttc_v5::QoS;
 use serde_json::{Value, json};
@@ -97,7 +97,7 @@ fn replies_stay_under_the_configured_prefixes() {
 #[test]
 fn a_cancellation_can_spare_another_caller_with_the_same_id() {
     for protocol in PROTOCOLS {
-        let Rig { caller, .. } = &mut Rig::new(&long_winded(), protocol);
+        let Rig { caller, .. } = &mut Rig::with_one_slot(protocol);
         caller.subscribe("promptd/other");
         caller.request(endless_request(1));
         caller.request(json!({ "id": 1, "prompt": "Hi", "max_tokens": 2, "reply_to": "promptd/other" }));
@@ -124,7 +124,7 @@ fn a_retained_request_is_dropped() {
 
 #[test]
 fn a_stale_or_expired_request_times_out_without_reaching_the_model() {
-    let Rig { caller, setup, .. } = &mut Rig::new(&long_winded(), "5");
+    let Rig { caller, setup, .. } = &mut Rig::with_one_slot("5");
     let _occupant = setup.occupy();
     assert_eq!(caller.ask(json!({ "prompt": "Hi", "deadline_unix_ms": 1_000_000_000_000_u64 }))["error"], "timeout");
     // The broker counts whole seconds, and leaves the property out if none is left.

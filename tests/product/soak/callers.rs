@@ -48,7 +48,8 @@ pub fn send(order: &Order, doors: &Doors) -> Value {
 }
 
 fn over_dbus(order: &Order, address: &str) -> Value {
-    let numbers = [("max_tokens", order.max_tokens as u64)].into_iter().chain(order.deadline);
+    let numbers =
+        [("max_tokens", order.max_tokens as u64), ("priority", order.priority)].into_iter().chain(order.deadline);
     let options: Vec<_> = numbers.map(|(name, number)| (name, number.into())).collect();
     let call = async { BusClient::connect(address).await?.ask(&order.prompt, &options).await };
     let (start, runtime) = (Instant::now(), tokio::runtime::Builder::new_current_thread().enable_all().build());
@@ -142,6 +143,8 @@ impl Robot {
         let fields: Value = serde_json::from_slice(&message.payload).unwrap();
         if fields["done"] == true {
             ledger.enter(fields["id"].as_u64().unwrap() as usize, fields, arrived_unix_ms);
+        } else {
+            ledger.note_chunk(fields["id"].as_u64().unwrap() as usize, fields["seq"] == 0);
         }
         true
     }

@@ -97,6 +97,9 @@ impl Fault {
             Self::DbusReload => board.leave_and_rejoin_bus(),
             Self::KilledDaemon => fleet.boards[VICTIM].kill_and_restart(),
             Self::SlowReaders => {
+                // It preempts their streams.
+                let request = json!({ "model": "long", "prompt": "Hi", "max_tokens": 2, "priority": 1 });
+                assert_eq!(fleet.boards[CPU].setup.exchange(format!("ask {request}\n").as_bytes())["text"], "w0 w1 ");
                 fleet.broker.process().signal(Signal::SIGSTOP);
                 sleep(Duration::from_millis(300));
                 fleet.broker.process().signal(Signal::SIGCONT);

@@ -208,7 +208,7 @@ impl DropIn {
         let keepalive = 30 + self.reconnections % 2;
         let dbus = self.bus.as_ref().map(|address| format!("[dbus]\nbus = {address:?}")).unwrap_or_default();
         format!(
-            "[[model]]\nname = \"chat\"\nmax_queue = 64\ncontext = {context}\n[mqtt]\nkeepalive_s = {keepalive}\n{dbus}"
+            "[[model]]\nname = \"chat\"\nparallel = 4\nmax_queue = 64\ncontext = {context}\n[mqtt]\nkeepalive_s = {keepalive}\n{dbus}"
         )
     }
 }

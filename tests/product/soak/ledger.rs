@@ -4,12 +4,20 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::order::{DEADLINE, Order};
+use super::order::{DEADLINE, Order, Route};
 
 #[derive(Default)]
 pub struct Ledger {
     entries: BTreeMap<usize, Entry>,
     pub resent: usize,
+    /// For each board and priority, the last request by MQTT to be answered.
+    last_answered: BTreeMap<(usize, u64), usize>,
+    /// For each board, the request by MQTT that sent the last chunk.
+    last_speaker: BTreeMap<usize, usize>,
+    /// How often a stream went on after a chunk of another.
+    interleaved: usize,
+    /// How many were answered after a later one that was more urgent.
+    overtaken: usize,
 }
 
 struct Entry {
@@ -27,8 +35,8 @@ impl Ledger {
             .insert(order.id, Entry { order: order.clone(), results: Vec::new(), copies: 0, has_timed_out: false });
     }
 
-    /// Fails on a result that is wrong or late, or that differs from one which the same board gave before, even in its
-    /// timings.
+    /// Fails on a result that is wrong, late or out of order, or that differs from one which the same board gave before,
+    /// even in its timings.
     pub fn enter(&mut self, id: usize, mut result: Value, arrived_unix_ms: u64) {
         let Entry { order, results, copies, has_timed_out } =
             self.entries.get_mut(&id).expect("an answer that nobody asked for");
@@ -47,9 +55,30 @@ impl Ledger {
             }
             None => {
                 assert!(results.is_empty() || order.fault.loses_requests(), "{order:?} ran on two boards");
+                // One that is sent again takes a later place.
+                let has_place = order.route == Route::Mqtt && !order.fault.loses_requests() && !*has_timed_out;
+                if has_place && result["error"].is_null() && !(order.is_doubled && order.deadline.is_some()) {
+                    let last = self.last_answered.insert((order.board, order.priority), id);
+                    assert!(last < Some(id), "{order:?} was answered after {last:?}");
+                    let mut more_urgent =
+                        self.last_answered.range((order.board, order.priority + 1)..(order.board + 1, 0));
+                    self.overtaken += usize::from(more_urgent.any(|(_, &later)| later > id));
+                }
                 results.push(result);
             }
         }
+    }
+
+    pub fn note_chunk(&mut self, id: usize, is_first: bool) {
+        let order = &self.entries[&id].order;
+        if order.route == Route::Mqtt {
+            let last = self.last_speaker.insert(order.board, id);
+            self.interleaved += usize::from(!is_first && last != Some(id));
+        }
+    }
+
+    pub fn assert_requests_shared_their_models(&self) {
+        assert!(self.interleaved > 0 && self.overtaken > 0, "{} and {}", self.interleaved, self.overtaken);
     }
 
     pub fn is_answered(&self, id: usize) -> bool {

@@ -60,6 +60,7 @@ fn a_fleet_under_faults_loses_nothing() {
     wait_for("flat footprints", || fleet.footprints().iter().zip(&early).all(is_flat).then_some(()));
     ledger.assert_each_device_served_and_fell_back();
     ledger.assert_deadlines_and_the_kill_were_felt();
+    ledger.assert_requests_shared_their_models();
     fleet.assert_faults_were_felt();
     fleet.stop();
 }

@@ -48,6 +48,7 @@ pub struct Order {
     pub prompt: String,
     pub max_tokens: usize,
     pub stream: bool,
+    pub priority: u64,
     /// An MQTT caller sends it twice.
     pub is_doubled: bool,
     pub delay: Duration,
@@ -61,7 +62,8 @@ impl Order {
         // The card's faults strike at one position, which is in mid-answer for the shortest prompt.
         let length = if rng.bool() { 2 } else { rng.usize(3..100) };
         let is_for_victim = fault == Fault::KilledDaemon && route == Route::Mqtt;
-        let may_expire = !is_for_victim && !matches!(route, Route::Ollama | Route::OpenAi);
+        let is_http = matches!(route, Route::Ollama | Route::OpenAi);
+        let may_expire = !is_for_victim && !is_http;
         let timeout_ms = rng.u64(1..=MAX_TIMEOUT_MS);
         let deadline = match rng.u8(..8) {
             0 if may_expire => Some(("timeout_ms", timeout_ms)),
@@ -76,6 +78,7 @@ impl Order {
             prompt: (0..length).map(|_| rng.lowercase()).collect(),
             max_tokens: rng.usize(1..=2 * ANSWER.len()),
             stream: rng.bool() && route != Route::Dbus,
+            priority: if is_http || rng.u8(..4) > 0 { 0 } else { rng.u64(1..=2) },
             is_doubled: rng.u8(..8) == 0 && route == Route::Mqtt,
             delay: Duration::from_millis(rng.u64(..SPREAD_MS)),
             deadline,
@@ -85,6 +88,7 @@ impl Order {
     pub fn fields(&self) -> Value {
         let mut fields =
             json!({ "id": self.id, "prompt": self.prompt, "max_tokens": self.max_tokens, "stream": self.stream });
+        fields["priority"] = self.priority.into();
         if let Some((name, value)) = self.deadline {
             fields[name] = value.into();
         }

@@ -52,6 +52,11 @@ impl Setup {
         self.toml(&format!("[[model]]\nname = {name:?}\npath = {path:?}"))
     }
 
+    /// The model `chat`, which is [`long_winded`] and has one slot, so that one request keeps all others waiting.
+    pub fn one_long_winded_slot(self) -> Self {
+        self.model("chat", &long_winded()).toml("parallel = 1")
+    }
+
     pub fn vision(self, name: &str, model: &VisionModel) -> Self {
         let [path, _] = model.write(self.folder.path(), name);
         self.toml(&format!("[[model]]\nname = {name:?}\npath = {path:?}"))

@@ -165,8 +165,13 @@ impl Decoder for AxeraDecoder {
         positions.extend(*n_past, tiles.iter().filter_map(|tile| Some((tile.slot, grid?))));
 
         input.state.logits.clear();
+        let first = device.caches[cache].n_past;
         while !tokens.is_empty() {
             let n_past = device.caches[cache].n_past;
+            let divides_tile = tiles.iter().any(|tile| tile.slot < n_past && n_past < tile.slots().end);
+            if !divides_tile && input.cancel.should_pause(n_past > first) {
+                return Err(DecodeError::Paused);
+            }
             let ids;
             (ids, tokens) = tokens.split_at(self.compiled_shapes.next_chunk(n_past, tokens.len()));
             let logits = match input.logits {

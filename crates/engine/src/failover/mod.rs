@@ -24,9 +24,7 @@ pub trait Primary {
     fn step(&mut self, sequences: &mut [&mut dyn Sequence]);
 
     /// As [`Engine::max_parallel`]. A primary that is out of service need set no limit.
-    fn max_parallel(&self) -> usize {
-        1
-    }
+    fn max_parallel(&self) -> usize;
 
     fn finish(&mut self, sequence: Box<dyn Sequence>) -> Attempt;
 

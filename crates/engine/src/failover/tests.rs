@@ -28,6 +28,10 @@ impl Primary for Flaky {
         Attempt::Lost { setback: Setback::Clean, error: Error::fault(), usage: DeviceUsage::default() }
     }
 
+    fn max_parallel(&self) -> usize {
+        1
+    }
+
     fn reset(&mut self) {}
 
     fn refused_path(&self) -> Option<PathBuf> {

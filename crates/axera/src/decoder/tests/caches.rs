@@ -56,6 +56,22 @@ fn sequences_that_take_turns_keep_their_slots() {
 }
 
 #[test]
+fn a_long_batch_pauses_between_its_chunks_and_goes_on_after_another_sequence() {
+    let (tiny, ids) = (Tiny::SHARED, tokens(1, 100));
+    let rig = Rig::on(targets().next().unwrap(), &tiny);
+    let mut sequences = Sequences::new(&rig, &tiny, 2);
+    let cancel = &CancelToken::default();
+    cancel.set_slice_end(Some(std::time::Instant::now()));
+    let (state, own) = &mut sequences.states[1];
+    let mut input = SequenceInput { state, batch: Batch::Tokens(&ids), logits: LogitsRequest::Last, cancel };
+    assert_eq!(sequences.decoder.forward_one(&mut input), Err(DecodeError::Paused));
+    *own = ids;
+    sequences.step(&[20]);
+    assert_eq!(sequences.n_past(), [20, 64]);
+    sequences.step(&[1, 0]);
+}
+
+#[test]
 fn a_copy_of_a_prefix_goes_its_own_way() {
     for (tiny, target) in [Tiny::SHARED, Tiny::LINEAR].iter().flat_map(|tiny| targets().map(move |it| (tiny, it))) {
         let rig = Rig::on(target, tiny);
