@@ -70,6 +70,7 @@ impl Fault {
             Self::Card(script) => {
                 fleet.card.rewrite(script);
                 fleet.boards[CARD].load_again();
+                fleet.boards[CARD].wait_until_placed();
             }
             Self::FullDisk => {
                 let full = io::copy(&mut io::repeat(1), &mut File::create(fleet.disk().join("filler")).unwrap());

@@ -196,8 +196,12 @@ impl Board {
         self.daemon.wait_for_log("mqtt: connected");
     }
 
+    /// Until then the CPU answers for the NPU, whose faults would go unfelt.
     pub fn wait_until_placed(&self) {
-        let is_placed = || !self.setup.status()["models"][0]["reason"].as_str().unwrap().contains("being placed");
+        let is_placed = || {
+            let reason = self.setup.status()["models"][0]["reason"].to_string();
+            !reason.contains("being placed") && !reason.contains("still loading")
+        };
         wait_for("the weights to be placed", || is_placed().then_some(()));
     }
 }
