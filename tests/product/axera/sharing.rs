@@ -1,6 +1,7 @@
 //! Several callers on one card, one model on several cards, and pictures.
 
 use promptd_fixtures::images::{base64, pattern, png};
+use promptd_fixtures::seeded::VisionModel;
 use promptd_test_support::broker::REPLY;
 
 use super::*;
@@ -66,4 +67,18 @@ fn a_picture_is_answered_on_the_card_and_is_not_encoded_again() {
     assert_eq!(reply["prompt_tokens"], 21 + 72 + 2);
     assert!(served.ask(request)["cached_tokens"].as_u64() > Some(72));
     assert_eq!(double.journal("violation"), [""; 0]);
+}
+
+#[test]
+fn without_its_card_a_picture_goes_to_a_fallback_that_has_a_projector_and_is_else_unavailable() {
+    let tiny = Tiny { layers: "f", shared: 0, per_layer: 0, sees: true, ..Tiny::TALKER };
+    let double = Double::new("axcl", "buses=");
+    let model = || with_model(with_card(Setup::default(), &double), "chat", &tiny, "axcl:0");
+    let request = json!({"images": [base64(&png(pattern(40, 40, 0)))], "max_tokens": 1});
+    assert_eq!(Served::settled(with_fallback(model())).ask(request.clone())["error"], "unavailable");
+
+    let setup = model().toml("fallback = \"spare.gguf\"");
+    VisionModel::qwen3vl().write(&setup.path(""), "spare");
+    let reply = Served::settled(setup).ask(request);
+    assert_eq!(json!([reply["device"], reply["fallback"]]), json!(["cpu", true]), "{reply}");
 }

@@ -15,7 +15,7 @@ use promptd_model::DeviceUsage;
 
 use self::policy::Next;
 pub use self::policy::Setback;
-use crate::{ChatModel, ChatSequence, Chunk, Engine, Error, ErrorKind, Finished, Output, Sequence, Work};
+use crate::{ChatModel, ChatSequence, Chunk, Engine, Error, ErrorKind, Finished, Output, Sequence, Task, Work};
 
 /// An [`Engine`] that can lose a request through no fault of the request's.
 pub trait Primary {
@@ -106,7 +106,12 @@ impl Failover {
             Attempt::Over(outcome) => return Stage::Finished(outcome),
             Attempt::Lost { setback, error, usage } => (setback, error, usage),
         };
-        match (policy::decide(setback, !sent.is_empty(), self.fallback.is_some()), &mut self.fallback) {
+        // A fallback that takes no images would blame the request for them.
+        let Task::Chat(prompt) = &*work.task;
+        let has_images = prompt.messages.iter().any(|message| !message.images.is_empty());
+        let fallback =
+            self.fallback.as_mut().filter(|fallback| !has_images || fallback.decoder.preprocessor().is_some());
+        match (policy::decide(setback, !sent.is_empty(), fallback.is_some()), fallback) {
             (next @ (Next::Restart | Next::Continue), Some(fallback)) => {
                 let usage = DeviceUsage { npu: usage.npu.filter(|_| next == Next::Continue), fallback: true };
                 Stage::Fallback(Box::new(fallback.start_after(work.clone(), sent)), usage)
