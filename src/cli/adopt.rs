@@ -87,9 +87,12 @@ fn redirections(config: &Config, update: &Update) -> anyhow::Result<String> {
     for model in &config.models {
         text += &format!("[[model]]\nname = {}\n", toml::Value::from(model.name.as_str()));
         let projector = if let Projector::File(path) = &model.projector { Some(path) } else { None };
-        for (key, path) in
-            [("path", Some(&model.path)), ("fallback", model.fallback.as_ref()), ("projector", projector)]
-        {
+        for (key, path) in [
+            ("path", Some(&model.path)),
+            ("fallback", model.fallback.as_ref()),
+            ("draft", model.draft.as_ref()),
+            ("projector", projector),
+        ] {
             if let Some(staged) = path.and_then(|path| staged_for(path)) {
                 text += &format!("{key} = {}\n", quote(staged)?);
             }

@@ -24,8 +24,10 @@ pub fn run(_: Args, global: &Global) -> anyhow::Result<()> {
 /// These may exist only on the board, or only inside the service, so their absence here is no error.
 fn warn_of_missing_files(config: &Config) {
     for model in &config.models {
-        if let Err(error) = store::follow(&model.path).metadata() {
-            warn!("model {} will not load as things are: {}: {error}", model.name, model.path.display());
+        for path in [&model.path].into_iter().chain(model.draft.as_ref().filter(|_| model.speculate)) {
+            if let Err(error) = store::follow(path).metadata() {
+                warn!("model {} will not load as things are: {}: {error}", model.name, path.display());
+            }
         }
         if let Some((Err(error), path)) = loader::projector(model).map(|path| (path.metadata(), path)) {
             warn!("model {} will not load as things are: {}: {error}", model.name, path.display());

@@ -35,8 +35,10 @@ pub struct Model {
     pub projector: Projector,
     /// The most that an image may cost.
     pub image_tokens: Option<usize>,
-    /// Whether to use speculative decoding, with drafts from n-gram prompt lookup.
+    /// Whether to use speculative decoding.
     pub speculate: bool,
+    /// A small GGUF with the same vocabulary, which drafts for it.
+    pub draft: Option<PathBuf>,
     /// How many requests are decoded together.
     pub parallel: usize,
     /// How many may wait besides those.
@@ -66,7 +68,9 @@ pub enum Projector {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum KvCache {
+    /// By the precision of the weights.
     #[default]
+    Auto,
     F16,
     Q8_0,
 }
@@ -93,6 +97,7 @@ impl Model {
             projector: Projector::default(),
             image_tokens: None,
             speculate: true,
+            draft: None,
             parallel: DEFAULT_PARALLEL,
             max_queue: DEFAULT_QUEUE,
             defaults: Defaults::default(),
@@ -138,12 +143,13 @@ impl Model {
             device: table.get("device", device).unwrap_or_default(),
             context: table.get("context", integer(CONTEXTS)),
             kv_cache: table
-                .get("kv_cache", choice(&[("f16", KvCache::F16), ("q8_0", KvCache::Q8_0)]))
+                .get("kv_cache", choice(&[("auto", KvCache::Auto), ("f16", KvCache::F16), ("q8_0", KvCache::Q8_0)]))
                 .unwrap_or_default(),
             fallback: table.get("fallback", promptd_config_reader::value::path),
             projector: table.get("projector", projector).unwrap_or_default(),
             image_tokens: table.get("image_tokens", integer(1..=MAX_IMAGE_TOKENS)),
             speculate: table.get("speculate", boolean).unwrap_or(true),
+            draft: table.get("draft", promptd_config_reader::value::path),
             parallel: table.get("parallel", integer(1..=MAX_PARALLEL)).unwrap_or(DEFAULT_PARALLEL),
             max_queue: table.get("max_queue", integer(1..=MAX_QUEUE)).unwrap_or(DEFAULT_QUEUE),
             defaults: Defaults {

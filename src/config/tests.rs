@@ -30,6 +30,7 @@ path = "/m/big.gguf"
 device = "axcl:1"
 context = 2048
 kv_cache = "f16"
+draft = "/m/small.gguf"
 max_queue = 4
 projector = "/m/eye.gguf"
 image_tokens = 64
@@ -108,6 +109,7 @@ fn every_key_is_read() {
     };
     let projector = Projector::File("/m/eye.gguf".into());
     let big = Model { projector, image_tokens: Some(64), ..Model::new("big", "/m/big.gguf") };
+    let big = Model { kv_cache: KvCache::F16, draft: Some("/m/small.gguf".into()), ..big };
     let big =
         Model { device: Device::Axera(Npu::CardIndex(1).into()), context: Some(2048), max_queue: 4, defaults, ..big };
     assert_eq!(config.models, [Model::new("chat", "/m/chat.gguf"), big]);
@@ -165,7 +167,7 @@ fn each_mistake_gets_one_message_with_its_line_and_the_fix() {
         (model("context = \"512\""), "4: context must be a whole number from 16 to 16777216, not text in quotes"),
         (model("max_queue = -1"), "4: max_queue must be a whole number from 1 to 4096, not -1"),
         (model("temperature = nan"), "4: temperature must be a number from 0 to 2, not NaN"),
-        (model("kv_cache = \"turbo\""), "4: kv_cache cannot be \"turbo\"; use one of: f16, q8_0"),
+        (model("kv_cache = \"turbo\""), "4: kv_cache cannot be \"turbo\"; use one of: auto, f16, q8_0"),
         (model("context = 99999999999999999999"), "4: the number is too large"),
         (model("Name = \"other\""), "4: \"name\" is already set, at promptd.toml:2"),
         (model("device = cpu"), "4: not valid TOML: "),

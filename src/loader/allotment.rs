@@ -149,7 +149,7 @@ impl Allotment {
     }
 
     pub fn working_bytes(&self) -> u64 {
-        self.opened.model.working_bytes(self.context, self.opened.kv_type)
+        self.opened.working_bytes(self.context)
     }
 
     pub fn image_bytes(&self) -> u64 {
@@ -206,18 +206,24 @@ impl Allotment {
 
     /// Starts it behind its chat template, and warms it. An error names the file.
     pub fn load(
-        self,
+        mut self,
         pool: &Arc<Pool>,
         disk_cache: Option<&Arc<DiskCache>>,
         cancel: &CancelToken,
     ) -> Result<(ChatModel, Option<Monitor>), String> {
         let speculates = self.config().speculate;
         let prefix_cache = disk_cache.map(|disk_cache| self.prefix_cache(disk_cache));
+        let draft_path = self.config().draft.clone().unwrap_or_else(|| self.config().path.clone());
+        let drafter = self.opened.draft.take().map(|draft| draft.start(pool));
         let (gguf, decoder, monitor) = self.start(pool);
         let path = gguf.path().display();
         let mut chat = ChatModel::from_gguf(&gguf, decoder).map_err(|error| format!("{path}: {error}"))?;
         chat.warm(cancel).map_err(|error| format!("{path}: {}", error.message.trim_end_matches('.')))?;
         chat.speculate(speculates);
+        if let Some(mut drafter) = drafter {
+            drafter.warm(cancel).map_err(|error| format!("{}: {error}", draft_path.display()))?;
+            chat.use_drafter(drafter);
+        }
         if let Some(cache) = prefix_cache {
             chat.use_prefix_cache(cache);
         }
@@ -226,7 +232,7 @@ impl Allotment {
 
     /// Its key holds all that a saved state depends on.
     fn prefix_cache(&self, disk_cache: &Arc<DiskCache>) -> PrefixCache {
-        let GgufModel { config, gguf, projector, model, kv_type } = &self.opened;
+        let GgufModel { config, gguf, projector, model, kv_type, .. } = &self.opened;
         let device = if self.rknpu.is_some() { Device::Rknpu } else { Device::Cpu };
         let vision = projector.as_ref().map(|projector| (projector.fingerprint(), config.image_tokens));
         let version = env!("CARGO_PKG_VERSION");

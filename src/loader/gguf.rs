@@ -13,9 +13,13 @@ use promptd_store as store;
 use promptd_util::CancelToken;
 
 use super::Files;
+use super::draft::{Draft, DraftError};
 use crate::config::{self, KvCache, Projector};
 
 const DEFAULT_CONTEXT: usize = 8192;
+
+/// With weights of fewer bits than this, their rounding is so much coarser than a `q8_0` cache's that it hides it.
+const COARSE_BITS: usize = 6;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
@@ -30,6 +34,8 @@ pub enum Cause {
     Model(#[from] native::LoadError),
     #[error("the projector {} cannot be used: {cause}", path.display())]
     Projector { path: PathBuf, cause: Box<native::LoadError> },
+    #[error("the draft model {} cannot be used: {cause}", path.display())]
+    Draft { path: PathBuf, cause: Box<DraftError> },
     #[error("it does not fit in memory: {0}; use a smaller model or free some memory")]
     Memory(Shortfall),
     #[error(
@@ -44,6 +50,7 @@ pub struct GgufModel {
     pub projector: Option<Gguf>,
     pub model: native::Model,
     pub kv_type: KvType,
+    pub draft: Option<Draft>,
 }
 
 impl GgufModel {
@@ -58,10 +65,17 @@ impl GgufModel {
             projector(config).map(|path| add(&path).map_err(|cause| Cause::Projector { path, cause: cause.into() }));
         let projector = projector.transpose()?;
         let kv_type = match config.kv_cache {
-            KvCache::F16 => KvType::F16,
+            KvCache::Auto if suits_q8_0(&gguf) => KvType::Q8_0,
+            KvCache::Auto | KvCache::F16 => KvType::F16,
             KvCache::Q8_0 => KvType::Q8_0,
         };
-        Ok(Self { config: config.clone(), gguf, projector, model, kv_type })
+        let draft = Draft::open(config, &gguf, &mut model)?;
+        Ok(Self { config: config.clone(), gguf, projector, model, kv_type, draft })
+    }
+
+    /// Its KV cache and its buffers, with all that its drafter takes.
+    pub fn working_bytes(&self, context: usize) -> u64 {
+        self.model.working_bytes(context, self.kv_type).saturating_add(self.draft.as_ref().map_or(0, Draft::bytes))
     }
 
     /// The projector, its buffers, the embeddings of recent images and the least room to decode one.
@@ -80,19 +94,31 @@ impl GgufModel {
         Demand {
             file: self.gguf.path().canonicalize().unwrap_or_else(|_| self.config.path.clone()),
             weights: self.model.weight_bytes(),
-            working: Box::new(|context| {
-                self.model.working_bytes(context, self.kv_type).saturating_add(self.image_bytes())
-            }),
+            working: Box::new(|context| self.working_bytes(context).saturating_add(self.image_bytes())),
             context: self.config.context.unwrap_or(DEFAULT_CONTEXT).min(self.model.trained_context()),
             is_chosen: self.config.context.is_some(),
         }
     }
 
     pub fn files(&self) -> Files {
+        let draft = self.draft.as_ref().and_then(|draft| draft.file.as_ref());
         let paths = [&*self.config.path].into_iter().chain(self.projector.iter().map(Gguf::path));
-        let maps = [&self.gguf].into_iter().chain(&self.projector).flat_map(Gguf::files);
+        let paths = paths.chain(draft.and(self.config.draft.as_deref()));
+        let maps = [&self.gguf].into_iter().chain(&self.projector).chain(draft).flat_map(Gguf::files);
         Files { paths: paths.map(Path::to_owned).collect(), maps: maps.cloned().collect() }
     }
+}
+
+/// Keys that have a bias, as Qwen2's do, can differ by far less than their size, and need the precision of a half.
+fn suits_q8_0(gguf: &Gguf) -> bool {
+    let layers = || gguf.tensor_names().filter(|name| name.starts_with("blk."));
+    let (mut weights, mut bytes) = (0, 0);
+    for tensor in layers().filter_map(|name| gguf.tensor(name)) {
+        weights += tensor.dims.iter().product::<usize>();
+        bytes += tensor.data.len();
+    }
+    8 * bytes < COARSE_BITS * weights
+        && !layers().any(|name| name.ends_with("attn_k.bias") || name.ends_with("attn_qkv.bias"))
 }
 
 /// Loads a GGUF on the CPU and warms it, to learn whether it can answer at all. It takes so little memory, beside

@@ -4,6 +4,7 @@
 //! run a model in their own process all go that way.
 
 mod allotment;
+mod draft;
 mod gguf;
 mod info;
 mod integrity;

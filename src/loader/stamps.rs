@@ -31,7 +31,7 @@ impl Stamps {
             Projector::File(path) => Some(path.clone()),
             Projector::None => None,
         };
-        Self::of([&model.path].into_iter().chain(&model.fallback).chain(&projector))
+        Self::of([&model.path].into_iter().chain(&model.fallback).chain(&model.draft).chain(&projector))
     }
 
     /// Those of the same paths, as they are now.

@@ -90,12 +90,52 @@ fn a_q8_0_cache_holds_nearly_twice_the_context() {
 }
 
 #[test]
+fn the_cache_is_in_bytes_only_beside_coarse_weights_and_keys_without_a_bias() {
+    let is_in_bytes = |model: &GgufBuilder| {
+        let [auto, bytes] = ["", "kv_cache = \"q8_0\""].map(|keys| place_on(BOARDS[2], model, keys).unwrap());
+        auto.working_bytes() == bytes.working_bytes()
+    };
+    let (_, coarse) = released::all().find(|(name, _)| *name == "SmolLM2 1.7B").unwrap();
+    assert!(is_in_bytes(&coarse));
+    assert!(!is_in_bytes(&coarse.zeros("blk.0.attn_k.bias", &[2048])));
+    assert!(!is_in_bytes(&Seeded::llama().builder));
+}
+
+#[test]
+fn a_draft_model_is_in_the_budget_and_must_have_the_same_vocabulary() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("small.gguf");
+    let model = Seeded::llama().builder;
+    let keys = format!("draft = {path:?}");
+    let refusal = || place_on(BOARDS[0], &model, &keys).err().unwrap().to_string();
+    assert!(refusal().contains("small.gguf cannot be used"), "{}", refusal());
+    assert!(place_on(BOARDS[0], &model, &format!("{keys}\nspeculate = false")).is_ok());
+    model.clone().set("tokenizer.ggml.tokens", vec!["other"; 260]).write(&path);
+    assert!(refusal().contains("another vocabulary"), "{}", refusal());
+
+    Seeded::qwen35().builder.write(&path);
+    let [plain, drafting] = ["", &keys].map(|keys| place_on(BOARDS[0], &model, keys).unwrap());
+    assert!(drafting.working_bytes() > plain.working_bytes() + fs::metadata(&path).unwrap().len());
+    assert!(drafting.files().paths.contains(&path));
+    drafting.load(&Pool::for_tests(1, Isa::best()), None, &CancelToken::default()).unwrap();
+}
+
+#[test]
+fn a_prediction_layer_is_used_if_it_is_whole() {
+    let bytes = |model: Seeded, keys| place_on(BOARDS[0], &model.builder, keys).unwrap().working_bytes();
+    let without = bytes(Seeded::qwen35_fused(), "speculate = false");
+    assert!(bytes(Seeded::qwen35_fused(), "") > without);
+    assert_eq!(bytes(Seeded::qwen35_fused().without(&["blk.3.nextn.eh_proj.weight"]), ""), without);
+}
+
+#[test]
 fn a_model_that_loads_again_gets_only_what_the_others_leave() {
     let (_, model) = released::all().find(|(name, _)| *name == "Qwen3 4B").unwrap();
-    let first = place_on(BOARDS[1], &model, "").unwrap();
-    let second = place_beside(&[first.footprint()], BOARDS[1], &model, "").unwrap();
+    let keys = "kv_cache = \"f16\"";
+    let first = place_on(BOARDS[1], &model, keys).unwrap();
+    let second = place_beside(&[first.footprint()], BOARDS[1], &model, keys).unwrap();
     assert!(second.context < first.context);
-    let third = place_beside(&[first.footprint(), second.footprint()], BOARDS[1], &model, "");
+    let third = place_beside(&[first.footprint(), second.footprint()], BOARDS[1], &model, keys);
     assert!(third.err().unwrap().to_string().contains("for other models"));
 }
 
