@@ -147,7 +147,8 @@ fn an_unchanged_model_stays_unless_a_restart_would_place_it_or_a_new_one_otherwi
     ["a", "b"].into_iter().for_each(|name| model.write(path(name)));
     fs::create_dir(path("proc")).unwrap();
     let config = |names: &[&str]| {
-        let table = |name| format!("[[model]]\nname = \"{name}\"\npath = \"{name}\"\ndevice = \"cpu\"\n");
+        let table =
+            |name| format!("[[model]]\nname = \"{name}\"\npath = \"{name}\"\ndevice = \"cpu\"\nkv_cache = \"f16\"\n");
         let tables = String::from_iter(names.iter().map(table));
         fs::write(path("promptd.toml"), format!("[board]\nsysroot = \".\"\n{tables}")).unwrap();
         Config::load(Some(&path("promptd.toml"))).unwrap()
