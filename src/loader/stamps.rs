@@ -24,14 +24,16 @@ impl Stamps {
         Self(paths.into_iter().map(|path| (path.clone(), stamps_under(path))).collect())
     }
 
-    /// A default projector counts even while there is none.
+    /// A default projector, the fallback's too, counts even while there is none.
     pub fn of_model(model: &config::Model) -> Self {
         let projector = match &model.projector {
             Projector::Beside => Some(projector_beside(&model.path)),
             Projector::File(path) => Some(path.clone()),
             Projector::None => None,
         };
-        Self::of([&model.path].into_iter().chain(&model.fallback).chain(&model.draft).chain(&projector))
+        let fallback = model.fallback.iter().flat_map(|path| [path.clone(), projector_beside(path)]);
+        let others = Vec::from_iter(fallback.chain(model.draft.clone()).chain(projector));
+        Self::of([&model.path].into_iter().chain(&others))
     }
 
     /// Those of the same paths, as they are now.
