@@ -12,10 +12,13 @@ use promptd_rknn::{Options, Target};
 use crate::config::{self, Config, Device};
 use crate::loader::{self, Allotment, BareDecoder};
 
-/// A model is surer of prose than of noise, and so its logits say more. It is read over and over, after a count.
-const TEXT: &str = "The kitchen light is on, and the front door is locked. It will rain in the afternoon, so the washing \
-    should come in before three o'clock. The train to the coast leaves at a quarter past nine and takes two hours. Bread \
-    needs flour, water, salt and yeast, and an oven that is very hot. The robot has turned left and stopped by the table.";
+/// It is read over and over, to fill the prompt.
+const OPENING: &str = "The kitchen light is on, and the front door is locked. It will rain in the afternoon, so the washing \
+    should come in before three o'clock. The train to the coast leaves at a quarter past nine and takes two hours.\n";
+
+/// It is new to the model, since the logits for a text that it only has to copy would hide an error.
+const ENDING: &str = "Bread needs flour, water, salt and yeast, and an oven that is very hot. While it was baking, the \
+    robot turned left at the stairs, waited for the cat to pass, and stopped beside a table near the window.";
 
 pub fn run(
     config: &Config,
@@ -50,6 +53,8 @@ pub fn run(
 
 fn ids(allotment: &Allotment) -> anyhow::Result<Vec<u32>> {
     let tokenizer = loader::tokenizer(&allotment.config().path)?;
-    let passages = (1..).flat_map(|number| tokenizer.encode(&format!("{number}. {TEXT}\n")));
-    Ok(tokenizer.bos().into_iter().chain(passages).take(ModelTest::TOKENS.min(allotment.context)).collect())
+    let len = ModelTest::TOKENS.min(allotment.context);
+    let ending = tokenizer.encode(ENDING);
+    let opening = tokenizer.bos().into_iter().chain(tokenizer.encode(OPENING).into_iter().cycle());
+    Ok(opening.take(len.saturating_sub(ending.len())).chain(ending).take(len).collect())
 }
