@@ -1,4 +1,4 @@
-//! Converts a Hugging Face folder to a GGUF that llama.cpp also opens, so that there is one path for loading.
+//! Converts a Hugging Face folder to a GGUF, so that there is one path for loading. llama.cpp also opens a chat model's.
 
 mod config;
 mod error;
@@ -6,6 +6,7 @@ mod family;
 mod folder;
 mod pretokenizer;
 mod sentencepiece;
+mod speech;
 mod tensors;
 #[cfg(test)]
 mod tests;
@@ -124,6 +125,9 @@ impl Output {
 impl Import {
     pub fn plan(folder: &Path, name: &str, quant: Quant) -> Result<Self, ImportError> {
         let folder = Folder::new(folder)?;
+        if let Some(model) = speech::plan(&folder, name, quant)? {
+            return Ok(Self { folder, model, projector: None });
+        }
         let config = Config::read(&folder)?;
         let mut header = general(config.family.name, "model", name, quant);
         config.describe(&mut header);

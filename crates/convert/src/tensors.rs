@@ -11,8 +11,10 @@ pub(super) const HEAD: &str = "lm_head.weight";
 pub(super) struct Mapping {
     /// Its name in safetensors.
     pub source: String,
+    /// Its shape there, with the row length last.
+    pub shape: Vec<usize>,
     pub name: String,
-    /// Row length first, the reverse of safetensors' order.
+    /// Row length first.
     pub dims: Vec<usize>,
     pub dtype: DType,
     /// The head size, if each head's rows must go from two halves to interleaved pairs.
@@ -22,14 +24,15 @@ pub(super) struct Mapping {
 }
 
 impl Mapping {
-    fn new(source: &str, name: &str, dims: &[u32], dtype: DType) -> Self {
+    pub fn new(source: &str, name: &str, dims: &[u32], dtype: DType) -> Self {
         let dims: Vec<_> = dims.iter().map(|dim| *dim as usize).collect();
         let dtype = match dims[..] {
             [_] => DType::F32,
             [row, ..] if row % dtype.block_len() != 0 => DType::F16,
             _ => dtype,
         };
-        Self { source: source.to_owned(), name: name.to_owned(), dims, dtype, interleave: None, plus_one: None }
+        let shape = dims.iter().rev().copied().collect();
+        Self { source: source.to_owned(), shape, name: name.to_owned(), dims, dtype, interleave: None, plus_one: None }
     }
 }
 

@@ -48,15 +48,19 @@ pub(super) fn describe(folder: &Folder, size: u32, header: &mut HeaderWriter) ->
     } else {
         header.set_array("tokenizer.ggml.merges", merges.iter().map(String::as_str));
     }
-    header.set_array("tokenizer.ggml.tokens", tokens.iter().map(|(text, _)| text.as_str()));
-    header.set_array("tokenizer.ggml.token_type", tokens.iter().map(|(_, kind)| *kind as i32));
+    list(&tokens, header);
 
     describe_markers(folder, &tokens, &settings, &prefix, header)?;
     describe_templates(folder, &settings.chat_template, header)
 }
 
+pub(super) fn list(tokens: &[(String, TokenType)], header: &mut HeaderWriter) {
+    header.set_array("tokenizer.ggml.tokens", tokens.iter().map(|(text, _)| text.as_str()));
+    header.set_array("tokenizer.ggml.token_type", tokens.iter().map(|(_, kind)| *kind as i32));
+}
+
 /// A token for every row of the embedding table, which is often padded past the tokenizer's last.
-fn tokens(
+pub(super) fn tokens(
     size: u32,
     vocab: HashMap<String, u32>,
     added: impl Iterator<Item = (u32, Added)>,

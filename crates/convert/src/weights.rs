@@ -85,8 +85,8 @@ impl Weights {
             Dtype::BF16 => DType::BF16,
             other => return Err(fault(format!("has type {other:?}; only F32, F16 and BF16 can be imported"))),
         };
-        let shape: Vec<_> = mapping.dims.iter().rev().copied().collect();
-        if info.shape != shape {
+        let shape = &mapping.shape;
+        if info.shape != *shape {
             return Err(fault(format!("has shape {:?}, but config.json implies {shape:?}", info.shape)));
         }
         Ok(Source { start: shard.data_start + info.data_offsets.0 as u64, shard, dtype })
@@ -94,8 +94,11 @@ impl Weights {
 
     /// Fails if a tensor is left that the GGUF would silently lack.
     pub fn finish(self) -> Result<(), ImportError> {
-        // Some checkpoints also hold a copy of the tied embeddings, or RoPE's frequencies.
-        let is_spare = |name: &str| name == HEAD || name.ends_with(".rotary_emb.inv_freq");
+        // Some checkpoints also hold a copy of the tied embeddings, RoPE's frequencies, or a batch norm's counter.
+        let is_spare = |name: &str| {
+            [HEAD, "proj_out.weight"].contains(&name)
+                || [".rotary_emb.inv_freq", ".num_batches_tracked"].iter().any(|end| name.ends_with(end))
+        };
         match self.0.keys().find(|name| !is_spare(name) && !IMAGE_PARTS.iter().any(|part| name.contains(part))) {
             Some(name) => Err(ImportError::tensor(name, "has no place in the model that config.json describes")),
             None => Ok(()),

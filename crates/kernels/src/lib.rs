@@ -6,6 +6,7 @@
 pub mod altup;
 pub mod attention;
 pub mod bidirectional;
+pub mod convolution;
 pub mod delta;
 mod dense;
 mod granules;
@@ -13,6 +14,7 @@ pub mod input;
 pub mod matmul;
 pub mod npu_attention;
 mod pool;
+pub mod relative;
 pub mod rope;
 pub mod rotated;
 pub mod simd;

@@ -12,13 +12,13 @@ use self::gemma::Gemma;
 pub(super) use self::smolvlm::Vision;
 use super::family::{FAMILIES, Family, GEMMA3};
 use super::folder::Folder;
-use super::{CONFIG, ImportError};
+use super::{CONFIG, ImportError, speech};
 
 const MAX_LAYERS: u32 = 512;
 const MAX_WIDTH: u32 = 1 << 17;
 const MAX_HEADS: u32 = 1024;
 const MAX_HEAD_SIZE: u32 = 1024;
-const MAX_VOCABULARY: u32 = 1 << 20;
+pub(super) const MAX_VOCABULARY: u32 = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Config {
@@ -180,7 +180,8 @@ impl Identity {
             name => name,
         };
         let family = FAMILIES.iter().find(|family| family.name == name).ok_or_else(|| {
-            let known = [&FAMILIES.each_ref().map(|family| family.name)[..], &smolvlm::MODEL_TYPES].concat().join(", ");
+            let chat = FAMILIES.each_ref().map(|family| family.name);
+            let known = [&chat[..], &smolvlm::MODEL_TYPES, &speech::model_types()].concat().join(", ");
             ImportError::Unsupported(format!("the model type {:?}, which is none of {known},", self.model_type))
         })?;
         match self.architectures.iter().flatten().next() {
@@ -246,7 +247,7 @@ impl Rope {
     }
 }
 
-fn size(key: &str, value: u32, limit: u32) -> Result<u32, ImportError> {
+pub(super) fn size(key: &str, value: u32, limit: u32) -> Result<u32, ImportError> {
     if (1..=limit).contains(&value) {
         return Ok(value);
     }

@@ -28,7 +28,7 @@ use crate::linear::Catalogue;
 pub use arch::is_supported;
 pub use decoder::NativeDecoder;
 pub use error::LoadError;
-use file::ModelFile;
+pub use file::ModelFile;
 use pass::Needs;
 pub use state::Snapshot;
 use transformer::Transformer;
