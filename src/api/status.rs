@@ -64,12 +64,24 @@ pub struct ModelStatus {
     pub reason: String,
     /// In tokens; 0 until the model is loaded.
     pub context: usize,
+    /// Its NPU or its server is still loading or is out of service, and its fallback answers meanwhile.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fallback_answers: bool,
+}
+
+impl ModelStatus {
+    pub fn can_answer(&self) -> bool {
+        self.fallback_answers || matches!(self.state, ModelState::Ready | ModelState::Degraded)
+    }
 }
 
 impl fmt::Display for ModelStatus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { name, device, reason, context, .. } = self;
         match self.state {
+            ModelState::Loading if self.fallback_answers => {
+                write!(f, "{name}: loading, and its fallback answers on {device} ({reason})")
+            }
             ModelState::Loading => write!(f, "{name}: loading"),
             ModelState::Ready if reason.is_empty() => write!(f, "{name}: ready on {device}, context {context}"),
             ModelState::Ready => write!(f, "{name}: ready on {device}, context {context} ({reason})"),
@@ -86,10 +98,4 @@ pub enum ModelState {
     Ready,
     Degraded,
     Failed,
-}
-
-impl ModelState {
-    pub fn can_answer(self) -> bool {
-        matches!(self, Self::Ready | Self::Degraded)
-    }
 }

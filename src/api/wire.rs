@@ -72,7 +72,7 @@ mod tests {
     #[test]
     fn log_probabilities_can_be_read_back() {
         let entry = |logprob: f32| Logprob {
-            id: 7,
+            id: Some(7),
             token: "a".into(),
             logprob: logprob.into(),
             bytes: vec![97],

@@ -18,7 +18,7 @@ use super::drop_in::DropIns;
 use super::progress::note;
 use super::{Global, ask, model};
 use crate::api::{Message, ModelState, ModelStatus, Options, Prompt, Role, Task};
-use crate::config::{Config, Device, Projector};
+use crate::config::{Config, Projector};
 use crate::scheduler::with_defaults;
 use crate::transport::control::{Client, ClientError};
 
@@ -126,12 +126,9 @@ fn try_out(pulled: &Pulled, config: &Config, global: &Global) -> anyhow::Result<
     Ok(())
 }
 
-/// A compiled model is ready on the CPU only while its NPU is still loading.
+/// A reload returns as soon as the fallback answers.
 fn wait_for_npu(config: &Config, name: &str) -> Result<(), ClientError> {
-    let cpu = Device::Cpu.to_string();
-    let is_loading = |model: &ModelStatus| {
-        model.name.eq_ignore_ascii_case(name) && model.state == ModelState::Ready && model.device == cpu
-    };
+    let is_loading = |model: &ModelStatus| model.name.eq_ignore_ascii_case(name) && model.state == ModelState::Loading;
     let mut client = Client::watch_status(&config.socket_dirs)?;
     while client.next_report(LOAD_LIMIT)?.status.models.iter().any(is_loading) {}
     Ok(())

@@ -7,7 +7,7 @@ use promptd_store as store;
 use tracing::warn;
 
 use super::Global;
-use crate::config::{Config, Http, Mqtt};
+use crate::config::{Config, Http, Mqtt, Server};
 use crate::loader;
 
 #[derive(clap::Args)]
@@ -24,7 +24,16 @@ pub fn run(_: Args, global: &Global) -> anyhow::Result<()> {
 /// These may exist only on the board, or only inside the service, so their absence here is no error.
 fn warn_of_missing_files(config: &Config) {
     for model in &config.models {
-        for path in [&model.path].into_iter().chain(model.draft.as_ref().filter(|_| model.speculate)) {
+        if let Some(Err(problem)) = model.server.as_ref().map(Server::credentials) {
+            warn!("{problem}");
+        }
+        for path in model
+            .server
+            .is_none()
+            .then_some(&model.path)
+            .into_iter()
+            .chain(model.draft.as_ref().filter(|_| model.speculate))
+        {
             if let Err(error) = store::follow(path).metadata() {
                 warn!("model {} will not load as things are: {}: {error}", model.name, path.display());
             }
@@ -33,7 +42,7 @@ fn warn_of_missing_files(config: &Config) {
             warn!("model {} will not load as things are: {}: {error}", model.name, path.display());
         }
         match model.fallback.as_ref().map(|path| (path, store::follow(path).metadata())) {
-            Some(_) if model.path.is_file() => {
+            _ if model.path.is_file() && (model.fallback.is_some() || model.fallback_model.is_some()) => {
                 warn!("model {} is no Axera folder, so its fallback is not used", model.name)
             }
             Some((path, Err(error))) => {
@@ -65,7 +74,8 @@ fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
     }
     for (index, model) in config.models.iter().enumerate() {
         let default = if index == config.default_model { ", the default" } else { "" };
-        writeln!(out, "model  {}: {} on {}{default}", model.name, model.path.display(), model.device)?;
+        let place = model.server.as_ref().map_or_else(|| model.path.display().to_string(), |it| it.address.to_string());
+        writeln!(out, "model  {}: {place} on {}{default}", model.name, model.device)?;
     }
     if let Some(mqtt) = &config.mqtt {
         writeln!(out, "mqtt   {}:{}", mqtt.host, mqtt.port)?;

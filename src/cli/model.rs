@@ -61,6 +61,10 @@ fn plan(global: &Global, name: &str, overrides: Overrides) -> anyhow::Result<(co
     let (mut model, config) = find(global, name)?;
     let board = Board::probe(&config.board)?;
     let npu = loader::assign_npu(&mut model, &config, &board);
+    // No other model runs in this process, so one that is its fallback comes as a file.
+    if let Some(sibling) = model.fallback_model.as_ref().and_then(|name| config.model(name)) {
+        model.fallback = loader::on_cpu(sibling).map(|gguf| gguf.path);
+    }
     model.context = overrides.context.or(model.context);
     let threads = overrides.threads.unwrap_or(board.cpus().len());
     let board = board.with_threads(threads)?;

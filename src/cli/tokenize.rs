@@ -17,6 +17,7 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let (model, _) = model::find(global, &args.model)?;
+    ensure!(model.server.is_none(), "{} runs on a server, which has its tokenizer", model.name);
     let tokenizer = loader::tokenizer(&model.path)?;
 
     let mut input = Vec::new();

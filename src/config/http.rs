@@ -56,13 +56,7 @@ impl Http {
 
     /// Reads `api_key_file`.
     pub fn api_key(&self) -> Result<Option<String>, Problem> {
-        let Some(file) = &self.api_key_file else { return Ok(None) };
-        // A header loses the spaces around it, and clients send only ASCII in one.
-        match file.read("key")?.trim() {
-            "" => Err(file.problem("is empty")),
-            key if key.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Some(key.into())),
-            _ => Err(file.problem("must hold a key of ASCII letters, digits and signs, with no spaces")),
-        }
+        self.api_key_file.as_ref().map(SecretFile::api_key).transpose()
     }
 }
 

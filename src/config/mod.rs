@@ -11,6 +11,7 @@ mod model;
 mod mqtt;
 mod rknpu;
 mod secret;
+mod server;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -28,6 +29,7 @@ use self::dirs::Dirs;
 pub use self::http::{Http, Origins};
 pub use self::model::{Defaults, Device, KvCache, MAX_PARALLEL, Model, Projector};
 pub use self::mqtt::{Mqtt, Protocol};
+pub use self::server::Server;
 pub use self::tls::Tls;
 
 pub const DEFAULT_PATH: &str = "/etc/promptd/promptd.toml";
@@ -153,7 +155,8 @@ impl Config {
     }
 
     fn read(table: &mut Table<'_>, path: &Path, dirs: Dirs) -> Self {
-        let models = table.tables("model", Model::read);
+        let mut models = table.tables("model", Model::read);
+        model::resolve_fallbacks(table, &mut models);
         let default_model = default_model(table, &models);
         let runtime_dir = table.get("runtime_dir", value::path);
         table.read_strict();

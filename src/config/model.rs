@@ -13,6 +13,8 @@ use promptd_engine::{LogitBias, Options, Schema};
 use promptd_util::suggest::quoted;
 use serde_json::Value;
 
+use super::Server;
+
 const MAX_NAME_BYTES: usize = 128;
 const MAX_TOKENS: usize = 1 << 24;
 const CONTEXTS: RangeInclusive<usize> = 16..=MAX_TOKENS;
@@ -25,13 +27,17 @@ const MAX_QUEUE: usize = 4096;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
     pub name: String,
+    /// Empty for a model that a server answers.
     pub path: PathBuf,
+    pub server: Option<Server>,
     pub device: Device,
     /// `None` leaves it to the model and the memory budget.
     pub context: Option<usize>,
     pub kv_cache: KvCache,
-    /// The GGUF that answers for an Axera model whose NPU cannot.
+    /// The GGUF that answers when its Axera NPU or its server cannot.
     pub fallback: Option<PathBuf>,
+    /// The name of another model that does so instead.
+    pub fallback_model: Option<String>,
     pub projector: Projector,
     /// The most that an image may cost.
     pub image_tokens: Option<usize>,
@@ -82,6 +88,8 @@ pub enum Device {
     Cpu,
     Rknpu,
     Axera(Npus),
+    /// Follows from a `url`.
+    Remote,
 }
 
 impl Model {
@@ -90,10 +98,12 @@ impl Model {
         Self {
             name: name.into(),
             path: path.into(),
+            server: None,
             device: Device::default(),
             context: None,
             kv_cache: KvCache::default(),
             fallback: None,
+            fallback_model: None,
             projector: Projector::default(),
             image_tokens: None,
             speculate: true,
@@ -116,7 +126,7 @@ impl Model {
             },
             projector: if let Projector::File(path) = &self.projector { Some(path.clone()) } else { None },
             wants_vision: self.projector != Projector::None,
-            has_fallback: self.fallback.is_some(),
+            has_fallback: self.server.is_none() && (self.fallback.is_some() || self.fallback_model.is_some()),
         }
     }
 
@@ -135,17 +145,31 @@ impl Model {
 
     pub(super) fn read(table: &mut Table<'_>) -> Option<Self> {
         let name = table.require("name", name);
-        let path = table.require("path", path);
-        let is_complete = name.is_some() && path.is_some();
+        let server = Server::read(table);
+        let has_url = table.has("url");
+        let path = if has_url { table.get("path", path) } else { table.require("path", path) };
+        let device = table.get("device", device).unwrap_or_default();
+        if has_url && table.has("path") {
+            table.reject(
+                "url",
+                "cannot stand beside path; for a model that answers in the server's place, set fallback",
+            );
+        } else if has_url && device != Device::Auto {
+            table.reject("device", "cannot stand beside url; for a fallback on an NPU, name another model as fallback");
+        }
+        let is_complete = name.is_some() && (path.is_some() || server.is_some());
+        let (fallback, fallback_model) = table.get("fallback", fallback).unzip();
         let model = Self {
             name: name.unwrap_or_default(),
             path: path.unwrap_or_default(),
-            device: table.get("device", device).unwrap_or_default(),
+            server,
+            device: if has_url { Device::Remote } else { device },
             context: table.get("context", integer(CONTEXTS)),
             kv_cache: table
                 .get("kv_cache", choice(&[("auto", KvCache::Auto), ("f16", KvCache::F16), ("q8_0", KvCache::Q8_0)]))
                 .unwrap_or_default(),
-            fallback: table.get("fallback", promptd_config_reader::value::path),
+            fallback,
+            fallback_model,
             projector: table.get("projector", projector).unwrap_or_default(),
             image_tokens: table.get("image_tokens", integer(1..=MAX_IMAGE_TOKENS)),
             speculate: table.get("speculate", boolean).unwrap_or(true),
@@ -160,6 +184,29 @@ impl Model {
             },
         };
         is_complete.then_some(model)
+    }
+}
+
+/// Both readings of it, until [`resolve_fallbacks`] has chosen.
+fn fallback(node: &Node) -> Parsed<(PathBuf, String)> {
+    Ok((path(node)?, word(node)?))
+}
+
+/// A fallback is another model if one has that name, and otherwise a file.
+pub(super) fn resolve_fallbacks(table: &mut Table<'_>, models: &mut [Model]) {
+    let sibling_of = |model: &Model| {
+        models.iter().position(|it| Some(true) == model.fallback_model.as_ref().map(|name| it.is_named(name)))
+    };
+    let siblings = Vec::from_iter(models.iter().map(sibling_of));
+    for (index, sibling) in siblings.iter().copied().enumerate() {
+        let name = sibling.map(|sibling| models[sibling].name.clone());
+        if let Some(sibling) = sibling.filter(|&it| models[it].server.is_some() || siblings[it].is_some()) {
+            let (own, other) = (quoted(&models[index].name), quoted(&models[sibling].name));
+            let rule = "which must have a path, and no other model as its own fallback";
+            table.reject("model", format!("{own} has the fallback {other}, {rule}"));
+        }
+        models[index].fallback.take_if(|_| name.is_some());
+        models[index].fallback_model = name;
     }
 }
 
@@ -257,6 +304,7 @@ impl fmt::Display for Device {
             Self::Cpu => f.write_str("cpu"),
             Self::Rknpu => f.write_str("rknpu"),
             Self::Axera(npus) => npus.fmt(f),
+            Self::Remote => f.write_str(promptd_remote::DEVICE),
         }
     }
 }

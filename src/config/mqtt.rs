@@ -60,7 +60,7 @@ impl Mqtt {
         Self {
             host,
             port,
-            tls: Files::read(table, tls),
+            tls: Files::read(table, tls, "mqtts"),
             node: table.get("node", node_name),
             username: table.get("username", word),
             password_file: SecretFile::get(table, "password_file"),

@@ -35,6 +35,15 @@ impl SecretFile {
         }
     }
 
+    /// A header loses the spaces around it, and clients send only ASCII in one.
+    pub fn api_key(&self) -> Result<String, Problem> {
+        match self.read("key")?.trim() {
+            "" => Err(self.problem("is empty")),
+            key if key.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(key.into()),
+            _ => Err(self.problem("must hold a key of ASCII letters, digits and signs, with no spaces")),
+        }
+    }
+
     pub fn problem(&self, what: &str) -> Problem {
         self.file.origin.problem(format!("{} {} {what}", self.key, self.file.value.display()))
     }

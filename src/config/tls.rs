@@ -1,4 +1,4 @@
-//! The certificates and the key with which to reach a broker over TLS.
+//! The certificates and the key with which to reach a broker or a server over TLS.
 
 use std::sync::Arc;
 
@@ -39,8 +39,8 @@ impl PartialEq for Tls {
 }
 
 impl Files {
-    /// `url` is given if it asks for TLS.
-    pub fn read(table: &mut Table<'_>, url: Option<Located<()>>) -> Option<Self> {
+    /// `url` is given if it asks for TLS, as `scheme` does.
+    pub fn read(table: &mut Table<'_>, url: Option<Located<()>>, scheme: &str) -> Option<Self> {
         let [ca, cert, key] = KEYS.map(|key| SecretFile::get(table, key));
         for (given, missing) in [("cert_file", "key_file"), ("key_file", "cert_file")] {
             if table.has(given) && !table.has(missing) {
@@ -48,7 +48,7 @@ impl Files {
             }
         }
         if let Some(key) = KEYS.into_iter().find(|key| table.has(key)).filter(|_| url.is_none() && table.is_sound()) {
-            table.reject(key, "is for TLS, so url must start with mqtts://");
+            table.reject(key, format!("is for TLS, so url must start with {scheme}://"));
         }
         Some(Self { url: url?, ca, identity: cert.zip(key) })
     }

@@ -8,10 +8,15 @@ mod files;
 #[cfg(test)]
 mod seeds;
 
-use promptd_engine::mock;
+use std::sync::Arc;
+
+use promptd_engine::failover::Attempt;
 use promptd_engine::mock::Model;
+use promptd_engine::relay::Relay;
+use promptd_engine::{Completion, Finished, Output, Task, Work, mock};
 use promptd_image as image;
 use promptd_image::Image;
+use promptd_remote::StreamReader;
 use promptd_store::Reference;
 use serde_json::{Value, json};
 
@@ -51,6 +56,52 @@ pub fn reply(data: &[u8]) -> bool {
     let Some((&choice, said)) = data.split_first() else { return false };
     let template = usize::from(choice) % TEMPLATES.len();
     let kind = usize::from(choice) / TEMPLATES.len();
+    let mut request = request_of(kind);
+    request["think"] = json!(kind & 4 != 0);
+    request["max_tokens"] = json!(said.len() + 8);
+    let said = String::from_utf8_lossy(said);
+    let Ok(completion) = Model::new(&TEMPLATES[template]()).ask(&[&said], request) else { return false };
+    assert_fits(kind, &completion);
+    true
+}
+
+/// The body of a server's reply. The first byte picks the request, and where the network cuts the body.
+pub fn stream(data: &[u8]) -> bool {
+    let Some((&choice, body)) = data.split_first() else { return false };
+    let kind = usize::from(choice);
+    let mut request = request_of(kind);
+    request["prompt"] = json!("Hi");
+    let task = Arc::new(Task::Chat(mock::prompt(request)));
+    let mut relay = Relay::start(Work { task, cancel: Arc::default(), is_streamed: true }, "remote".into());
+    // A second query gets the same reply.
+    for _ in 0..2 {
+        if relay.take_query().is_some() && read_stream(kind, body, &mut relay).is_none() {
+            return false;
+        }
+    }
+    let sent = String::from_iter(std::iter::from_fn(|| relay.next_chunk()).map(|chunk| chunk.text));
+    let Some(Attempt::Over(Ok(Finished { output: Output::Chat(completion), .. }))) = relay.attempt() else {
+        return false;
+    };
+    assert_eq!(sent, completion.text);
+    assert_fits(kind, completion);
+    true
+}
+
+fn read_stream(kind: usize, body: &[u8], relay: &mut Relay) -> Option<()> {
+    let mut reader = StreamReader::new(kind & 4 != 0, Some("key".into()));
+    for mut part in body.chunks(1 + kind / 8) {
+        while let Some(piece) = reader.next(&mut part).ok()? {
+            relay.push(piece);
+        }
+    }
+    let (last, ending) = reader.finish().ok()?;
+    last.into_iter().for_each(|piece| relay.push(piece));
+    relay.end(ending);
+    Some(())
+}
+
+fn request_of(kind: usize) -> Value {
     let parameters = json!({ "type": "object", "required": ["name"], "properties": {
         "name": { "type": "string" },
         "level": { "type": "integer", "minimum": 0, "maximum": 100 },
@@ -58,17 +109,16 @@ pub fn reply(data: &[u8]) -> bool {
         "extra": {},
     } });
     let tools = json!([{ "name": "light", "parameters": parameters }, { "name": "time" }]);
-    let mut request = match kind % 4 {
+    match kind % 4 {
         0 => json!({ "tools": tools }),
         1 => json!({ "tools": tools, "tool_choice": "required" }),
         2 => json!({ "schema": parameters }),
         _ => json!({ "stop": ["END", "é\n"], "temperature": 0 }),
-    };
-    request["think"] = json!(kind & 4 != 0);
-    request["max_tokens"] = json!(said.len() + 8);
-    let said = String::from_utf8_lossy(said);
-    let Ok(completion) = Model::new(&TEMPLATES[template]()).ask(&[&said], request) else { return false };
+    }
+}
 
+/// That `completion` is a right answer to the request of this `kind`.
+fn assert_fits(kind: usize, completion: &Completion) {
     let fits = |value: &Value| {
         value["name"].is_string() && value.get("level").is_none_or(|level| level.as_f64().is_some_and(|n| n <= 100.0))
     };
@@ -81,5 +131,4 @@ pub fn reply(data: &[u8]) -> bool {
         3 => assert!(!completion.text.contains("END"), "{completion:?}"),
         _ => {}
     }
-    true
 }

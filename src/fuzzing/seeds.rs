@@ -31,6 +31,7 @@ fn every_target_takes_its_seeds_and_refuses_nothing_at_all() {
     };
     check("request", super::request, requests());
     check("reply", super::reply, replies());
+    check("stream", super::stream, streams());
     check("model", super::model, models());
     check("folder", super::folder, folders());
 }
@@ -60,6 +61,31 @@ fn requests() -> Seeds {
     let bare = [base64(&image).into(), turned, "\u{feff}Org/Model:Q4_0\r\n".into(), link.into()];
     let bare = bare.into_iter().chain(in_each_format(&pattern(4, 3, 0)).map(|(_, file)| file));
     requests.iter().map(|request| request.to_string().into_bytes()).chain(bare).collect()
+}
+
+fn streams() -> Seeds {
+    let arguments = r#"{"name": "a \"ü\"", "level": 7.0, "areas": ["Hall"], "extra": [1.5e3, {"a": null}]}"#;
+    let (start, rest) = arguments.split_at(30);
+    let text = |text: &str| {
+        let logprobs = json!({ "content": [{ "token": text, "logprob": -0.5, "top_logprobs": [] }] });
+        json!({ "delta": { "content": text }, "logprobs": logprobs })
+    };
+    let call = |function| json!({ "delta": { "tool_calls": [{ "index": 0, "id": "a", "function": function }] } });
+    let written = format!("On it. <tool_call>{{\"name\": \"light\", \"arguments\": {arguments}}}</tool_call>");
+    let seeds = [
+        (0, vec![json!({ "delta": { "reasoning": "Hm." } }), text(&written[..12]), text(&written[12..])]),
+        (9, vec![call(json!({ "name": "light", "arguments": start })), call(json!({ "arguments": rest }))]),
+        (18, vec![text("<think>Hm.</think>"), text(start), text(rest)]),
+        (251, vec![text("Yes, é"), text(" E"), text("ND")]),
+    ];
+    let stream = |(choice, choices): (u8, Vec<_>)| {
+        let choices = choices.into_iter().chain([json!({ "finish_reason": "stop" })]);
+        let events =
+            String::from_iter(choices.map(|choice| format!("data: {}\r\n\r\n", json!({ "choices": [choice] }))));
+        [&[choice], events.as_bytes(), b": ping\n\ndata: [DONE]\n\n"].concat()
+    };
+    let whole = json!({ "choices": [{ "message": { "content": "Yes." }, "finish_reason": "length" }], "usage": { "prompt_tokens": 3 } });
+    seeds.into_iter().map(stream).chain([[&[7], whole.to_string().as_bytes()].concat()]).collect()
 }
 
 fn replies() -> Seeds {

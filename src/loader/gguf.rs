@@ -16,7 +16,7 @@ use super::Files;
 use super::draft::{Draft, DraftError};
 use crate::config::{self, KvCache, Projector};
 
-const DEFAULT_CONTEXT: usize = 8192;
+pub const DEFAULT_CONTEXT: usize = 8192;
 
 /// With weights of fewer bits than this, their rounding is so much coarser than a `q8_0` cache's that it hides it.
 const COARSE_BITS: usize = 6;
@@ -36,7 +36,10 @@ pub enum Cause {
     Projector { path: PathBuf, cause: Box<native::LoadError> },
     #[error("the draft model {} cannot be used: {cause}", path.display())]
     Draft { path: PathBuf, cause: Box<DraftError> },
-    #[error("it does not fit in memory: {0}; use a smaller model or free some memory")]
+    #[error(
+        "it does not fit in memory: {0}; use a smaller model or free some memory, or run it on a server and set url \
+         (see docs/guides/server.md)"
+    )]
     Memory(Shortfall),
     #[error(
         "it does not fit in memory: {0}; {1} MiB of the scratch is for pictures, which projector = false does without"
@@ -136,6 +139,7 @@ pub fn smoke_test(path: &Path, pool: &Arc<Pool>) -> Result<(), String> {
 /// The path of a model's vision projector, if it has one.
 pub fn projector(model: &config::Model) -> Option<PathBuf> {
     match &model.projector {
+        _ if model.server.is_some() => None,
         Projector::Beside => Some(projector_beside(&model.path)).filter(|path| path.is_file()),
         Projector::File(path) => Some(path.clone()),
         Projector::None => None,

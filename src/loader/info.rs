@@ -55,8 +55,14 @@ impl ModelInfo {
         }
     }
 
-    /// Whether its template has a switch for reasoning, or a place for it.
+    /// A server tells nothing of its model, except by answering.
+    pub fn of_server() -> Self {
+        Self { format: "remote", ..Self::default() }
+    }
+
+    /// Whether its template has a switch for reasoning, or a place for it. A server may be asked to.
     pub fn can_think(&self) -> bool {
-        ["enable_thinking", "think>"].iter().any(|sign| self.template.contains(sign))
+        self.format == Self::of_server().format
+            || ["enable_thinking", "think>"].iter().any(|sign| self.template.contains(sign))
     }
 }

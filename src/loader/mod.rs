@@ -5,6 +5,7 @@
 
 mod allotment;
 mod draft;
+mod failover;
 mod gguf;
 mod info;
 mod integrity;
@@ -27,6 +28,7 @@ use promptd_npu::Monitor;
 use promptd_util::{CancelToken, lock};
 
 pub use self::allotment::{Allotment, Footprint, allot};
+pub use self::failover::{Health, Siblings};
 pub use self::gguf::{projector, smoke_test};
 pub use self::info::ModelInfo;
 pub use self::integrity::Suspects;
@@ -66,8 +68,11 @@ impl Files {
     }
 }
 
-/// Whether `model` is meant to take images.
+/// Whether `model` is meant to take images. Whether a server does shows only when it is sent one.
 pub fn has_vision(model: &config::Model) -> bool {
+    if model.server.is_some() {
+        return model.projector != config::Projector::None;
+    }
     projector(model).is_some() || model.for_axera().has_encoder()
 }
 
@@ -84,11 +89,17 @@ pub trait Source: Send + Sync {
 }
 
 /// Loads models from their files.
-#[derive(Default)]
 pub struct FileSource {
+    siblings: Arc<dyn Siblings>,
     suspects: Suspects,
     /// It lasts for as long as reloads keep any of its models.
     planner: Mutex<Option<Arc<Planner>>>,
+}
+
+impl FileSource {
+    pub fn new(siblings: Arc<dyn Siblings>) -> Self {
+        Self { siblings, suspects: Suspects::default(), planner: Mutex::default() }
+    }
 }
 
 impl Source for FileSource {
@@ -108,7 +119,10 @@ impl Source for FileSource {
         *latest = Some(planner.clone());
         let loader = |model: &config::Model| -> Loader {
             let (planner, suspects, name) = (planner.clone(), self.suspects.clone(), model.name.clone());
-            Box::new(move |cancel| planner.plan(&name).load(Some(planner.disk_cache()), &suspects, cancel))
+            let siblings = self.siblings.clone();
+            Box::new(move |cancel| {
+                planner.plan(&name).among(&siblings).load(Some(planner.disk_cache()), &suspects, cancel)
+            })
         };
         Ok(config.models.iter().filter(|model| !kept.contains(&model.name)).map(loader).collect())
     }

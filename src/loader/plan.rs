@@ -8,23 +8,25 @@ use std::time::Duration;
 use promptd_axera::folder::Folder;
 use promptd_axera::{Assignment, InService, LoadSpec, NpuModel};
 use promptd_board::Board;
-use promptd_engine::failover::{Failover, Primary};
-use promptd_engine::{ChatModel, DiskCache, Error};
+use promptd_engine::failover::Primary;
+use promptd_engine::{DiskCache, Error};
 use promptd_kernels::Pool;
 use promptd_model::Decoder;
-use promptd_npu::{Condition, Monitor};
+use promptd_npu::Monitor;
 use promptd_util::CancelToken;
 use tracing::warn;
 
+use super::failover::{Assembly, Spare, load_remote};
 use super::gguf::LoadError;
-use super::{Allotment, Files, Footprint, LoadedModel, ModelInfo, Suspects, allot};
-use crate::config::{self, Config, Device};
+use super::{Allotment, Footprint, Health, LoadedModel, ModelInfo, Siblings, Suspects, allot};
+use crate::config::{self, Config, Device, Server};
 
 /// None of its weights has been read yet.
 pub struct ModelPlan {
     model: config::Model,
     pool: Arc<Pool>,
     kind: Kind,
+    siblings: Option<Arc<dyn Siblings>>,
 }
 
 enum Kind {
@@ -32,6 +34,10 @@ enum Kind {
     Compiled {
         /// How it gets onto its NPU, or why it has none.
         spec: Result<Box<LoadSpec>, String>,
+        fallback: Option<Result<Allotment, LoadError>>,
+    },
+    Remote {
+        server: Box<Server>,
         fallback: Option<Result<Allotment, LoadError>>,
     },
 }
@@ -45,16 +51,20 @@ pub struct BareDecoder {
     pub monitor: Option<Monitor>,
 }
 
-/// What the CPU runs for `model`: itself, or for a compiled one its fallback.
+/// What the CPU runs for `model`: itself, or for a compiled or a remote one its fallback.
 pub fn on_cpu(model: &config::Model) -> Option<config::Model> {
-    if !model.for_axera().is_compiled() {
+    if model.server.is_none() && !model.for_axera().is_compiled() {
         return Some(model.clone());
     }
     let name = format!("{} (fallback)", model.name);
     let path = model.fallback.clone()?;
     // It takes images only if the model that it stands in for does.
-    let projector = if model.for_axera().has_encoder() { config::Projector::Beside } else { config::Projector::None };
-    Some(config::Model { name, path, device: Device::Cpu, fallback: None, projector, ..model.clone() })
+    let projector = match model.server {
+        Some(_) => model.projector.clone(),
+        None if model.for_axera().has_encoder() => config::Projector::Beside,
+        None => config::Projector::None,
+    };
+    Some(config::Model { name, path, server: None, device: Device::Cpu, fallback: None, projector, ..model.clone() })
 }
 
 /// The results are in the order of `models`. `patience` is how long to wait for an NPU's last owner to let go.
@@ -66,8 +76,9 @@ pub fn plan(
     pool: &Arc<Pool>,
     patience: Duration,
 ) -> Vec<ModelPlan> {
-    let gguf_of =
-        |(model, npu): &(&config::Model, Option<_>)| if npu.is_some() { on_cpu(model) } else { Some((*model).clone()) };
+    let gguf_of = |(model, npu): &(&config::Model, Option<_>)| {
+        if npu.is_some() || model.server.is_some() { on_cpu(model) } else { Some((*model).clone()) }
+    };
     let ggufs: Vec<_> = models.iter().map(gguf_of).collect();
     let mut allotments = allot(config, &Vec::from_iter(ggufs.iter().flatten().cloned()), running, board).into_iter();
     // Finding the NPUs scans the PCI bus.
@@ -75,16 +86,24 @@ pub fn plan(
     let plan = |((model, npu), gguf): ((&config::Model, Option<Assignment>), Option<_>)| {
         let spec = |npu| LoadSpec::new(&model.for_axera(), npu, &site, pool).with_patience(patience);
         let mut allotment = || allotments.next().expect("each GGUF has been allotted");
-        let kind = match npu {
-            Some(npu) => Kind::Compiled { spec: npu.map(spec).map(Box::new), fallback: gguf.map(|_| allotment()) },
-            None => Kind::Gguf(allotment()),
+        let kind = match (npu, model.server.clone().map(Box::new)) {
+            (_, Some(server)) => Kind::Remote { server, fallback: gguf.map(|_| allotment()) },
+            (Some(npu), None) => {
+                Kind::Compiled { spec: npu.map(spec).map(Box::new), fallback: gguf.map(|_| allotment()) }
+            }
+            (None, None) => Kind::Gguf(allotment()),
         };
-        ModelPlan { model: model.clone(), pool: pool.clone(), kind }
+        ModelPlan { model: model.clone(), pool: pool.clone(), kind, siblings: None }
     };
     models.into_iter().zip(ggufs).map(plan).collect()
 }
 
 impl ModelPlan {
+    /// Without siblings, a fallback that is another model is not used.
+    pub fn among(self, siblings: &Arc<dyn Siblings>) -> Self {
+        Self { siblings: Some(siblings.clone()), ..self }
+    }
+
     pub fn footprint(&self) -> Option<Footprint> {
         self.allotment().map(Allotment::footprint)
     }
@@ -96,8 +115,8 @@ impl ModelPlan {
 
     fn allotment(&self) -> Option<&Allotment> {
         match &self.kind {
-            Kind::Gguf(gguf) | Kind::Compiled { fallback: Some(gguf), .. } => gguf.as_ref().ok(),
-            Kind::Compiled { fallback: None, .. } => None,
+            Kind::Gguf(gguf) => gguf.as_ref().ok(),
+            Kind::Compiled { fallback, .. } | Kind::Remote { fallback, .. } => fallback.as_ref()?.as_ref().ok(),
         }
     }
 
@@ -108,12 +127,17 @@ impl ModelPlan {
         suspects: &Suspects,
         cancel: &CancelToken,
     ) -> Result<LoadedModel, String> {
-        let Self { model, pool, kind } = self;
+        let Self { model, pool, kind, siblings } = self;
         let load = |allotment: Result<Allotment, LoadError>| {
             let allotment = allotment.map_err(|error| error.to_string())?;
             let files = allotment.files();
             files.paths.iter().try_for_each(|path| suspects.vet(path, cancel))?;
             allotment.load(&pool, disk_cache, cancel).map(|(chat, monitor)| (chat, monitor, files))
+        };
+        let spare = |fallback: Option<_>| match (fallback, model.fallback_model.clone().zip(siblings)) {
+            (Some(allotment), _) => Spare::Gguf(load(allotment).map(|(chat, _, files)| (Box::new(chat), files))),
+            (None, Some((name, siblings))) => Spare::Sibling(name, siblings),
+            (None, None) => Spare::None,
         };
         match kind {
             Kind::Gguf(allotment) => {
@@ -136,9 +160,9 @@ impl ModelPlan {
                 })
             }
             Kind::Compiled { spec, fallback } => {
-                let fallback = fallback.map(|allotment| load(allotment).map(|(chat, _, files)| (chat, files)));
-                load_compiled(model, spec.map(|spec| *spec), fallback, suspects, cancel)
+                load_compiled(&model, spec.map(|spec| *spec), spare(fallback), suspects, cancel)
             }
+            Kind::Remote { server, fallback } => load_remote(&model, &server, spare(fallback), suspects, cancel),
         }
     }
 
@@ -147,6 +171,7 @@ impl ModelPlan {
         let on_npu = |spec: Box<LoadSpec>| spec.unverified_decoder(&CancelToken::default());
         let allotment = match self.kind {
             Kind::Gguf(allotment) => allotment,
+            Kind::Remote { .. } => return Err(format!("{} runs on a server, which gives no logits", self.model.name)),
             Kind::Compiled { spec, fallback } => match (spec.and_then(on_npu), fallback) {
                 (Ok(decoder), _) => return Ok(BareDecoder { decoder, path: self.model.path, monitor: None }),
                 (Err(reason), None) => return Err(reason),
@@ -163,47 +188,41 @@ impl ModelPlan {
     }
 }
 
-/// A model that cannot answer yet is loaded too, since its NPU is tried again. The monitor tells how it stands. Only
-/// without a fallback does this wait for the NPU.
 fn load_compiled(
-    model: config::Model,
+    model: &config::Model,
     spec: Result<LoadSpec, String>,
-    fallback: Option<Result<(ChatModel, Files), String>>,
+    spare: Spare,
     suspects: &Suspects,
     cancel: &CancelToken,
 ) -> Result<LoadedModel, String> {
-    let spare_context =
-        fallback.as_ref().map(|it| it.as_ref().map(|(chat, _)| chat.limits().context).map_err(String::clone));
-    let (fallback, files) = fallback.and_then(Result::ok).unzip();
-    let mut files = files.unwrap_or_default();
-    let mut refused = Vec::from_iter(model.fallback.filter(|_| fallback.is_none()));
-
     let vetted = suspects.vet(&model.path, cancel);
     let folder = Folder::open(&model.path).ok().filter(|_| vetted.is_ok());
-    let info = folder.as_ref().map(|folder| Arc::new(ModelInfo::of_folder(folder)));
-    match folder {
+    let spec = vetted.and(spec);
+    let device = spec.as_ref().ok().map(|spec| spec.npus().to_string());
+    let loading = spec.as_ref().map(|spec| spec.loading().to_string()).unwrap_or_default();
+    let mut assembly = Assembly::new(model, device.clone(), loading, spare);
+    match &folder {
         Some(folder) if spec.is_ok() => {
-            files.paths.push(model.path);
-            files.maps.extend(folder.maps());
+            assembly.files.paths.push(model.path.clone());
+            assembly.files.maps.extend(folder.maps());
         }
         // It has no NPU, which no change to its files would mend.
         Some(_) => {}
-        None => refused.push(model.path),
+        None => assembly.refused.push(model.path.clone()),
     }
 
-    let spec = vetted.and(spec);
-    let loading = spec.as_ref().map(|spec| spec.loading().to_string()).unwrap_or_default();
-    let monitor = Monitor::new(&model.name, &loading);
-    let told = monitor.clone();
-    let device = spec.as_ref().ok().map(|spec| spec.npus().to_string());
-    let interim_context = spare_context.clone().and_then(Result::ok);
+    let pair = assembly.pair.clone();
     let report = move |health: Result<InService<'_>, &str>| {
-        told.publish(condition(device.clone(), health, spare_context.as_ref()));
+        pair.set_primary(match health {
+            Ok(InService { context, remark }) => {
+                Health::Serving { device: device.clone().unwrap_or_default(), context, remark: remark.into() }
+            }
+            Err(reason) => Health::Down(reason.into()),
+        });
     };
     let primary: Result<Box<dyn Primary>, Error> = match spec {
         Ok(spec) => {
-            let wait = fallback.is_none().then_some(cancel);
-            let started = NpuModel::start(&model.name, spec, Box::new(report), wait);
+            let started = NpuModel::start(&model.name, spec, Box::new(report), assembly.wait(cancel));
             Ok(Box::new(started.map_err(|error| format!("cannot start a thread: {error}"))?))
         }
         Err(reason) => {
@@ -211,34 +230,5 @@ fn load_compiled(
             Err(Error::out_of_service(&model.name, &reason))
         }
     };
-    if cancel.is_cancelled() {
-        return Err("the load was cancelled".into());
-    }
-    Ok(LoadedModel {
-        engine: Box::new(Failover::new(primary, fallback, refused)),
-        context: interim_context.or_else(|| monitor.settled().context).unwrap_or(0),
-        info,
-        degraded: None,
-        is_displaced: false,
-        monitor: Some(monitor),
-        files,
-        suspects: suspects.clone(),
-    })
-}
-
-/// `fallback` holds a context, or the reason why that model cannot answer.
-fn condition(
-    device: Option<String>,
-    health: Result<InService<'_>, &str>,
-    fallback: Option<&Result<usize, String>>,
-) -> Condition {
-    let unusable =
-        fallback.and_then(|fallback| fallback.as_ref().err()).map(|why| format!("its fallback failed: {why}"));
-    let degraded = health.is_err() || unusable.is_some();
-    let own = Some(health.map_or_else(String::from, |serving| serving.remark.to_owned())).filter(|own| !own.is_empty());
-    let reason = Vec::from_iter(own.into_iter().chain(unusable)).join("; ");
-    let spare_context = fallback.and_then(|fallback| fallback.as_ref().ok().copied());
-    let context = health.ok().map(|serving| serving.context).or(spare_context);
-    let device = device.filter(|_| health.is_ok() || context.is_none());
-    Condition { device, degraded, reason, context, is_down: context.is_none() }
+    assembly.finish(primary, folder.as_ref().map(ModelInfo::of_folder), suspects, cancel)
 }

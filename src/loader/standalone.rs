@@ -39,7 +39,8 @@ fn yield_npu(model: &mut config::Model, config: &Config, board: &Board) {
     if config.models.len() < 2 || !matches!(model.device, Device::Auto | Device::Rknpu) {
         return;
     }
-    let allotments = allot(config, &config.models, &[], board);
+    let files = Vec::from_iter(config.models.iter().filter(|model| model.server.is_none()).cloned());
+    let allotments = allot(config, &files, &[], board);
     if let Some(own) = allotments.iter().flatten().find(|it| it.config() == model && it.rknpu.is_none()) {
         if let Some(reason) = &own.displaced {
             warn!("model {}: {reason}", model.name);

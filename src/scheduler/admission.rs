@@ -91,7 +91,7 @@ impl Scheduler {
         has_images(task) || session.is_some_and(|name| self.0.sessions.has_images(name))
     }
 
-    fn admit(
+    pub(super) fn admit(
         &self,
         request: Request,
         outbox: Arc<Outbox>,

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::sync::watch;
 
-use crate::api::{Error, ModelState, Output, Reply, Status};
+use crate::api::{Error, Output, Reply, Status};
 
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
@@ -101,8 +101,7 @@ impl Metrics {
         // A reload may have removed some.
         self.ready.clear();
         for model in &status.models {
-            let is_ready = matches!(model.state, ModelState::Ready | ModelState::Degraded);
-            self.ready.get_or_create(&labels(&model.name, None)).set(is_ready.into());
+            self.ready.get_or_create(&labels(&model.name, None)).set(model.can_answer().into());
         }
         let mut text = String::new();
         // Writing to a string cannot fail.

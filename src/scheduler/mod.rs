@@ -2,6 +2,7 @@
 
 mod admission;
 mod batch;
+mod handover;
 mod heat;
 mod job;
 mod jobs;
@@ -40,6 +41,7 @@ use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use self::admission::RequestMemory;
+use self::handover::Handovers;
 use self::heat::Heat;
 pub use self::job::with_defaults;
 use self::metrics::Metrics;
@@ -92,7 +94,10 @@ impl Scheduler {
         if !is_writable(&config.state_dir) {
             warn!("state_dir {} is not writable; serving anyway", config.state_dir.display());
         }
-        Self::with_source(config, &board, Arc::new(FileSource::default()))
+        let handovers = Arc::new(Handovers::default());
+        let scheduler = Self::with_source(config, &board, Arc::new(FileSource::new(handovers.clone())))?;
+        handovers.serve(&scheduler);
+        Ok(scheduler)
     }
 
     fn with_source(config: &Config, board: &Board, source: Arc<dyn Source>) -> Result<Self, StartError> {

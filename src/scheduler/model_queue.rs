@@ -383,7 +383,7 @@ impl ModelQueue {
     fn status_with(&self, state: ModelState, reason: &str) -> ModelStatus {
         let shown = self.signals.status.borrow().models.iter().find(|model| model.name == self.name).cloned();
         let (device, context) = shown.map(|model| (model.device, model.context)).unwrap_or_default();
-        ModelStatus { name: self.name.clone(), state, device, reason: reason.into(), context }
+        ModelStatus { name: self.name.clone(), state, device, reason: reason.into(), context, fallback_answers: false }
     }
 
     /// Changes the state and the status together, unless the model queue is closed: a load that a shutdown cut short is

@@ -135,6 +135,7 @@ pub fn first_status(config: &Config, board: &Board) -> Status {
         device: model.device.to_string(),
         reason: String::new(),
         context: 0,
+        fallback_answers: false,
     };
     let node = config.mqtt.as_ref().and_then(|mqtt| mqtt.node.as_deref());
     Status {

@@ -123,9 +123,11 @@ impl Scheduler {
         }
     }
 
+    /// A model whose fallback answers is not waited for, since its requests would wait too.
     async fn settled(&self) -> Vec<ModelStatus> {
         let mut status = self.status();
-        let settled = status.wait_for(|status| !status.is_loading());
+        let settled =
+            status.wait_for(|status| status.models.iter().all(|model| model.can_answer() || has_failed(model)));
         settled.await.map(|status| status.models.clone()).unwrap_or_default()
     }
 }

@@ -85,7 +85,8 @@ mod tests {
 
     #[test]
     fn reasoning_and_log_probabilities_are_not_sent_twice_either() {
-        let logprob = |id| Logprob { id, token: String::new(), logprob: 0.0, bytes: Vec::new(), top_logprobs: None };
+        let logprob =
+            |id| Logprob { id: Some(id), token: String::new(), logprob: 0.0, bytes: Vec::new(), top_logprobs: None };
         let chunk = |thinking: &str, ids: &[u32]| Chunk {
             text: String::new(),
             thinking: thinking.into(),

@@ -27,7 +27,7 @@ impl Signals {
             let is_changed = change(status);
             if is_changed {
                 let default = status.models.get(self.default_model.load(Relaxed));
-                status.ready = default.is_some_and(|model| model.state.can_answer());
+                status.ready = default.is_some_and(|model| model.can_answer());
             }
             is_changed
         });

@@ -106,6 +106,7 @@ fn status(name: &str, context: usize, degraded: Option<&str>, npu: &Condition) -
     ModelStatus {
         name: name.to_owned(),
         state: match degraded.is_some() || npu.degraded {
+            _ if npu.is_loading => ModelState::Loading,
             _ if npu.is_down => ModelState::Failed,
             true => ModelState::Degraded,
             false => ModelState::Ready,
@@ -113,5 +114,6 @@ fn status(name: &str, context: usize, degraded: Option<&str>, npu: &Condition) -
         device: npu.device.clone().unwrap_or_else(|| Device::Cpu.to_string()),
         reason: reasons.collect::<Vec<_>>().join("; "),
         context: npu.context.unwrap_or(context),
+        fallback_answers: npu.fallback_answers,
     }
 }

@@ -19,6 +19,7 @@ mod mqtt;
 mod prompts;
 mod real_model;
 mod reload;
+mod remote;
 mod rknpu;
 mod run;
 mod serve;

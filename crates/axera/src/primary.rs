@@ -72,7 +72,7 @@ impl NpuSequence {
             }
             unstarted => {
                 self.fault_latch = model.fault_latch.clone();
-                unstarted.insert(model.chat.start_after(self.work.clone(), ""))
+                unstarted.insert(model.chat.start_chat(self.work.clone()))
             }
         };
         self.chunks.extend(iter::from_fn(|| chat.next_chunk()));
@@ -108,7 +108,7 @@ impl NpuSequence {
         match outcome {
             Err(_) if self.fault_latch.get().is_some() => self.lost(),
             Err(error) if error.kind == ErrorKind::ContextOverflow => {
-                Progress::Ended(Attempt::Lost { setback: Setback::TooLong, error, usage: DeviceUsage::default() })
+                Progress::Ended(Attempt::Lost { setback: Setback::Declined, error, usage: DeviceUsage::default() })
             }
             outcome => Progress::Ended(Attempt::Over(outcome)),
         }

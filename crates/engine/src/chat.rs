@@ -114,11 +114,10 @@ impl ChatModel {
         RawContext { decoder: &mut *self.decoder, context }
     }
 
-    /// Goes on with an answer that another model has `begun`. That text is part of the output and counts towards its
-    /// tokens, but comes in no chunk.
-    pub fn start_after(&mut self, work: Work, begun: &str) -> ChatSequence {
+    /// [`Engine::start`], for a sequence whose type is known.
+    pub fn start_chat(&mut self, work: Work) -> ChatSequence {
         let context = self.idle.take().unwrap_or_else(|| Context::new(&*self.decoder));
-        ChatSequence::start(self, context, work, begun)
+        ChatSequence::start(self, context, work)
     }
 
     /// [`Engine::step`], for sequences whose type is known.
@@ -138,7 +137,7 @@ impl ChatModel {
 
 impl Engine for ChatModel {
     fn start(&mut self, work: Work) -> Box<dyn Sequence> {
-        Box::new(self.start_after(work, ""))
+        Box::new(self.start_chat(work))
     }
 
     fn step(&mut self, sequences: &mut [&mut dyn Sequence]) {
@@ -155,6 +154,10 @@ impl Engine for ChatModel {
         }
         self.resident_cache.clear();
         self.raw_context().truncate(0);
+    }
+
+    fn takes_images(&self) -> bool {
+        self.decoder.preprocessor().is_some()
     }
 
     fn save(&mut self) {

@@ -21,6 +21,13 @@ pub enum Task {
 }
 
 impl Task {
+    /// The start of its output, as another model wrote it.
+    pub(crate) fn begun(&self) -> &str {
+        match self {
+            Self::Chat(prompt) => &prompt.begun,
+        }
+    }
+
     /// About the memory that it takes.
     pub fn bytes(&self) -> usize {
         match self {
@@ -132,6 +139,11 @@ pub trait Engine {
 
     /// Forgets all state that its sequences share, which a panic may have left half changed.
     fn reset(&mut self);
+
+    /// Whether it can answer for a model that was asked about an image.
+    fn takes_images(&self) -> bool {
+        false
+    }
 
     /// The configured paths that it does without, because of what their files hold.
     fn refused_paths(&self) -> Vec<PathBuf> {

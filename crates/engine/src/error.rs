@@ -64,6 +64,12 @@ impl From<ImageError> for Error {
     }
 }
 
+impl From<Undecodable> for Error {
+    fn from(error: Undecodable) -> Self {
+        DecodeError::Image(error).into()
+    }
+}
+
 impl From<DecodeError> for Error {
     fn from(error: DecodeError) -> Self {
         let kind = match error {

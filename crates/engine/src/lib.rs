@@ -6,6 +6,7 @@
 //! That uses the `sampler`, within a `grammar` for a schema or for `tools`, whose `values` it guards, and passes text to
 //! the `reply`.
 //! The `review` then decides whether another generation is needed. For Home Assistant it asks `home`.
+//! A [`relay`] holds the text of a model on another machine to the same rules.
 
 mod answer;
 mod cache;
@@ -28,6 +29,7 @@ mod options;
 mod prompt;
 mod raw;
 mod recheck;
+pub mod relay;
 mod repetition;
 mod reply;
 mod review;

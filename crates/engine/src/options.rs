@@ -56,6 +56,10 @@ impl Options {
         }
     }
 
+    pub(crate) fn wants_logprobs(&self) -> bool {
+        self.logprobs.unwrap_or(self.top_logprobs.is_some_and(|alternatives| alternatives > 0))
+    }
+
     /// About the memory that it takes beside its own size.
     pub fn bytes(&self) -> usize {
         self.stop.iter().map(String::len).sum::<usize>() + self.logit_bias.as_ref().map_or(0, LogitBias::bytes)

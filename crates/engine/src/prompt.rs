@@ -16,6 +16,9 @@ pub struct Prompt {
     pub schema: Option<Schema>,
     /// Decides which cached prompts may be reused.
     pub caller: Caller,
+    /// The start of the answer, as another model wrote it. It is part of the output and counts towards its tokens, but
+    /// comes in no chunk.
+    pub begun: String,
 }
 
 impl Prompt {
@@ -45,6 +48,7 @@ impl Prompt {
             + self.tools.iter().map(tool_bytes).sum::<usize>()
             + self.schema.as_ref().map_or(0, Schema::bytes)
             + self.options.bytes()
+            + self.begun.len()
     }
 }
 

@@ -33,6 +33,7 @@ impl Suspect {
             tool_choice: ToolChoice::Named(tool.name.clone()),
             schema: None,
             caller: first.caller.clone(),
+            begun: String::new(),
         };
         let mut spec = GenerationSpec::new(prompt, Purpose::Recheck(self.field));
         spec.shown = Some([Tool { parameters, ..tool.clone() }].into());

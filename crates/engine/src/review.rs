@@ -18,17 +18,16 @@ pub enum Next {
 
 pub struct Review {
     work: Work,
-    tokenizer: Arc<Tokenizer>,
+    tokenizer: Option<Arc<Tokenizer>>,
     assist: Option<Assist>,
     /// The outcome that stands unless the generation under way overturns it.
     standing: Option<Result<Generated, Error>>,
 }
 
 impl Review {
-    /// `begun` is the start of the answer, as another model wrote it.
-    pub fn start(work: Work, tokenizer: Arc<Tokenizer>, begun: &str) -> (Self, Next) {
+    pub fn start(work: Work, tokenizer: Option<Arc<Tokenizer>>) -> (Self, Next) {
         let spec = GenerationSpec::of_task(work.task.clone());
-        let mut assist = Assist::new(&spec, begun);
+        let mut assist = Assist::new(&spec, work.task.begun());
         let first = assist.as_mut().map_or(Move::Generate(spec), Assist::first_move);
         let review = Self { work, tokenizer, assist, standing: None };
         let next = review.make(first);
@@ -68,7 +67,7 @@ impl Review {
     fn make(&self, next: Move) -> Next {
         match next {
             Move::Generate(spec) => Next::Generate(spec),
-            Move::Reply(completion) => Next::Finish(Ok(Generated::composed(completion, &self.tokenizer))),
+            Move::Reply(completion) => Next::Finish(Ok(Generated::composed(completion, self.tokenizer.as_deref()))),
             Move::Fail(error) => Next::Finish(Err(error)),
         }
     }

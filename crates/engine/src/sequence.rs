@@ -35,9 +35,11 @@ enum Stage {
 }
 
 impl ChatSequence {
-    pub(crate) fn start(model: &mut ChatModel, mut context: Context, work: Work, begun: &str) -> Self {
+    pub(crate) fn start(model: &mut ChatModel, mut context: Context, work: Work) -> Self {
+        let task = work.task.clone();
+        let begun = task.begun();
         context.state.usage = DeviceUsage::default();
-        let (review, next) = Review::start(work.clone(), model.tokenizer.clone(), begun);
+        let (review, next) = Review::start(work.clone(), Some(model.tokenizer.clone()));
         let mut sequence = Self {
             work,
             context,

@@ -108,7 +108,7 @@ fn scratch_bytes(image: &Image, decoder: &impl ImageDecoder) -> u64 {
     }
 }
 
-fn open(image: &Image) -> Result<impl ImageDecoder, Undecodable> {
+pub(crate) fn open(image: &Image) -> Result<impl ImageDecoder, Undecodable> {
     if image.format == ImageFormat::Tiff && holds_jpeg(image.bytes()) {
         return Err(Undecodable::Unsupported);
     }

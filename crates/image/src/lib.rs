@@ -4,6 +4,7 @@ mod decode;
 mod family;
 mod file;
 mod jpeg;
+mod portable;
 mod preprocessor;
 mod resize;
 #[cfg(test)]
@@ -14,6 +15,7 @@ pub use image::RgbImage as Pixels;
 pub use self::decode::{LEAST_DECODING_BYTES, MOST_DECODING_BYTES, Undecodable, decode, upright_size};
 pub use self::family::{Family, projector_beside};
 pub use self::file::{Image, ImageError, MAX_IMAGE_BYTES};
+pub use self::portable::{Portable, portable};
 pub use self::preprocessor::{ImagePreprocessor, Piece, Tiling};
 
 /// Of pixels, patches, tokens or tiles.

@@ -1,4 +1,4 @@
-//! How a model stands with its NPU, for the log, the daemon's status and commands that wait for placement.
+//! How a model stands with its NPU or its server, for the log, the daemon's status and commands that wait for placement.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -16,6 +16,10 @@ pub struct Condition {
     pub context: Option<usize>,
     /// Nothing can answer for the model until its NPU is back.
     pub is_down: bool,
+    /// The first attempt at its primary has yet to end.
+    pub is_loading: bool,
+    /// Another model answers in its primary's place.
+    pub fallback_answers: bool,
 }
 
 type Listener = Box<dyn Fn(&Condition) + Send>;
@@ -42,6 +46,7 @@ impl Monitor {
     /// Only a change is logged, so an NPU that keeps failing in the same way does not fill the journal.
     pub fn publish(&self, condition: Condition) {
         let mut inner = self.inner();
+        inner.is_settled |= !condition.is_loading;
         if inner.condition != condition {
             match &condition {
                 Condition { reason, .. } if reason.is_empty() => {}
@@ -53,7 +58,6 @@ impl Monitor {
             }
             inner.condition = condition;
         }
-        inner.is_settled = true;
         self.0.1.notify_all();
     }
 
@@ -62,6 +66,10 @@ impl Monitor {
         let mut inner = self.inner();
         listener(&inner.condition);
         inner.listener = Some(Box::new(listener));
+    }
+
+    pub fn current(&self) -> Condition {
+        self.inner().condition.clone()
     }
 
     /// The condition, once the first attempt at the NPU has ended one way or another.

@@ -221,6 +221,7 @@ fn read_prompt(fields: &Fields, messages: Vec<Message>) -> Result<Prompt, Error>
         tools,
         schema: schema.map(|schema| tools::read_schema("The schema", schema)).transpose()?,
         caller: Caller::default(),
+        begun: String::new(),
     })
 }
 

@@ -42,7 +42,7 @@ impl App {
             modified,
             digest: sum.as_ref().iter().map(|byte| format!("{byte:02x}")).collect(),
             has_vision: loader::has_vision(model),
-            context: status.filter(|status| status.state.can_answer()).map(|status| status.context),
+            context: status.filter(|status| status.can_answer()).map(|status| status.context),
             info: self.scheduler.model_info(&model.name),
         }
     }

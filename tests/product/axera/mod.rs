@@ -266,8 +266,10 @@ fn the_fallback_answers_while_the_card_is_still_loading() {
     let loader = helper(&double, 3);
     kill(loader, Signal::SIGSTOP).unwrap();
     assert_eq!(served.outcome(json!({})), from_fallback());
-    assert_eq!(served.wait_until(0, "ready", "cpu"), "axcl:0: the model is still loading");
-    assert_eq!(served.setup.status()["ready"], true);
+    assert_eq!(served.wait_until(0, "loading", "cpu"), "axcl:0: the model is still loading");
+    let status = served.setup.status();
+    assert_eq!([&status["ready"], &status["models"][0]["fallback_answers"]], [true, true]);
+    assert!(served.setup.fail(&["status", "--wait-ready", "0.1"]).contains("loading, and its fallback answers"));
 
     double.rewrite("");
     kill(loader, Signal::SIGKILL).unwrap();

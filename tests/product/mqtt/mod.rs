@@ -8,7 +8,7 @@ mod load;
 mod losses;
 mod repeats;
 mod requests;
-mod tls;
+pub mod tls;
 
 use promptd_fixtures::scripted::Scripted;
 use promptd_test_support::broker::{Broker, Caller};

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::{PROTOCOLS, greeter};
 
 /// Writes `NAME.crt` and `NAME.key`. With no `issuer`, it is a root.
-fn certify(setup: &Setup, name: &str, issuer: Option<&str>) {
+pub fn certify(setup: &Setup, name: &str, issuer: Option<&str>) {
     let mut line = format!("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN={name}");
     line += &format!(" -keyout {name}.key -out {name}.crt");
     if let Some(issuer) = issuer {

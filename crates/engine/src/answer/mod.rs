@@ -31,7 +31,7 @@ use crate::{Error, ErrorKind, FinishReason, ToolCall};
 /// In one reply. A model that makes more is in a loop.
 pub const MAX_CALLS: usize = 32;
 /// So is one that makes the same call this often in a row, unless the user may have asked for that.
-const LOOP_CALLS: usize = 3;
+pub const LOOP_CALLS: usize = 3;
 /// The least byte that starts a character outside ASCII.
 const UTF8_LEAD: u8 = 0xc2;
 

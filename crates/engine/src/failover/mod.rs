@@ -1,4 +1,4 @@
-//! Failover from a primary that cannot be trusted, such as an NPU card, to a fallback model on the CPU.
+//! Failover from a primary that cannot be trusted, such as an NPU card or a server, to a fallback model.
 //!
 //! The two share neither weights nor tokenizer. So the unit of failover is a request: the fallback starts it again, or
 //! goes on from the text that was sent.
@@ -9,13 +9,14 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
 use promptd_model::DeviceUsage;
 
 use self::policy::Next;
 pub use self::policy::Setback;
-use crate::{ChatModel, ChatSequence, Chunk, Engine, Error, ErrorKind, Finished, Output, Sequence, Task, Work};
+use crate::{Chunk, Engine, Error, ErrorKind, Finished, Output, Prompt, Sequence, Task, Work};
 
 /// An [`Engine`] that can lose a request through no fault of the request's.
 pub trait Primary {
@@ -48,7 +49,7 @@ pub enum Attempt {
 pub struct Failover {
     /// Or the error for a model that has no primary to try.
     primary: Result<Box<dyn Primary>, Error>,
-    fallback: Option<ChatModel>,
+    fallback: Option<Box<dyn Engine>>,
     /// The paths of either, if they could not be used at the start.
     refused: Vec<PathBuf>,
 }
@@ -69,12 +70,16 @@ struct FailoverSequence {
 enum Stage {
     Primary(Box<dyn Sequence>),
     /// With where the text that it goes on from was made.
-    Fallback(Box<ChatSequence>, DeviceUsage),
+    Fallback(Box<dyn Sequence>, DeviceUsage),
     Finished(Result<Finished, Error>),
 }
 
 impl Failover {
-    pub fn new(primary: Result<Box<dyn Primary>, Error>, fallback: Option<ChatModel>, refused: Vec<PathBuf>) -> Self {
+    pub fn new(
+        primary: Result<Box<dyn Primary>, Error>,
+        fallback: Option<Box<dyn Engine>>,
+        refused: Vec<PathBuf>,
+    ) -> Self {
         Self { primary, fallback, refused }
     }
 
@@ -90,7 +95,7 @@ impl Failover {
                         self.stage_after(attempt, &sequence.work, &sequence.sent)
                     }
                     (Stage::Fallback(own, usage), _, Some(fallback)) => {
-                        Stage::Finished(fallback.finish_chat(*own).map(|mut finished| {
+                        Stage::Finished(fallback.finish(own).map(|mut finished| {
                             finished.usage.merge(usage);
                             sequence.include_sent(&mut finished);
                             finished
@@ -109,14 +114,14 @@ impl Failover {
         // A fallback that takes no images would blame the request for them.
         let Task::Chat(prompt) = &*work.task;
         let has_images = prompt.messages.iter().any(|message| !message.images.is_empty());
-        let fallback =
-            self.fallback.as_mut().filter(|fallback| !has_images || fallback.decoder.preprocessor().is_some());
+        let fallback = self.fallback.as_mut().filter(|fallback| !has_images || fallback.takes_images());
         match (policy::decide(setback, !sent.is_empty(), fallback.is_some()), fallback) {
             (next @ (Next::Restart | Next::Continue), Some(fallback)) => {
                 let usage = DeviceUsage { npu: usage.npu.filter(|_| next == Next::Continue), fallback: true };
-                Stage::Fallback(Box::new(fallback.start_after(work.clone(), sent)), usage)
+                let task = Arc::new(Task::Chat(Prompt { begun: sent.to_owned(), ..prompt.clone() }));
+                Stage::Fallback(fallback.start(Work { task, ..work.clone() }), usage)
             }
-            (Next::Incomplete, _) => {
+            (Next::Incomplete, _) if error.kind != ErrorKind::Incomplete => {
                 let message = "The NPU went wrong during this answer, so the text so far cannot be trusted.";
                 Stage::Finished(Err(Error::new(ErrorKind::Incomplete, message)))
             }
@@ -180,14 +185,14 @@ impl Engine for Failover {
             Err(error) => {
                 let absent =
                     Attempt::Lost { setback: Setback::Clean, error: error.clone(), usage: DeviceUsage::default() };
-                self.stage_after(absent, &work, "")
+                self.stage_after(absent, &work, work.task.begun())
             }
         };
         let mut sequence = FailoverSequence {
+            sent: work.task.begun().to_owned(),
             work,
             stage,
             chunks: VecDeque::new(),
-            sent: String::new(),
             first_sent: None,
             sent_thinking: String::new(),
             is_corrupt: false,
@@ -206,11 +211,13 @@ impl Engine for Failover {
                 Stage::Finished(_) => {}
             }
         }
-        if let Ok(primary) = &mut self.primary {
+        if let Ok(primary) = &mut self.primary
+            && !on_primary.is_empty()
+        {
             primary.step(&mut on_primary);
         }
         if let Some(fallback) = &mut self.fallback {
-            fallback.step_chats(on_fallback.into_iter());
+            fallback.step(&mut on_fallback);
         }
         for sequence in sequences {
             self.settle(sequence.downcast_mut());

@@ -3,8 +3,8 @@
 /// Why the primary did not answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setback {
-    /// The prompt is too long for it.
-    TooLong,
+    /// It works, but cannot take this request, as when the prompt is too long for it.
+    Declined,
     /// It is out of service, or failed and said so. All that it gave before is good.
     Clean,
     /// It was caught computing wrongly, and nobody knows since when.
@@ -18,7 +18,7 @@ pub enum Next {
     /// The fallback model goes on from the text that was sent.
     Continue,
     /// The request ends with this error.
-    Overflow,
+    Refusal,
     Incomplete,
     Unavailable,
 }
@@ -27,7 +27,7 @@ pub enum Next {
 pub fn decide(setback: Setback, has_sent: bool, has_fallback: bool) -> Next {
     match (setback, has_sent, has_fallback) {
         (Setback::Corrupt, true, _) => Next::Incomplete,
-        (Setback::TooLong, _, false) => Next::Overflow,
+        (Setback::Declined, _, false) => Next::Refusal,
         (_, _, false) => Next::Unavailable,
         (_, true, true) => Next::Continue,
         (_, false, true) => Next::Restart,
@@ -47,8 +47,8 @@ mod tests {
         assert_eq!(outcomes(Setback::Clean), [Restart, Continue, Unavailable, Unavailable]);
         assert_eq!(outcomes(Setback::Corrupt), [Restart, Incomplete, Unavailable, Incomplete]);
         assert_eq!(
-            [true, false].map(|has_fallback| decide(Setback::TooLong, false, has_fallback)),
-            [Restart, Overflow]
+            [true, false].map(|has_fallback| decide(Setback::Declined, false, has_fallback)),
+            [Restart, Refusal]
         );
     }
 }

@@ -1,9 +1,7 @@
-use std::sync::Arc;
-
 use serde_json::json;
 
 use super::*;
-use crate::{Task, mock};
+use crate::{ChatModel, ChatSequence, mock};
 
 /// A model that is lost after some steps.
 struct Flaky {
@@ -47,7 +45,8 @@ fn reasoning_that_was_sent_is_not_sent_again() {
         model.chat
     };
     for (steps, expected) in [(1, "Hm, well."), (4, "Hm,"), (14, "Hm, well.")] {
-        let mut failover = Failover::new(Ok(Box::new(Flaky { chat: model(), steps })), Some(model()), Vec::new());
+        let mut failover =
+            Failover::new(Ok(Box::new(Flaky { chat: model(), steps })), Some(Box::new(model())), Vec::new());
         let task = Arc::new(Task::Chat(mock::prompt(json!({ "prompt": "Is it?", "think": true }))));
         let mut sent = Chunk::default();
         let work = Work { task, cancel: Arc::default(), is_streamed: true };

@@ -11,7 +11,7 @@ use promptd_model::Limits;
 use super::template::RenderError;
 use crate::{Error, ErrorKind, Message, Role};
 
-const DEFAULT_MAX_TOKENS: usize = 1024;
+pub const DEFAULT_MAX_TOKENS: usize = 1024;
 /// Old turns go to leave this much to a reply whose length nobody has named. More would drop what the model could read.
 const DEFAULT_SHARE: usize = 256;
 /// Ordinary text has about half as many. It decides only what is tried first.
@@ -112,7 +112,6 @@ pub fn fit(messages: &[Message], budget: ContextBudget, encode: &mut Encode<'_>)
 
 struct History<'a, 'e> {
     messages: &'a [Message],
-    /// The index of each turn's first message. Never empty.
     starts: Vec<usize>,
     target: usize,
     encode: &'a mut Encode<'e>,
@@ -120,25 +119,12 @@ struct History<'a, 'e> {
 
 impl<'a, 'e> History<'a, 'e> {
     fn new(messages: &'a [Message], target: usize, encode: &'a mut Encode<'e>) -> Self {
-        // An assistant's greeting before the first question is a turn of its own.
-        let mut starts = Vec::new();
-        let mut previous = None;
-        for (index, message) in messages.iter().enumerate().filter(|(_, message)| message.role != Role::System) {
-            if previous.is_none_or(|previous| message.role == Role::User && previous != Role::User) {
-                starts.push(index);
-            }
-            previous = Some(message.role);
-        }
-        if starts.is_empty() {
-            starts.push(0);
-        }
-        Self { messages, starts, target, encode }
+        Self { messages, starts: turn_starts(messages), target, encode }
     }
 
     /// The system messages and the last `turns`.
     fn last(&self, turns: usize) -> Vec<&'a Message> {
-        let (old, recent) = self.messages.split_at(self.starts[self.starts.len() - turns]);
-        old.iter().filter(|message| message.role == Role::System).chain(recent).collect()
+        from_turn(self.messages, self.starts[self.starts.len() - turns])
     }
 
     fn fitting(&mut self, turns: usize) -> Result<Option<Vec<u32>>, RenderError> {
@@ -152,6 +138,29 @@ impl<'a, 'e> History<'a, 'e> {
             Err(error) => Err(error),
         }
     }
+}
+
+/// The index of each turn's first message. Never empty. An assistant's greeting before the first question is a turn of
+/// its own.
+pub fn turn_starts(messages: &[Message]) -> Vec<usize> {
+    let mut starts = Vec::new();
+    let mut previous = None;
+    for (index, message) in messages.iter().enumerate().filter(|(_, message)| message.role != Role::System) {
+        if previous.is_none_or(|previous| message.role == Role::User && previous != Role::User) {
+            starts.push(index);
+        }
+        previous = Some(message.role);
+    }
+    if starts.is_empty() {
+        starts.push(0);
+    }
+    starts
+}
+
+/// The messages from the index `start` on, after the system messages that came before it.
+pub fn from_turn(messages: &[Message], start: usize) -> Vec<&Message> {
+    let (old, recent) = messages.split_at(start);
+    old.iter().filter(|message| message.role == Role::System).chain(recent).collect()
 }
 
 fn text_bytes(message: &Message) -> usize {

@@ -74,9 +74,9 @@ pub struct Generated {
 }
 
 impl Generated {
-    /// For a reply that needed no model.
-    pub fn composed(completion: Completion, tokenizer: &Tokenizer) -> Self {
-        let completion_tokens = tokenizer.encode(&completion.text).len();
+    /// For a reply that needed no model. Without a tokenizer it counts no tokens.
+    pub fn composed(completion: Completion, tokenizer: Option<&Tokenizer>) -> Self {
+        let completion_tokens = tokenizer.map_or(0, |tokenizer| tokenizer.encode(&completion.text).len());
         let timing = Timing { first_token: Some(Instant::now()), tokens_per_second: 0.0 };
         Self { completion: Completion { completion_tokens, ..completion }, timing, suspect: None }
     }
@@ -341,7 +341,7 @@ impl Generation {
     }
 }
 
-fn incomplete(part: &str, completion: Completion) -> Error {
+pub fn incomplete(part: &str, completion: Completion) -> Error {
     let cause = match completion.finish_reason {
         FinishReason::Length => "The model reached the token limit",
         FinishReason::Repetition => "The model kept repeating itself",

@@ -10,7 +10,7 @@ use crate::fit::{self, ContextBudget, Fitted};
 use crate::images::PromptImage;
 use crate::repetition::LoopGuard;
 use crate::reply::Reply;
-use crate::sampler::{LogitsProcessor, LogprobRecorder, Sampler, Sampling};
+use crate::sampler::{LogitsProcessor, LogprobRecorder, Sampler, Sampling, most_logprob_tokens};
 use crate::spec::GenerationSpec;
 use crate::speculation::Speculation;
 use crate::stopwatch::Stopwatch;
@@ -59,8 +59,7 @@ impl Generation {
         let preamble = if options.raw { 0 } else { template.preamble_len(tokenizer, &ids, messages, setting) };
         let scope = Scope::new(&prompt.caller, preamble);
         let logprobs = LogprobRecorder::new(options, tokenizer);
-        let longest_reply =
-            budget.reply_after(ids.len()).min(logprobs.as_ref().map_or(usize::MAX, LogprobRecorder::max_tokens));
+        let longest_reply = budget.reply_after(ids.len()).min(most_logprob_tokens(options));
         resident_cache.exchange(context, Scoped { ids: &ids, scope }, &**decoder);
         let cached_tokens = context.resume(Scoped { ids: &ids, scope }, prefix_cache.as_mut(), &**decoder, cancel);
         let inherited = tokenizer.encode(begun);

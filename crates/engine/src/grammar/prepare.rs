@@ -43,11 +43,20 @@ pub struct Prepared {
 
 impl Prepared {
     pub fn new(schema: &Schema) -> Result<Self, Flaw> {
+        Self::keeping(schema, &[])
+    }
+
+    /// With the notes that a model should read.
+    pub fn described(schema: &Schema) -> Result<Self, Flaw> {
+        Self::keeping(schema, &["description", "default"])
+    }
+
+    fn keeping(schema: &Schema, notes: &[&str]) -> Result<Self, Flaw> {
         let mut whole = Value::Object(schema.keywords());
         let mut excess = None;
         let mut combined = false;
         visit(&mut whole, &mut |keywords| {
-            tidy(keywords);
+            tidy(keywords, notes);
             excess = excess.or_else(|| demands_too_much(keywords));
             combined |= combines(keywords);
         });
@@ -82,8 +91,8 @@ impl Prepared {
     }
 }
 
-/// Mends the ways in which real generators stray from the standard, and drops what says nothing.
-fn tidy(keywords: &mut Keywords) {
+/// Mends the ways in which real generators stray from the standard, and drops what says nothing, except `notes`.
+fn tidy(keywords: &mut Keywords, notes: &[&str]) {
     formats::standardise(keywords);
     keywords.retain(|name, value| match name.as_str() {
         "const" => true,
@@ -91,7 +100,7 @@ fn tidy(keywords: &mut Keywords) {
         "propertyNames" => *value != json!({ "type": "string" }),
         // Draft 3 had it on the property.
         "required" if value.is_boolean() => false,
-        _ => !value.is_null() && !DROPPED.contains(&name.as_str()),
+        _ => !value.is_null() && (!DROPPED.contains(&name.as_str()) || notes.contains(&name.as_str())),
     });
     // PHP and Lua write an empty object as an empty list.
     if let Some(properties) = keywords.get_mut("properties").filter(|properties| **properties == json!([])) {

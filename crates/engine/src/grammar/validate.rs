@@ -3,8 +3,8 @@
 use jsonschema::{Draft, ValidationError};
 use serde_json::Value;
 
-use super::on_deep_stack;
-use super::schema::Flaw;
+use super::schema::{Flaw, visit};
+use super::{formats, on_deep_stack};
 use crate::{Error, ErrorKind};
 
 /// The drafts' keywords agree where they overlap, so the first draft that takes a schema will do.
@@ -16,8 +16,20 @@ pub struct Validator(jsonschema::Validator);
 
 impl Validator {
     pub fn new(schema: &Value) -> Result<Self, Flaw> {
-        let build =
-            |draft| jsonschema::options().with_draft(draft).offline().should_validate_formats(false).build(schema);
+        Self::build(schema, false)
+    }
+
+    /// For a value whose formats no grammar has enforced.
+    pub fn with_formats(schema: &Value) -> Result<Self, Flaw> {
+        let mut schema = schema.clone();
+        visit(&mut schema, &mut formats::spell_out);
+        Self::build(&schema, true)
+    }
+
+    fn build(schema: &Value, has_formats: bool) -> Result<Self, Flaw> {
+        let build = |draft| {
+            jsonschema::options().with_draft(draft).offline().should_validate_formats(has_formats).build(schema)
+        };
         let first_fit = || {
             let first = build(DRAFTS[0]);
             first.or_else(|error| DRAFTS[1..].iter().find_map(|&draft| build(draft).ok()).ok_or_else(|| flaw(&error)))

@@ -151,9 +151,8 @@ pub fn generate(
     cancel: &Arc<CancelToken>,
     on_chunk: &mut dyn FnMut(&str),
 ) -> Result<Completion, Error> {
-    let work = Work { task: Arc::new(Task::Chat(prompt.clone())), cancel: cancel.clone(), is_streamed: true };
-    let sequence = Box::new(chat.start_after(work, begun));
-    let outcome = chat.run_on(sequence, &mut |chunk| {
+    let task = Arc::new(Task::Chat(Prompt { begun: begun.to_owned(), ..prompt.clone() }));
+    let outcome = chat.run(Work { task, cancel: cancel.clone(), is_streamed: true }, &mut |chunk| {
         if !chunk.text.is_empty() {
             on_chunk(&chunk.text);
         }

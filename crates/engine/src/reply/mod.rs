@@ -15,9 +15,8 @@ use std::sync::Arc;
 
 use promptd_tokenizer::{Kind, Tokenizer};
 
-use self::reasoning::Reasoning;
-pub use self::reasoning::opening_tags as reasoning_tags;
-use self::stop::Stops;
+pub use self::reasoning::{Reasoning, opening_tags as reasoning_tags};
+pub use self::stop::Stops;
 use self::utf8::Utf8;
 
 /// Enough of a prompt's last tokens to hold a tag that opens reasoning, even at a token a byte.

@@ -54,6 +54,15 @@ impl LogitBias {
         self.0.iter().map(|item| size_of_val(item) + item.0.bytes()).sum()
     }
 
+    /// As OpenAI's object, in whose range a ban is the least bias.
+    pub fn to_json(&self) -> Value {
+        let member = |(target, bias): &(Target, f32)| match target {
+            Target::Id(id) => (id.to_string(), bias.clamp(-100.0, 100.0)),
+            Target::Text(text) => (text.clone(), bias.clamp(-100.0, 100.0)),
+        };
+        self.0.iter().map(member).collect()
+    }
+
     /// Each token's bias. A token may come more than once.
     pub(super) fn by_id<'a>(&'a self, tokenizer: &'a Tokenizer) -> impl Iterator<Item = (u32, f32)> + 'a {
         self.0.iter().flat_map(|(target, bias)| {

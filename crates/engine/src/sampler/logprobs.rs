@@ -16,7 +16,9 @@ const IMPOSSIBLE: f32 = -9999.0;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Logprob {
-    pub id: u32,
+    /// A server need not give it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<u32>,
     /// Empty for a control token, such as the one that ends a turn.
     pub token: String,
     pub logprob: f64,
@@ -37,6 +39,11 @@ impl Logprob {
     }
 }
 
+/// The longest reply whose log-probabilities can be kept, if `options` ask for any.
+pub fn most_logprob_tokens(options: &Options) -> usize {
+    if options.wants_logprobs() { MAX_LOGPROBS / (1 + options.top_logprobs.unwrap_or(0)) } else { usize::MAX }
+}
+
 pub struct LogprobRecorder {
     tokenizer: Arc<Tokenizer>,
     alternatives: usize,
@@ -51,7 +58,7 @@ impl LogprobRecorder {
     /// If the options ask for one.
     pub fn new(options: &Options, tokenizer: &Arc<Tokenizer>) -> Option<Self> {
         let alternatives = options.top_logprobs.unwrap_or(0);
-        options.logprobs.unwrap_or(alternatives > 0).then(|| Self {
+        options.wants_logprobs().then(|| Self {
             tokenizer: tokenizer.clone(),
             alternatives,
             logits: Vec::new(),
@@ -59,11 +66,6 @@ impl LogprobRecorder {
             recorded: Vec::new(),
             taken: 0,
         })
-    }
-
-    /// The longest reply that it can record.
-    pub fn max_tokens(&self) -> usize {
-        MAX_LOGPROBS / (1 + self.alternatives)
     }
 
     /// Takes the logits from which the next token comes.
@@ -80,7 +82,7 @@ impl LogprobRecorder {
             let logprob = self.logits.get(id as usize).map_or(IMPOSSIBLE, |logit| logit - max - log_total);
             let bytes = if self.tokenizer.kind(id) == Kind::Control { &[] } else { self.tokenizer.bytes(id) };
             Logprob {
-                id,
+                id: Some(id),
                 token: String::from_utf8_lossy(bytes).into_owned(),
                 logprob: logprob.max(IMPOSSIBLE).into(),
                 bytes: bytes.to_vec(),
@@ -139,11 +141,14 @@ mod tests {
             let top = chosen.top_logprobs.as_ref().unwrap();
             let mut sorted = Vec::from_iter(0..logits.len() as u32);
             sorted.sort_by(|&a, &b| logits[b as usize].total_cmp(&logits[a as usize]));
-            assert_eq!(Vec::from_iter(top.iter().map(|entry| entry.id)), sorted[..alternatives]);
+            assert_eq!(Vec::from_iter(top.iter().map(|entry| entry.id.unwrap())), sorted[..alternatives]);
             assert_eq!(chosen.bytes, [token]);
             let log_total = logits.iter().map(|&logit| f64::from(logit).exp()).sum::<f64>().ln();
             for entry in top.iter().chain([chosen]) {
-                assert!((entry.logprob - f64::from(logits[entry.id as usize]) + log_total).abs() < 1e-5, "{entry:?}");
+                assert!(
+                    (entry.logprob - f64::from(logits[entry.id.unwrap() as usize]) + log_total).abs() < 1e-5,
+                    "{entry:?}"
+                );
             }
         }
     }

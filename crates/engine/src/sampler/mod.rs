@@ -20,7 +20,7 @@ use promptd_model::DecodeError;
 
 pub use self::bias::{LogitBias, LogitBiasError};
 pub use self::defaults::SamplingDefaults;
-pub use self::logprobs::{Logprob, LogprobRecorder};
+pub use self::logprobs::{Logprob, LogprobRecorder, most_logprob_tokens};
 pub use self::processor::LogitsProcessor;
 use crate::Options;
 

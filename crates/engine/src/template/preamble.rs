@@ -32,7 +32,7 @@ impl Appendix {
     }
 
     /// With `date`, a line, between its two parts.
-    pub(super) fn text(&self, date: Option<&str>) -> String {
+    pub fn text(&self, date: Option<&str>) -> String {
         let parts = [self.lasting.as_deref(), date, self.passing.as_deref()];
         parts.into_iter().flatten().flat_map(|part| [part.trim_end(), "\n"]).collect()
     }

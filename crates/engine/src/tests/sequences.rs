@@ -91,7 +91,7 @@ impl Rig {
         works: &[Work],
         mut before_step: impl FnMut(&[ChatSequence]),
     ) -> Vec<Result<Completion, Error>> {
-        let mut sequences = Vec::from_iter(works.iter().map(|work| self.chat.start_after(work.clone(), "")));
+        let mut sequences = Vec::from_iter(works.iter().map(|work| self.chat.start_chat(work.clone())));
         for step in 0.. {
             assert!(step < 20_000, "they make no progress");
             if sequences.iter().all(Sequence::is_finished) {

@@ -218,6 +218,6 @@ impl ToolSet {
     }
 }
 
-fn refusal(tool: &str, flaw: &Flaw) -> Error {
+pub fn refusal(tool: &str, flaw: &Flaw) -> Error {
     flaw.refusal(&format!("The schema of the tool {tool}"))
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::field::{Field, TOOL};
 use super::spans::{Kind, Span};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Tool};
 
 /// The message may be spoken, so long values, patterns and lists are cut.
 const MAX_QUOTED_CHARS: usize = 60;
@@ -25,6 +25,16 @@ pub fn out_of_range(field: &Field, text: &[u8], span: &Span) -> Error {
     let allowed = allowed.unwrap_or_else(|| "what its schema allows".into());
     let message = format!("The value {value} is not allowed for {}, which must be {allowed}.", shortened(&field.name));
     Error::new(ErrorKind::OutOfRange, message)
+}
+
+/// For a call that no grammar has kept to the `tools`.
+pub fn unknown_tool(name: &str, tools: &[Tool]) -> Error {
+    let names = joined(tools.iter().map(|tool| format!("\"{}\"", shortened(&tool.name))).collect(), ", ");
+    let allowed = names.map_or_else(|| "since none is offered".into(), |names| format!("which must be one of {names}"));
+    Error::new(
+        ErrorKind::OutOfRange,
+        format!("The value \"{}\" is not allowed for {TOOL}, {allowed}.", shortened(name)),
+    )
 }
 
 /// Whether the model named a tool that it may not call.

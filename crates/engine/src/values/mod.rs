@@ -8,6 +8,7 @@ mod explain;
 mod field;
 mod lookahead;
 mod odds;
+mod relayed;
 mod spans;
 mod words;
 
@@ -15,14 +16,15 @@ use std::sync::Arc;
 
 use promptd_tokenizer::Tokenizer;
 
-pub use self::explain::is_about_tool;
 use self::explain::out_of_range;
+pub use self::explain::{is_about_tool, unknown_tool};
 use self::field::Field;
 pub use self::field::Rules;
 use self::lookahead::SURE;
 pub use self::lookahead::{Intent, Lookahead, Progress};
 pub use self::odds::Distribution;
 use self::odds::{Choice, likelihood};
+pub use self::relayed::{Respeller, TokenOdds, repeats_a_key};
 pub use self::spans::Syntax;
 use self::spans::{Kind, Span};
 pub use self::words::{Mentions, has_numbers_of, with_numbers_in_digits, words};

@@ -128,7 +128,7 @@ impl Scanner<'_> {
         // The lists and objects that are open, each with its count of members.
         let mut open: Vec<(usize, usize)> = Vec::new();
         while let Some(&byte) = self.rest().first() {
-            if b" ,:".contains(&byte) {
+            if b" ,:\t\r\n".contains(&byte) {
                 self.at += 1;
                 continue;
             } else if b"]}".contains(&byte) {
