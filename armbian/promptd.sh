@@ -19,7 +19,7 @@ function extension_prepare_config__promptd() {
     if [[ -f ${PROMPTD_FILES}/librknnrt.so && ${BRANCH} != vendor ]]; then
         display_alert "promptd: librknnrt.so needs the kernel of BRANCH=vendor" "${BRANCH}" "wrn"
     fi
-    add_packages_to_image ca-certificates dbus
+    add_packages_to_image ca-certificates dbus espeak-ng
     if [[ ${PROMPTD_MOSQUITTO:-no} == yes ]]; then
         add_packages_to_image mosquitto mosquitto-clients
     fi
@@ -42,6 +42,11 @@ function pre_customize_image__promptd() {
                     printf '[[model]]\nname = "%s"\npath = "/var/lib/promptd/models/%s"\n' \
                         "${stem%-00001-of-*}" "${name}" >> "${drop_ins}/10-models.toml"
                 fi
+                ;;
+            *.onnx)
+                install -m 0644 "${file}" "${file}.json" "${SDCARD}/var/lib/promptd/models/"
+                printf '[[model]]\nname = "%s"\npath = "/var/lib/promptd/models/%s"\n' "${name%.onnx}" "${name}" \
+                    >> "${drop_ins}/10-models.toml"
                 ;;
             *.toml) install -m 0644 "${file}" "${drop_ins}/" ;;
             librknnrt.so) install -m 0644 "${file}" "${SDCARD}/usr/lib/" ;;

@@ -120,7 +120,7 @@ need_cross() {
 # Runs a static program of ARCH.
 run_as() { if [[ $1 == "$HOSTTYPE" ]]; then "${@:2}"; else "qemu-$1" "${@:2}"; fi; }
 
-need_servers() { install_missing mosquitto:mosquitto dbus-daemon:dbus openssl:openssl; }
+need_servers() { install_missing mosquitto:mosquitto dbus-daemon:dbus openssl:openssl espeak-ng:espeak-ng; }
 
 # Puts a Python environment with tools/requirements.txt first on the PATH.
 need_python() { need_venv tools/requirements.txt "$target/venv"; }

@@ -36,6 +36,16 @@ need_home_assistant() {
     PATH=$venv/bin:$PATH
 }
 
+# Adds RECOGNISER, VOICE and a Wyoming server at ADDRESS to the configuration in $scratch.
+add_speech() {
+    install_missing espeak-ng:espeak-ng
+    # shellcheck disable=SC2154 # set by make_scratch
+    ln -s "$1" "$scratch/ears.gguf"
+    ln -s "$2" "$scratch/mouth.onnx"
+    printf '%s\n' '[[model]]' 'name = "ears"' 'path = "ears.gguf"' '[[model]]' 'name = "mouth"' 'path = "mouth.onnx"' \
+        '[wyoming]' "listen = \"$3\"" >> "$scratch/promptd.toml"
+}
+
 # Prints the path of a Hugging Face repository's model as an F16 GGUF, which it pulls once. Needs $promptd.
 pull_f16() {
     mkdir -p "$peer_cache"

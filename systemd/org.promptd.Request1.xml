@@ -11,6 +11,11 @@
       <arg name="seq" type="u"/>
       <arg name="text" type="s"/>
     </signal>
+    <!-- The next sentence of the answer as a WAV file, if the option speak was set. -->
+    <signal name="Audio">
+      <arg name="seq" type="u"/>
+      <arg name="wav" type="ay"/>
+    </signal>
     <!-- Comes once, with the whole text, or with error and message in the details. -->
     <signal name="Finished">
       <arg name="text" type="s"/>

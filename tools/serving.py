@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,11 +30,11 @@ def configure(scratch: str, port: str, more: str) -> Path:
 
 
 @contextmanager
-def daemon(promptd: str, config: Path) -> Iterator[tuple[int, float]]:
-    """Runs the daemon, and yields its pid and the seconds until `status --wait-ready` returned."""
+def daemon(promptd: str, config: Path, prefix: Sequence[str] = ()) -> Iterator[tuple[int, float]]:
+    """Runs the daemon, under a `prefix` such as taskset, and yields its pid and the seconds until it was ready."""
     command = [promptd, "--config", str(config)]
     start = time.perf_counter()
-    with subprocess.Popen([*command, "serve"], stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen([*prefix, *command, "serve"], stderr=subprocess.DEVNULL) as process:
         try:
             wait = [*command, "status", "--wait-ready", str(PATIENCE_SECONDS)]
             subprocess.run(wait, stdout=subprocess.DEVNULL, check=True)

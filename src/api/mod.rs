@@ -10,17 +10,18 @@ mod status;
 mod wire;
 
 pub use promptd_engine::{
-    Caller, Chunk, Completion, Error, ErrorKind, FinishReason, JsonObject, Logprob, Message, Options, Output, Prompt,
-    Role, Schema, SchemaError, Task, Tool, ToolCall, ToolChoice,
+    Caller, Chunk, Completion, Error, ErrorKind, FinishReason, JsonObject, Logprob, Message, ModelKind, Options,
+    Output, Prompt, Role, Schema, SchemaError, Segment, Sound, Speech, Style, Task, Tool, ToolCall, ToolChoice,
+    Transcript, Transcription, Utterance,
 };
 
 pub use self::deadline::Deadline;
 pub use self::id::Id;
-pub use self::memory::{RequestMemory, Reservation};
+pub use self::memory::{RequestMemory, Reservation, Upload};
 pub use self::parse::{
-    MAX_REQUEST_BYTES, MAX_TEXT_BYTES, Refusal, STRING_COPIES, as_flag, as_number, check_json_size, check_size,
-    check_text_size, is_json, is_parts, parse_json, unpadded,
+    Attachments, MAX_REQUEST_BYTES, MAX_TEXT_BYTES, Refusal, STRING_COPIES, as_flag, as_number, check_json_size,
+    check_size, check_text_size, is_json, is_parts, parse_json, unpadded,
 };
 pub use self::reply::{Event, Reply};
-pub use self::request::Request;
-pub use self::status::{ModelState, ModelStatus, Status, Thermal};
+pub use self::request::{Request, Spoken, VoiceChoice};
+pub use self::status::{ModelState, ModelStatus, Status, Thermal, default_among};

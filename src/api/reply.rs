@@ -2,15 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Chunk, Error, Output};
+use super::{Chunk, Error, Output, Sound};
 
-/// A request yields any number of chunks, if it asked for them, and then exactly one `Done`.
+/// A request yields any number of chunks and of spoken sentences, if it asked for them, and then exactly one `Done`.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "an event is passed on, and never stored")]
 pub enum Event {
     /// The next piece of the answer. `seq` counts from 0.
     Chunk {
         seq: u32,
         chunk: Chunk,
+    },
+    /// The next sentence of the answer, spoken. It has a `seq` of its own.
+    Audio {
+        seq: u32,
+        sound: Sound,
     },
     Done(Result<Reply, Error>),
 }
@@ -31,4 +37,10 @@ pub struct Reply {
     /// In a session, counted from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<usize>,
+    /// What was heard in the request's audio.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transcript: Option<String>,
+    /// Why the answer was not spoken to its end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub speech_error: Option<String>,
 }

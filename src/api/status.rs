@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::ModelKind;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     pub node: String,
@@ -58,11 +60,14 @@ impl Status {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelStatus {
     pub name: String,
+    /// A daemon of an earlier release does not tell.
+    #[serde(default)]
+    pub kind: ModelKind,
     pub state: ModelState,
     pub device: String,
     /// Why the model is not simply ready; empty when it is.
     pub reason: String,
-    /// In tokens; 0 until the model is loaded.
+    /// In tokens; 0 until the model is loaded, and for all but a chat model.
     pub context: usize,
     /// Its NPU or its server is still loading or is out of service, and its fallback answers meanwhile.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -75,17 +80,28 @@ impl ModelStatus {
     }
 }
 
+/// The model that the daemon's readiness stands for: the one that gets a prompt, if there is a chat model.
+/// `default_model` is the place of the configured default.
+pub fn default_among(models: &[ModelStatus], default_model: usize) -> Option<&ModelStatus> {
+    let configured = models.get(default_model);
+    configured.into_iter().chain(models).find(|model| model.kind == ModelKind::Chat).or(configured)
+}
+
 impl fmt::Display for ModelStatus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { name, device, reason, context, .. } = self;
+        let Self { name, device, reason, .. } = self;
+        let role = match self.kind {
+            ModelKind::Chat => format!("context {}", self.context),
+            kind => format!("{kind} model"),
+        };
         match self.state {
             ModelState::Loading if self.fallback_answers => {
                 write!(f, "{name}: loading, and its fallback answers on {device} ({reason})")
             }
             ModelState::Loading => write!(f, "{name}: loading"),
-            ModelState::Ready if reason.is_empty() => write!(f, "{name}: ready on {device}, context {context}"),
-            ModelState::Ready => write!(f, "{name}: ready on {device}, context {context} ({reason})"),
-            ModelState::Degraded => write!(f, "{name}: degraded on {device}, context {context} ({reason})"),
+            ModelState::Ready if reason.is_empty() => write!(f, "{name}: ready on {device}, {role}"),
+            ModelState::Ready => write!(f, "{name}: ready on {device}, {role} ({reason})"),
+            ModelState::Degraded => write!(f, "{name}: degraded on {device}, {role} ({reason})"),
             ModelState::Failed => write!(f, "{name}: failed ({reason})"),
         }
     }

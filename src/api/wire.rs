@@ -1,5 +1,7 @@
 //! Events as callers see them: flat JSON objects.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -11,6 +13,9 @@ impl Event {
     pub fn to_fields(&self, id: &Id, node: &str, deadline: Option<Deadline>) -> Map<String, Value> {
         let parts = match self {
             Self::Chunk { seq, chunk } => vec![json!({ "id": id, "seq": seq, "text": chunk.text, "done": false })],
+            Self::Audio { seq, sound } => {
+                vec![json!({ "id": id, "audio_seq": seq, "audio": STANDARD.encode(sound.to_wav()), "done": false })]
+            }
             Self::Done(outcome) => {
                 let outcome = outcome.as_ref().map_or_else(|error| json!(error), |reply| json!(reply));
                 let echo = json!(deadline.map(|deadline| json!({ "deadline_unix_ms": deadline.unix_ms })));
@@ -31,6 +36,7 @@ impl Event {
         Value::Object(self.to_fields(id, node, deadline)).to_string()
     }
 
+    /// For the events of a request that asks for no speech.
     pub fn from_json(json: &str) -> serde_json::Result<Self> {
         let fields: Value = serde_json::from_str(json)?;
         Ok(if fields.get("seq").is_some() {
@@ -87,6 +93,8 @@ mod tests {
             ttft_ms: 0,
             tokens_per_second: 0.0,
             turn: None,
+            transcript: None,
+            speech_error: None,
         }));
         assert_eq!(Event::from_json(&event.to_json(&Id::random(), "hall", None)).unwrap(), event);
     }
@@ -111,6 +119,8 @@ mod tests {
                 ttft_ms: 12,
                 tokens_per_second: 20.0,
                 turn: None,
+                transcript: None,
+                speech_error: None,
             })),
             Id::Number(1.into()),
             concat!(

@@ -1,4 +1,4 @@
-//! `promptd pull --use`: tries a model, and makes it the daemon's default once it has answered.
+//! `promptd pull --use`: tries a model, and makes it the daemon's default of its kind once it has answered.
 //!
 //! Until then an update stays in its staging folder and the drop-ins are on trial, so a failure or a kill changes
 //! nothing.
@@ -17,8 +17,9 @@ use tracing::warn;
 use super::drop_in::DropIns;
 use super::progress::note;
 use super::{Global, ask, model};
-use crate::api::{Message, ModelState, ModelStatus, Options, Prompt, Role, Task};
-use crate::config::{Config, Projector};
+use crate::api::{Message, ModelKind, ModelState, ModelStatus, Options, Prompt, Role, Task};
+use crate::config::{Config, Projector, default_key};
+use crate::loader::Abilities;
 use crate::scheduler::with_defaults;
 use crate::transport::control::{Client, ClientError};
 
@@ -28,20 +29,26 @@ const TEST_TOKENS: usize = 48;
 /// For an NPU to load and test a model, in both ways if need be.
 const LOAD_LIMIT: Duration = Duration::from_secs(60 * 60);
 
-const DROP_IN: &str = "use.toml";
+/// Each kind has its own, so that a new voice leaves the chat model alone.
+fn drop_in_for(kind: ModelKind) -> String {
+    if kind == ModelKind::Chat { "use.toml".into() } else { format!("use-{kind}.toml") }
+}
+
 /// Points the configuration at an update's files. Its name puts it after every other drop-in.
 const UPDATE_DROP_IN: &str = "~update.toml";
 
 pub fn adopt(pulled: Pulled, drop_ins: &DropIns, global: &Global) -> anyhow::Result<()> {
     let name = pulled.model().name.clone();
+    let kind = Abilities::at(pulled.model().path()).kind;
+    let (drop_in, key) = (drop_in_for(kind), default_key(kind));
     let _lock = drop_ins.lock()?;
     let text = format!(
         "# Written by `promptd pull --use`, which replaces it each time.\n\
-         default_model = {quoted}\n\n[[model]]\nname = {quoted}\npath = {path}\n",
+         {key} = {quoted}\n\n[[model]]\nname = {quoted}\npath = {path}\n",
         quoted = toml::Value::from(name.as_str()),
         path = quote(&pulled.destination())?,
     );
-    let trial = drop_ins.put_on_trial(DROP_IN, &text)?;
+    let trial = drop_ins.put_on_trial(&drop_in, &text)?;
     let config = Config::load(global.config.as_deref())?;
     let redirections = match &pulled {
         Pulled::Stored(_) => String::new(),
@@ -49,7 +56,12 @@ pub fn adopt(pulled: Pulled, drop_ins: &DropIns, global: &Global) -> anyhow::Res
     };
     let trials = [trial, drop_ins.put_on_trial(UPDATE_DROP_IN, &redirections)?];
 
-    if let Err(error) = try_out(&pulled, &config, global) {
+    let tried = if kind == ModelKind::Chat {
+        try_out(&pulled, &config, global)
+    } else {
+        try_loading(&name, kind, &config, global)
+    };
+    if let Err(error) = tried {
         drop(trials);
         // A daemon that loaded the model, or had none to go back to, is still on the trial.
         let _ = reload(&config);
@@ -60,12 +72,13 @@ pub fn adopt(pulled: Pulled, drop_ins: &DropIns, global: &Global) -> anyhow::Res
         bail!("the update of {name} was discarded, and the earlier files stay: {error:#}");
     }
     pulled.install()?;
-    drop_ins.write(DROP_IN, &text)?;
+    drop_ins.write(&drop_in, &text)?;
     drop(trials);
 
-    let default = &config.models[config.default_model];
-    if !default.is_named(&name) {
-        warn!("a later drop-in keeps {} as default_model", default.name);
+    if let Some(default) =
+        config.order_for(kind).map(|index| &config.models[index]).next().filter(|it| !it.is_named(&name))
+    {
+        warn!("a later drop-in keeps {} as {key}", default.name);
     }
     note(&match reload(&config)? {
         true => format!("{name} is in service"),
@@ -113,7 +126,7 @@ fn try_out(pulled: &Pulled, config: &Config, global: &Global) -> anyhow::Result<
         let request = json!({ "prompt": TEST_PROMPT, "model": name, "max_tokens": TEST_TOKENS, "priority": 1 });
         ask::print_answer(&config.socket_dirs, &request)?.fallback
     } else {
-        let (mut engine, defaults) = model::engine(global, name)?;
+        let (mut engine, defaults) = model::engine(global, name, ModelKind::Chat)?;
         let options = Options { max_tokens: Some(TEST_TOKENS), ..Options::default() };
         let prompt = Prompt { messages: vec![Message::new(Role::User, TEST_PROMPT)], options, ..Prompt::default() };
         let task = Arc::new(Task::Chat(with_defaults(prompt, &defaults)));
@@ -124,6 +137,17 @@ fn try_out(pulled: &Pulled, config: &Config, global: &Global) -> anyhow::Result<
     // A GGUF that falls back to the CPU is still the same model, and a compiled one is not.
     ensure!(!(fell_back && pulled.model().path().is_dir()), "its fallback answered in its place");
     Ok(())
+}
+
+/// A model of any other kind does a task of its own as it loads.
+fn try_loading(name: &str, kind: ModelKind, config: &Config, global: &Global) -> anyhow::Result<()> {
+    note(&format!("loading {name}"));
+    if !reload(config)? {
+        return model::engine(global, name, kind).map(drop);
+    }
+    let models = Client::watch_status(&config.socket_dirs)?.next_report(LOAD_LIMIT)?.status.models;
+    let failed = models.iter().find(|model| model.name.eq_ignore_ascii_case(name) && model.state == ModelState::Failed);
+    failed.map_or(Ok(()), |model| bail!("{}", model.reason))
 }
 
 /// A reload returns as soon as the fallback answers.

@@ -61,6 +61,7 @@ pub fn print_answer(socket_dirs: &[PathBuf], request: &Value) -> anyhow::Result<
                 stdout.flush()?;
                 has_printed = true;
             }
+            Ok(Event::Audio { .. }) => {}
             Ok(Event::Done(outcome)) => break outcome.map_err(anyhow::Error::from),
             Err(error) => break Err(error.into()),
         }

@@ -7,8 +7,9 @@ use promptd_store as store;
 use tracing::warn;
 
 use super::Global;
+use crate::api::ModelKind;
 use crate::config::{Config, Http, Mqtt, Server};
-use crate::loader;
+use crate::loader::{self, Abilities};
 
 #[derive(clap::Args)]
 pub struct Args {}
@@ -72,10 +73,16 @@ fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
     if config.models.is_empty() {
         writeln!(out, "model  none, so every request will get `unavailable`")?;
     }
+    let kinds = Vec::from_iter(config.models.iter().map(|model| Abilities::at(&model.path).kind));
+    let is_default = |index: usize| config.order_for(kinds[index]).find(|&it| kinds[it] == kinds[index]) == Some(index);
     for (index, model) in config.models.iter().enumerate() {
-        let default = if index == config.default_model { ", the default" } else { "" };
+        let role = match kinds[index] {
+            ModelKind::Chat if is_default(index) => ", the default".to_owned(),
+            ModelKind::Chat => String::new(),
+            kind => format!(", {} {kind} model", if is_default(index) { "the default" } else { "a" }),
+        };
         let place = model.server.as_ref().map_or_else(|| model.path.display().to_string(), |it| it.address.to_string());
-        writeln!(out, "model  {}: {place} on {}{default}", model.name, model.device)?;
+        writeln!(out, "model  {}: {place} on {}{role}", model.name, model.device)?;
     }
     if let Some(mqtt) = &config.mqtt {
         writeln!(out, "mqtt   {}:{}", mqtt.host, mqtt.port)?;
@@ -85,6 +92,9 @@ fn describe(config: &Config, out: &mut impl Write) -> io::Result<()> {
     }
     if let Some(http) = &config.http {
         writeln!(out, "http   {}", http.listen)?;
+    }
+    if let Some(wyoming) = &config.wyoming {
+        writeln!(out, "wyoming {}{}", wyoming.listen, if wyoming.discovery { ", announced by mDNS" } else { "" })?;
     }
     writeln!(out, "The configuration is valid.")
 }

@@ -15,10 +15,12 @@ mod model;
 mod progress;
 mod reload;
 mod run;
+mod say;
 mod serve;
 mod status;
 mod store;
 mod tokenize;
+mod transcribe;
 
 use std::io;
 use std::path::PathBuf;
@@ -76,6 +78,10 @@ enum Command {
     Eval(eval::Args),
     /// Generate in this process; with no prompt, chat
     Run(run::Args),
+    /// Print the words of an audio file, in this process
+    Transcribe(transcribe::Args),
+    /// Write a text's speech as a WAV file, in this process
+    Say(say::Args),
     /// Print the token ids of standard input
     Tokenize(tokenize::Args),
     /// Write the man pages and shell completions
@@ -121,6 +127,8 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Check(args) => check::run(args, &global),
         Command::Doctor(args) => doctor::run(args, &global),
         Command::Run(args) => run::run(args, &global),
+        Command::Transcribe(args) => transcribe::run(args, &global),
+        Command::Say(args) => say::run(args, &global),
         Command::Tokenize(args) => tokenize::run(args, &global),
         Command::Manuals(args) => manuals::run(args, &Cli::command()),
     }

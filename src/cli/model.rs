@@ -2,11 +2,12 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use promptd_board::Board;
-use promptd_engine::Engine;
+use promptd_engine::{Engine, Work};
 use promptd_kernels::Pool;
 use promptd_model::SingleSequence;
 use promptd_npu::Monitor;
@@ -16,6 +17,7 @@ use promptd_util::suggest::{hint, quoted};
 use tracing::warn;
 
 use super::Global;
+use crate::api::{ModelKind, Output, Task};
 use crate::config::{self, Config, Defaults};
 use crate::loader::{self, BareDecoder, ModelPlan, Suspects};
 
@@ -41,13 +43,31 @@ pub fn open(global: &Global, name: &str, overrides: Overrides) -> anyhow::Result
     Ok(Opened { path, sequence: SingleSequence::new(decoder) })
 }
 
-/// A model that answers as the daemon's would, and the configured defaults for requests.
-pub fn engine(global: &Global, name: &str) -> anyhow::Result<(Box<dyn Engine>, Defaults)> {
+/// A model of this `kind` that answers as the daemon's would, and the configured defaults for requests.
+pub fn engine(global: &Global, name: &str, kind: ModelKind) -> anyhow::Result<(Box<dyn Engine>, Defaults)> {
     let (model, plan) = plan(global, name, Overrides::default())?;
+    if let Some(found) = plan.kind().filter(|found| *found != kind) {
+        bail!("{name} is a {found} model, and cannot {}; use it with `promptd {}`", kind.verb(), command_for(found));
+    }
     let loaded = plan.load(None, &Suspects::default(), &CancelToken::default()).map_err(|reason| anyhow!(reason))?;
     wait_for_npu(&model, loaded.monitor);
-    ensure!(loaded.context > 0, "{} cannot run, and has no fallback to answer for it", model.name);
+    let can_answer = kind != ModelKind::Chat || loaded.context > 0;
+    ensure!(can_answer, "{} cannot run, and has no fallback to answer for it", model.name);
     Ok((loaded.engine, model.defaults))
+}
+
+/// The one that runs a model of this kind in its own process.
+pub fn command_for(kind: ModelKind) -> &'static str {
+    match kind {
+        ModelKind::Chat => "run",
+        ModelKind::Transcription => "transcribe",
+        ModelKind::Voice => "say",
+    }
+}
+
+pub fn perform(engine: &mut dyn Engine, task: Task) -> anyhow::Result<Output> {
+    let work = Work { task: Arc::new(task), cancel: Arc::default(), is_streamed: false };
+    Ok(engine.run(work, &mut |_| ())?.output)
 }
 
 /// The monitor itself warns of whatever goes wrong, but not of an NPU that is simply too slow.
@@ -93,7 +113,9 @@ pub fn find(global: &Global, name: &str) -> anyhow::Result<(config::Model, Confi
         (Some(model), _) => model.clone(),
         (None, Some(stored)) => config::Model::new(name, &stored),
         // Opening it will say what is wrong with it.
-        _ if !is_absent || name.to_lowercase().ends_with(".gguf") => config::Model::new(name, path),
+        _ if !is_absent || [".gguf", ".onnx"].iter().any(|end| name.to_lowercase().ends_with(end)) => {
+            config::Model::new(name, path)
+        }
         _ => {
             let stored = store.list()?;
             let configured = config.models.iter().map(|model| model.name.as_str());

@@ -15,7 +15,7 @@ use promptd_util::{CancelToken, lock};
 use tracing::{error, warn};
 
 use super::{Global, image, model};
-use crate::api::{FinishReason, MAX_TEXT_BYTES, Message, Options, Output, Prompt, Role, Task};
+use crate::api::{FinishReason, MAX_TEXT_BYTES, Message, ModelKind, Options, Prompt, Role, Task};
 use crate::config::Defaults;
 use crate::scheduler::with_defaults;
 
@@ -56,7 +56,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         interrupt.listen()?;
     }
     let images = image::read_all(&args.image)?;
-    let (engine, defaults) = model::engine(global, &args.model)?;
+    let (engine, defaults) = model::engine(global, &args.model, ModelKind::Chat)?;
     let max_tokens = args.max_tokens.map(|tokens| tokens as usize);
     let options = Options { temperature: args.temperature, max_tokens, ..Options::default() };
     let mut conversation = Conversation { engine, defaults, options, history: VecDeque::new(), images, interrupt };
@@ -124,7 +124,7 @@ impl Conversation {
                 cancel.cancel();
             }
         })?;
-        let Output::Chat(completion) = finished.output;
+        let completion = finished.output.into_completion();
         written?;
         writeln!(out)?;
         match completion.finish_reason {

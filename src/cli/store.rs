@@ -12,16 +12,18 @@ use tracing::warn;
 
 use super::Global;
 use super::drop_in::DropIns;
+use super::model::command_for;
 use super::progress::{Meter, note};
+use crate::api::ModelKind;
 use crate::config::Config;
-use crate::loader::smoke_test;
+use crate::loader::{Abilities, smoke_test};
 
 #[derive(clap::Args)]
 pub struct PullArgs {
-    /// A Hugging Face repository, optionally with a revision and a quantisation such as Q4_0; or a link to one file
+    /// A Hugging Face repository, optionally with a revision and a quantisation such as Q4_0 or a voice; or a link to one file
     #[arg(value_name = "OWNER/REPO[@REVISION][:QUANT]")]
     reference: Reference,
-    /// Also ask it a test prompt, and make it the daemon's default model if it answers
+    /// Also try it, and make it the daemon's default model of its kind if it works
     #[arg(long = "use")]
     adopt: bool,
 }
@@ -50,11 +52,17 @@ pub fn pull(PullArgs { reference, adopt }: PullArgs, global: &Global) -> anyhow:
     }
     let model = refuse_regression(pulled, &config).and_then(|pulled| Ok(pulled.install()?)).with_context(context)?;
     writeln!(io::stdout(), "{}", model.path().display())?;
-    note(&format!("to try it: promptd run {}", model.name));
+    let kind = Abilities::at(model.path()).kind;
+    let arguments = match kind {
+        ModelKind::Chat => "",
+        ModelKind::Transcription => " FILE.wav",
+        ModelKind::Voice => " Hello. -o hello.wav",
+    };
+    note(&format!("to try it: promptd {} {}{arguments}", command_for(kind), model.name));
     Ok(())
 }
 
-/// Discards an update that does not load, unless the GGUF that it would replace does not either.
+/// Discards an update that does not load, unless the file that it would replace does not either.
 fn refuse_regression(pulled: Pulled, config: &Config) -> anyhow::Result<Pulled> {
     let update = match pulled {
         Pulled::Update(update) if update.staged.path().is_file() => update,

@@ -39,7 +39,7 @@ impl Origins {
 
 impl Http {
     pub(super) fn read(table: &mut Table<'_>) -> Self {
-        let listen = table.get("listen", address).unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
+        let listen = table.get("listen", address(DEFAULT_PORT)).unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
         match (table.has("api_key_file"), table.get("allow_anonymous", boolean) == Some(true)) {
             (true, true) => table.reject("allow_anonymous", "cannot be true beside api_key_file; remove one of them"),
             (false, false) if !listen.ip().to_canonical().is_loopback() => {
@@ -60,13 +60,16 @@ impl Http {
     }
 }
 
-fn address(node: &Node) -> Parsed<SocketAddr> {
-    let given = word(node)?;
-    let address = given.to_lowercase().replace("localhost:", "127.0.0.1:").parse::<SocketAddr>();
-    address.ok().filter(|address| address.port() != 0).ok_or_else(|| {
-        let example = format!("\"127.0.0.1:{DEFAULT_PORT}\" or \"[::]:{DEFAULT_PORT}\"");
-        format!("cannot be {}; give an IP address and a port, as in {example}", quoted(&given))
-    })
+/// A refusal gives examples with the `usual` port.
+pub(super) fn address(usual: u16) -> impl Fn(&Node) -> Parsed<SocketAddr> {
+    move |node| {
+        let given = word(node)?;
+        let address = given.to_lowercase().replace("localhost:", "127.0.0.1:").parse::<SocketAddr>();
+        address.ok().filter(|address| address.port() != 0).ok_or_else(|| {
+            let example = format!("\"127.0.0.1:{usual}\" or \"[::]:{usual}\"");
+            format!("cannot be {}; give an IP address and a port, as in {example}", quoted(&given))
+        })
+    }
 }
 
 /// Drops what an address bar has and the header lacks: a last slash, and a scheme's own port.

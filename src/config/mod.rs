@@ -16,11 +16,13 @@ mod server;
 mod tests;
 mod tls;
 pub mod trial;
+mod wyoming;
 
 use std::path::{Path, PathBuf};
 
 use promptd_board::{Board, Settings as BoardSettings, megabytes};
 use promptd_config_reader::{ConfigError, Document, Problem, Table, value};
+use promptd_engine::ModelKind;
 use promptd_npu::{Host, Program};
 use promptd_util::suggest::{hint, quoted};
 
@@ -31,6 +33,7 @@ pub use self::model::{Defaults, Device, KvCache, MAX_PARALLEL, Model, Projector}
 pub use self::mqtt::{Mqtt, Protocol};
 pub use self::server::Server;
 pub use self::tls::Tls;
+pub use self::wyoming::Wyoming;
 
 pub const DEFAULT_PATH: &str = "/etc/promptd/promptd.toml";
 const DEFAULT_PROMPT_CACHE_MB: u64 = 1024;
@@ -50,6 +53,8 @@ pub struct Config {
     pub socket_dirs: Vec<PathBuf>,
     /// An index into `models`, unless there are none.
     pub default_model: usize,
+    /// The same for each other kind that has a default of its own.
+    pub other_defaults: Vec<(ModelKind, usize)>,
     pub models: Vec<Model>,
     /// The program that drives NPUs, in place of the one that promptd brings.
     pub helper: Option<PathBuf>,
@@ -59,6 +64,7 @@ pub struct Config {
     pub mqtt: Option<Mqtt>,
     pub dbus: Option<Dbus>,
     pub http: Option<Http>,
+    pub wyoming: Option<Wyoming>,
     /// The unknown keys that `strict = false` let through, for the caller to show.
     pub warnings: Vec<Problem>,
 }
@@ -107,6 +113,12 @@ impl Config {
         self.models.iter().find(|model| model.is_named(name))
     }
 
+    /// The places of the models, in the order in which one of this `kind` is looked for. Some come twice.
+    pub fn order_for(&self, kind: ModelKind) -> impl Iterator<Item = usize> {
+        let own = self.other_defaults.iter().filter(move |(other, _)| *other == kind).map(|(_, index)| *index);
+        own.chain([self.default_model]).chain(0..self.models.len()).filter(|&index| index < self.models.len())
+    }
+
     pub fn rknpu_target(&self, board: &Board) -> promptd_rknn::Target {
         promptd_rknn::Target::new(&self.rknpu, &self.npu_host(), board)
     }
@@ -144,10 +156,12 @@ impl Config {
         let as_loaded = |config: &Self| Self {
             files: Vec::new(),
             default_model: 0,
+            other_defaults: Vec::new(),
             models: Vec::new(),
             mqtt: None,
             dbus: None,
             http: None,
+            wyoming: None,
             warnings: Vec::new(),
             ..config.clone()
         };
@@ -157,7 +171,7 @@ impl Config {
     fn read(table: &mut Table<'_>, path: &Path, dirs: Dirs) -> Self {
         let mut models = table.tables("model", Model::read);
         model::resolve_fallbacks(table, &mut models);
-        let default_model = default_model(table, &models);
+        let [chat, others @ ..] = ModelKind::ALL.map(|kind| Some((kind, default_model(table, kind, &models)?)));
         let runtime_dir = table.get("runtime_dir", value::path);
         table.read_strict();
         Self {
@@ -167,7 +181,8 @@ impl Config {
             prompt_cache_mb: table.get("prompt_cache_mb", megabytes).unwrap_or(DEFAULT_PROMPT_CACHE_MB),
             socket_dirs: runtime_dir.clone().map_or(dirs.search, |dir| vec![dir]),
             runtime_dir: runtime_dir.unwrap_or(dirs.runtime),
-            default_model,
+            default_model: chat.map_or(0, |(_, index)| index),
+            other_defaults: others.into_iter().flatten().collect(),
             models,
             helper: table.get("helper", value::path),
             board: table.table("board", BoardSettings::read).unwrap_or(BoardSettings::AUTO),
@@ -176,6 +191,7 @@ impl Config {
             mqtt: table.table("mqtt", Mqtt::read),
             dbus: table.table("dbus", Dbus::read),
             http: table.table("http", Http::read),
+            wyoming: table.table("wyoming", Wyoming::read),
             warnings: Vec::new(),
         }
     }
@@ -187,14 +203,23 @@ fn files(path: Option<&Path>) -> Result<Vec<PathBuf>, Problem> {
     Ok((!is_absent).then(|| main.to_owned()).into_iter().chain(layers::drop_ins(main)?).collect())
 }
 
-fn default_model(table: &mut Table<'_>, models: &[Model]) -> usize {
-    let Some(name) = table.get("default_model", value::word) else { return 0 };
+/// The key that names the default model of a kind.
+pub fn default_key(kind: ModelKind) -> &'static str {
+    match kind {
+        ModelKind::Chat => "default_model",
+        ModelKind::Transcription => "default_transcription_model",
+        ModelKind::Voice => "default_voice_model",
+    }
+}
+
+fn default_model(table: &mut Table<'_>, kind: ModelKind, models: &[Model]) -> Option<usize> {
+    let name = table.get(default_key(kind), value::word)?;
     let index = models.iter().position(|model| model.is_named(&name));
     // A model with a mistake of its own is not in the list, and may be the one meant.
     if index.is_none() && table.is_sound() {
         let names: Vec<_> = models.iter().map(|model| model.name.as_str()).collect();
         let advice = if names.is_empty() { "add one, or remove this key".into() } else { hint(&name, &names) };
-        table.reject("default_model", format!("is {}, but no [[model]] has that name; {advice}", quoted(&name)));
+        table.reject(default_key(kind), format!("is {}, but no [[model]] has that name; {advice}", quoted(&name)));
     }
-    index.unwrap_or(0)
+    index
 }

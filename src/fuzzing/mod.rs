@@ -44,6 +44,11 @@ pub fn request(data: &[u8]) -> bool {
     requests.into_iter().map(answer).filter(|&is_answered| is_answered).count() > 0
 }
 
+/// What a Wyoming client sends.
+pub fn wyoming(data: &[u8]) -> bool {
+    transport::wyoming_events_in(data)
+}
+
 fn decodes(image: &Image) -> bool {
     // A large image is no finding, and only slow.
     image::upright_size(image).is_ok_and(|size| size.area() < 1 << 16)

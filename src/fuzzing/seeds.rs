@@ -30,6 +30,7 @@ fn every_target_takes_its_seeds_and_refuses_nothing_at_all() {
         }
     };
     check("request", super::request, requests());
+    check("wyoming", super::wyoming, wyoming_streams());
     check("reply", super::reply, replies());
     check("stream", super::stream, streams());
     check("model", super::model, models());
@@ -86,6 +87,26 @@ fn streams() -> Seeds {
     };
     let whole = json!({ "choices": [{ "message": { "content": "Yes." }, "finish_reason": "length" }], "usage": { "prompt_tokens": 3 } });
     seeds.into_iter().map(stream).chain([[&[7], whole.to_string().as_bytes()].concat()]).collect()
+}
+
+fn wyoming_streams() -> Seeds {
+    let format = r#"{"rate": 16000, "width": 2, "channels": 1}"#;
+    let hearing = [
+        r#"{"type": "transcribe", "data": {"name": "a", "language": "en", "transcript_names": ["Hall"]}}"#,
+        &format!("{{\"type\": \"audio-start\", \"data\": {format}}}"),
+        &format!(
+            "{{\"type\": \"audio-chunk\", \"data_length\": {}, \"payload_length\": 4}}\n{format}abc",
+            format.len()
+        ),
+        r#"{"type": "audio-stop"}"#,
+    ];
+    let speaking = [
+        r#"{"type": "describe", "version": "1.11.0"}"#,
+        r#"{"type": "synthesize-start", "data": {"voice": {"name": "a", "speaker": "b", "language": null}}}"#,
+        r#"{"type": "synthesize-chunk", "data": {"text": "Hi."}}"#,
+        r#"{"type": "synthesize-stop"}"#,
+    ];
+    [hearing, speaking].map(|lines| (lines.join("\n") + "\n").into_bytes()).into()
 }
 
 fn replies() -> Seeds {

@@ -1,10 +1,10 @@
-//! Shares out the memory budget and the matmul NPU among GGUF models.
+//! Shares out the memory budget and the matmul NPU among the models that run from a file.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use promptd_board::{Board, Demand, Grant, Shortfall};
-use promptd_engine::{ChatModel, DiskCache, PrefixCache};
+use promptd_engine::{ChatModel, DiskCache, Engine, PrefixCache};
 use promptd_gguf::Gguf;
 use promptd_image::{LEAST_DECODING_BYTES, MOST_DECODING_BYTES};
 use promptd_kernels::{MAX_BATCH, Pool};
@@ -20,6 +20,7 @@ use twox_hash::XxHash3_128;
 use super::Files;
 use super::ModelInfo;
 use super::gguf::{Cause, GgufModel, LoadError};
+use super::opened::Opened;
 use crate::config::{self, Config, Device};
 
 /// Beside a context for each request that it runs in parallel, a model's cached prompts may fill this many more.
@@ -56,26 +57,29 @@ pub fn allot(
     running: &[Footprint],
     board: &Board,
 ) -> Vec<Result<Allotment, LoadError>> {
-    let opened: Vec<_> = models.iter().map(GgufModel::open).collect();
-    let demands = running.iter().map(Footprint::demand).chain(opened.iter().flatten().map(GgufModel::demand));
+    let opened: Vec<_> = models.iter().map(Opened::open).collect();
+    let demands = running.iter().map(Footprint::demand).chain(opened.iter().flatten().map(Opened::demand));
     let demands: Vec<_> = demands.collect();
     let grants = board.budget(&demands);
     // Contexts come first, since an NPU's copy of a weight only makes things faster.
     let mut spare = board.spare(&demands, &grants);
     let share = spare / SPARE_PER_CACHE / (running.len() + models.len()).max(1) as u64;
-    let vision_models = opened.iter().flatten().filter(|opened| opened.projector.is_some()).count();
+    let vision_models =
+        opened.iter().flatten().filter_map(Opened::chat).filter(|chat| chat.projector.is_some()).count();
     let decoding_share =
         (spare / SPARE_PER_DECODING / vision_models.max(1) as u64).min(MOST_DECODING_BYTES - LEAST_DECODING_BYTES);
     drop(demands);
 
     let mut grants = grants.into_iter().skip(running.len());
-    let mut admit = |opened: Result<GgufModel, Cause>| {
+    let mut admit = |opened: Result<Opened, Cause>| {
         let opened = opened?;
         let Grant { context, shortfall } =
             grants.next().expect("each demand gets an answer").map_err(|it| opened.lacking(it))?;
-        let contexts = opened.config.parallel as u64 - 1 + CACHED_CONTEXTS;
-        let cache_bytes = share.min(opened.model.state_bytes(context, opened.kv_type).saturating_mul(contexts));
-        let extra_decoding_bytes = if opened.projector.is_some() { decoding_share } else { 0 };
+        let (cache_bytes, extra_decoding_bytes) = opened.chat().map_or((0, 0), |chat| {
+            let contexts = chat.config.parallel as u64 - 1 + CACHED_CONTEXTS;
+            let cache_bytes = share.min(chat.model.state_bytes(context, chat.kv_type).saturating_mul(contexts));
+            (cache_bytes, if chat.projector.is_some() { decoding_share } else { 0 })
+        });
         spare -= cache_bytes + extra_decoding_bytes;
         Ok(Allotment { opened, context, cache_bytes, extra_decoding_bytes, shortfall, rknpu: None, displaced: None })
     };
@@ -93,8 +97,8 @@ pub fn allot(
 /// The NPU goes to the first model that names it, detected or not. Failing that, a detected one goes to the first model
 /// on `auto` that it can run. A `holder` that has it already keeps it.
 fn assign_devices(models: &mut [&mut Allotment], rknpu: Target, spare: u64, holder: Option<String>) {
-    let first =
-        |device| models.iter().position(|model| model.config().device == device && rknpu.can_run(model.catalogue()));
+    let can_run = |model: &Allotment| model.catalogue().is_some_and(|catalogue| rknpu.can_run(catalogue));
+    let first = |device| models.iter().position(|model| model.config().device == device && can_run(model));
     let owner = first(Device::Rknpu).or_else(|| first(Device::Auto).filter(|_| rknpu.is_detected()));
     let owner = owner.filter(|_| holder.is_none());
     let owner_name = holder.or_else(|| owner.map(|index| models[index].config().name.clone()));
@@ -108,7 +112,7 @@ fn assign_devices(models: &mut [&mut Allotment], rknpu: Target, spare: u64, hold
                 continue;
             }
             (Device::Auto | Device::Cpu, _) => continue,
-            (Device::Rknpu, Some(name)) if rknpu.can_run(model.catalogue()) => format!("rknpu serves the model {name}"),
+            (Device::Rknpu, Some(name)) if can_run(model) => format!("rknpu serves the model {name}"),
             (Device::Rknpu, _) => "none of its weights has a shape that rknpu takes".into(),
             (device, _) => format!("{device} runs only Axera model folders"),
         };
@@ -116,9 +120,13 @@ fn assign_devices(models: &mut [&mut Allotment], rknpu: Target, spare: u64, hold
     }
 }
 
+/// A model that has loaded, and how it stands with its NPU if it has one.
+type Started<M> = (M, Option<Monitor>);
+
 /// A model with its share of the memory and its device.
 pub struct Allotment {
-    opened: GgufModel,
+    opened: Opened,
+    /// 0 for all but a chat model.
     pub context: usize,
     /// For parallel requests and earlier prompts, beyond the context.
     pub cache_bytes: u64,
@@ -133,27 +141,32 @@ pub struct Allotment {
 
 impl Allotment {
     pub fn config(&self) -> &config::Model {
-        &self.opened.config
+        self.opened.config()
     }
 
-    pub fn catalogue(&self) -> &Catalogue {
-        self.opened.model.catalogue()
+    /// The weights that an NPU could take, if it is of a kind that uses one.
+    pub fn catalogue(&self) -> Option<&Catalogue> {
+        Some(self.opened.chat()?.model.catalogue())
     }
 
-    pub fn kv_type(&self) -> KvType {
-        self.opened.kv_type
+    /// Of a chat model.
+    pub fn kv_type(&self) -> Option<KvType> {
+        Some(self.opened.chat()?.kv_type)
     }
 
     pub fn weight_bytes(&self) -> u64 {
-        self.opened.model.weight_bytes()
+        self.opened.demand().weights
     }
 
     pub fn working_bytes(&self) -> u64 {
-        self.opened.working_bytes(self.context)
+        match &self.opened {
+            Opened::Chat(chat) => chat.working_bytes(self.context),
+            Opened::Fixed(model) => (model.demand().working)(self.context),
+        }
     }
 
     pub fn image_bytes(&self) -> u64 {
-        self.opened.image_bytes() + self.extra_decoding_bytes
+        self.opened.chat().map_or(0, GgufModel::image_bytes) + self.extra_decoding_bytes
     }
 
     /// The ways in which it will not run as configured. A default context that shrinks to fit is still the default.
@@ -166,56 +179,105 @@ impl Allotment {
     }
 
     pub fn footprint(&self) -> Footprint {
-        let copies = || self.catalogue().groups(true).flatten().map(|weight| weight.shape().bytes()).sum::<u64>();
+        let copies = || {
+            self.catalogue()
+                .into_iter()
+                .flat_map(|catalogue| catalogue.groups(true))
+                .flatten()
+                .map(|weight| weight.shape().bytes())
+                .sum::<u64>()
+        };
         let pinned = self.rknpu.as_ref().map_or(0, |npu| npu.ram.min(copies()));
         let Demand { file, weights, working, .. } = self.opened.demand();
         let working = working(self.context).saturating_add(self.cache_bytes + self.extra_decoding_bytes + pinned);
         Footprint { name: self.config().name.clone(), file, weights, working, has_rknpu: self.rknpu.is_some() }
     }
 
+    /// What it would need in order to load and this machine lacks, and the remedy.
+    pub fn lack(&self) -> Option<(String, &'static str)> {
+        if let Opened::Fixed(model) = &self.opened { model.lack() } else { None }
+    }
+
     pub fn info(&self) -> ModelInfo {
-        ModelInfo::of_gguf(&self.opened.gguf)
+        self.opened.info()
     }
 
     pub fn files(&self) -> Files {
         self.opened.files()
     }
 
-    /// Logs whatever the model had to give up, and begins to place it on its NPU, if it has one. Reads no weights.
-    pub fn start(self, pool: &Arc<Pool>) -> (Gguf, Box<dyn Decoder>, Option<Monitor>) {
-        let config = &self.opened.config;
-        let trained = self.opened.model.trained_context();
+    /// Logs whatever the model had to give up.
+    fn warn(&self) {
+        let config = self.config();
         let warn = |message: &str| warn!("model {}: {message}", config.name);
-        if let Some(asked) = config.context.filter(|&asked| asked > trained) {
+        if let Some((asked, chat)) = config.context.zip(self.opened.chat())
+            && let trained = chat.model.trained_context()
+            && asked > trained
+        {
             warn(&format!("the context is cut from {asked} to the {trained} tokens that it was trained for"));
         }
         for message in self.cut().iter().chain(&self.displaced) {
             warn(message);
         }
+    }
 
-        let mut decoder = self.opened.model.start(self.context, self.opened.kv_type, pool.clone());
+    /// Begins to place a chat model on its NPU, if it has one. Reads no weights. An error names the file.
+    pub fn start(self, pool: &Arc<Pool>) -> Result<(Gguf, Started<Box<dyn Decoder>>), String> {
+        self.warn();
+        let chat = match self.opened {
+            Opened::Chat(chat) => chat,
+            Opened::Fixed(model) => {
+                let kind = model.info().abilities.kind;
+                return Err(format!("{}: it is a {kind} model, and not a chat model", model.config().path.display()));
+            }
+        };
+        let mut decoder = chat.model.start(self.context, chat.kv_type, pool.clone());
         decoder.limit_image_decoding(LEAST_DECODING_BYTES + self.extra_decoding_bytes);
         let monitor = self.rknpu.map(|target| {
-            let device = promptd_rknn::Device::new(&config.name, target);
+            let device = promptd_rknn::Device::new(&chat.config.name, target);
             decoder.use_backend(device.backend());
             device.start(pool.clone());
             device.monitor()
         });
-        (self.opened.gguf, Box::new(decoder), monitor)
+        Ok((chat.gguf, (Box::new(decoder), monitor)))
     }
 
-    /// Starts it behind its chat template, and warms it. An error names the file.
+    /// Starts a model of any kind, and warms it. An error names the file.
     pub fn load(
+        self,
+        pool: &Arc<Pool>,
+        disk_cache: Option<&Arc<DiskCache>>,
+        cancel: &CancelToken,
+    ) -> Result<Started<Box<dyn Engine>>, String> {
+        if self.opened.chat().is_none() {
+            self.warn();
+        }
+        match self.opened {
+            Opened::Fixed(model) => {
+                let path = model.config().path.clone();
+                let engine = model.load(pool, cancel).map_err(|cause| format!("{}: {cause}", path.display()))?;
+                Ok((engine, None))
+            }
+            Opened::Chat(_) => {
+                let (chat, monitor) = self.load_chat(pool, disk_cache, cancel)?;
+                Ok((Box::new(chat), monitor))
+            }
+        }
+    }
+
+    /// The same where only a chat model will do, which is started behind its chat template.
+    pub fn load_chat(
         mut self,
         pool: &Arc<Pool>,
         disk_cache: Option<&Arc<DiskCache>>,
         cancel: &CancelToken,
-    ) -> Result<(ChatModel, Option<Monitor>), String> {
+    ) -> Result<Started<ChatModel>, String> {
         let speculates = self.config().speculate;
-        let prefix_cache = disk_cache.map(|disk_cache| self.prefix_cache(disk_cache));
+        let prefix_cache = disk_cache.and_then(|disk_cache| self.prefix_cache(disk_cache));
         let draft_path = self.config().draft.clone().unwrap_or_else(|| self.config().path.clone());
-        let drafter = self.opened.draft.take().map(|draft| draft.start(pool));
-        let (gguf, decoder, monitor) = self.start(pool);
+        let draft = if let Opened::Chat(chat) = &mut self.opened { chat.draft.take() } else { None };
+        let drafter = draft.map(|draft| draft.start(pool));
+        let (gguf, (decoder, monitor)) = self.start(pool)?;
         let path = gguf.path().display();
         let mut chat = ChatModel::from_gguf(&gguf, decoder).map_err(|error| format!("{path}: {error}"))?;
         chat.warm(cancel).map_err(|error| format!("{path}: {}", error.message.trim_end_matches('.')))?;
@@ -231,13 +293,13 @@ impl Allotment {
     }
 
     /// Its key holds all that a saved state depends on.
-    fn prefix_cache(&self, disk_cache: &Arc<DiskCache>) -> PrefixCache {
-        let GgufModel { config, gguf, projector, model, kv_type, .. } = &self.opened;
+    fn prefix_cache(&self, disk_cache: &Arc<DiskCache>) -> Option<PrefixCache> {
+        let GgufModel { config, gguf, projector, model, kv_type, .. } = self.opened.chat()?;
         let device = if self.rknpu.is_some() { Device::Rknpu } else { Device::Cpu };
         let vision = projector.as_ref().map(|projector| (projector.fingerprint(), config.image_tokens));
         let version = env!("CARGO_PKG_VERSION");
         let key = format!("{version} {:x} {kv_type:?} on {device} with {vision:?}", gguf.fingerprint());
         let memory = model.state_bytes(self.context, *kv_type).saturating_add(self.cache_bytes);
-        PrefixCache::new(memory, disk_cache.clone(), XxHash3_128::oneshot(key.as_bytes()))
+        Some(PrefixCache::new(memory, disk_cache.clone(), XxHash3_128::oneshot(key.as_bytes())))
     }
 }

@@ -1,4 +1,4 @@
-//! Opens a configured GGUF and its projector, and tells what they need of the memory. It reads only their headers.
+//! Opens a chat model's GGUF and its projector, and tells what they need of the memory. It reads only their headers.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,7 +9,6 @@ use promptd_gguf::Gguf;
 use promptd_image::{LEAST_DECODING_BYTES, projector_beside};
 use promptd_kernels::Pool;
 use promptd_model::native::{self, KvType};
-use promptd_store as store;
 use promptd_util::CancelToken;
 
 use super::Files;
@@ -32,6 +31,10 @@ pub struct LoadError {
 pub enum Cause {
     #[error(transparent)]
     Model(#[from] native::LoadError),
+    #[error(transparent)]
+    Recognizer(#[from] promptd_recognizer::LoadError),
+    #[error(transparent)]
+    Voice(#[from] promptd_voice::LoadError),
     #[error("the projector {} cannot be used: {cause}", path.display())]
     Projector { path: PathBuf, cause: Box<native::LoadError> },
     #[error("the draft model {} cannot be used: {cause}", path.display())]
@@ -57,8 +60,7 @@ pub struct GgufModel {
 }
 
 impl GgufModel {
-    pub fn open(config: &config::Model) -> Result<Self, Cause> {
-        let gguf = Gguf::open(&store::follow(&config.path)).map_err(native::LoadError::from)?;
+    pub fn open(config: &config::Model, gguf: Gguf) -> Result<Self, Cause> {
         let mut model = native::Model::load(&gguf)?;
         let mut add = |path: &Path| {
             let projector = Gguf::open(path)?;
@@ -110,6 +112,15 @@ impl GgufModel {
         let maps = [&self.gguf].into_iter().chain(&self.projector).chain(draft).flat_map(Gguf::files);
         Files { paths: paths.map(Path::to_owned).collect(), maps: maps.cloned().collect() }
     }
+
+    /// Warms it on the CPU, with a short context.
+    pub fn smoke_test(self, pool: &Arc<Pool>) -> Result<(), String> {
+        const CONTEXT: usize = 512;
+        let context = self.model.trained_context().min(CONTEXT);
+        let decoder = Box::new(self.model.start(context, self.kv_type, pool.clone()));
+        let mut chat = ChatModel::from_gguf(&self.gguf, decoder).map_err(|error| error.to_string())?;
+        chat.warm(&CancelToken::default()).map_err(|error| error.message)
+    }
 }
 
 /// Keys that have a bias, as Qwen2's do, can differ by far less than their size, and need the precision of a half.
@@ -122,18 +133,6 @@ fn suits_q8_0(gguf: &Gguf) -> bool {
     }
     8 * bytes < COARSE_BITS * weights
         && !layers().any(|name| name.ends_with("attn_k.bias") || name.ends_with("attn_qkv.bias"))
-}
-
-/// Loads a GGUF on the CPU and warms it, to learn whether it can answer at all. It takes so little memory, beside
-/// file pages, that the budget is not asked.
-pub fn smoke_test(path: &Path, pool: &Arc<Pool>) -> Result<(), String> {
-    const CONTEXT: usize = 512;
-    let config = config::Model::new("", path);
-    let GgufModel { gguf, model, kv_type, .. } = GgufModel::open(&config).map_err(|cause| cause.to_string())?;
-    let context = model.trained_context().min(CONTEXT);
-    let decoder = Box::new(model.start(context, kv_type, pool.clone()));
-    let mut chat = ChatModel::from_gguf(&gguf, decoder).map_err(|error| error.to_string())?;
-    chat.warm(&CancelToken::default()).map_err(|error| error.message)
 }
 
 /// The path of a model's vision projector, if it has one.

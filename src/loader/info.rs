@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use promptd_axera::folder::Folder;
 use promptd_gguf::Gguf;
 
+use super::Abilities;
+
 #[derive(Clone, Debug, Default)]
 pub struct ModelInfo {
+    pub abilities: Abilities,
     pub format: &'static str,
     pub architecture: String,
     pub parameters: Option<u64>,
@@ -30,6 +33,7 @@ impl ModelInfo {
             *weights.entry(format!("{:?}", tensor.dtype)).or_default() += tensor.dims.iter().product::<usize>() as u64;
         }
         Self {
+            abilities: Abilities::of_gguf(gguf),
             format: "gguf",
             parameters: Some(weights.values().sum()),
             quantization: weights.into_iter().max_by_key(|&(_, count)| count).unwrap_or_default().0,

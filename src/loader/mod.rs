@@ -3,21 +3,26 @@
 //! A [`ModelPlan`] is made from the files' headers, and loads as a [`LoadedModel`]. The daemon and the commands that
 //! run a model in their own process all go that way.
 
+mod abilities;
 mod allotment;
 mod draft;
 mod failover;
 mod gguf;
 mod info;
 mod integrity;
+mod opened;
 mod plan;
 mod planner;
+mod recognizer;
 pub mod stamps;
 mod standalone;
 #[cfg(test)]
 mod tests;
+mod voice;
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use promptd_board::Board;
@@ -27,19 +32,23 @@ use promptd_kernels::Pool;
 use promptd_npu::Monitor;
 use promptd_util::{CancelToken, lock};
 
+pub use self::abilities::Abilities;
 pub use self::allotment::{Allotment, Footprint, allot};
 pub use self::failover::{Health, Siblings};
-pub use self::gguf::{projector, smoke_test};
+pub use self::gguf::projector;
 pub use self::info::ModelInfo;
 pub use self::integrity::Suspects;
+pub use self::opened::smoke_test;
 pub use self::plan::{BareDecoder, ModelPlan, on_cpu, plan};
 use self::planner::Planner;
 pub use self::standalone::{assign_npu, tokenizer};
+use crate::api::ModelKind;
 use crate::config::{self, Config};
 
 /// A model that has been loaded and warmed.
 pub struct LoadedModel {
     pub engine: Box<dyn Engine>,
+    /// 0 for all but a chat model.
     pub context: usize,
     /// If its files could be read.
     pub info: Option<Arc<ModelInfo>>,
@@ -52,6 +61,12 @@ pub struct LoadedModel {
     pub files: Files,
     /// Where to note damage to them.
     pub suspects: Suspects,
+}
+
+impl LoadedModel {
+    pub fn kind(&self) -> ModelKind {
+        self.info.as_ref().map(|info| info.abilities.kind).unwrap_or_default()
+    }
 }
 
 /// What a model runs from.
@@ -94,11 +109,13 @@ pub struct FileSource {
     suspects: Suspects,
     /// It lasts for as long as reloads keep any of its models.
     planner: Mutex<Option<Arc<Planner>>>,
+    /// Whether any configuration has had a transcription model.
+    has_listened: Arc<AtomicBool>,
 }
 
 impl FileSource {
     pub fn new(siblings: Arc<dyn Siblings>) -> Self {
-        Self { siblings, suspects: Suspects::default(), planner: Mutex::default() }
+        Self { siblings, suspects: Suspects::default(), planner: Mutex::default(), has_listened: Arc::default() }
     }
 }
 
@@ -119,9 +136,15 @@ impl Source for FileSource {
         *latest = Some(planner.clone());
         let loader = |model: &config::Model| -> Loader {
             let (planner, suspects, name) = (planner.clone(), self.suspects.clone(), model.name.clone());
-            let siblings = self.siblings.clone();
+            let (siblings, has_listened) = (self.siblings.clone(), self.has_listened.clone());
             Box::new(move |cancel| {
-                planner.plan(&name).among(&siblings).load(Some(planner.disk_cache()), &suspects, cancel)
+                let plan = planner.plan(&name).among(&siblings);
+                // A transcript can come back as the text of any prompt, and must never reach the disk.
+                has_listened.fetch_or(planner.has_transcription_model(), Relaxed);
+                if has_listened.load(Relaxed) {
+                    planner.disk_cache().refuse_conversations();
+                }
+                plan.load(Some(planner.disk_cache()), &suspects, cancel)
             })
         };
         Ok(config.models.iter().filter(|model| !kept.contains(&model.name)).map(loader).collect())

@@ -19,6 +19,7 @@ use tracing::warn;
 use super::failover::{Assembly, Spare, load_remote};
 use super::gguf::LoadError;
 use super::{Allotment, Footprint, Health, LoadedModel, ModelInfo, Siblings, Suspects, allot};
+use crate::api::ModelKind;
 use crate::config::{self, Config, Device, Server};
 
 /// None of its weights has been read yet.
@@ -113,6 +114,14 @@ impl ModelPlan {
         self.allotment().map(|allotment| (allotment.context, allotment.rknpu.is_some()))
     }
 
+    /// `None` if its file cannot be used.
+    pub fn kind(&self) -> Option<ModelKind> {
+        match &self.kind {
+            Kind::Gguf(allotment) => Some(allotment.as_ref().ok()?.info().abilities.kind),
+            Kind::Compiled { .. } | Kind::Remote { .. } => Some(ModelKind::Chat),
+        }
+    }
+
     fn allotment(&self) -> Option<&Allotment> {
         match &self.kind {
             Kind::Gguf(gguf) => gguf.as_ref().ok(),
@@ -128,36 +137,29 @@ impl ModelPlan {
         cancel: &CancelToken,
     ) -> Result<LoadedModel, String> {
         let Self { model, pool, kind, siblings } = self;
-        let load = |allotment: Result<Allotment, LoadError>| {
+        let vet = |allotment: Result<Allotment, LoadError>| {
             let allotment = allotment.map_err(|error| error.to_string())?;
             let files = allotment.files();
             files.paths.iter().try_for_each(|path| suspects.vet(path, cancel))?;
-            allotment.load(&pool, disk_cache, cancel).map(|(chat, monitor)| (chat, monitor, files))
+            Ok::<_, String>((allotment, files))
         };
         let spare = |fallback: Option<_>| match (fallback, model.fallback_model.clone().zip(siblings)) {
-            (Some(allotment), _) => Spare::Gguf(load(allotment).map(|(chat, _, files)| (Box::new(chat), files))),
+            (Some(allotment), _) => Spare::Gguf(vet(allotment).and_then(|(allotment, files)| {
+                Ok((Box::new(allotment.load_chat(&pool, disk_cache, cancel)?.0), files))
+            })),
             (None, Some((name, siblings))) => Spare::Sibling(name, siblings),
             (None, None) => Spare::None,
         };
         match kind {
             Kind::Gguf(allotment) => {
-                let allotment = allotment.map_err(|error| error.to_string())?;
+                let (allotment, files) = vet(allotment)?;
                 let degraded = allotment.shortfalls().reduce(|first, second| format!("{first}; {second}"));
                 let is_displaced = allotment.displaced.is_some();
                 let info = Some(Arc::new(allotment.info()));
-                let (chat, monitor, files) = load(Ok(allotment))?;
-                let context = chat.limits().context;
+                let context = allotment.context;
+                let (engine, monitor) = allotment.load(&pool, disk_cache, cancel)?;
                 let suspects = suspects.clone();
-                Ok(LoadedModel {
-                    engine: Box::new(chat),
-                    context,
-                    info,
-                    degraded,
-                    is_displaced,
-                    monitor,
-                    files,
-                    suspects,
-                })
+                Ok(LoadedModel { engine, context, info, degraded, is_displaced, monitor, files, suspects })
             }
             Kind::Compiled { spec, fallback } => {
                 load_compiled(&model, spec.map(|spec| *spec), spare(fallback), suspects, cancel)
@@ -183,7 +185,7 @@ impl ModelPlan {
         };
         let allotment = allotment.map_err(|error| error.to_string())?;
         let path = allotment.config().path.clone();
-        let (_, decoder, monitor) = allotment.start(&self.pool);
+        let (_, (decoder, monitor)) = allotment.start(&self.pool)?;
         Ok(BareDecoder { decoder, path, monitor })
     }
 }

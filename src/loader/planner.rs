@@ -9,7 +9,8 @@ use promptd_engine::DiskCache;
 use promptd_kernels::Pool;
 use promptd_util::lock;
 
-use super::{Footprint, ModelPlan, plan};
+use super::{Abilities, Footprint, ModelPlan, plan};
+use crate::api::ModelKind;
 use crate::config::Config;
 
 /// How long to wait for the helper of a daemon that has just ended to let go of an NPU.
@@ -64,6 +65,12 @@ impl Planner {
             let Config { state_dir, prompt_cache_mb, .. } = lock(&self.state).config.clone();
             DiskCache::open(state_dir.join("prompts"), prompt_cache_mb << 20)
         })
+    }
+
+    /// Reads only headers.
+    pub fn has_transcription_model(&self) -> bool {
+        let paths = Vec::from_iter(lock(&self.state).config.models.iter().map(|model| model.path.clone()));
+        paths.iter().any(|path| Abilities::at(path).kind == ModelKind::Transcription)
     }
 
     /// Reads only headers. The model's earlier load, if it had one, must have been freed.

@@ -183,7 +183,7 @@ fn layers_that_forget_still_reuse_the_start_of_a_conversation() {
         let model = model.builder.set("tokenizer.chat_template", template.as_str());
         let [mut warm, mut cold] = [(); 2].map(|()| {
             let pool = Pool::for_tests(1, Isa::best());
-            place_on(BOARDS[0], &model, "").unwrap().load(&pool, None, &CancelToken::default()).unwrap().0
+            place_on(BOARDS[0], &model, "").unwrap().load_chat(&pool, None, &CancelToken::default()).unwrap().0
         });
         let mut ask = |messages: &[Message]| {
             let options =

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::job::{CallerCheck, Job};
 use super::model_set::ModelSet;
 use super::outbox::Outbox;
+use super::routing::Need;
 use super::sessions::SessionHold;
 use super::{Scheduler, Ticket, lock, refusal};
 pub use crate::api::RequestMemory;
@@ -42,7 +43,7 @@ impl Scheduler {
     /// For a request that has been parsed. A transport needs it only while it holds one back.
     pub fn reserve_for(&self, request: &Request) -> Result<Reservation, Error> {
         self.0.memory.reserve(request.bytes() + OVERHEAD_BYTES).map_err(|error| {
-            if !has_images(&request.task) {
+            if !request.task.has_images() {
                 return error;
             }
             Error::new(ErrorKind::Busy, "Too many large pictures are waiting; try again shortly.")
@@ -50,19 +51,30 @@ impl Scheduler {
     }
 
     fn enqueue(&self, request: Request, topic: Option<&str>, check: Option<CallerCheck>) -> Ticket {
+        if !self.needs_pipeline(&request) {
+            return self.enqueue_job(request, topic, check);
+        }
         let model_set = self.0.current();
-        let needs_vision = self.needs_vision(&request.task, request.session.as_deref());
-        let index = model_set.route(request.model.as_deref(), needs_vision);
+        let outbox = Arc::new(Outbox::uncounted(Deadline::of(&request)));
+        let started = self.join_line(&model_set, &outbox, topic, request.priority).and_then(|()| {
+            self.check_timely(&request, &outbox)?;
+            self.start_pipeline(&model_set, request, &outbox, topic, check)
+        });
+        started
+            .unwrap_or_else(|error| Ticket::refused(Arc::new(Outbox::new(&self.0.metrics, "", outbox.deadline)), error))
+    }
+
+    /// For a request that is one task for one model.
+    pub(super) fn enqueue_job(&self, request: Request, topic: Option<&str>, check: Option<CallerCheck>) -> Ticket {
+        let model_set = self.0.current();
+        let index = model_set.route(request.model.as_deref(), self.need_of(&request.task, request.session.as_deref()));
         let name = index.as_ref().map_or("", |&index| &model_set.config.models[index].name);
         let outbox = Arc::new(Outbox::new(&self.0.metrics, name, Deadline::of(&request)));
         let admitted = index.and_then(|index| {
-            let limit = model_set.capacity() + MAX_HELD;
-            if topic.is_some_and(|topic| !outbox.join_line(&self.0.lines, topic, request.priority, limit)) {
-                return Err(refusal::too_many_held());
-            }
+            self.join_line(&model_set, &outbox, topic, request.priority)?;
             let (job, ticket) = self.admit(request, outbox.clone(), check)?;
             let is_replacement = !model_set.model_queues[index].is_in_service();
-            match is_replacement.then(|| self.leaving_model_for(&job, needs_vision)).flatten() {
+            match is_replacement.then(|| self.leaving_model_for(&job)).flatten() {
                 Some((leaving, index)) => leaving.submit(index, job),
                 None => model_set.submit(index, job),
             }
@@ -74,10 +86,25 @@ impl Scheduler {
         })
     }
 
+    fn join_line(
+        &self,
+        model_set: &ModelSet,
+        outbox: &Outbox,
+        topic: Option<&str>,
+        priority: i64,
+    ) -> Result<(), Error> {
+        let limit = model_set.capacity() + MAX_HELD;
+        if topic.is_some_and(|topic| !outbox.join_line(&self.0.lines, topic, priority, limit)) {
+            return Err(refusal::too_many_held());
+        }
+        Ok(())
+    }
+
     /// During a reload, the old model answers a job that outranks one of those which the reload is waiting for.
-    fn leaving_model_for(&self, job: &Job, needs_vision: bool) -> Option<(Arc<ModelSet>, usize)> {
+    fn leaving_model_for(&self, job: &Job) -> Option<(Arc<ModelSet>, usize)> {
         let leaving = lock(&self.0.leaving).clone()?;
-        let index = leaving.route(job.model.as_deref(), needs_vision).ok()?;
+        let need = self.need_of(&job.task, job.session.as_ref().map(|hold| &*hold.name));
+        let index = leaving.route(job.model.as_deref(), need).ok()?;
         let draining = leaving.model_queues.iter().filter(|queue| queue.is_draining());
         let is_urgent = draining.filter_map(|queue| queue.lowest_priority()).any(|lowest| lowest < job.priority());
         let queue = &leaving.model_queues[index];
@@ -87,8 +114,14 @@ impl Scheduler {
     }
 
     /// A session keeps its images, so its later turns need vision too.
-    pub(super) fn needs_vision(&self, task: &Task, session: Option<&str>) -> bool {
-        has_images(task) || session.is_some_and(|name| self.0.sessions.has_images(name))
+    pub(super) fn need_of<'a>(&self, task: &'a Task, session: Option<&str>) -> Need<'a> {
+        let own = Need::of(task);
+        Need { vision: own.vision || session.is_some_and(|name| self.0.sessions.has_images(name)), ..own }
+    }
+
+    fn check_timely(&self, request: &Request, outbox: &Outbox) -> Result<(), Error> {
+        let is_stale = |deadline: Deadline| deadline.has_passed() && request.deadline_unix_ms == Some(deadline.unix_ms);
+        if outbox.deadline.is_some_and(is_stale) { Err(refusal::stale()) } else { Ok(()) }
     }
 
     pub(super) fn admit(
@@ -100,13 +133,10 @@ impl Scheduler {
         if !self.0.heat.admits(request.priority, &self.0.runtime) {
             return Err(refusal::too_hot());
         }
-        let is_stale = |deadline: Deadline| deadline.has_passed() && request.deadline_unix_ms == Some(deadline.unix_ms);
-        if outbox.deadline.is_some_and(is_stale) {
-            return Err(refusal::stale());
-        }
+        self.check_timely(&request, &outbox)?;
         let room = self.reserve_for(&request)?;
         let serial = self.0.next_serial.fetch_add(1, Relaxed);
-        let hold = |name| self.0.sessions.hold(name, serial, request.priority, has_images(&request.task));
+        let hold = |name| self.0.sessions.hold(name, serial, request.priority, request.task.has_images());
         let session = request.session.as_deref().map(hold);
         let job = Arc::new(Job::new(serial, request, outbox, session, room, check));
         let ticket = Ticket::new(&job);
@@ -120,9 +150,4 @@ impl Scheduler {
         }
         Ok((job, ticket))
     }
-}
-
-fn has_images(task: &Task) -> bool {
-    let Task::Chat(prompt) = task;
-    prompt.messages.iter().any(|message| !message.images.is_empty())
 }

@@ -108,6 +108,11 @@ impl<'a> Batch<'a> {
             self.conclude(job, outcome);
             return true;
         }
+        // Its file may have been replaced by another kind's since the job was queued.
+        if job.task.kind() != model.kind() {
+            self.conclude(job, Err(refusal::wrong_kind(&self.model_queue.name, model.kind(), job.task.kind(), None)));
+            return true;
+        }
         let transcript = self.interrupted.0.remove(&job.serial).map_or_else(Transcript::new, |(_, earlier)| earlier);
         // A stream gets a seed, so that it can be replayed.
         let task = self.sessions.task_of(job, job.stream.then_some(transcript.seed));

@@ -15,8 +15,9 @@ use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 
 use super::outbox::Outbox;
+use super::routing::Need;
 use super::{Scheduler, Shared, Ticket, lock, refusal};
-use crate::api::{Chunk, Error, Event, Id, ModelState, Reply, Request, Status};
+use crate::api::{Chunk, Error, Event, ModelKind, ModelState, Reply, Request, Status};
 use crate::config::{Defaults, Device};
 use crate::loader::{Health, Siblings, has_vision};
 
@@ -75,6 +76,7 @@ impl Siblings for Handovers {
 
 fn health(status: &Status, name: &str) -> Health {
     match status.models.iter().find(|model| model.name == name) {
+        Some(model) if model.kind != ModelKind::Chat => Health::Down(format!("{name} is a {} model", model.kind)),
         Some(model) if model.can_answer() => {
             Health::Serving { device: model.device.clone(), context: model.context, remark: String::new() }
         }
@@ -94,17 +96,11 @@ impl Drop for Handover {
 impl Engine for Handover {
     fn start(&mut self, work: Work) -> Box<dyn Sequence> {
         let request = Request {
-            id: Id::random(),
-            has_own_id: false,
             model: Some(self.sibling.clone()),
-            task: (*work.task).clone(),
-            session: None,
             stream: work.is_streamed,
             streams_details: true,
             priority: work.cancel.priority(),
-            timeout: None,
-            deadline_unix_ms: None,
-            reply_to: None,
+            ..Request::new((*work.task).clone())
         };
         let (sender, events) = mpsc::channel();
         let (wanted, unwanted) = oneshot::channel();
@@ -163,6 +159,7 @@ impl HandedSequence {
         while self.outcome.is_none() {
             match self.events.try_recv() {
                 Ok(Event::Chunk { chunk, .. }) => self.chunks.push_back(chunk),
+                Ok(Event::Audio { .. }) => {}
                 Ok(Event::Done(outcome)) => self.outcome = Some(outcome),
                 Err(TryRecvError::Disconnected) => self.outcome = Some(Err(refusal::stopping())),
                 Err(TryRecvError::Empty) => return self.chunks.len() > before,
@@ -191,7 +188,7 @@ impl Scheduler {
         let leaving = leaving.filter(|set| set.model_queues.iter().any(|it| it.name == model && it.is_draining()));
         let model_set = leaving.unwrap_or_else(|| self.0.current());
         let outbox = Arc::new(Outbox::new(&self.0.metrics, request.model.as_deref().unwrap_or_default(), None));
-        let admitted = model_set.route(request.model.as_deref(), false).and_then(|index| {
+        let admitted = model_set.route(request.model.as_deref(), Need::default()).and_then(|index| {
             let (job, ticket) = self.admit(request, outbox.clone(), None)?;
             job.post(&model_set.model_queues[index], &Defaults::default());
             model_set.model_queues[index].submit(job);

@@ -16,6 +16,7 @@ use tracing::info;
 use super::model_queue::ModelQueue;
 use super::sessions::Sessions;
 use super::worker::{End, Worker};
+use crate::api::ModelKind;
 use crate::loader::Loader;
 use crate::loader::stamps::{POLL, Stamps};
 
@@ -84,7 +85,13 @@ impl Lifecycle<'_> {
             (true, true) => self.failure("its files are still being written"),
             (_, false) => {
                 let elapsed = start.elapsed().as_millis();
-                info!("model {} loaded in {elapsed} ms, with a context of {}", self.model_queue.name, loaded.context);
+                let name = &self.model_queue.name;
+                match loaded.kind() {
+                    ModelKind::Chat => {
+                        info!("model {name} loaded in {elapsed} ms, with a context of {}", loaded.context)
+                    }
+                    kind => info!("model {name} loaded in {elapsed} ms, as a {kind} model"),
+                }
                 self.worker.serve(loaded)
             }
         }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::sync::watch;
 
-use crate::api::{Error, Output, Reply, Status};
+use crate::api::{Error, Reply, Status};
 
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
@@ -66,7 +66,7 @@ impl Metrics {
         let own = labels(model, None);
         self.active.get_or_create(&own).dec();
         let (name, completion) = match outcome {
-            Ok(Reply { output: Output::Chat(made), .. }) => (json!(made.finish_reason), Some(made)),
+            Ok(Reply { output, .. }) => (json!(output.finish_reason()), output.completion()),
             Err(error) => (json!(error.kind), error.at_limit.as_deref()),
         };
         self.requests.get_or_create(&labels(model, name.as_str().map(|name| ("outcome", name)))).inc();

@@ -12,14 +12,17 @@ mod model_queue;
 mod model_set;
 mod order;
 mod outbox;
+mod pipeline;
 mod queue;
 mod refusal;
 mod reload;
 mod replay;
 mod reply;
+mod routing;
 mod sessions;
 mod signals;
 mod slots;
+mod speaker;
 mod stall;
 #[cfg(test)]
 mod tests;
@@ -48,13 +51,16 @@ use self::metrics::Metrics;
 pub use self::metrics::Speed;
 use self::model_set::ModelSet;
 use self::order::Lines;
+use self::pipeline::PipelineLines;
 pub use self::reload::ReloadError;
+use self::routing::Need;
 use self::sessions::Sessions;
 use self::signals::Signals;
+pub use self::speaker::Speaker;
 pub use self::ticket::{Canceller, Ticket};
-use crate::api::{Error, Status, Thermal};
+use crate::api::{Error, ModelKind, Status, Thermal};
 use crate::config::{self, Config};
-use crate::loader::{FileSource, ModelInfo, Source};
+use crate::loader::{Abilities, FileSource, ModelInfo, Source};
 
 /// How long a shutdown waits for workers to leave their current layer. No caller's message waits for that.
 const WORKER_EXIT_LIMIT: Duration = Duration::from_secs(1);
@@ -77,6 +83,7 @@ struct Shared {
     source: Arc<dyn Source>,
     next_serial: AtomicU64,
     lines: Lines,
+    pipeline_lines: PipelineLines,
     signals: Signals,
     sessions: Arc<Sessions>,
     memory: RequestMemory,
@@ -101,14 +108,16 @@ impl Scheduler {
     }
 
     fn with_source(config: &Config, board: &Board, source: Arc<dyn Source>) -> Result<Self, StartError> {
-        let signals = Signals::new(model_set::first_status(config, board), config.default_model);
-        let model_set = Arc::new(ModelSet::new(config, &[], &signals));
+        let abilities = model_set::read_abilities(config);
+        let signals = Signals::new(model_set::first_status(config, &abilities, board), config.default_model);
+        let model_set = Arc::new(ModelSet::new(config, &abilities, &[], &signals));
         let shared = Shared {
             current: Mutex::new(model_set.clone()),
             leaving: Mutex::default(),
             source,
             next_serial: AtomicU64::new(0),
             lines: Lines::default(),
+            pipeline_lines: PipelineLines::default(),
             sessions: Arc::default(),
             memory: RequestMemory::new(),
             heat: Heat::new(board.thermometer(), signals.status.clone()),
@@ -125,16 +134,29 @@ impl Scheduler {
         self.0.current().config.models.clone()
     }
 
-    /// The model that answers to `name`.
+    /// The model of any kind that answers to `name`, or else the default chat model.
     pub fn find_model(&self, name: Option<&str>) -> Result<config::Model, Error> {
         let model_set = self.0.current();
-        Ok(model_set.config.models[model_set.find(name)?].clone())
+        let index = name.map_or_else(|| model_set.route(None, Need::default()), |name| model_set.find(name))?;
+        Ok(model_set.config.models[index].clone())
+    }
+
+    /// The names of the models of a kind with what each can do, the default first. They are known before any has loaded.
+    pub fn models_of(&self, kind: ModelKind) -> Vec<(String, Abilities)> {
+        let model_set = self.0.current();
+        let mut models = Vec::<(String, Abilities)>::new();
+        for queue in model_set.config.order_for(kind).map(|index| &model_set.model_queues[index]) {
+            if queue.kind() == kind && !models.iter().any(|(name, _)| *name == queue.name) {
+                models.push((queue.name.clone(), queue.abilities()));
+            }
+        }
+        models
     }
 
     /// The model that gets images which name none.
     pub fn vision_model(&self) -> Result<config::Model, Error> {
         let model_set = self.0.current();
-        Ok(model_set.config.models[model_set.route(None, true)?].clone())
+        Ok(model_set.config.models[model_set.route(None, Need { vision: true, ..Need::default() })?].clone())
     }
 
     /// Known once the model of that name has loaded.

@@ -16,10 +16,10 @@ use super::jobs::Jobs;
 use super::signals::Signals;
 use super::stall::StallDetector;
 use super::{lock, refusal};
-use crate::api::{Error, ModelState, ModelStatus};
+use crate::api::{Error, ModelKind, ModelState, ModelStatus};
 use crate::config;
-use crate::loader::ModelInfo;
 use crate::loader::stamps::Stamps;
+use crate::loader::{Abilities, ModelInfo};
 
 /// How often a worker looks whether another model has ended the turn that a session's next one waits for.
 const SESSION_POLL: Duration = Duration::from_millis(20);
@@ -46,6 +46,8 @@ struct State {
     stamps: Stamps,
     /// From its latest load that succeeded.
     info: Option<Arc<ModelInfo>>,
+    /// The same, or before that from its header.
+    abilities: Abilities,
     is_stale: bool,
     /// The model's status has changed since the worker last woke.
     has_news: bool,
@@ -128,7 +130,7 @@ impl State {
 
 /// The callers' side.
 impl ModelQueue {
-    pub fn new(model: &config::Model, signals: Signals) -> Self {
+    pub fn new(model: &config::Model, abilities: Abilities, signals: Signals) -> Self {
         let state = Mutex::new(State {
             jobs: Jobs::new(model),
             phase: Phase::Unstarted,
@@ -137,6 +139,7 @@ impl ModelQueue {
             rounds: 0,
             stamps: Stamps::default(),
             info: None,
+            abilities,
             is_stale: false,
             has_news: false,
             is_saving: false,
@@ -176,6 +179,23 @@ impl ModelQueue {
 
     pub fn has_failed(&self) -> bool {
         matches!(lock(&self.state).phase, Phase::Failed(_))
+    }
+
+    /// Fails with the error that any request would get now.
+    pub fn check_service(&self) -> Result<(), Error> {
+        let state = lock(&self.state);
+        match &state.phase {
+            Phase::Failed(error) | Phase::Closed(error) if state.standing != Standing::OnTrial => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn kind(&self) -> ModelKind {
+        lock(&self.state).abilities.kind
+    }
+
+    pub fn abilities(&self) -> Abilities {
+        lock(&self.state).abilities.clone()
     }
 
     pub fn is_in_service(&self) -> bool {
@@ -301,7 +321,9 @@ impl ModelQueue {
     }
 
     pub fn set_info(&self, info: Option<Arc<ModelInfo>>) {
-        lock(&self.state).info = info;
+        let mut state = lock(&self.state);
+        state.abilities = info.as_ref().map(|info| info.abilities.clone()).unwrap_or_default();
+        state.info = info;
     }
 
     pub fn info(&self) -> Option<Arc<ModelInfo>> {
@@ -383,7 +405,15 @@ impl ModelQueue {
     fn status_with(&self, state: ModelState, reason: &str) -> ModelStatus {
         let shown = self.signals.status.borrow().models.iter().find(|model| model.name == self.name).cloned();
         let (device, context) = shown.map(|model| (model.device, model.context)).unwrap_or_default();
-        ModelStatus { name: self.name.clone(), state, device, reason: reason.into(), context, fallback_answers: false }
+        ModelStatus {
+            name: self.name.clone(),
+            kind: self.kind(),
+            state,
+            device,
+            reason: reason.into(),
+            context,
+            fallback_answers: false,
+        }
     }
 
     /// Changes the state and the status together, unless the model queue is closed: a load that a shutdown cut short is

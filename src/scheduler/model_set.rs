@@ -7,16 +7,16 @@ use promptd_board::{Board, ProfileSource};
 use promptd_util::disk::Stamp;
 
 use super::job::Job;
+use super::lifecycle;
 use super::model_queue::ModelQueue;
 use super::sessions::Sessions;
 use super::signals::Signals;
 use super::slots::MAX_DISPLACED;
-use super::{lifecycle, refusal};
-use crate::api::{Error, ModelState, ModelStatus, Status, Thermal};
+use crate::api::{ModelState, ModelStatus, Status, Thermal};
 use crate::config;
 use crate::config::Config;
 use crate::loader::stamps::Stamps;
-use crate::loader::{Loader, has_vision};
+use crate::loader::{Abilities, Loader};
 
 pub struct ModelSet {
     pub config: Config,
@@ -29,15 +29,17 @@ pub struct ModelSet {
 impl ModelSet {
     /// It takes over the model queues that are `kept`. The others are new, and on trial: they keep their requests,
     /// whatever becomes of their models.
-    pub fn new(config: &Config, kept: &[Arc<ModelQueue>], signals: &Signals) -> Self {
-        let queue_for = |model: &config::Model| match kept.iter().find(|queue| queue.name == model.name) {
-            Some(queue) => {
-                queue.resize(model.max_queue);
-                queue.clone()
-            }
-            None => Arc::new(ModelQueue::new(model, signals.clone())),
-        };
-        let model_queues = config.models.iter().map(queue_for).collect();
+    pub fn new(config: &Config, abilities: &[Abilities], kept: &[Arc<ModelQueue>], signals: &Signals) -> Self {
+        let queue_for =
+            |(model, abilities): (&config::Model, &Abilities)| match kept.iter().find(|queue| queue.name == model.name)
+            {
+                Some(queue) => {
+                    queue.resize(model.max_queue);
+                    queue.clone()
+                }
+                None => Arc::new(ModelQueue::new(model, abilities.clone(), signals.clone())),
+            };
+        let model_queues = config.models.iter().zip(abilities).map(queue_for).collect();
         Self { config: config.clone(), model_queues, profile: profile_stamp(config) }
     }
 
@@ -83,30 +85,6 @@ impl ModelSet {
         }
     }
 
-    /// The place of the model that answers to `name`.
-    pub fn find(&self, name: Option<&str>) -> Result<usize, Error> {
-        let Config { models, default_model, path, .. } = &self.config;
-        if models.is_empty() {
-            return Err(refusal::no_model(path));
-        }
-        let Some(name) = name else { return Ok(*default_model) };
-        models.iter().position(|model| model.is_named(name)).ok_or_else(|| {
-            refusal::unknown_model(name, &models.iter().map(|model| model.name.as_str()).collect::<Vec<_>>())
-        })
-    }
-
-    /// The same for a request. One that needs vision and names no model goes to the first that has it and has not
-    /// failed, starting with the default.
-    pub fn route(&self, name: Option<&str>, needs_vision: bool) -> Result<usize, Error> {
-        let found = self.find(name)?;
-        if name.is_some() || !needs_vision {
-            return Ok(found);
-        }
-        let order = [found].into_iter().chain(0..self.config.models.len());
-        let with_vision = order.filter(|&index| has_vision(&self.config.models[index]));
-        Ok(with_vision.min_by_key(|&index| self.model_queues[index].has_failed()).unwrap_or(found))
-    }
-
     pub fn submit(&self, index: usize, job: Arc<Job>) {
         job.post(&self.model_queues[index], &self.config.models[index].defaults);
         self.model_queues[index].submit(job);
@@ -127,10 +105,16 @@ fn profile_stamp(config: &Config) -> Option<Stamp> {
     }
 }
 
+/// Of each model, in order. It reads their headers.
+pub fn read_abilities(config: &Config) -> Vec<Abilities> {
+    config.models.iter().map(|model| Abilities::at(&model.path)).collect()
+}
+
 /// That of a configuration whose models have yet to load.
-pub fn first_status(config: &Config, board: &Board) -> Status {
-    let loading = |model: &config::Model| ModelStatus {
+pub fn first_status(config: &Config, abilities: &[Abilities], board: &Board) -> Status {
+    let loading = |(model, abilities): (&config::Model, &Abilities)| ModelStatus {
         name: model.name.clone(),
+        kind: abilities.kind,
         state: ModelState::Loading,
         device: model.device.to_string(),
         reason: String::new(),
@@ -145,6 +129,6 @@ pub fn first_status(config: &Config, board: &Board) -> Status {
         board: board.profile_name().to_owned(),
         cpus: board.cpus().to_vec(),
         thermal: Thermal::Normal,
-        models: config.models.iter().map(loading).collect(),
+        models: config.models.iter().zip(abilities).map(loading).collect(),
     }
 }

@@ -23,6 +23,10 @@ pub struct Place {
 }
 
 impl Lines {
+    pub fn is_empty(&self, topic: &str, priority: i64) -> bool {
+        !lock(&self.0).contains_key(&(Arc::from(topic), priority))
+    }
+
     /// `None` if the line has `limit` requests already. `waker` hears when the place has become the first.
     pub fn join(&self, topic: &str, priority: i64, limit: usize, waker: Arc<Notify>) -> Option<Place> {
         let key = (Arc::from(topic), priority);
@@ -36,6 +40,13 @@ impl Lines {
 }
 
 impl Place {
+    /// Returns when it is the first, unless somebody else listens to its waker. It is safe to use in `select!`.
+    pub async fn reached(&self) {
+        while !self.is_first() {
+            self.waker.notified().await;
+        }
+    }
+
     pub fn is_first(&self) -> bool {
         lock(&self.lines.0)[&self.key].front().is_some_and(|first| Arc::ptr_eq(first, &self.waker))
     }

@@ -15,7 +15,7 @@ use tokio::time::timeout_at;
 use super::metrics::Metrics;
 use super::order::{Lines, Place};
 use super::{lock, refusal};
-use crate::api::{Chunk, Deadline, Error, ErrorKind, Event, FinishReason, Reply};
+use crate::api::{Chunk, Deadline, Error, ErrorKind, Event, FinishReason, Reply, Sound};
 
 /// Past this many unread chunks, text joins the last one. A slow reader then holds no more than the answer itself.
 pub const MAX_UNREAD_CHUNKS: usize = 256;
@@ -24,14 +24,18 @@ pub struct Outbox {
     pub deadline: Option<Deadline>,
     state: Mutex<State>,
     changed: Arc<Notify>,
-    metrics: Arc<Metrics>,
-    model: String,
+    sound_taken: Notify,
+    /// With the model that the request counts towards.
+    metrics: Option<(Arc<Metrics>, String)>,
 }
 
 #[derive(Default)]
 struct State {
     chunks: VecDeque<Chunk>,
     next_seq: u32,
+    /// A spoken sentence. The next is not sent until the reader has taken this.
+    sound: Option<Sound>,
+    next_audio_seq: u32,
     end: End,
     timer: Option<AbortHandle>,
     place: Option<Place>,
@@ -65,13 +69,12 @@ impl Outbox {
     /// The request counts towards `model` in the metrics.
     pub fn new(metrics: &Arc<Metrics>, model: &str, deadline: Option<Deadline>) -> Self {
         metrics.begin(model);
-        Self {
-            deadline,
-            state: Mutex::default(),
-            changed: Arc::default(),
-            metrics: metrics.clone(),
-            model: model.to_owned(),
-        }
+        Self { metrics: Some((metrics.clone(), model.to_owned())), ..Self::uncounted(deadline) }
+    }
+
+    /// For a request whose stages count by themselves.
+    pub fn uncounted(deadline: Option<Deadline>) -> Self {
+        Self { deadline, state: Mutex::default(), changed: Arc::default(), sound_taken: Notify::new(), metrics: None }
     }
 
     /// Returns false if the line is full.
@@ -113,6 +116,22 @@ impl Outbox {
         self.changed.notify_one();
     }
 
+    /// Must follow [`Self::sound_taken`].
+    pub fn send_sound(&self, sound: Sound) {
+        let mut state = lock(&self.state);
+        if !sound.pcm.is_empty() && matches!(state.end, End::Open) {
+            state.sound = Some(sound);
+            self.changed.notify_one();
+        }
+    }
+
+    /// Returns when the reader has all the sound so far. It is safe to use in `select!`.
+    pub async fn sound_taken(&self) {
+        while lock(&self.state).sound.is_some() {
+            self.sound_taken.notified().await;
+        }
+    }
+
     /// Returns whether `outcome` is how the request ends. It is not if that has ended already, or an answer is late.
     pub fn finish(&self, outcome: Result<Reply, Error>) -> bool {
         let is_late = outcome.is_ok() && self.is_past_deadline();
@@ -120,7 +139,10 @@ impl Outbox {
         let mut state = lock(&self.state);
         let is_open = matches!(state.end, End::Open);
         if is_open {
-            self.metrics.end(&self.model, outcome.as_ref());
+            if let Some((metrics, model)) = &self.metrics {
+                metrics.end(model, outcome.as_ref());
+            }
+            state.sound = None;
             state.end = End::Unread(outcome);
             if let Some(timer) = state.timer.take() {
                 timer.abort();
@@ -155,6 +177,11 @@ impl Outbox {
                 if let Some(chunk) = state.chunks.pop_front() {
                     state.next_seq += 1;
                     return Some(Event::Chunk { seq: state.next_seq - 1, chunk });
+                }
+                if let Some(sound) = state.sound.take_if(|_| !is_late) {
+                    state.next_audio_seq += 1;
+                    self.sound_taken.notify_one();
+                    return Some(Event::Audio { seq: state.next_audio_seq - 1, sound });
                 }
                 let is_held = !is_late && state.is_held();
                 if !is_held && !matches!(state.end, End::Open) {

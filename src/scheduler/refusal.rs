@@ -4,11 +4,31 @@ use std::path::Path;
 
 use promptd_util::suggest::quoted;
 
-use crate::api::{Error, ErrorKind};
+use crate::api::{Error, ErrorKind, ModelKind};
 
 pub fn no_model(config: &Path) -> Error {
     let fix = format!("run promptd pull --use OWNER/REPO, or add a [[model]] to {} and reload", config.display());
     Error::new(ErrorKind::Unavailable, format!("No model is configured; {fix}."))
+}
+
+pub fn no_model_of(kind: ModelKind) -> Error {
+    let message = format!("There is no {kind} model to {}; {}.", kind.verb(), remedy(kind));
+    Error::new(ErrorKind::Unsupported, message)
+}
+
+/// `right` is a model of the kind that is `needed`.
+pub fn wrong_kind(model: &str, kind: ModelKind, needed: ModelKind, right: Option<&str>) -> Error {
+    let advice = right.map_or_else(|| remedy(needed), |right| format!("use the model {right}"));
+    let message = format!("The model {model} is a {kind} model, and cannot {}; {advice}.", needed.verb());
+    Error::new(ErrorKind::Unsupported, message)
+}
+
+fn remedy(kind: ModelKind) -> String {
+    format!("run promptd pull --use {}", kind.example())
+}
+
+pub fn no_words() -> Error {
+    Error::new(ErrorKind::BadRequest, "No words were heard in the audio.")
 }
 
 pub fn unknown_model(name: &str, known: &[&str]) -> Error {

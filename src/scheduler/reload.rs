@@ -12,9 +12,9 @@ use tokio::sync::oneshot;
 use tracing::info;
 
 use super::model_queue::ModelQueue;
-use super::model_set::{ModelSet, first_status};
+use super::model_set::{ModelSet, first_status, read_abilities};
 use super::{Scheduler, lock, refusal};
-use crate::api::{ModelState, ModelStatus, Status};
+use crate::api::{ModelState, ModelStatus, Status, default_among};
 use crate::config::Config;
 
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +49,7 @@ impl Scheduler {
                 let failure = failure.clone();
                 return Err(if is_lost { ReloadError::Lost(failure) } else { ReloadError::Undone(failure) });
             }
-            failure => failure.or(after.get(config.default_model).filter(|model| has_failed(model))),
+            failure => failure.or(default_among(&after, config.default_model).filter(|model| has_failed(model))),
         };
         new.end_trial();
         failure.map_or(Ok(()), |failure| Err(ReloadError::Failed(failure.clone())))
@@ -58,23 +58,26 @@ impl Scheduler {
     /// Returns the new model set once its new models, which are on trial, have begun to load.
     async fn replace(&self, config: &Config, board: &Board) -> Arc<ModelSet> {
         let shared = &self.0;
+        let read = config.clone();
+        let abilities = in_background(move || read_abilities(&read)).await.unwrap_or_else(|| read_abilities(config));
         let kept = self.models_to_keep(config).await;
         let kept_names = names(&kept);
-        let new = Arc::new(ModelSet::new(config, &kept, &shared.signals));
+        let new = Arc::new(ModelSet::new(config, &abilities, &kept, &shared.signals));
         let old = mem::replace(&mut *lock(&shared.current), new.clone());
         *lock(&shared.leaving) = Some(old.clone());
         let leaving = Vec::from_iter(old.model_queues.iter().filter(|queue| !kept_names.contains(&queue.name)));
         for queue in &leaving {
             for job in queue.drain() {
-                let needs_vision = self.needs_vision(&job.task, job.session.as_ref().map(|hold| &*hold.name));
-                match new.route(job.model.as_deref(), needs_vision) {
+                let need = self.need_of(&job.task, job.session.as_ref().map(|hold| &*hold.name));
+                match new.route(job.model.as_deref(), need) {
                     Ok(index) => new.submit(index, job),
                     Err(_) => job.abort(refusal::withdrawn(&queue.name)),
                 }
             }
         }
         shared.signals.reconfigure(config.default_model, |status| {
-            let fresh = Status { ready: status.ready, thermal: status.thermal, ..first_status(config, board) };
+            let fresh =
+                Status { ready: status.ready, thermal: status.thermal, ..first_status(config, &abilities, board) };
             let shown = mem::replace(status, fresh).models.into_iter().filter(|it| kept_names.contains(&it.name));
             for model in shown {
                 status.models.iter_mut().filter(|it| it.name == model.name).for_each(|it| it.clone_from(&model));
@@ -99,11 +102,8 @@ impl Scheduler {
         if unchanged.is_empty() || (unchanged.len() == config.models.len() && current.config.loads_like(config)) {
             return unchanged;
         }
-        // It reads the models' headers, which must not hold up the transports.
-        let (sender, answer) = oneshot::channel();
         let (source, config, names) = (self.0.source.clone(), config.clone(), names(&unchanged));
-        let _detached = thread::Builder::new().spawn(move || sender.send(source.undisturbed(&config, names)));
-        let undisturbed = answer.await.unwrap_or_default();
+        let undisturbed = in_background(move || source.undisturbed(&config, names)).await.unwrap_or_default();
         unchanged.retain(|queue| undisturbed.contains(&queue.name));
         unchanged
     }
@@ -132,6 +132,13 @@ impl Scheduler {
     }
 }
 
+/// For reading the models' headers, which must not hold up the transports. `None` if no thread can be started.
+async fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (sender, answer) = oneshot::channel();
+    let _detached = thread::Builder::new().spawn(move || sender.send(work()).is_ok());
+    answer.await.ok()
+}
+
 fn names(queues: &[Arc<ModelQueue>]) -> Vec<String> {
     queues.iter().map(|queue| queue.name.clone()).collect()
 }
@@ -143,8 +150,8 @@ fn names(queues: &[Arc<ModelQueue>]) -> Vec<String> {
 fn regression<'a>(before: (&[ModelStatus], usize), after: (&'a [ModelStatus], usize)) -> Option<&'a ModelStatus> {
     let (old, old_default) = before;
     let (new, new_default) = after;
-    let default_worked = old.get(old_default).is_some_and(|model| !has_failed(model));
-    let default = new.get(new_default).filter(|model| default_worked && has_failed(model));
+    let default_worked = default_among(old, old_default).is_some_and(|model| !has_failed(model));
+    let default = default_among(new, new_default).filter(|model| default_worked && has_failed(model));
     default.or_else(|| new.iter().find(|model| has_failed(model) && !has_failed_in(old, model)))
 }
 

@@ -17,6 +17,8 @@ pub fn new(model: &str, Finished { output, usage, timing }: Finished, received: 
         ttft_ms: wait.as_millis().try_into().unwrap_or(u64::MAX),
         tokens_per_second: (timing.tokens_per_second * 100.0).round() / 100.0,
         turn: None,
+        transcript: None,
+        speech_error: None,
     }
 }
 

@@ -80,6 +80,7 @@ impl Sessions {
                 prompt.options.seed = prompt.options.seed.or(seed);
                 Task::Chat(prompt)
             }
+            other => other.clone(),
         }
     }
 
@@ -99,7 +100,10 @@ impl Sessions {
 
     /// Ends the job. Its turn is kept only if it succeeded, and the caller is told so.
     pub fn conclude(&self, job: &Job, outcome: Result<Reply, Error>) {
-        let Task::Chat(prompt) = &job.task;
+        let Task::Chat(prompt) = &job.task else {
+            job.outbox.finish(outcome);
+            return;
+        };
         let is_whole =
             |reply: &Reply| !matches!(reply.output.finish_reason(), FinishReason::Cancelled | FinishReason::Repetition);
         let (name, mut reply, (system, question)) = match (&job.session, outcome, parts(prompt)) {
@@ -113,12 +117,13 @@ impl Sessions {
         };
         let mut state = lock(&self.0);
         let (count, kept) = state.sessions.get(name).map_or((0, 0), |session| (session.count, session.turns.len()));
-        let Output::Chat(completion) = &mut reply.output;
+        let mut completion = reply.output.into_completion();
         let dropped = completion.dropped_turns.unwrap_or(0);
         completion.dropped_turns = Some(count - kept + dropped).filter(|&turns| turns > 0);
         reply.turn = Some(count + 1);
         let tool_calls = completion.tool_calls.clone();
         let answer = Message { tool_calls, ..Message::new(Role::Assistant, &completion.text) };
+        reply.output = Output::Chat(completion);
         let now = Instant::now();
         if job.outbox.finish(Ok(reply)) {
             let session = state.sessions.entry(name.clone()).or_insert_with(Session::new);

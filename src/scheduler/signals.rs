@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::watch;
 
-use crate::api::Status;
+use crate::api::{Status, default_among};
 
 #[derive(Clone)]
 pub struct Signals {
@@ -26,7 +26,7 @@ impl Signals {
         self.status.send_if_modified(|status| {
             let is_changed = change(status);
             if is_changed {
-                let default = status.models.get(self.default_model.load(Relaxed));
+                let default = default_among(&status.models, self.default_model.load(Relaxed));
                 status.ready = default.is_some_and(|model| model.can_answer());
             }
             is_changed

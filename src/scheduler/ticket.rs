@@ -2,9 +2,11 @@
 
 use std::sync::{Arc, Weak};
 
+use tokio::sync::watch;
+
 use super::job::Job;
 use super::outbox::Outbox;
-use crate::api::{Deadline, Error, Event};
+use crate::api::{Deadline, Error, Event, Reply};
 
 /// Dropping a ticket cancels its request.
 pub struct Ticket {
@@ -17,22 +19,38 @@ pub struct Ticket {
 pub struct Canceller {
     job: Weak<Job>,
     outbox: Weak<Outbox>,
+    /// In place of the job, for a request that is run in stages.
+    pipeline: Option<watch::Sender<bool>>,
 }
 
 impl Ticket {
     pub(super) fn new(job: &Arc<Job>) -> Self {
-        let canceller = Canceller { job: Arc::downgrade(job), outbox: Arc::downgrade(&job.outbox) };
+        let canceller = Canceller { job: Arc::downgrade(job), outbox: Arc::downgrade(&job.outbox), pipeline: None };
         Self { outbox: job.outbox.clone(), canceller }
+    }
+
+    pub(super) fn of_pipeline(outbox: &Arc<Outbox>, cancel: watch::Sender<bool>) -> Self {
+        let canceller = Canceller { job: Weak::new(), outbox: Arc::downgrade(outbox), pipeline: Some(cancel) };
+        Self { outbox: outbox.clone(), canceller }
     }
 
     pub(super) fn refused(outbox: Arc<Outbox>, error: Error) -> Self {
         outbox.finish(Err(error));
-        Self { outbox, canceller: Canceller { job: Weak::new(), outbox: Weak::new() } }
+        Self { outbox, canceller: Canceller { job: Weak::new(), outbox: Weak::new(), pipeline: None } }
     }
 
     /// Chunks if the request asked for them, one `Done`, and then `None`. It is safe to use in `select!`.
     pub async fn next(&mut self) -> Option<Event> {
         self.outbox.next().await
+    }
+
+    /// Passes over all that comes before the `Done`. It is safe to use in `select!`.
+    pub async fn outcome(&mut self) -> Result<Reply, Error> {
+        loop {
+            if let Event::Done(outcome) = self.next().await.ok_or_else(Error::fault)? {
+                return outcome;
+            }
+        }
     }
 
     pub fn deadline(&self) -> Option<Deadline> {
@@ -54,11 +72,22 @@ impl Drop for Ticket {
 impl Canceller {
     /// Ends the request as `cancelled`, with the text so far, unless it has ended already.
     pub fn cancel(&self) {
+        if let Some(pipeline) = &self.pipeline {
+            pipeline.send_replace(true);
+        }
         if let Some(job) = self.open_job() {
             job.cancel();
         } else if let Some(outbox) = self.outbox.upgrade() {
             outbox.cancel_if_held();
         }
+    }
+
+    /// Ends the request with `error`, for a transport that cannot deliver its speech.
+    pub fn abort(&self, error: Error) {
+        if let Some(outbox) = self.outbox.upgrade() {
+            outbox.finish(Err(error));
+        }
+        self.cancel();
     }
 
     pub(super) fn expire(&self) {

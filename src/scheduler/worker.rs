@@ -48,8 +48,7 @@ impl<'a> Worker<'a> {
         let context = model.context;
         let degraded = model.degraded.clone();
         let model_queue = self.model_queue.clone();
-        let show =
-            move |npu: &Condition| model_queue.open(status(&model_queue.name, context, degraded.as_deref(), npu));
+        let show = move |npu: &Condition| model_queue.open(status(&model_queue, context, degraded.as_deref(), npu));
         match &model.monitor {
             Some(monitor) => monitor.listen(show),
             None => show(&Condition::default()),
@@ -101,10 +100,11 @@ impl<'a> Worker<'a> {
     }
 }
 
-fn status(name: &str, context: usize, degraded: Option<&str>, npu: &Condition) -> ModelStatus {
+fn status(model_queue: &ModelQueue, context: usize, degraded: Option<&str>, npu: &Condition) -> ModelStatus {
     let reasons = degraded.into_iter().chain([npu.reason.as_str()]).filter(|reason| !reason.is_empty());
     ModelStatus {
-        name: name.to_owned(),
+        name: model_queue.name.clone(),
+        kind: model_queue.kind(),
         state: match degraded.is_some() || npu.degraded {
             _ if npu.is_loading => ModelState::Loading,
             _ if npu.is_down => ModelState::Failed,

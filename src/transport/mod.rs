@@ -8,7 +8,9 @@ mod http;
 mod link;
 mod mqtt;
 mod reloader;
+mod tcp;
 mod throttle;
+mod wyoming;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -21,7 +23,10 @@ use tracing::warn;
 use self::link::Link;
 pub use self::link::{LinkState, LinkStatus};
 pub use self::reloader::{Caller, Reloader};
-use crate::config::{Bus, Config};
+use self::tcp::Port;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use self::wyoming::events_in as wyoming_events_in;
+use crate::config::{Bus, Config, Wyoming};
 use crate::scheduler::Scheduler;
 
 /// How long a peer that is dead or does not read can hold up the daemon's exit.
@@ -39,6 +44,7 @@ pub struct Settings {
     mqtt: Option<mqtt::Setup>,
     dbus: Option<Bus>,
     http: Option<http::Settings>,
+    wyoming: Option<Wyoming>,
 }
 
 impl Settings {
@@ -47,6 +53,7 @@ impl Settings {
             mqtt: config.mqtt.as_ref().map(mqtt::Setup::read).transpose()?,
             dbus: config.dbus.as_ref().map(|dbus| dbus.bus.clone()),
             http: config.http.as_ref().map(http::Settings::read).transpose()?,
+            wyoming: config.wyoming.clone(),
         })
     }
 }
@@ -64,7 +71,8 @@ pub struct Transports {
     /// Of that task, and of the control socket's.
     lifeline: Lifeline,
     dbus: Option<(Bus, Lifeline)>,
-    http: Option<(http::Settings, Lifeline)>,
+    http: Port<http::Settings>,
+    wyoming: Port<Wyoming>,
 }
 
 impl Transports {
@@ -77,16 +85,17 @@ impl Transports {
             let stop = Stop(lifeline.subscribe());
             tasks.spawn(control::run(socket, scheduler.clone(), reloader.clone(), links.subscribe(), stop));
         }
+        let (http, wyoming) = (Port::new(scheduler, &links), Port::new(scheduler, &links));
         let scheduler = scheduler.clone();
         let mqtt = watch::Sender::new(None);
-        Self { scheduler, reloader, tasks, links, mqtt, runtime_dir, lifeline, dbus: None, http: None }
+        Self { scheduler, reloader, tasks, links, mqtt, runtime_dir, lifeline, dbus: None, http, wyoming }
     }
 
     /// Starts, stops or replaces the transports whose settings differ. One that goes first answers what it has
     /// accepted.
     ///
     /// Returns at once: a broker, a bus or a port that cannot be had is tried again in the background.
-    pub fn apply(&mut self, Settings { mqtt, dbus, http }: Settings) {
+    pub fn apply(&mut self, Settings { mqtt, dbus, http, wyoming }: Settings) {
         self.mqtt.send_replace(mqtt.clone());
         if let Some(setup) = mqtt.filter(|_| self.mqtt.is_closed()) {
             let link = Link::new("mqtt", &self.links);
@@ -108,51 +117,26 @@ impl Transports {
                 (bus, lifeline)
             });
         }
-        self.apply_http(http);
+        self.http.apply(http, &mut self.tasks);
+        self.wyoming.apply(wyoming, &mut self.tasks);
     }
 
-    /// Fails with the reason if `settings` move HTTP to a port that cannot be had. It changes nothing.
+    /// Fails with the reason if `settings` move a server to a port that cannot be had. It changes nothing.
     pub async fn check(&self, settings: &Settings) -> Result<(), String> {
-        match &settings.http {
-            Some(http) => http.check_address(self.http_settings()).await,
-            None => Ok(()),
-        }
+        self.http.check(settings.http.as_ref()).await?;
+        self.wyoming.check(settings.wyoming.as_ref()).await
     }
 
-    /// As [`Self::apply`], but if HTTP cannot listen on a new address, it goes back to its old one and this fails.
+    /// As [`Self::apply`], but a server that cannot listen on a new address goes back to its old one. The error then
+    /// names it and the reason.
     pub async fn reload(&mut self, settings: Settings) -> Result<(), String> {
-        let old = self.http_settings().cloned();
+        let (old_http, old_wyoming) = (self.http.settings(), self.wyoming.settings());
         self.apply(settings);
-        if self.http_settings().map(http::Settings::address) == old.as_ref().map(http::Settings::address) {
-            return Ok(());
-        }
-        let Some(reason) = Link::first_failure("http", &self.links).await else { return Ok(()) };
-        self.apply_http(old);
-        Link::first_failure("http", &self.links).await;
-        Err(reason)
+        let http = self.http.confirm(old_http, &mut self.tasks).await;
+        http.and(self.wyoming.confirm(old_wyoming, &mut self.tasks).await)
     }
 
-    fn http_settings(&self) -> Option<&http::Settings> {
-        self.http.as_ref().map(|(settings, _)| settings)
-    }
-
-    fn apply_http(&mut self, http: Option<http::Settings>) {
-        if self.http_settings() != http.as_ref() {
-            // The old task is woken before the new one starts, so the port is free by then.
-            if self.http.take().is_some() {
-                Link::remove("http", &self.links);
-            }
-            self.http = http.map(|settings| {
-                let link = Link::new("http", &self.links);
-                let lifeline = Lifeline::new(());
-                self.tasks
-                    .spawn(http::Http::new(&settings, self.scheduler.clone(), link).run(Stop(lifeline.subscribe())));
-                (settings, lifeline)
-            });
-        }
-    }
-
-    /// The connections to the broker and the bus, and the HTTP port.
+    /// The connections to the broker and the bus, and the ports.
     pub fn links(&self) -> watch::Receiver<Vec<LinkStatus>> {
         self.links.subscribe()
     }
@@ -169,7 +153,7 @@ impl Transports {
 
     /// Delivers the final messages and closes. The scheduler must be closed, so that each request has its own.
     pub async fn stop(mut self) {
-        drop((self.lifeline, self.dbus, self.http));
+        drop((self.lifeline, self.dbus, self.http, self.wyoming));
         let all_ended = async { while self.tasks.join_next().await.is_some() {} };
         if tokio::time::timeout(FLUSH_LIMIT, all_ended).await.is_err() {
             warn!("some final messages may be lost: the broker, the bus or a caller did not take them in time");
@@ -181,7 +165,7 @@ impl Transports {
 type Lifeline = watch::Sender<()>;
 
 #[derive(Clone)]
-struct Stop(watch::Receiver<()>);
+pub struct Stop(watch::Receiver<()>);
 
 impl Stop {
     async fn requested(&mut self) {

@@ -25,6 +25,7 @@ mod run;
 mod serve;
 mod sessions;
 mod soak;
+mod speech;
 mod store;
 mod tokenize;
 mod updates;

@@ -21,7 +21,7 @@ pub use self::format::is_audio;
 pub use self::pcm::PcmFormat;
 pub use self::recording::Recording;
 pub use self::resample::resample;
-pub use self::write::{to_pcm, to_wav, wav_stream_header};
+pub use self::write::{pcm_to_wav, to_pcm, to_wav, wav_stream_header};
 
 /// The longest recording.
 pub const MAX_DURATION: Duration = Duration::from_secs(20 * 60);

@@ -1,6 +1,7 @@
 //! Audio as it arrived, and its way to mono samples.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -133,6 +134,12 @@ impl PartialEq for Recording {
     fn eq(&self, other: &Self) -> bool {
         let form = |outline: Outline| (outline.rate, outline.channels, outline.frames);
         form(self.outline) == form(other.outline) && self.bytes == other.bytes
+    }
+}
+
+impl Hash for Recording {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.outline.rate, self.outline.channels, &self.bytes).hash(state);
     }
 }
 

@@ -13,9 +13,14 @@ pub fn to_pcm(samples: &[f32]) -> Vec<u8> {
 
 /// A whole file, with the usual header of 44 bytes.
 pub fn to_wav(samples: &[f32], rate: u32) -> Vec<u8> {
+    pcm_to_wav(&to_pcm(samples), rate)
+}
+
+/// The same for what [`to_pcm`] made.
+pub fn pcm_to_wav(pcm: &[u8], rate: u32) -> Vec<u8> {
     let mut file = Cursor::new(Vec::new());
     let mut writer = WavWriter::new(&mut file, spec(rate)).expect(IN_MEMORY);
-    writer.write_raw_interleaved(&to_pcm(samples)).and_then(|()| writer.finalize()).expect(IN_MEMORY);
+    writer.write_raw_interleaved(pcm).and_then(|()| writer.finalize()).expect(IN_MEMORY);
     file.into_inner()
 }
 

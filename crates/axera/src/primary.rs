@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::{io, iter};
 
 use promptd_engine::failover::{Attempt, Primary, Setback};
-use promptd_engine::{ChatSequence, Chunk, Engine, Error, ErrorKind, Finished, Output, Sequence, Task, Work};
+use promptd_engine::{ChatSequence, Chunk, Engine, Error, ErrorKind, Finished, Sequence, Work};
 use promptd_model::DeviceUsage;
 use promptd_util::CancelToken;
 
@@ -93,9 +93,8 @@ impl NpuSequence {
 
     /// A model can loop by itself. It is the device that does if it now fails the self-test that it passed at load.
     fn judge(&self, model: &mut VerifiedModel, outcome: Result<Finished, Error>) -> Progress {
-        let Task::Chat(prompt) = &*self.work.task;
-        let completion = outcome.as_ref().map(|Finished { output: Output::Chat(completion), .. }| completion);
-        let verdict = match doubt(prompt, completion) {
+        let completion = outcome.as_ref().map(|made| made.output.completion().expect("a chat model made it"));
+        let verdict = match doubt(self.work.task.prompt(), completion) {
             _ if self.fault_latch.get().is_some() => Ok(()),
             Doubt::Looped => model.test(&self.work.cancel),
             Doubt::Masked => model.test_if_suspect(&self.work.cancel),

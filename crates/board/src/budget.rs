@@ -23,6 +23,13 @@ pub struct Demand<'a> {
     pub is_chosen: bool,
 }
 
+impl Demand<'_> {
+    /// Of a model that has no context.
+    pub fn fixed(file: PathBuf, weights: u64, working: u64) -> Self {
+        Self { file, weights, working: Box::new(move |_| working), context: 0, is_chosen: true }
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Grant {
     pub context: usize,
@@ -33,8 +40,9 @@ pub struct Grant {
 /// Needs are rounded up and room is rounded down, so that the two never read as equal.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "a context of {context} needs {} MiB of memory ({} MiB of weights, {} MiB of cache and scratch), and the budget \
+    "{} needs {} MiB of memory ({} MiB of weights, {} MiB of cache and scratch), and the budget \
      has {} MiB ({ceiling}, less {} MiB for promptd{})",
+    if *context > 0 { format!("a context of {context}") } else { "it".to_owned() },
     weights.div_ceil(MIB) + working.div_ceil(MIB),
     weights.div_ceil(MIB),
     working.div_ceil(MIB),

@@ -9,7 +9,10 @@ use promptd_model::DeviceUsage;
 use promptd_util::CancelToken;
 use serde::{Deserialize, Serialize};
 
-use crate::{Chunk, Completion, Error, FinishReason, Prompt};
+use crate::{
+    Chunk, Completion, Error, FinishReason, Logprob, ModelKind, Prompt, Speech, ToolCall, Transcript, Transcription,
+    Utterance,
+};
 
 /// As much as the main thread has, since chat templates and grammars recurse.
 pub const STACK_BYTES: usize = 8 << 20;
@@ -18,13 +21,35 @@ pub const STACK_BYTES: usize = 8 << 20;
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Task {
     Chat(Prompt),
+    Transcription(Transcription),
+    Speech(Utterance),
 }
 
 impl Task {
+    /// That of the models which can do it.
+    pub fn kind(&self) -> ModelKind {
+        match self {
+            Self::Chat(_) => ModelKind::Chat,
+            Self::Transcription(_) => ModelKind::Transcription,
+            Self::Speech(_) => ModelKind::Voice,
+        }
+    }
+
+    /// For a chat model, which is given no other task.
+    pub fn prompt(&self) -> &Prompt {
+        let Self::Chat(prompt) = self else { panic!("a chat model was given a task of another kind") };
+        prompt
+    }
+
+    pub fn has_images(&self) -> bool {
+        matches!(self, Self::Chat(prompt) if prompt.messages.iter().any(|message| !message.images.is_empty()))
+    }
+
     /// The start of its output, as another model wrote it.
     pub(crate) fn begun(&self) -> &str {
         match self {
             Self::Chat(prompt) => &prompt.begun,
+            _ => "",
         }
     }
 
@@ -32,6 +57,8 @@ impl Task {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Chat(prompt) => prompt.bytes(),
+            Self::Transcription(task) => task.recording.size() + task.prompt.as_ref().map_or(0, String::len),
+            Self::Speech(utterance) => utterance.text.len(),
         }
     }
 }
@@ -41,33 +68,76 @@ impl Task {
 #[serde(untagged)]
 pub enum Output {
     Chat(Completion),
+    Transcript(Transcript),
+    Speech(Speech),
 }
 
 impl Output {
     /// Of a task that was cancelled before it began.
     pub fn cancelled(task: &Task) -> Self {
-        match task {
-            Task::Chat(_) => Self::Chat(Completion { finish_reason: FinishReason::Cancelled, ..Completion::default() }),
-        }
+        let nothing = match task {
+            Task::Chat(_) => Self::Chat(Completion::default()),
+            Task::Transcription(_) => Self::Transcript(Transcript::default()),
+            Task::Speech(_) => Self::Speech(Speech::default()),
+        };
+        nothing.into_cancelled()
     }
 
     /// Of a task that was cancelled when its output was ready. Nothing is left that a caller would act on.
     pub fn into_cancelled(self) -> Self {
+        let finish_reason = FinishReason::Cancelled;
         match self {
             Self::Chat(completion) => Self::Chat(completion.into_cancelled()),
+            Self::Transcript(transcript) => Self::Transcript(Transcript { finish_reason, ..transcript }),
+            Self::Speech(speech) => Self::Speech(Speech { finish_reason, ..speech }),
         }
     }
 
     pub fn finish_reason(&self) -> FinishReason {
         match self {
             Self::Chat(completion) => completion.finish_reason,
+            Self::Transcript(transcript) => transcript.finish_reason,
+            Self::Speech(speech) => speech.finish_reason,
         }
     }
 
     pub fn text(&self) -> &str {
         match self {
             Self::Chat(completion) => &completion.text,
+            Self::Transcript(transcript) => &transcript.text,
+            Self::Speech(speech) => &speech.text,
         }
+    }
+
+    /// About the memory that it takes beside its own size.
+    pub fn bytes(&self) -> usize {
+        let more = match self {
+            Self::Chat(made) => {
+                let calls: usize = made.tool_calls.iter().map(ToolCall::bytes).sum();
+                let logprobs: usize = made.logprobs.iter().map(Logprob::size).sum();
+                made.thinking.as_ref().map_or(0, String::len) + calls + logprobs
+            }
+            // Its segments repeat its text.
+            Self::Transcript(transcript) => transcript.text.len(),
+            Self::Speech(speech) => speech.sound.pcm.len(),
+        };
+        self.text().len() + more
+    }
+
+    /// That of a transcript, if its model tells.
+    pub fn language(&self) -> Option<&str> {
+        if let Self::Transcript(transcript) = self { transcript.language.as_deref() } else { None }
+    }
+
+    /// If it is a chat's.
+    pub fn completion(&self) -> Option<&Completion> {
+        if let Self::Chat(completion) = self { Some(completion) } else { None }
+    }
+
+    /// For the output of a chat, which is never anything else.
+    pub fn into_completion(self) -> Completion {
+        let Self::Chat(completion) = self else { panic!("a chat had an output of another kind") };
+        completion
     }
 }
 

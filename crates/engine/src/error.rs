@@ -1,5 +1,6 @@
 //! The one clear error that a request may end in.
 
+use promptd_audio::AudioError;
 use promptd_image::{ImageError, Undecodable};
 use promptd_model::DecodeError;
 use serde::{Deserialize, Serialize};
@@ -67,6 +68,19 @@ impl From<ImageError> for Error {
 impl From<Undecodable> for Error {
     fn from(error: Undecodable) -> Self {
         DecodeError::Image(error).into()
+    }
+}
+
+impl From<AudioError> for Error {
+    fn from(error: AudioError) -> Self {
+        let kind = match error {
+            AudioError::TooLong | AudioError::TooLarge => ErrorKind::TooLarge,
+            AudioError::Unsupported(_) => ErrorKind::Unsupported,
+            _ => ErrorKind::BadRequest,
+        };
+        let clause = error.to_string();
+        let (first, rest) = clause.split_at(clause.ceil_char_boundary(1));
+        Self::new(kind, format!("{}{rest}.", first.to_uppercase()))
     }
 }
 

@@ -37,8 +37,7 @@ impl GenerationSpec {
     }
 
     pub fn prompt(&self) -> &Prompt {
-        let Task::Chat(prompt) = &*self.task;
-        prompt
+        self.task.prompt()
     }
 
     pub fn with_purpose(&self, purpose: Purpose) -> Self {

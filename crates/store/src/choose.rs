@@ -8,7 +8,7 @@ use promptd_convert::Quant;
 use promptd_gguf::{MAX_SHARDS, ShardName};
 
 use super::hub::RemoteFile;
-use super::{StoreError, compiled, quant};
+use super::{StoreError, compiled, quant, voices};
 
 /// Decoding is bound by memory bandwidth, so 4 bits come first.
 const PREFERRED: [&str; 7] = ["q4_k_m", "q4_0", "q8_0", "q6_k", "q5_k_m", "f16", "bf16"];
@@ -34,13 +34,14 @@ pub(super) struct Choice {
     pub projector: Option<RemoteFile>,
     pub import: Option<Quant>,
     pub is_compiled: bool,
+    pub is_voice: bool,
     /// The subfolder of a compiled model, unless it is the repository's usual one.
     pub build: Option<String>,
 }
 
 impl Choice {
     pub fn new(variant: String, files: Vec<RemoteFile>) -> Self {
-        Self { variant, files, projector: None, import: None, is_compiled: false, build: None }
+        Self { variant, files, projector: None, import: None, is_compiled: false, is_voice: false, build: None }
     }
 }
 
@@ -67,7 +68,7 @@ pub(super) fn choose(listing: &[RemoteFile], wanted: Option<&str>) -> Result<Cho
     }
     let sources = import_sources(listing);
     if candidates.is_empty() && sources.is_none() && !has_graphs {
-        return Err(StoreError::NoModel);
+        return voices::choose(listing, wanted).unwrap_or(Err(StoreError::NoModel));
     }
     let mut offered: Vec<_> = candidates
         .iter()

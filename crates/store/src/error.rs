@@ -24,7 +24,9 @@ pub enum StoreError {
     Busy(String),
     #[error("the store already has a model {name}, {origin}; to replace it, run `promptd rm {name}` first")]
     Taken { name: String, origin: String },
-    #[error("the repository has no GGUF model, no Axera graphs, and no config.json with safetensors weights to import")]
+    #[error(
+        "the repository has no GGUF model, no Axera graphs, no Piper voice, and no config.json with safetensors weights to import"
+    )]
     NoModel,
     #[error("{problem}; put one of these after the colon: {}", offered.join(", "))]
     Choose { problem: String, offered: Vec<String> },
@@ -42,6 +44,8 @@ pub enum StoreError {
     Unusable { file: String, cause: GgufError },
     #[error("{file:?}: {cause}")]
     Unsupported { file: String, cause: LoadError },
+    #[error("{file:?}: {cause}")]
+    Voice { file: String, cause: promptd_voice::LoadError },
     #[error(transparent)]
     Import(#[from] ImportError),
 }

@@ -37,6 +37,7 @@ impl<'a> Job<'a> {
         match choice.import {
             Some(quant) => self.import(&choice.files, quant),
             None if choice.is_compiled => self.fetch_compiled(choice),
+            None if choice.is_voice => self.fetch_voice(choice),
             None => self.download(choice),
         }
     }

@@ -7,6 +7,7 @@
 //! | `NAME.gguf`, or `NAME-00001-of-0000N.gguf` and on | a model, pulled or copied there |
 //! | `mmproj-NAME.gguf` | its projector, if it is a vision model |
 //! | `NAME.axera/` | an Axera model folder |
+//! | `NAME.onnx` and `NAME.onnx.json` | a Piper voice |
 //! | `NAME.source.json` | where a pulled model came from, and its hashes |
 //! | `.NAME.pull/` | an unfinished pull |
 
@@ -31,6 +32,7 @@ mod switch;
 mod tests;
 mod token;
 mod verify;
+mod voices;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -42,6 +44,7 @@ use promptd_gguf::Gguf;
 use promptd_image::projector_beside;
 use promptd_util::disk::folder_of;
 use promptd_util::suggest::hint;
+use promptd_voice::{VoiceFile, is_voice};
 
 pub use self::error::StoreError;
 pub use self::hub::Hub;
@@ -60,7 +63,7 @@ pub struct Store {
 #[derive(Debug)]
 pub struct Model {
     pub name: String,
-    /// In shard order, and never empty.
+    /// In shard order, or a voice and then its configuration. Never empty.
     files: Vec<PathBuf>,
     projector: Option<PathBuf>,
     record: Option<Record>,
@@ -91,6 +94,7 @@ impl Model {
     pub fn fault(&self) -> Option<String> {
         match self.path().is_dir() {
             true => Folder::open(self.path()).err().map(|error| error.to_string()),
+            false if is_voice(self.path()) => VoiceFile::open(self.path()).err().map(|error| error.to_string()),
             false => Gguf::open(self.path())
                 .err()
                 .map(|error| error.to_string())

@@ -6,7 +6,7 @@ use promptd_gguf::{MAX_SHARDS, ShardName};
 use promptd_image::projector_beside;
 use promptd_util::disk::folder_of;
 
-use super::{Model, compiled};
+use super::{Model, compiled, voices};
 
 pub(super) const RECORD_SUFFIX: &str = ".source.json";
 
@@ -58,6 +58,6 @@ pub(super) fn is_projector(model: &str, path: &Path) -> bool {
 pub(super) fn model_of(file_name: &str) -> Option<&str> {
     let (stem, extension) = file_name.rsplit_once('.')?;
     let name = ShardName::parse(file_name).map_or(stem, |shard| shard.stem);
-    ((extension.eq_ignore_ascii_case("gguf") || extension == compiled::VARIANT) && !file_name.starts_with('.'))
-        .then_some(name)
+    let name = (extension.eq_ignore_ascii_case("gguf") || extension == compiled::VARIANT).then_some(name);
+    name.or_else(|| voices::name_of(file_name)).filter(|_| !file_name.starts_with('.'))
 }

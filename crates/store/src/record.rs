@@ -12,7 +12,7 @@ use super::checksum::Checksum;
 use super::hub::RemoteFile;
 use super::names::gguf_names;
 use super::provenance::Provenance;
-use super::{Model, Reference, quant};
+use super::{Model, Reference, quant, voices};
 
 const VERSION: u32 = 1;
 const MAX_RECORD_BYTES: u64 = 1 << 20;
@@ -104,10 +104,11 @@ impl Record {
             let folder = file_name(model.path());
             return self.files.iter().map(|source| stored(source, folder.join(&source.path))).collect();
         }
-        let Some(first) = self.files.first().filter(|first| first.path.to_lowercase().ends_with(".gguf")) else {
-            return Vec::new();
+        let names = match self.files.first().map(|first| &first.path) {
+            Some(first) if first.to_lowercase().ends_with(".gguf") => gguf_names(&model.name, first),
+            Some(first) if voices::name_of(first).is_some() => voices::file_names(&model.name),
+            _ => Vec::new(),
         };
-        let names = gguf_names(&model.name, &first.path);
         self.files.iter().zip(names).map(|(source, name)| stored(source, name.into())).collect()
     }
 

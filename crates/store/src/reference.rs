@@ -11,6 +11,9 @@ const MAX_REVISION_BYTES: usize = 255;
 /// Of a revision, in a model's name.
 const SHORT_REVISION: usize = 16;
 
+/// The repository whose voices are known by their own names.
+const PIPER_VOICES: &str = "piper-voices";
+
 pub(super) const MAIN_BRANCH: &str = "main";
 const HOSTS: [&str; 3] = ["huggingface.co/", "www.huggingface.co/", "hf.co/"];
 /// The pages and downloads whose address goes on with a revision and a path.
@@ -123,6 +126,7 @@ impl Reference {
         let repository = self.repository.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
         let base = repository.trim_end_matches("-gguf").trim_end_matches("_gguf");
         let name = match plain(variant, MAX_NAME_BYTES) {
+            variant if base == PIPER_VOICES && !variant.starts_with('.') && !variant.is_empty() => variant,
             variant if base.ends_with(&format!("-{variant}")) => base.to_owned(),
             variant if !base.is_empty() && variant.starts_with(base) => variant,
             variant => format!("{base}-{variant}"),

@@ -1,13 +1,9 @@
 //! Images, in base64 or as files.
 
-use std::borrow::Cow;
-
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use promptd_image::Image;
 use serde_json::Value;
 
-use super::{bad, too_large};
+use super::{bad, base64, too_large};
 use crate::api::{Error, ErrorKind};
 
 pub const MAX_IMAGES: usize = 64;
@@ -34,7 +30,7 @@ impl Images {
         let subject = self.next_subject()?;
         let text = value.as_str().ok_or_else(|| bad(format!("{subject} must be a string in base64.")))?;
         self.bytes += text.len();
-        if ["http:", "https:", "file:"].iter().any(|scheme| text.starts_with(scheme)) {
+        if base64::is_link(text) {
             let message = format!("{subject} is a link, and promptd fetches nothing, so send the picture in base64.");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
@@ -56,38 +52,13 @@ impl Images {
 }
 
 pub fn from_base64(subject: &str, text: &str) -> Result<Image, Error> {
-    let digits = split_data_url(text).map_or(text, |(_, digits)| digits);
-    let file = decode(digits).ok_or_else(|| bad(format!("{subject} is not valid base64, or is truncated.")))?;
+    let file = base64::decode(text).ok_or_else(|| bad(format!("{subject} is not valid base64, or is truncated.")))?;
     Ok(Image::new(subject, &file)?)
 }
 
-/// The payload, if it is one image in base64 or in a data URL. With words beside it, it is a prompt.
+/// The payload, if it is one image in base64 or in a data URL.
 pub fn bare_base64(payload: &[u8]) -> Option<&str> {
-    let text = str::from_utf8(payload).ok()?;
-    let (media_type, digits) = split_data_url(text).unwrap_or(("", text));
-    let is_digit = |byte: u8| byte.is_ascii_alphanumeric() || b"+/-_=%\r\n".contains(&byte);
-    let is_image = media_type.starts_with("image/") || starts_as_image(digits.as_bytes());
-    (is_image && digits.bytes().all(is_digit)).then_some(text)
-}
-
-/// Whether base64 begins with an image's signature. Some writers of JSON put a backslash before a slash.
-pub fn starts_as_image(base64: &[u8]) -> bool {
-    let head = base64.iter().filter(|byte| **byte != b'\\').take(Image::SIGNATURE_BYTES.div_ceil(3) * 4);
-    decode(&String::from_iter(head.map(|byte| char::from(*byte)))).is_some_and(|head| Image::has_signature(&head))
-}
-
-/// The media type and the digits.
-fn split_data_url(text: &str) -> Option<(&str, &str)> {
-    text.strip_prefix("data:")?.split_once(";base64,")
-}
-
-fn decode(base64: &str) -> Option<Vec<u8>> {
-    let mut digits = Cow::Borrowed(base64);
-    if base64.bytes().any(|byte| byte.is_ascii_whitespace()) {
-        digits.to_mut().retain(|digit| !digit.is_ascii_whitespace());
-    }
-    let digits = digits.trim_end_matches('=');
-    STANDARD_NO_PAD.decode(digits).or_else(|_| URL_SAFE_NO_PAD.decode(digits)).ok()
+    base64::bare(payload, "image/", Image::has_signature)
 }
 
 #[cfg(test)]

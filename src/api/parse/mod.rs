@@ -1,5 +1,6 @@
 //! The one place where a caller's bytes or fields become a checked [`Request`].
 
+mod base64;
 mod fields;
 mod images;
 mod json;
@@ -7,12 +8,14 @@ mod messages;
 mod options;
 mod salvage;
 mod size;
+mod spoken;
 #[cfg(test)]
 mod tests;
 mod tools;
 
 use std::time::Duration;
 
+use promptd_audio::is_audio;
 use promptd_image::Image;
 use serde_json::{Map, Value};
 
@@ -57,12 +60,25 @@ const FIELDS: &[&str] = &[
     "tool_choice",
     "parallel_tool_calls",
     "images",
+    "audio",
+    "language",
+    "speak",
+    "voice",
+    "speaker",
     "session",
     "priority",
     "timeout_ms",
     "deadline_unix_ms",
     "reply_to",
 ];
+
+/// Files that a transport carried as bytes.
+#[derive(Default)]
+pub struct Attachments<'a> {
+    /// They follow the images of the field `images`.
+    pub images: Vec<&'a [u8]>,
+    pub audio: Option<&'a [u8]>,
+}
 
 /// A request that will not run, with as much of its address as could be read.
 #[derive(Debug, PartialEq)]
@@ -92,8 +108,8 @@ pub fn unpadded(payload: &[u8]) -> &[u8] {
 }
 
 impl Request {
-    /// Reads a JSON object, a plain-text prompt or a bare image, as it is or in base64. First `make_room` is told
-    /// how many bytes of memory that will take, and can refuse.
+    /// Reads a JSON object, a plain-text prompt, or a bare image or audio file, as it is or in base64. First
+    /// `make_room` is told how many bytes of memory that will take, and can refuse.
     pub fn parse_within(payload: &[u8], make_room: impl FnOnce(usize) -> Result<(), Error>) -> Result<Self, Refusal> {
         if Image::is_announced_by(payload) {
             let room = make_room(2 * payload.len().min(MAX_REQUEST_BYTES));
@@ -103,14 +119,30 @@ impl Request {
             let room = check_size(payload.len()).and_then(|()| make_room(STRING_COPIES * payload.len()));
             return Self::showing(room.and_then(|()| images::from_base64("The picture", text)));
         }
+        if is_audio(payload) {
+            let room = check_size(payload.len()).and_then(|()| make_room(2 * payload.len()));
+            return Self::hearing(room.map(|()| payload));
+        }
+        if let Some(text) = spoken::bare_base64(unpadded(payload)) {
+            let room = check_size(payload.len()).and_then(|()| make_room(STRING_COPIES * payload.len()));
+            return Self::hearing(room.and_then(|()| spoken::from_base64(text)));
+        }
         match check_payload_size(payload).and_then(make_room).and_then(|()| decode(payload)) {
-            Ok(fields) => Self::from_fields(&fields, &[]).map_err(|error| Refusal::new(&fields, error)),
+            Ok(fields) => {
+                Self::from_fields(&fields, Attachments::default()).map_err(|error| Refusal::new(&fields, error))
+            }
             Err(error) => Err(Refusal::new(&salvage::address(unpadded(payload)), error)),
         }
     }
 
     fn showing(image: Result<Image, Error>) -> Result<Self, Refusal> {
-        let request = image.and_then(|image| read_request(&Map::new(), Images::default(), vec![image]));
+        let request = image.and_then(|image| read_request(&Map::new(), Images::default(), vec![image], None));
+        request.map_err(|error| Refusal::new(&Map::new(), error))
+    }
+
+    fn hearing(file: Result<impl AsRef<[u8]>, Error>) -> Result<Self, Refusal> {
+        let request =
+            file.and_then(|file| read_request(&Map::new(), Images::default(), Vec::new(), Some(file.as_ref())));
         request.map_err(|error| Refusal::new(&Map::new(), error))
     }
 
@@ -119,12 +151,11 @@ impl Request {
         Self::parse_within(payload, |_| Ok(()))
     }
 
-    /// Reads fields that a transport has decoded itself, and whose size it has checked. `image_files` follow the
-    /// images of the field `images`.
-    pub fn from_fields(fields: &Map<String, Value>, image_files: &[&[u8]]) -> Result<Self, Error> {
+    /// Reads fields that a transport has decoded itself, and whose size it has checked.
+    pub fn from_fields(fields: &Map<String, Value>, files: Attachments<'_>) -> Result<Self, Error> {
         let mut images = Images::default();
-        let attached = image_files.iter().map(|file| images.read_file(file)).collect::<Result<_, _>>()?;
-        read_request(fields, images, attached)
+        let attached = files.images.iter().map(|file| images.read_file(file)).collect::<Result<_, _>>()?;
+        read_request(fields, images, attached, files.audio)
     }
 }
 
@@ -139,7 +170,7 @@ fn check_payload_size(payload: &[u8]) -> Result<usize, Error> {
 
 fn decode(payload: &[u8]) -> Result<Map<String, Value>, Error> {
     let text = str::from_utf8(unpadded(payload))
-        .map_err(|_| bad("The request is not UTF-8 text, nor a picture in a known format."))?;
+        .map_err(|_| bad("The request is not UTF-8 text, nor a picture or audio in a known format."))?;
     if is_json(payload) {
         parse_json(text.as_bytes()).map_err(|error| bad(format!("The request is not valid JSON: {error}.")))
     } else if is_wrapped_request(text) {
@@ -159,11 +190,18 @@ fn is_wrapped_request(text: &str) -> bool {
         && ["\"prompt\"", "\"messages\""].iter().any(|field| text.contains(field))
 }
 
-fn read_request(map: &Map<String, Value>, mut images: Images, attached: Vec<Image>) -> Result<Request, Error> {
+fn read_request(
+    map: &Map<String, Value>,
+    mut images: Images,
+    attached: Vec<Image>,
+    audio: Option<&[u8]>,
+) -> Result<Request, Error> {
     let fields = Fields::new("The request", map, FIELDS)?;
-    let messages = read_conversation(&fields, &mut images, attached)?;
+    let spoken = spoken::read(&fields, audio)?;
+    let messages = read_conversation(&fields, &mut images, attached, spoken.audio.is_some())?;
     // Text that only begins as an image does has come this far.
-    check_text_size(map.values().map(size::string_bytes).sum::<usize>() - images.bytes)?;
+    let file_bytes = images.bytes + fields.text("audio")?.map_or(0, str::len);
+    check_text_size(map.values().map(size::string_bytes).sum::<usize>() - file_bytes)?;
     let session = read_name(&fields, "session")?;
     if session.as_deref().is_some_and(|name| name.trim().is_empty()) {
         return Err(bad("The field \"session\" is empty."));
@@ -176,7 +214,8 @@ fn read_request(map: &Map<String, Value>, mut images: Images, attached: Vec<Imag
         model: read_name(&fields, "model")?,
         task: Task::Chat(read_prompt(&fields, messages)?),
         session,
-        stream: fields.flag("stream")?.unwrap_or(false),
+        stream: spoken::is_streamed(&fields, &spoken)?,
+        spoken,
         streams_details: false,
         priority: fields.integer("priority", i64::MIN..=i64::MAX)?.unwrap_or(0),
         timeout: fields.integer("timeout_ms", 1..=u64::from(MAX_COUNT))?.map(Duration::from_millis),
@@ -225,13 +264,28 @@ fn read_prompt(fields: &Fields, messages: Vec<Message>) -> Result<Prompt, Error>
     })
 }
 
-/// The field `images` goes with the user's last message. Images need no text, since a model has one for them.
-fn read_conversation(fields: &Fields, images: &mut Images, attached: Vec<Image>) -> Result<Vec<Message>, Error> {
+/// The field `images` goes with the user's last message. Images need no text, since a model has one for them. With
+/// audio, that message is left empty for its words.
+fn read_conversation(
+    fields: &Fields,
+    images: &mut Images,
+    attached: Vec<Image>,
+    has_audio: bool,
+) -> Result<Vec<Message>, Error> {
     let shown = Vec::from_iter(images.read_list(fields.get("images"))?.into_iter().chain(attached));
     if fields.flag("raw")? == Some(true) {
-        return read_raw(fields, &shown);
+        return read_raw(fields, &shown, has_audio);
     }
     let mut messages = match (fields.text("prompt")?, fields.get("messages")) {
+        (Some(prompt), _) if has_audio && !prompt.trim().is_empty() => {
+            return Err(bad(
+                "The request has both a prompt and audio, but may have only one; instructions go in \"system\".",
+            ));
+        }
+        (_, earlier) if has_audio => {
+            let earlier = earlier.map(|list| messages::read(list, images)).transpose()?;
+            earlier.into_iter().flatten().chain([Message::new(Role::User, "")]).collect()
+        }
         (prompt, None) if !shown.is_empty() => vec![Message::new(Role::User, prompt.unwrap_or_default())],
         (Some(prompt), None) if prompt.trim().is_empty() => return Err(bad("The prompt is empty.")),
         (Some(prompt), None) => vec![Message::new(Role::User, prompt)],
@@ -245,7 +299,7 @@ fn read_conversation(fields: &Fields, images: &mut Images, attached: Vec<Image>)
         return Err(bad("The request has pictures, but no message from the user for them to go with."));
     }
     let says_something = |message: &Message| !message.content.trim().is_empty() || !message.images.is_empty();
-    if !messages.iter().any(says_something) {
+    if !has_audio && !messages.iter().any(says_something) {
         return Err(bad("The messages hold no text."));
     }
     if let Some(system) = fields.text("system")? {
@@ -258,9 +312,9 @@ fn read_conversation(fields: &Fields, images: &mut Images, attached: Vec<Image>)
 }
 
 /// A raw prompt is all that the model sees, and only a template could place anything else.
-fn read_raw(fields: &Fields, shown: &[Image]) -> Result<Vec<Message>, Error> {
+fn read_raw(fields: &Fields, shown: &[Image], has_audio: bool) -> Result<Vec<Message>, Error> {
     let other = ["messages", "system", "tools", "session"].into_iter().find(|name| fields.get(name).is_some());
-    if let Some(name) = other.or((!shown.is_empty()).then_some("images")) {
+    if let Some(name) = other.or((!shown.is_empty()).then_some("images")).or(has_audio.then_some("audio")) {
         return Err(bad(format!("A raw prompt cannot have the field \"{name}\".")));
     }
     let prompt = fields.text("prompt")?.filter(|text| !text.is_empty()).ok_or_else(|| bad("The prompt is empty."))?;

@@ -1,22 +1,22 @@
-//! How large a request may be. Images have room of their own, beside that for everything else.
+//! How large a request may be. Images and audio have room of their own, beside that for everything else.
 
-use promptd_image::MAX_IMAGE_BYTES;
+use promptd_audio::is_audio;
+use promptd_image::{Image, MAX_IMAGE_BYTES};
 use serde_json::Value;
 
-use super::images::starts_as_image;
-use super::too_large;
+use super::{base64, too_large};
 use crate::api::Error;
 
 /// Room for a prompt that fills a context of 128,000 tokens.
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
-/// With its images.
+/// With its images and its audio.
 pub const MAX_REQUEST_BYTES: usize = MAX_IMAGE_BYTES;
 
 /// Of a string while it is read. An image is at once a payload, a parsed string, bare digits and a file.
 pub const STRING_COPIES: usize = 4;
 
 /// A shorter string counts as text, which spares looking into each of a request's keys.
-const LEAST_IMAGE_DIGITS: usize = 256;
+const LEAST_FILE_DIGITS: usize = 256;
 
 /// Refuses a request of more than [`MAX_REQUEST_BYTES`].
 pub fn check_size(bytes: usize) -> Result<(), Error> {
@@ -26,10 +26,10 @@ pub fn check_size(bytes: usize) -> Result<(), Error> {
     Ok(())
 }
 
-/// Refuses a request that has more than [`MAX_TEXT_BYTES`] beside its images.
+/// Refuses a request that has more than [`MAX_TEXT_BYTES`] beside its images and its audio.
 pub fn check_text_size(bytes: usize) -> Result<(), Error> {
     if bytes > MAX_TEXT_BYTES {
-        let limit = format!("the limit of {MAX_TEXT_BYTES} bytes, which only pictures do not count towards");
+        let limit = format!("the limit of {MAX_TEXT_BYTES} bytes, which only pictures and audio do not count towards");
         return Err(too_large(format!("The request is larger than {limit}.")));
     }
     Ok(())
@@ -40,22 +40,26 @@ pub fn check_text_size(bytes: usize) -> Result<(), Error> {
 pub fn check_json_size(json: &[u8]) -> Result<usize, Error> {
     check_size(json.len())?;
     let mut rest = json;
-    let mut image_bytes = 0;
+    let mut file_bytes = 0;
     let mut cost = STRING_COPIES * json.len();
     while let Some(quote) = rest.iter().position(|byte| *byte == b'"') {
         let (before, after) = rest.split_at(quote + 1);
         let (string, after) = after.split_at(string_length(after));
         cost += tree_cost(before);
-        if string.len() >= LEAST_IMAGE_DIGITS && (string.starts_with(b"data:") || starts_as_image(string)) {
-            image_bytes += string.len();
+        if string.len() >= LEAST_FILE_DIGITS && (string.starts_with(b"data:") || base64::starts_with(string, is_file)) {
+            file_bytes += string.len();
         } else {
             // A call's arguments can be JSON inside a string.
             cost += tree_cost(string);
         }
         rest = after.get(1..).unwrap_or_default();
     }
-    check_text_size(json.len() - image_bytes)?;
+    check_text_size(json.len() - file_bytes)?;
     Ok(cost + tree_cost(rest))
+}
+
+fn is_file(head: &[u8]) -> bool {
+    Image::has_signature(head) || is_audio(head)
 }
 
 /// The bytes before the quote that closes a string.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use promptd_board::Board;
 use promptd_kernels::Pool;
 use promptd_model::SingleSequence;
+use promptd_model::linear::Catalogue;
 use promptd_npu::doctor::Findings;
 use promptd_rknn::doctor::ModelTest;
 use promptd_rknn::{Options, Target};
@@ -24,6 +25,7 @@ pub fn run(
     config: &Config,
     board: &Board,
     allotment: &Allotment,
+    catalogue: &Catalogue,
     target: &Target,
     findings: &mut Findings,
 ) -> ModelTest {
@@ -33,8 +35,7 @@ pub fn run(
         Ok(prepared) => prepared,
         Err(error) => return ModelTest::failed(format!("{error:#}"), findings),
     };
-    let mut test =
-        ModelTest::try_ways(target, &allotment.catalogue().with_kv_type(allotment.kv_type()), &pool, findings);
+    let mut test = ModelTest::try_ways(target, catalogue, &pool, findings);
     let open = |rknpu: &Options, device: Device| {
         let config = Config { rknpu: rknpu.clone(), ..config.clone() };
         let model = config::Model { device, context: Some(ids.len()), ..model.clone() };

@@ -9,6 +9,7 @@ use promptd_rknn::doctor::{self as rknpu, ModelTest, Placement};
 use serde::Serialize;
 
 use super::model_test;
+use crate::api::ModelKind;
 use crate::config::{Config, Device};
 use crate::loader::{self, Allotment};
 
@@ -26,9 +27,10 @@ pub struct Report {
 
 #[derive(Serialize)]
 struct MemoryUse {
+    kind: ModelKind,
     device: String,
     context: usize,
-    /// The file, which stays mapped so that the CPU can always take over.
+    /// The file, which stays mapped so that the CPU can always take over. A voice's is copied.
     mapped_bytes: u64,
     /// The KV cache and the buffers.
     working_bytes: u64,
@@ -54,7 +56,10 @@ pub fn examine(config: &Config, board: &Board, npu: Option<&rknpu::Report>, find
         let allotment = allotment.ok();
         let memory_use = allotment.as_ref().map(|allotment| memory_use(allotment, npu, findings));
         let tested = allotment.as_ref().filter(|_| npu.is_some_and(|npu| npu.passed() == Some(true)));
-        let selftest = tested.and_then(|it| Some(model_test::run(config, board, it, it.rknpu.as_ref()?, findings)));
+        let selftest = tested.and_then(|it| {
+            let catalogue = it.catalogue()?.with_kv_type(it.kv_type()?);
+            Some(model_test::run(config, board, it, &catalogue, it.rknpu.as_ref()?, findings))
+        });
         reports.push(Report { name: model.name.clone(), path: model.path.clone(), error, memory_use, selftest });
     }
     reports
@@ -65,10 +70,14 @@ fn memory_use(allotment: &Allotment, npu: Option<&rknpu::Report>, findings: &mut
     for reason in allotment.shortfalls() {
         findings.add("model", format!("{name}: {reason}"), "change its context or its device in the configuration");
     }
-    let on_npu = allotment.rknpu.as_ref().zip(npu);
-    let rknpu = on_npu.map(|(target, npu)| Placement::new(name, target, allotment.catalogue(), npu, findings));
+    if let Some((problem, fix)) = allotment.lack() {
+        findings.add("model", format!("{name} would not load: {problem}"), fix);
+    }
+    let on_npu = allotment.rknpu.as_ref().zip(npu).zip(allotment.catalogue());
+    let rknpu = on_npu.map(|((target, npu), catalogue)| Placement::new(name, target, catalogue, npu, findings));
     let is_placed = rknpu.as_ref().is_some_and(Placement::is_used);
     MemoryUse {
+        kind: allotment.info().abilities.kind,
         device: if is_placed { Device::Rknpu } else { Device::Cpu }.to_string(),
         context: allotment.context,
         mapped_bytes: allotment.weight_bytes(),
@@ -90,13 +99,19 @@ impl Report {
         fact(out, "file", self.path.display())?;
         let Some(memory_use) = &self.memory_use else { return fact(out, "device", "none, since it would not load") };
         fact(out, "device", &memory_use.device)?;
-        fact(out, "context", memory_use.context)?;
+        let is_chat = memory_use.kind == ModelKind::Chat;
+        if is_chat { fact(out, "context", memory_use.context) } else { fact(out, "kind", memory_use.kind) }?;
 
         let mut row = |place: &str, size: &str, what: &str| memory_row(out, place, size, what);
         row("where", "MiB", "what")?;
-        row("page cache", &mib(memory_use.mapped_bytes), "the mapped file")?;
-        row("RAM", &mib(memory_use.working_bytes), "KV cache and buffers")?;
-        row("RAM", &mib(memory_use.prompt_cache_bytes), "parallel requests and earlier prompts, at most")?;
+        match memory_use.kind {
+            ModelKind::Voice => row("RAM", &mib(memory_use.mapped_bytes), "the weights")?,
+            _ => row("page cache", &mib(memory_use.mapped_bytes), "the mapped file")?,
+        }
+        row("RAM", &mib(memory_use.working_bytes), if is_chat { "KV cache and buffers" } else { "buffers, at most" })?;
+        if is_chat {
+            row("RAM", &mib(memory_use.prompt_cache_bytes), "parallel requests and earlier prompts, at most")?;
+        }
         if memory_use.image_bytes > 0 {
             row("RAM", &mib(memory_use.image_bytes), "the projector, its buffers, and decoding and keeping pictures")?;
         }

@@ -121,12 +121,10 @@ async fn reload(
     transports.check(&settings).await.map_err(|reason| refused(&reason))?;
     let models = scheduler.reload(&config).await;
     let is_in_service = matches!(models, Ok(()) | Err(ReloadError::Failed(_)));
-    let http = if is_in_service { transports.reload(settings).await } else { Ok(()) };
+    let ports = if is_in_service { transports.reload(settings).await } else { Ok(()) };
     models.map_err(|error| match error {
         ReloadError::Board(error) => refused(&error),
         error => Error::new(ErrorKind::Unavailable, format!("The model {error}.")),
     })?;
-    http.map_err(|reason| {
-        Error::new(ErrorKind::Unavailable, format!("All was reloaded but [http], which stays as it was: {reason}."))
-    })
+    ports.map_err(|unmoved| Error::new(ErrorKind::Unavailable, format!("All was reloaded but {unmoved}.")))
 }

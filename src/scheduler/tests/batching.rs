@@ -70,7 +70,7 @@ async fn a_displaced_request_can_be_cancelled_and_an_outranked_one_gets_its_turn
     let _urgent = begun(rig.scheduler.submit(streamed("stop LOOP", 1)));
     let outranked = rig.ask("at last");
     displaced.canceller().cancel();
-    let Output::Chat(completion) = read_rest(displaced).await.unwrap().output;
+    let completion = read_rest(displaced).await.unwrap().output.into_completion();
     assert_eq!((completion.text.as_str(), completion.finish_reason), ("so ", Cancelled));
     advance(WAIT_PER_TURN * TURN).await;
     assert_eq!(answer(outranked).await.0, "at last");

@@ -109,19 +109,8 @@ impl Rig {
 }
 
 pub fn request(text: &str) -> Request {
-    Request {
-        id: Id::Text("id".into()),
-        has_own_id: true,
-        session: None,
-        model: None,
-        task: Task::Chat(Prompt { messages: vec![Message::new(Role::User, text)], ..Prompt::default() }),
-        stream: false,
-        priority: 0,
-        streams_details: false,
-        timeout: None,
-        deadline_unix_ms: None,
-        reply_to: None,
-    }
+    let task = Task::Chat(Prompt { messages: vec![Message::new(Role::User, text)], ..Prompt::default() });
+    Request { id: Id::Text("id".into()), has_own_id: true, ..Request::new(task) }
 }
 
 /// Reads a ticket to its end, and checks that it holds numbered chunks and then exactly one `Done`.
@@ -133,6 +122,7 @@ pub async fn read(mut ticket: Ticket) -> (Vec<String>, Result<Reply, Error>) {
                 assert_eq!(seq as usize, chunks.len());
                 chunks.push(chunk.text);
             }
+            Event::Audio { .. } => panic!("nobody asked for speech"),
             Event::Done(outcome) => {
                 assert_eq!(ticket.next().await, None);
                 return (chunks, outcome);
@@ -142,7 +132,7 @@ pub async fn read(mut ticket: Ticket) -> (Vec<String>, Result<Reply, Error>) {
 }
 
 pub async fn answer(ticket: Ticket) -> (String, FinishReason) {
-    let Output::Chat(completion) = read(ticket).await.1.unwrap().output;
+    let completion = read(ticket).await.1.unwrap().output.into_completion();
     (completion.text, completion.finish_reason)
 }
 
@@ -203,7 +193,7 @@ impl Sequence for Words {
 
 impl Engine for Fake {
     fn start(&mut self, work: Work) -> Box<dyn Sequence> {
-        let Task::Chat(prompt) = &*work.task;
+        let prompt = work.task.prompt();
         self.note(Seen::Began(Box::new(prompt.clone())));
         let unsaid = prompt.messages.last().unwrap().content.split_inclusive(' ').map(String::from).collect();
         Box::new(Words { work, unsaid, chunk: None, text: Ok(String::new()) })

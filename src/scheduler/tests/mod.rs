@@ -11,7 +11,7 @@ use super::outbox::MAX_UNREAD_CHUNKS;
 use super::stall::STALL_LIMIT;
 use super::*;
 use crate::api::FinishReason::{Cancelled, Stop};
-use crate::api::{Deadline, ErrorKind, Message, ModelState, Options, Output, Prompt, Reply, Request, Role, Task};
+use crate::api::{Deadline, ErrorKind, Message, ModelState, Options, Prompt, Reply, Request, Role, Task};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -301,7 +301,8 @@ async fn every_request_of_a_storm_gets_its_own_answer_or_one_error() {
         let (chunks, outcome) = read(ticket).await;
         assert!(text.starts_with(&chunks.concat()));
         match outcome {
-            Ok(Reply { output: Output::Chat(completion), .. }) => {
+            Ok(reply) => {
+                let completion = reply.output.into_completion();
                 assert_eq!(completion.text, chunks.concat());
                 assert!(completion.text == text || completion.finish_reason == Cancelled);
                 answered += 1;

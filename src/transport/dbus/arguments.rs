@@ -5,7 +5,8 @@ use serde_json::{Map, Value};
 
 use super::options::{Argument, MAX_ITEMS, Options};
 use crate::api::{
-    Error, ErrorKind, Request, RequestMemory, STRING_COPIES, check_json_size, check_size, check_text_size, parse_json,
+    Attachments, Error, ErrorKind, Request, RequestMemory, STRING_COPIES, check_json_size, check_size, check_text_size,
+    parse_json,
 };
 
 /// Options that travel as a string of JSON.
@@ -29,6 +30,10 @@ pub fn request(
     if image_files.is_some() {
         options.remove("images");
     }
+    let audio = if let Some(Argument::Bytes(file)) = options.entries.get("audio") { Some(*file) } else { None };
+    if audio.is_some() {
+        options.remove("audio");
+    }
     let mut fields = Map::new();
     for (name, option) in options.entries {
         fields.insert(name.to_owned(), field(name, option)?);
@@ -36,7 +41,7 @@ pub fn request(
     if !prompt.is_empty() {
         fields.insert("prompt".into(), prompt.into());
     }
-    Request::from_fields(&fields, &image_files.unwrap_or_default())
+    Request::from_fields(&fields, Attachments { images: image_files.unwrap_or_default(), audio })
 }
 
 /// Returns about the most memory that reading the call takes.
@@ -46,8 +51,8 @@ fn check_sizes(options: &Options, body_bytes: usize) -> Result<usize, Error> {
         let message = format!("The call has more than {MAX_ITEMS} options, or as many items in one.");
         return Err(Error::new(ErrorKind::TooLarge, message));
     }
-    let may_hold_images = ["images", "messages"].iter().filter_map(|name| options.entries.get(name));
-    check_text_size(body_bytes.saturating_sub(may_hold_images.map(length).sum()))?;
+    let may_hold_files = ["images", "audio", "messages"].iter().filter_map(|name| options.entries.get(name));
+    check_text_size(body_bytes.saturating_sub(may_hold_files.map(length).sum()))?;
     let mut other_bytes = body_bytes;
     let mut cost = 0;
     for name in JSON_OPTIONS {

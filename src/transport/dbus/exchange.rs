@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use tokio::time::Instant;
-use zbus::{Connection, DynamicType, OwnedObjectPath};
+use zbus::{Connection, DynamicType, OwnedObjectPath, Variant};
 
 use super::calls::Call;
 use super::details::{self, Details, without_nul};
@@ -12,7 +12,7 @@ use super::error::BusError;
 use super::reply::Responder;
 use super::{REQUEST_INTERFACE, bus};
 use crate::api::Reservation;
-use crate::api::{Deadline, Error, ErrorKind, Event, Id, Request};
+use crate::api::{Deadline, Error, ErrorKind, Event, Id, MAX_REQUEST_BYTES, Request, Sound};
 use crate::scheduler::Scheduler;
 
 /// A request that waits for the bus to say who sent it.
@@ -25,6 +25,28 @@ pub struct Accepted {
 impl Accepted {
     pub fn new(request: Request, scheduler: &Scheduler) -> Result<Self, Error> {
         Ok(Self { room: scheduler.reserve_for(&request)?, request, received: Instant::now() })
+    }
+}
+
+/// All the spoken sentences of an answer, for a reply to carry.
+struct Speech {
+    sound: Sound,
+    room: Reservation,
+}
+
+impl Speech {
+    fn append(&mut self, next: Sound, scheduler: &Scheduler) -> Result<(), Error> {
+        let bytes = self.sound.pcm.len() + next.pcm.len();
+        if bytes > MAX_REQUEST_BYTES {
+            let message =
+                format!("The speech is larger than the {MAX_REQUEST_BYTES} bytes that Ask returns; use Start.");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        self.room.resize(0);
+        self.room = scheduler.memory().reserve(bytes)?;
+        self.sound.pcm.extend(next.pcm);
+        self.sound.rate = next.rate;
+        Ok(())
     }
 }
 
@@ -43,9 +65,17 @@ impl Exchange {
 
     /// For `Ask`, and without the details for `Prompt`.
     pub async fn reply(self, call: Arc<Call>, accepted: Accepted, responder: Responder, with_details: bool) {
-        match self.run(&call, accepted).await {
+        let mut speech = Speech { sound: Sound::default(), room: self.scheduler.memory().empty_reservation() };
+        match self.run(&call, accepted, Some(&mut speech)).await {
             Event::Done(Err(error)) => responder.fail(BusError::from(error)).await,
-            answer if with_details => responder.send(Ok::<_, BusError>(self.text_and_details(&answer))).await,
+            answer if with_details => {
+                let (text, mut details) = self.text_and_details(&answer);
+                if !speech.sound.pcm.is_empty() {
+                    details
+                        .extend(Variant::from(speech.sound.to_wav()).try_into_owned().map(|wav| ("audio".into(), wav)));
+                }
+                responder.send(Ok::<_, BusError>((text, details))).await;
+            }
             answer => responder.send(Ok::<_, BusError>(self.text_and_details(&answer).0)).await,
         }
     }
@@ -53,7 +83,7 @@ impl Exchange {
     /// For `Start`, whose refusals are signals too.
     pub async fn signal(self, call: Arc<Call>, path: OwnedObjectPath, accepted: Result<Accepted, Error>) {
         let end = match accepted {
-            Ok(accepted) => self.run(&call, accepted).await,
+            Ok(accepted) => self.run(&call, accepted, None).await,
             Err(error) => Event::Done(Err(error)),
         };
         // The object goes first, so that a caller can use its token again as soon as it sees the signal.
@@ -62,14 +92,17 @@ impl Exchange {
         self.emit(&caller, &path, "Finished", &self.text_and_details(&end)).await;
     }
 
-    /// Sends the chunks, if the call has an object to send them from, and returns the final event.
-    async fn run(&self, call: &Call, Accepted { mut request, received, room }: Accepted) -> Event {
+    /// Sends the chunks and the speech, if the call has an object to send them from, and returns the final event. If it
+    /// has none, the speech is `gathered`.
+    async fn run(&self, call: &Call, accepted: Accepted, mut gathered: Option<&mut Speech>) -> Event {
+        let Accepted { mut request, received, room } = accepted;
         let caller = match bus::identify(&self.connection, &call.caller).await {
             Ok(caller) => caller,
             Err(error) => return Event::Done(Err(error)),
         };
         request.timeout = request.timeout.map(|timeout| timeout.saturating_sub(received.elapsed()));
         request.stream &= call.path.is_some();
+        request.spoken.by_sentence &= request.stream;
         // The scheduler makes a reservation of its own.
         drop(room);
         let is_present = bus::is_present(self.connection.clone(), call.caller.clone());
@@ -77,8 +110,20 @@ impl Exchange {
         let canceller = ticket.canceller();
         let relay = async {
             while let Some(event) = ticket.next().await {
-                let (Event::Chunk { seq, chunk }, Some(path)) = (&event, &call.path) else { return event };
-                self.emit(&call.caller, path, "Chunk", &(seq, without_nul(&chunk.text))).await;
+                match (event, &call.path, &mut gathered) {
+                    (Event::Chunk { seq, chunk }, Some(path), _) => {
+                        self.emit(&call.caller, path, "Chunk", &(seq, without_nul(&chunk.text))).await;
+                    }
+                    (Event::Audio { seq, sound }, Some(path), _) => {
+                        self.emit(&call.caller, path, "Audio", &(seq, sound.to_wav())).await;
+                    }
+                    (Event::Audio { sound, .. }, None, Some(speech)) => {
+                        if let Err(error) = speech.append(sound, &self.scheduler) {
+                            return Event::Done(Err(error));
+                        }
+                    }
+                    (end, ..) => return end,
+                }
             }
             Event::Done(Err(Error::new(ErrorKind::Internal, "The request ended without an answer.")))
         };

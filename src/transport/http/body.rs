@@ -17,8 +17,12 @@ const BODY_LIMIT: Duration = Duration::from_secs(30);
 /// A JSON object, which the caller must drop before it next yields. `Content-Type` is not looked at, since `curl -d`
 /// sends the wrong one.
 pub async fn read(body: Body, memory: &RequestMemory) -> Result<Value, Failure> {
+    parse(&read_bytes(body, memory).await?, memory)
+}
+
+pub async fn read_bytes(body: Body, memory: &RequestMemory) -> Result<Vec<u8>, Failure> {
     let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "The request took too long to arrive.");
-    parse(&tokio::time::timeout(BODY_LIMIT, collect(body, memory)).await.map_err(late)??, memory)
+    tokio::time::timeout(BODY_LIMIT, collect(body, memory)).await.map_err(late)?
 }
 
 pub fn parse(bytes: &[u8], memory: &RequestMemory) -> Result<Value, Failure> {

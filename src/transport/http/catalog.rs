@@ -7,7 +7,7 @@ use promptd_store as store;
 use ring::digest::{SHA256, digest};
 
 use super::App;
-use crate::api::Error;
+use crate::api::{Error, ModelKind};
 use crate::config::Model;
 use crate::loader::{self, ModelInfo};
 
@@ -28,6 +28,12 @@ pub struct Entry {
 impl App {
     pub fn catalog(&self) -> Vec<Entry> {
         self.scheduler.models().iter().map(|model| self.entry(model)).collect()
+    }
+
+    /// Ollama's clients offer each model that it lists for a chat.
+    pub fn chat_catalog(&self) -> Vec<Entry> {
+        let chats = self.scheduler.models_of(ModelKind::Chat);
+        self.catalog().into_iter().filter(|entry| chats.iter().any(|(name, _)| *name == entry.name)).collect()
     }
 
     pub fn entry(&self, model: &Model) -> Entry {

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{Failure, Outcome, json_response};
-use crate::api::{Chunk, Completion, Error, ErrorKind, Event, Output, Reply, Request};
+use crate::api::{Chunk, Completion, Error, ErrorKind, Event, Reply, Request};
 use crate::scheduler::Scheduler;
 
 /// The longest that a stream is silent. Node's `fetch` gives up after 300 s, and proxies after 60 s or less.
@@ -30,8 +30,8 @@ pub struct Answer {
 impl Answer {
     fn new(outcome: Result<Reply, Error>) -> Result<Self, Failure> {
         match outcome {
-            Ok(Reply { output: Output::Chat(completion), ttft_ms, .. }) => {
-                Ok(Self { completion, ttft: Some(Duration::from_millis(ttft_ms)) })
+            Ok(Reply { output, ttft_ms, .. }) => {
+                Ok(Self { completion: output.into_completion(), ttft: Some(Duration::from_millis(ttft_ms)) })
             }
             Err(Error { at_limit: Some(completion), .. }) => Ok(Self { completion: *completion, ttft: None }),
             Err(error) => Err(error.into()),
@@ -99,7 +99,8 @@ async fn streamed<F: ReplyFormat>(
     }
     let opening = stream::once(ready(format.opening()));
     let rest = stream::iter(first).chain(beats).map(move |beat| match beat {
-        None => format.heartbeat(),
+        // These routes ask for no speech.
+        None | Some(Event::Audio { .. }) => format.heartbeat(),
         Some(Event::Chunk { chunk, .. }) => format.chunk(chunk),
         Some(Event::Done(outcome)) => match Answer::new(outcome) {
             Ok(answer) => format.closing(answer),

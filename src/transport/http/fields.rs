@@ -6,7 +6,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{App, Failure};
-use crate::api::{Request, as_flag, as_number};
+use crate::api::{Attachments, Request, as_flag, as_number};
 use crate::config::Model;
 
 /// The model that `name`, a field of a body, asks for.
@@ -33,7 +33,7 @@ pub fn answering_model(app: &App, body: &Value) -> Result<Model, Failure> {
 
 /// Checks `fields`, an object in which `null` means absent.
 pub fn request(fields: &Value) -> Result<Request, Failure> {
-    Ok(Request::from_fields(fields.as_object().unwrap_or(&Map::new()), &[])?)
+    Ok(Request::from_fields(fields.as_object().unwrap_or(&Map::new()), Attachments::default())?)
 }
 
 /// Moves a member out of `object`. One that is not there is `null`.

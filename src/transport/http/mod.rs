@@ -28,7 +28,7 @@ use serde_json::{Value, json};
 
 use self::access::Access;
 use self::failure::Failure;
-pub use self::server::{Http, Settings};
+pub use self::server::Settings;
 use crate::api::{Caller, ModelState};
 use crate::scheduler::Scheduler;
 
@@ -65,6 +65,8 @@ fn router(scheduler: Scheduler, access: Access) -> Router {
         .route("/v1/chat/completions", post(openai::chat::create))
         .route("/v1/completions", post(openai::completions::create))
         .route("/v1/responses", post(openai::responses::create))
+        .route("/v1/audio/transcriptions", post(openai::audio::transcriptions::create))
+        .route("/v1/audio/speech", post(openai::audio::speech::create))
         .route("/v1/models", get(openai::models))
         .route("/v1/models/{*name}", get(openai::model))
         .route("/v1/embeddings", post(embeddings))

@@ -9,7 +9,7 @@ use ring::digest::{Context, Digest, SHA256};
 use tokio::time::Instant;
 
 use super::topics::Topic;
-use crate::api::{Error, ErrorKind, FinishReason, Id, Logprob, Output, Reply, Request, ToolCall};
+use crate::api::{Error, ErrorKind, FinishReason, Id, Reply, Request};
 
 /// Past this, the oldest results are forgotten early. It holds some 20,000 spoken answers.
 const MAX_BYTES: usize = 16 << 20;
@@ -69,11 +69,7 @@ impl DedupCache {
         }
         let size = match outcome {
             Err(error) => error.message.len(),
-            Ok(Reply { output: Output::Chat(made), .. }) => {
-                let calls: usize = made.tool_calls.iter().map(ToolCall::bytes).sum();
-                let logprobs: usize = made.logprobs.iter().map(Logprob::size).sum();
-                made.text.len() + made.thinking.as_ref().map_or(0, String::len) + calls + logprobs
-            }
+            Ok(reply) => reply.output.bytes() + reply.transcript.as_ref().map_or(0, String::len),
         };
         entry.outcome = Some(Box::new(outcome.clone()));
         let size = size + size_of::<Outcome>() + 2 * (size_of::<(Key, Entry)>() + key.0.as_str().len());
@@ -111,9 +107,9 @@ fn invites_retry(outcome: &Outcome) -> bool {
 
 /// A retry may well have less time left, and may name the same reply topic in another way, so those are left out.
 fn fingerprint(request: &Request) -> Digest {
-    let Request { model, task, session, stream, priority, .. } = request;
+    let Request { model, task, spoken, session, stream, priority, .. } = request;
     let mut hasher = Sha256(Context::new(&SHA256));
-    (model, task, session, stream, priority).hash(&mut hasher);
+    (model, task, spoken, session, stream, priority).hash(&mut hasher);
     hasher.0.finish()
 }
 

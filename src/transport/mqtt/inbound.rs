@@ -19,8 +19,10 @@ const MAX_CANCEL_BYTES: usize = 8 << 10;
 pub struct Route {
     pub id: Id,
     pub topic: Topic,
+    /// If it asked for speech.
+    pub audio_topic: Option<Topic>,
     pub correlation: Option<Bytes>,
-    /// The request was plain text, so its answer also goes to the text topic.
+    /// The request was plain text or a bare file, so its answer also goes to the text topic.
     pub is_plain: bool,
     /// It came on the topic that all boards share.
     pub is_fleet: bool,
@@ -38,6 +40,7 @@ impl Route {
         Self {
             id,
             topic,
+            audio_topic: None,
             correlation: message.correlation.clone(),
             is_plain: !api::is_json(&message.payload),
             is_fleet: false,
@@ -58,6 +61,10 @@ impl Route {
     }
 
     pub fn message(&self, event: &Event, node: &str) -> Message {
+        if let (Event::Audio { sound, .. }, Some(topic)) = (event, &self.audio_topic) {
+            let wav = Message::new(topic.clone(), sound.to_wav(), Delivery::Acknowledged);
+            return Message { correlation: self.correlation.clone(), ..wav };
+        }
         let delivery = if matches!(event, Event::Done(_)) { Delivery::Acknowledged } else { Delivery::BestEffort };
         let mut fields = event.to_fields(&self.id, node, self.deadline);
         if self.is_replay {
@@ -88,9 +95,16 @@ pub fn request(message: &Received, topics: &Topics, memory: &RequestMemory) -> (
         let timeout = request.timeout.into_iter().chain(message.expiry).min();
         Ok(Request { timeout, ..request }.sent_by(Caller::ReplyTopic(topic.as_str().to_owned())))
     };
-    let request = request.and_then(expiring);
+    let is_named = message.response_topic.is_some() || reply_to.is_some();
+    let mut audio_topic = None;
+    let request = request.and_then(expiring).and_then(|request| {
+        if request.spoken.voice.is_some() {
+            audio_topic = Some(topics.for_audio(is_named.then_some(&topic))?);
+        }
+        Ok(request)
+    });
     let deadline = request.as_ref().ok().and_then(Deadline::of);
-    (Route { is_fleet, deadline, ..Route::new(message, id, topic) }, request)
+    (Route { audio_topic, is_fleet, deadline, ..Route::new(message, id, topic) }, request)
 }
 
 /// Picks the requests to cancel.

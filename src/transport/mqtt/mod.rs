@@ -266,7 +266,7 @@ impl Mqtt {
         let admission = if self.setups.borrow().is_none() {
             Err(Error::new(ErrorKind::Unavailable, "This board is leaving the broker."))
         } else if self.outbox.is_full() {
-            Err(Error::new(ErrorKind::Busy, "The broker is not taking replies fast enough; try again shortly."))
+            Err(Outbox::congestion())
         } else {
             Ok(())
         };

@@ -125,8 +125,11 @@ impl Requests {
     }
 
     pub fn relay(&mut self, serial: u64, event: &Event, outbox: &mut Outbox) {
-        if let Some(running) = self.running.get(&serial) {
-            outbox.push_event(&running.first.route, event);
+        match (self.running.get(&serial), event) {
+            // Speech with a sentence missing would pass for the whole.
+            (Some(running), Event::Audio { .. }) if outbox.is_full() => running.canceller.abort(Outbox::congestion()),
+            (Some(running), _) => outbox.push_event(&running.first.route, event),
+            (None, _) => {}
         }
         if let Event::Done(outcome) = event
             && let Some(Running { first, joiners, .. }) = self.running.remove(&serial)

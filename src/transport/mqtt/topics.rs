@@ -28,14 +28,23 @@ pub enum Channel {
     Cancel,
     Reply,
     Text,
+    Audio,
     Availability,
     Status,
     Speed,
 }
 
 impl Channel {
-    const ALL: [Self; 7] =
-        [Self::Request, Self::Cancel, Self::Reply, Self::Text, Self::Availability, Self::Status, Self::Speed];
+    const ALL: [Self; 8] = [
+        Self::Request,
+        Self::Cancel,
+        Self::Reply,
+        Self::Text,
+        Self::Audio,
+        Self::Availability,
+        Self::Status,
+        Self::Speed,
+    ];
 
     fn name(self) -> &'static str {
         match self {
@@ -43,6 +52,7 @@ impl Channel {
             Self::Cancel => "cancel",
             Self::Reply => "reply",
             Self::Text => "text",
+            Self::Audio => "audio",
             Self::Availability => "availability",
             Self::Status => "status",
             Self::Speed => "speed",
@@ -96,6 +106,12 @@ impl Topics {
         named.reduce(Result::or).unwrap_or_else(|| Ok(self.own(Channel::Reply)))
     }
 
+    /// Where the speech goes of a request that names the topic `replies`, or that names none.
+    pub fn for_audio(&self, replies: Option<&Topic>) -> Result<Topic, Error> {
+        let below = |replies: &Topic| self.allow(&format!("{}/{}", replies.as_str(), Channel::Audio.name()));
+        replies.map_or_else(|| Ok(self.own(Channel::Audio)), below)
+    }
+
     /// The daemon publishes with its own rights, and a broker punishes a malformed topic by closing the connection.
     fn allow(&self, topic: &str) -> Result<Topic, Error> {
         let flaw = if topic.len() > MAX_TOPIC_BYTES {
@@ -118,7 +134,7 @@ impl Topics {
     fn is_reserved(&self, topic: &str) -> bool {
         match split(topic) {
             None | Some((_, Channel::Reply)) => false,
-            Some((node, Channel::Text)) => node == self.node,
+            Some((node, Channel::Text | Channel::Audio)) => node == self.node,
             Some(_) => true,
         }
     }

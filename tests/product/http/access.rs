@@ -96,7 +96,7 @@ fn an_allowed_page_passes_its_preflight_and_can_read_answers_and_errors() {
                 ("barley", "chat", if key.is_empty() { 200 } else { 401 }),
             ] {
                 let headers = [("origin", origin), ("authorization", &format!("Bearer {token}"))];
-                let answer = port.call("POST", "/api/chat", &headers, &hello(json!({ "model": model })).to_string());
+                let answer = port.call("POST", "/api/chat", &headers, hello(json!({ "model": model })).to_string());
                 assert!(answer.status == status && answer.headers[ALLOW] == origin && !answer.body.is_empty(), "{key}");
             }
         }

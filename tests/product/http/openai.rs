@@ -12,7 +12,7 @@ const CHAT: &str = "/v1/chat/completions";
 fn a_completion_takes_what_home_assistant_sends() {
     let (port, _daemon, _setup) = serve(&greeter().context(512));
     let body = hello(json!({ "max_tokens": 3000, "temperature": 0.7, "top_p": 1.0, "user": "01J", "seed": -7 }));
-    let reply = port.call("POST", CHAT, &[("authorization", "Bearer none")], &body.to_string()).json(200);
+    let reply = port.call("POST", CHAT, &[("authorization", "Bearer none")], body.to_string()).json(200);
     let (choice, usage) = (&reply["choices"][0], &reply["usage"]);
     assert!(reply["object"] == "chat.completion" && reply["model"] == "chat", "{reply}");
     assert!(choice["message"]["content"] == "Good day." && choice["finish_reason"] == "stop", "{reply}");

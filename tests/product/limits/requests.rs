@@ -81,7 +81,7 @@ fn under_a_cap_of_512_mib_the_largest_requests_on_all_transports_get_answers_or_
             scope.spawn(|| note(ask_over_dbus(&address, messages)));
             scope.spawn(|| note(outcome(&setup.exchange(line.as_bytes()))));
             scope.spawn(|| {
-                let answer = port.call("POST", "/v1/chat/completions", &[], body);
+                let answer = port.call("POST", "/v1/chat/completions", &[], body.as_str());
                 note(outcome(&answer.json(answer.status)));
             });
             caller.publish(REQUEST, body.clone());

@@ -102,7 +102,8 @@ async fn a_server_answers_on_every_transport_and_in_a_command() {
         call.say(&["It is", " on."])
     });
     let mut served = Served::start(http.add_to(with_server(Setup::default(), &server).dbus(&bus)));
-    let shown = json!({ "name": MODEL, "state": "ready", "device": "remote", "reason": "", "context": 32768 });
+    let shown =
+        json!({ "name": MODEL, "kind": "chat", "state": "ready", "device": "remote", "reason": "", "context": 32768 });
     assert_eq!(served.setup.status()["models"][0], shown);
 
     served

@@ -171,7 +171,8 @@ impl SlowReader {
         let result = match self {
             Self::Control(socket) => read_events(socket),
             Self::Http(mut socket) => {
-                let mut answer = Answer { status: 200, headers: Default::default(), body: String::new() };
+                let mut answer =
+                    Answer { status: 200, headers: Default::default(), body: String::new(), bytes: Vec::new() };
                 socket.read_to_string(&mut answer.body).unwrap();
                 from_http(&answer, &["/response"], "/prompt_eval_count")
             }

@@ -3,11 +3,13 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use promptd_fixtures::scripted::Scripted;
 use promptd_fixtures::seeded::VisionModel;
+use promptd_fixtures::speech::hears;
+use promptd_fixtures::voice::TinyVoice;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -47,8 +49,21 @@ impl Setup {
     }
 
     pub fn model(self, name: &str, model: &Scripted) -> Self {
-        let path = self.path(&format!("{name}.gguf"));
-        model.write(&path);
+        self.written(name, "gguf", |path| model.write(path))
+    }
+
+    /// A model that hears `transcript` in any speech.
+    pub fn recognizer(self, name: &str, transcript: &str) -> Self {
+        self.written(name, "gguf", |path| hears(transcript).write(path))
+    }
+
+    pub fn voice(self, name: &str, voice: &TinyVoice) -> Self {
+        self.written(name, "onnx", |path| voice.write(path))
+    }
+
+    fn written(self, name: &str, extension: &str, write: impl FnOnce(&Path)) -> Self {
+        let path = self.path(&format!("{name}.{extension}"));
+        write(&path);
         self.toml(&format!("[[model]]\nname = {name:?}\npath = {path:?}"))
     }
 

@@ -18,6 +18,8 @@ pub struct Answer {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: String,
+    /// The same, for a body that is no text.
+    pub bytes: Vec<u8>,
 }
 
 impl Port {
@@ -36,7 +38,8 @@ impl Port {
         setup.toml(&format!("[http]\nlisten = \"{}\"", self.address()))
     }
 
-    pub fn call(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Answer {
+    pub fn call(&self, method: &str, path: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Answer {
+        let body = body.as_ref();
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
         let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();
         let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address()));
@@ -44,7 +47,13 @@ impl Port {
         let response =
             if body.is_empty() { agent.run(request.body(()).unwrap()) } else { agent.run(request.body(body).unwrap()) };
         let (head, mut body) = response.unwrap().into_parts();
-        Answer { status: head.status.as_u16(), headers: head.headers, body: body.read_to_string().unwrap() }
+        let bytes = body.read_to_vec().unwrap();
+        Answer {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            body: String::from_utf8_lossy(&bytes).into(),
+            bytes,
+        }
     }
 
     pub fn get(&self, path: &str) -> Answer {
@@ -52,7 +61,7 @@ impl Port {
     }
 
     pub fn post(&self, path: &str, body: Value) -> Answer {
-        self.call("POST", path, &[], &body.to_string())
+        self.call("POST", path, &[], body.to_string())
     }
 
     pub fn connect(&self) -> TcpStream {

@@ -32,6 +32,7 @@ pub struct DiskCache {
     /// Held by whoever writes.
     write_budget: Mutex<WriteBudget>,
     has_complained: AtomicBool,
+    takes_conversations: AtomicBool,
 }
 
 pub(super) struct Saved {
@@ -66,11 +67,21 @@ impl DiskCache {
             stamps: AtomicU64::new(latest),
             write_budget: Mutex::new(write_budget.unwrap_or_default()),
             has_complained: AtomicBool::new(false),
+            takes_conversations: AtomicBool::new(true),
         };
         for saved in disk_cache.to_evict(0, u64::MAX).unwrap_or_default() {
             disk_cache.remove(&saved);
         }
         Arc::new(disk_cache)
+    }
+
+    /// From now on it takes only system text and tools, and nothing that a user said.
+    pub fn refuse_conversations(&self) {
+        self.takes_conversations.store(false, Relaxed);
+    }
+
+    pub(super) fn takes_conversations(&self) -> bool {
+        self.takes_conversations.load(Relaxed)
     }
 
     /// The file that has the longest prefix in common with `tokens`, after that length.

@@ -183,6 +183,9 @@ impl PrefixCache {
     /// The length of the system text and tools, or of a start that `prompt` shares with a different request. The same
     /// prompt again is most likely a retry, and proves nothing.
     fn savable(&self, prompt: Scoped<'_>) -> usize {
+        if !self.disk_cache.takes_conversations() {
+            return prompt.scope.preamble;
+        }
         let shared = |entry: &Arc<Entry>| match entry.tokens().shared(prompt) {
             len if len == prompt.ids.len() && len == entry.prompt_len => entry.savable,
             len => len,

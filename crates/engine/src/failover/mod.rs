@@ -112,8 +112,7 @@ impl Failover {
             Attempt::Lost { setback, error, usage } => (setback, error, usage),
         };
         // A fallback that takes no images would blame the request for them.
-        let Task::Chat(prompt) = &*work.task;
-        let has_images = prompt.messages.iter().any(|message| !message.images.is_empty());
+        let (prompt, has_images) = (work.task.prompt(), work.task.has_images());
         let fallback = self.fallback.as_mut().filter(|fallback| !has_images || fallback.takes_images());
         match (policy::decide(setback, !sent.is_empty(), fallback.is_some()), fallback) {
             (next @ (Next::Restart | Next::Continue), Some(fallback)) => {
@@ -134,8 +133,10 @@ impl FailoverSequence {
     /// Makes a fallback's output agree with what the primary sent.
     fn include_sent(&self, finished: &mut Finished) {
         finished.timing.first_token = self.first_sent.or(finished.timing.first_token);
-        if !self.sent_thinking.is_empty() && !self.is_corrupt {
-            let Output::Chat(completion) = &mut finished.output;
+        if !self.sent_thinking.is_empty()
+            && !self.is_corrupt
+            && let Output::Chat(completion) = &mut finished.output
+        {
             completion.thinking = Some(self.sent_thinking.clone());
         }
     }

@@ -50,7 +50,7 @@ fn reasoning_that_was_sent_is_not_sent_again() {
         let task = Arc::new(Task::Chat(mock::prompt(json!({ "prompt": "Is it?", "think": true }))));
         let mut sent = Chunk::default();
         let work = Work { task, cancel: Arc::default(), is_streamed: true };
-        let Output::Chat(completion) = failover.run(work, &mut |chunk| sent.append(chunk)).unwrap().output;
+        let completion = failover.run(work, &mut |chunk| sent.append(chunk)).unwrap().output.into_completion();
         assert_eq!((&sent.thinking[..], &sent.text[..]), (expected, "Yes, it is."), "after {steps} steps");
         assert_eq!((completion.thinking, completion.text), (Some(sent.thinking), sent.text));
     }

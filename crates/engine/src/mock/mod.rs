@@ -13,7 +13,7 @@ use promptd_util::CancelToken;
 use serde_json::{Value, json};
 
 pub use self::request::prompt;
-use crate::{ChatModel, Completion, Engine, Error, Output, Prompt, Task, Work};
+use crate::{ChatModel, Completion, Engine, Error, Prompt, Task, Work};
 
 const TURN_END: usize = 257;
 const TOKENS: [(&str, Kind); 11] = [
@@ -158,7 +158,7 @@ pub fn generate(
         }
     });
     assert_ne!(outcome.as_ref().err(), Some(&Error::fault()), "a step panicked");
-    let Output::Chat(completion) = outcome?.output;
+    let completion = outcome?.output.into_completion();
     Ok(completion)
 }
 

@@ -100,7 +100,7 @@ impl Rig {
             before_step(&sequences);
             self.chat.step_chats(sequences.iter_mut());
         }
-        let completion = |Finished { output: Output::Chat(made), .. }| made;
+        let completion = |finished: Finished| finished.output.into_completion();
         sequences.into_iter().map(|sequence| self.chat.finish_chat(sequence).map(completion)).collect()
     }
 

@@ -25,6 +25,7 @@ const CANCEL_POLL: Duration = Duration::from_millis(10);
 
 pub struct Pool {
     isa: Isa,
+    cpus: Vec<usize>,
     workers: Workers,
     scheduler: Mutex<CoreScheduler>,
     holder_changed: Condvar,
@@ -42,6 +43,7 @@ impl Pool {
     pub fn with_isa(cpus: &[usize], isa: Isa) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             isa,
+            cpus: cpus.to_vec(),
             workers: Workers::start(cpus)?,
             scheduler: Mutex::default(),
             holder_changed: Condvar::new(),
@@ -58,6 +60,11 @@ impl Pool {
 
     pub fn threads(&self) -> usize {
         self.workers.size()
+    }
+
+    /// For a library that brings threads of its own, which may use them while it holds a lease.
+    pub fn cpus(&self) -> &[usize] {
+        &self.cpus
     }
 
     /// Waits for the cores, in order of priority and then of arrival. This thread works on the first of them.

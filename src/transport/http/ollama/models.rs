@@ -19,7 +19,7 @@ pub async fn version() -> Response {
 }
 
 pub async fn tags(State(app): Shared) -> Response {
-    json_response(&json!({ "models": app.catalog().iter().map(listed).collect::<Value>() }))
+    json_response(&json!({ "models": app.chat_catalog().iter().map(listed).collect::<Value>() }))
 }
 
 pub async fn ps(State(app): Shared) -> Response {
@@ -31,7 +31,7 @@ pub async fn ps(State(app): Shared) -> Response {
         model["context_length"] = context.into();
         Some(model)
     };
-    json_response(&json!({ "models": app.catalog().iter().filter_map(running).collect::<Value>() }))
+    json_response(&json!({ "models": app.chat_catalog().iter().filter_map(running).collect::<Value>() }))
 }
 
 pub async fn show(State(app): Shared, body: Body) -> Outcome {

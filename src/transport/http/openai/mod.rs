@@ -1,5 +1,6 @@
 //! OpenAI's API, with llama.cpp's additions to it.
 
+pub mod audio;
 pub mod chat;
 pub mod completions;
 mod envelope;

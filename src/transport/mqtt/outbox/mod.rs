@@ -47,8 +47,8 @@ struct Entry {
 enum Kind {
     /// A chunk, the status or the availability.
     Passing,
-    /// The bare answer to a request that was received at this time.
-    Text(Instant),
+    /// The bare answer, or a spoken sentence of it, for a request that was received at this time.
+    Bare(Instant),
     Final(Route),
     /// Says that a final message could not be delivered.
     DeliveryError(Route, Error),
@@ -59,14 +59,14 @@ impl Entry {
     fn owed_since(&self) -> Option<Instant> {
         match &self.kind {
             Kind::Passing => None,
-            Kind::Text(received_at) => Some(*received_at),
+            Kind::Bare(received_at) => Some(*received_at),
             Kind::Final(route) | Kind::DeliveryError(route, _) => Some(route.received_at),
         }
     }
 
     fn record(&self) -> Option<RecordId> {
         match &self.kind {
-            Kind::Passing | Kind::Text(_) => None,
+            Kind::Passing | Kind::Bare(_) => None,
             Kind::Final(route) | Kind::DeliveryError(route, _) => route.record,
         }
     }
@@ -123,6 +123,10 @@ impl Outbox {
         std::mem::take(&mut self.closed_records)
     }
 
+    pub fn congestion() -> Error {
+        Error::new(ErrorKind::Busy, "The broker is not taking replies fast enough; try again shortly.")
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes >= MAX_BACKLOG_BYTES
     }
@@ -148,6 +152,7 @@ impl Outbox {
         match event {
             Event::Chunk { .. } if self.is_full() => {}
             Event::Chunk { .. } => self.push(message, Kind::Passing, expires_at),
+            Event::Audio { .. } => self.push(message, Kind::Bare(route.received_at), expires_at),
             Event::Done(Ok(_)) => self.push(message, Kind::Final(route.clone()), expires_at),
             Event::Done(Err(_)) => self.push(message, Kind::Final(route.clone()), None),
         }
@@ -158,7 +163,7 @@ impl Outbox {
             let text =
                 Message::new(self.topics.own(Channel::Text), reply.output.text().to_owned(), Delivery::Acknowledged);
             let text = Message { correlation: route.correlation.clone(), ..text };
-            self.push(text, Kind::Text(route.received_at), expires_at);
+            self.push(text, Kind::Bare(route.received_at), expires_at);
         }
     }
 

@@ -166,6 +166,8 @@ fn an_answer_carries_the_time_left_and_is_a_timeout_once_there_is_none() {
         ttft_ms: 0,
         tokens_per_second: 0.0,
         turn: None,
+        transcript: None,
+        speech_error: None,
     }));
     rig.outbox.push_event(&route, &answer);
     let expiries = std::iter::from_fn(|| rig.outbox.pop(true, rig.now)).map(|(_, message)| message.expiry_s);
