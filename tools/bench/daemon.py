@@ -7,29 +7,12 @@ import sys
 import time
 from pathlib import Path
 
-from jeepney import DBusAddress, new_method_call
-from jeepney.io.blocking import open_dbus_connection
-from jeepney.wrappers import unwrap_msg
-
-from tools.serving import PATIENCE_SECONDS, Ask, Fields, configure, daemon, over_mqtt
+from tools.serving import Ask, configure, daemon, over_dbus, over_mqtt
 
 CONTEXT = 1024
 STARTS = 5
 IDLE_SECONDS = 20
 REQUESTS = 100
-
-
-def over_dbus(address: str) -> Ask:
-    connection = open_dbus_connection(address)
-    target = DBusAddress("/org/promptd/Daemon1", "org.promptd.Daemon1", "org.promptd.Daemon1")
-
-    def ask(request: Fields) -> Fields:
-        options = {"max_tokens": ("u", request["max_tokens"])}
-        call = new_method_call(target, "Ask", "sa{sv}", (request["prompt"], options))
-        _text, details = unwrap_msg(connection.send_and_get_reply(call, timeout=PATIENCE_SECONDS))
-        return {name: value for name, (_signature, value) in details.items()}
-
-    return ask
 
 
 def added_time(ask: Ask) -> str:

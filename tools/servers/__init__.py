@@ -1,0 +1,1 @@
+"""Checks a model with a `url` against real servers."""
