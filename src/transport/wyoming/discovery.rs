@@ -36,6 +36,7 @@ fn register(daemon: &ServiceDaemon, node: &str, address: SocketAddr) -> mdns_sd:
     // The machine's own name may be Avahi's to answer for.
     let host = format!("{name}.local.");
     let addresses: &[IpAddr] = &[address.ip().to_canonical()];
+    daemon.disable_interface(vec![IfKind::LoopbackV4, IfKind::LoopbackV6])?;
     if addresses[0].is_ipv4() {
         daemon.disable_interface(IfKind::IPv6)?;
     }
