@@ -30,20 +30,25 @@ STAGES = {
 
 
 def read_command(path: Path) -> bytes:
-    """Its samples, up to the last that has a tenth of the loudest one's level."""
     with wave.open(str(path)) as file:
         if (file.getframerate(), file.getsampwidth(), file.getnchannels()) != (RATE, 2, 1):
             raise SystemExit(f"{path} must be 16-bit mono at {RATE} Hz, as a satellite sends it")
         pcm: bytes = file.readframes(file.getnframes())
+    return pcm
+
+
+def speech_seconds(pcm: bytes) -> float:
+    """Up to the last sample that has a quarter of the loudest one's level, which a room's noise does not reach."""
     levels = [abs(sample) for sample in memoryview(pcm).cast("h")]
-    threshold = max(levels) / 10
-    return pcm[: 2 * max(at for at, level in enumerate(levels) if level >= threshold)]
+    threshold = max(levels) / 4
+    return max(at for at, level in enumerate(levels) if level >= threshold) / RATE
 
 
 async def microphone(pcm: bytes, times: dict[str, float]) -> AsyncIterator[bytes]:
     """In real time, and then silence until the pipeline has heard enough."""
+    spoken = speech_seconds(pcm)
     began = time.monotonic()
-    times["speech-end"] = began + len(pcm) / 2 / RATE
+    times["speech-end"] = began + spoken
     for chunk in range(int(60 / CHUNK_SECONDS)):
         await asyncio.sleep(began + (chunk + 1) * CHUNK_SECONDS - time.monotonic())
         yield pcm[chunk * CHUNK_BYTES :][:CHUNK_BYTES].ljust(CHUNK_BYTES, b"\0")
@@ -70,9 +75,9 @@ async def speak_to(hass: Any, pipeline: str, pcm: bytes) -> tuple[dict[str, floa
     data: dict[str, Any] = {}
     players = []
 
-    async def play(token: str) -> bytes:
+    async def play(stream: Any) -> bytes:
         wav = b""
-        async for chunk in tts.async_get_stream(hass, token).async_stream_result():
+        async for chunk in stream.async_stream_result():
             wav += chunk
             if len(wav) > WAV_HEADER_BYTES:
                 times.setdefault("first-sound", time.monotonic())
@@ -82,7 +87,9 @@ async def speak_to(hass: Any, pipeline: str, pcm: bytes) -> tuple[dict[str, floa
         times.setdefault(event.type, time.monotonic())
         data[event.type] = event.data
         if event.type == "run-start":
-            players.append(asyncio.create_task(play(event.data["tts_output"]["token"])))
+            stream = tts.async_get_stream(hass, event.data["tts_output"]["token"])
+            stream.use_file_cache = False
+            players.append(asyncio.create_task(play(stream)))
 
     await helper("components.assist_pipeline").async_pipeline_from_audio_stream(
         hass,
@@ -101,6 +108,7 @@ async def speak_to(hass: Any, pipeline: str, pcm: bytes) -> tuple[dict[str, floa
 async def main(options: argparse.Namespace) -> None:
     pcm = read_command(options.recording)
     rounds = []
+    readings = set()
     with tempfile.TemporaryDirectory() as folder:
         hass = await start(folder)
         try:
@@ -119,6 +127,10 @@ async def main(options: argparse.Namespace) -> None:
                 print(f"{sum(rounds[-1]):5.2f} s: heard {heard!r}, the light is {state}, said {said!r}", flush=True)
                 if state != "on" or len(wav) < RATE:
                     raise SystemExit("the light is not on, or nothing was spoken")
+                # No two readings of a voice are the same.
+                readings.add(wav[WAV_HEADER_BYTES:])
+                if len(readings) < len(rounds):
+                    raise SystemExit("the answer came from Home Assistant's cache")
         finally:
             await hass.async_stop(force=True)
     for stage, seconds in zip(STAGES.values(), zip(*rounds[1:])):

@@ -15,6 +15,8 @@ from pathlib import Path
 from tools.serving import daemon
 
 ROUNDS = 3
+# Of each sentence, for the recogniser. No two are the same.
+READINGS = 8
 # Model-written, with no numbers, which have several spellings.
 SENTENCES = [
     "The kitchen light is on.",
@@ -87,9 +89,9 @@ def main(promptd: str, voice: str, recognizer: str) -> None:
             measure(promptd, scratch, voice, is_one_core)
         config, url = configure(scratch, [voice, recognizer], "")
         with daemon(promptd, config):
-            heard = [transcribe(url, speak(url, sentence)[0]) for sentence in SENTENCES]
-    wrong = [text for text, sentence in zip(heard, SENTENCES) if words(text) != words(sentence)]
-    print(f"{len(SENTENCES) - len(wrong)} of {len(SENTENCES)} are heard again word for word", *wrong, sep="\n  ")
+            heard = [(sentence, transcribe(url, speak(url, sentence)[0])) for sentence in SENTENCES * READINGS]
+    wrong = [text for sentence, text in heard if words(text) != words(sentence)]
+    print(f"{len(heard) - len(wrong)} of {len(heard)} are heard again word for word", *wrong, sep="\n  ")
 
 
 if __name__ == "__main__":
