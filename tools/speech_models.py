@@ -1,7 +1,7 @@
 """Parakeet TDT and Whisper in transformers, behind one interface."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 RATE = 16_000
 
-Samples = NDArray[np.float32]
+Samples: TypeAlias = NDArray[np.float32]
 
 
 class Reference:
@@ -18,6 +18,7 @@ class Reference:
 
     def __init__(self, source: str | Path) -> None:
         transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
         config = transformers.AutoConfig.from_pretrained(source)
         self.is_whisper: bool = config.model_type == "whisper"
         if self.is_whisper:
@@ -27,12 +28,11 @@ class Reference:
         else:
             kind = transformers.ParakeetForTDT
             self.extractor = transformers.ParakeetFeatureExtractor(config.encoder_config.num_mel_bins)
-        self.model = kind.from_pretrained(source, dtype=torch.float32).eval()
+        self.model = kind.from_pretrained(source, dtype=torch.float32).eval().requires_grad_(False)
 
     def features(self, samples: Samples) -> Any:
         return self.extractor(samples, sampling_rate=RATE, return_tensors="pt")
 
-    @torch.inference_mode()
     def encode(self, samples: Samples) -> Samples:
         """A row for each frame."""
         if self.is_whisper:
@@ -42,7 +42,6 @@ class Reference:
             frames = output.last_hidden_state[output.attention_mask.bool()]
         return np.asarray(frames)
 
-    @torch.inference_mode()
     def tokens(self, samples: Samples, language: str | None = None, prompt: list[int] | None = None) -> list[int]:
         """With no markers and no blanks. A `prompt` starts with its own marker."""
         if not self.is_whisper:
