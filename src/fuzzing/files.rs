@@ -30,13 +30,20 @@ static POOL: LazyLock<Arc<Pool>> = LazyLock::new(|| {
     Pool::new(&board.cpus()[..1]).expect("a thread can be started")
 });
 
-/// A bundle of `model.gguf` with its vocabulary and template, a projector, `picture`, and `damage` to saved state.
+/// A bundle of `model.gguf` with its vocabulary and template, a projector, `picture`, and `damage` to saved state. The
+/// model may be a recogniser instead.
 pub fn model(data: &[u8]) -> bool {
     run_model(&Unpacked::new(data).0, if data.len().is_multiple_of(2) { KvType::F16 } else { KvType::Q8_0 }).is_some()
 }
 
 fn run_model(folder: &Path, kv_type: KvType) -> Option<()> {
     let gguf = Gguf::open(&folder.join("model.gguf")).ok()?;
+    if let Ok(model) = promptd_recognizer::Model::load(&gguf) {
+        return (model.working_bytes() < MAX_BYTES)
+            .then(|| model.start(POOL.clone()))?
+            .warm(&CancelToken::default())
+            .ok();
+    }
     let mut model = native::Model::load(&gguf).ok()?;
     if let Ok(projector) = Gguf::open(&folder.join("mmproj-model.gguf")) {
         model.add_projector(&gguf, &projector, Some(144)).ok()?;

@@ -3,6 +3,7 @@
 //! Each takes any bytes, uses whatever parses as the daemon would, and returns whether anything did. A finding is a
 //! panic, a hang or a large allocation.
 
+mod audio;
 mod bundle;
 mod files;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use promptd_remote::StreamReader;
 use promptd_store::Reference;
 use serde_json::{Value, json};
 
+pub use self::audio::audio;
 pub use self::files::{folder, model};
 use crate::api::Request;
 use crate::transport;

@@ -3,11 +3,13 @@
 use std::fs;
 use std::path::Path;
 
+use promptd_convert::{Import, Quant};
 use promptd_fixtures::axera::Tiny;
 use promptd_fixtures::checkpoint::Checkpoint;
 use promptd_fixtures::images::{base64, in_each_format, jpeg, pattern, png, with_segment};
 use promptd_fixtures::scripted::Scripted;
 use promptd_fixtures::seeded::{Seeded, VisionModel};
+use promptd_fixtures::speech;
 use serde_json::json;
 
 use super::bundle::MARK;
@@ -33,6 +35,7 @@ fn every_target_takes_its_seeds_and_refuses_nothing_at_all() {
     check("wyoming", super::wyoming, wyoming_streams());
     check("reply", super::reply, replies());
     check("stream", super::stream, streams());
+    check("audio", super::audio, recordings());
     check("model", super::model, models());
     check("folder", super::folder, folders());
 }
@@ -127,6 +130,14 @@ fn replies() -> Seeds {
     seeds.iter().map(|(choice, said)| [&[*choice], said.as_bytes()].concat()).collect()
 }
 
+fn recordings() -> Seeds {
+    let samples = speech::babble(0.02);
+    let piped = [promptd_audio::wav_stream_header(8000), promptd_audio::to_pcm(&samples)].concat();
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/audio/src/tests");
+    let compressed = ["tone.flac", "tone.mp3"].map(|name| fs::read(folder.join(name)).unwrap());
+    [[promptd_audio::to_wav(&samples, 16_000), piped], compressed].concat()
+}
+
 fn models() -> Seeds {
     let text = Seeded::all().into_iter().map(|(_, model)| {
         bundle(|folder| {
@@ -140,11 +151,22 @@ fn models() -> Seeds {
             write(folder, "picture", png(pattern(4, 3, 0)));
         })
     });
-    text.chain(vision).collect()
+    let recognizers = speech::seeded().map(|(_, checkpoint)| {
+        bundle(|folder| {
+            let source = tempfile::tempdir().unwrap();
+            checkpoint.write(source.path());
+            Import::plan(source.path(), "tiny", Quant::Q8_0)
+                .unwrap()
+                .write(&folder.join("model.gguf"), &mut ())
+                .unwrap();
+        })
+    });
+    text.chain(vision).chain(recognizers).collect()
 }
 
 fn folders() -> Seeds {
     let checkpoints = ["llama", "qwen3", "gemma3_text"].map(Checkpoint::new).into_iter().chain([Checkpoint::smolvlm()]);
+    let checkpoints = checkpoints.chain(speech::seeded().map(|(_, checkpoint)| checkpoint));
     let mut seeds: Seeds = checkpoints.map(|checkpoint| bundle(|folder| checkpoint.write(folder))).collect();
     seeds.extend([Tiny::SHARED, Tiny::LINEAR].map(|tiny| bundle(|folder| tiny.write(folder))));
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/0.1.0");
