@@ -37,7 +37,7 @@ pub struct Opened {
 
 /// One sequence on a bare decoder, to measure.
 pub fn open(global: &Global, name: &str, overrides: Overrides) -> anyhow::Result<Opened> {
-    let (model, plan) = plan(global, name, overrides)?;
+    let (model, plan) = plan(global, name, overrides, ModelKind::Chat)?;
     let BareDecoder { decoder, path, monitor } = plan.decoder().map_err(|reason| anyhow!(reason))?;
     wait_for_npu(&model, monitor);
     Ok(Opened { path, sequence: SingleSequence::new(decoder) })
@@ -45,7 +45,7 @@ pub fn open(global: &Global, name: &str, overrides: Overrides) -> anyhow::Result
 
 /// A model of this `kind` that answers as the daemon's would, and the configured defaults for requests.
 pub fn engine(global: &Global, name: &str, kind: ModelKind) -> anyhow::Result<(Box<dyn Engine>, Defaults)> {
-    let (model, plan) = plan(global, name, Overrides::default())?;
+    let (model, plan) = plan(global, name, Overrides::default(), kind)?;
     if let Some(found) = plan.kind().filter(|found| *found != kind) {
         bail!("{name} is a {found} model, and cannot {}; use it with `promptd {}`", kind.verb(), command_for(found));
     }
@@ -77,8 +77,17 @@ fn wait_for_npu(model: &config::Model, monitor: Option<Monitor>) {
     }
 }
 
-fn plan(global: &Global, name: &str, overrides: Overrides) -> anyhow::Result<(config::Model, ModelPlan)> {
+fn plan(
+    global: &Global,
+    name: &str,
+    overrides: Overrides,
+    kind: ModelKind,
+) -> anyhow::Result<(config::Model, ModelPlan)> {
     let (mut model, config) = find(global, name)?;
+    // Placing weights on an NPU takes longer than most recordings do.
+    if kind == ModelKind::Transcription && model.device == config::Device::Auto {
+        model.device = config::Device::Cpu;
+    }
     let board = Board::probe(&config.board)?;
     let npu = loader::assign_npu(&mut model, &config, &board);
     // No other model runs in this process, so one that is its fallback comes as a file.

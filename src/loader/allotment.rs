@@ -12,7 +12,6 @@ use promptd_model::Decoder;
 use promptd_model::linear::Catalogue;
 use promptd_model::native::KvType;
 use promptd_npu::Monitor;
-use promptd_rknn::Target;
 use promptd_util::CancelToken;
 use tracing::warn;
 use twox_hash::XxHash3_128;
@@ -21,6 +20,7 @@ use super::Files;
 use super::ModelInfo;
 use super::gguf::{Cause, GgufModel, LoadError};
 use super::opened::Opened;
+use super::rknpu::{self, Applicant, Seat};
 use crate::config::{self, Config, Device};
 
 /// Beside a context for each request that it runs in parallel, a model's cached prompts may fill this many more.
@@ -34,12 +34,11 @@ const SPARE_PER_DECODING: u64 = 4;
 /// What a model was given, which one that is placed later has to leave alone.
 #[derive(Clone)]
 pub struct Footprint {
-    name: String,
     file: PathBuf,
     weights: u64,
     /// All its other memory: its context, its cached prompts and an NPU's copy of its weights.
     working: u64,
-    has_rknpu: bool,
+    rknpu: Option<Seat>,
 }
 
 impl Footprint {
@@ -89,39 +88,20 @@ pub fn allot(
         .zip(models)
         .map(|(opened, model)| admit(opened).map_err(|cause| name_file(model, cause)))
         .collect();
-    let holder = running.iter().find(|model| model.has_rknpu).map(|model| model.name.clone());
-    assign_devices(&mut allotments.iter_mut().flatten().collect::<Vec<_>>(), config.rknpu_target(board), spare, holder);
+    let applicants = Vec::from_iter(allotments.iter().flatten().map(Allotment::applicant));
+    let seated = Vec::from_iter(running.iter().filter_map(|model| model.rknpu.as_ref()));
+    let seats = rknpu::assign(&applicants, &config.rknpu_target(board), spare, &seated);
+    for (allotment, seat) in allotments.iter_mut().flatten().zip(seats) {
+        match seat {
+            Ok(seat) => allotment.rknpu = seat,
+            Err(cause) => allotment.displaced = Some(cause),
+        }
+    }
     allotments
 }
 
-/// The NPU goes to the first model that names it, detected or not. Failing that, a detected one goes to the first model
-/// on `auto` that it can run. A `holder` that has it already keeps it.
-fn assign_devices(models: &mut [&mut Allotment], rknpu: Target, spare: u64, holder: Option<String>) {
-    let can_run = |model: &Allotment| model.catalogue().is_some_and(|catalogue| rknpu.can_run(catalogue));
-    let first = |device| models.iter().position(|model| model.config().device == device && can_run(model));
-    let owner = first(Device::Rknpu).or_else(|| first(Device::Auto).filter(|_| rknpu.is_detected()));
-    let owner = owner.filter(|_| holder.is_none());
-    let owner_name = holder.or_else(|| owner.map(|index| models[index].config().name.clone()));
-
-    for (index, model) in models.iter_mut().enumerate() {
-        let cause = match (model.config().device, &owner_name) {
-            _ if owner == Some(index) => {
-                // An encoder's batches are full, however short the context.
-                let longest = if model.image_bytes() > 0 { MAX_BATCH } else { model.context };
-                model.rknpu = Some(rknpu.clone().within(spare, longest));
-                continue;
-            }
-            (Device::Auto | Device::Cpu, _) => continue,
-            (Device::Rknpu, Some(name)) if can_run(model) => format!("rknpu serves the model {name}"),
-            (Device::Rknpu, _) => "none of its weights has a shape that rknpu takes".into(),
-            (device, _) => format!("{device} runs only Axera model folders"),
-        };
-        model.displaced = Some(format!("{cause}, so it runs on the CPU"));
-    }
-}
-
 /// A model that has loaded, and how it stands with its NPU if it has one.
-type Started<M> = (M, Option<Monitor>);
+pub(super) type Started<M> = (M, Option<Monitor>);
 
 /// A model with its share of the memory and its device.
 pub struct Allotment {
@@ -134,7 +114,7 @@ pub struct Allotment {
     extra_decoding_bytes: u64,
     /// Why the context is less than was asked for.
     shortfall: Option<Shortfall>,
-    pub rknpu: Option<Target>,
+    pub rknpu: Option<Seat>,
     /// Why it cannot have the NPU that it names.
     pub displaced: Option<String>,
 }
@@ -146,7 +126,17 @@ impl Allotment {
 
     /// The weights that an NPU could take, if it is of a kind that uses one.
     pub fn catalogue(&self) -> Option<&Catalogue> {
-        Some(self.opened.chat()?.model.catalogue())
+        match &self.opened {
+            Opened::Chat(chat) => Some(chat.model.catalogue()),
+            Opened::Fixed(model) => model.catalogue(),
+        }
+    }
+
+    fn applicant(&self) -> Applicant<'_> {
+        let is_guest = self.opened.chat().is_none();
+        // An encoder's batches are full, however short the context.
+        let longest = if is_guest || self.image_bytes() > 0 { MAX_BATCH } else { self.context };
+        Applicant { config: self.config(), catalogue: self.catalogue(), is_guest, longest }
     }
 
     /// Of a chat model.
@@ -179,18 +169,10 @@ impl Allotment {
     }
 
     pub fn footprint(&self) -> Footprint {
-        let copies = || {
-            self.catalogue()
-                .into_iter()
-                .flat_map(|catalogue| catalogue.groups(true))
-                .flatten()
-                .map(|weight| weight.shape().bytes())
-                .sum::<u64>()
-        };
-        let pinned = self.rknpu.as_ref().map_or(0, |npu| npu.ram.min(copies()));
+        let pinned = self.rknpu.as_ref().map_or(0, |seat| seat.pinned);
         let Demand { file, weights, working, .. } = self.opened.demand();
         let working = working(self.context).saturating_add(self.cache_bytes + self.extra_decoding_bytes + pinned);
-        Footprint { name: self.config().name.clone(), file, weights, working, has_rknpu: self.rknpu.is_some() }
+        Footprint { file, weights, working, rknpu: self.rknpu.clone() }
     }
 
     /// What it would need in order to load and this machine lacks, and the remedy.
@@ -233,12 +215,7 @@ impl Allotment {
         };
         let mut decoder = chat.model.start(self.context, chat.kv_type, pool.clone());
         decoder.limit_image_decoding(LEAST_DECODING_BYTES + self.extra_decoding_bytes);
-        let monitor = self.rknpu.map(|target| {
-            let device = promptd_rknn::Device::new(&chat.config.name, target);
-            decoder.use_backend(device.backend());
-            device.start(pool.clone());
-            device.monitor()
-        });
+        let monitor = self.rknpu.map(|seat| seat.take(pool, |backend| decoder.use_backend(backend)));
         Ok((chat.gguf, (Box::new(decoder), monitor)))
     }
 
@@ -255,8 +232,7 @@ impl Allotment {
         match self.opened {
             Opened::Fixed(model) => {
                 let path = model.config().path.clone();
-                let engine = model.load(pool, cancel).map_err(|cause| format!("{}: {cause}", path.display()))?;
-                Ok((engine, None))
+                model.load(pool, self.rknpu, cancel).map_err(|cause| format!("{}: {cause}", path.display()))
             }
             Opened::Chat(_) => {
                 let (chat, monitor) = self.load_chat(pool, disk_cache, cancel)?;

@@ -14,6 +14,7 @@ mod opened;
 mod plan;
 mod planner;
 mod recognizer;
+mod rknpu;
 pub mod stamps;
 mod standalone;
 #[cfg(test)]

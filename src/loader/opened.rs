@@ -7,13 +7,16 @@ use promptd_board::{Demand, Shortfall};
 use promptd_engine::Engine;
 use promptd_gguf::Gguf;
 use promptd_kernels::Pool;
+use promptd_model::linear::Catalogue;
 use promptd_model::native;
 use promptd_store as store;
 use promptd_util::CancelToken;
 use promptd_voice::is_voice;
 
+use super::allotment::Started;
 use super::gguf::{Cause, GgufModel};
 use super::recognizer::RecognizerModel;
+use super::rknpu::Seat;
 use super::voice::VoiceModel;
 use super::{Abilities, Files, ModelInfo};
 use crate::api::ModelKind;
@@ -39,8 +42,18 @@ pub trait FixedModel: Send {
         None
     }
 
+    /// The weights that an NPU could take, if it is of a kind that uses one.
+    fn catalogue(&self) -> Option<&Catalogue> {
+        None
+    }
+
     /// Reads the weights and warms it. An error gives the cause.
-    fn load(self: Box<Self>, pool: &Arc<Pool>, cancel: &CancelToken) -> Result<Box<dyn Engine>, String>;
+    fn load(
+        self: Box<Self>,
+        pool: &Arc<Pool>,
+        rknpu: Option<Seat>,
+        cancel: &CancelToken,
+    ) -> Result<Started<Box<dyn Engine>>, String>;
 }
 
 impl Opened {
@@ -104,6 +117,6 @@ impl Opened {
 pub fn smoke_test(path: &Path, pool: &Arc<Pool>) -> Result<(), String> {
     match Opened::open(&config::Model::new("", path)).map_err(|cause| cause.to_string())? {
         Opened::Chat(chat) => chat.smoke_test(pool),
-        Opened::Fixed(model) => model.load(pool, &CancelToken::default()).map(drop),
+        Opened::Fixed(model) => model.load(pool, None, &CancelToken::default()).map(drop),
     }
 }

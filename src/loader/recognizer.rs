@@ -8,10 +8,13 @@ use promptd_engine::{Engine, Stateless, StatelessEngine};
 use promptd_gguf::Gguf;
 use promptd_kernels::Pool;
 use promptd_model::DeviceUsage;
+use promptd_model::linear::Catalogue;
 use promptd_recognizer::{Hints, LoadError, Model, Recognizer, SAMPLE_RATE, TranscribeError, is_recognizer};
 use promptd_util::CancelToken;
 
+use super::allotment::Started;
 use super::opened::FixedModel;
+use super::rknpu::Seat;
 use super::{Files, ModelInfo};
 use crate::api::{Error, ErrorKind, FinishReason, Output, Segment, Task, Transcript, Transcription};
 use crate::config;
@@ -51,10 +54,20 @@ impl FixedModel for RecognizerModel {
         Files { paths: vec![self.config.path.clone()], maps: self.gguf.files().to_vec() }
     }
 
-    fn load(self: Box<Self>, pool: &Arc<Pool>, cancel: &CancelToken) -> Result<Box<dyn Engine>, String> {
+    fn catalogue(&self) -> Option<&Catalogue> {
+        Some(self.model.catalogue())
+    }
+
+    fn load(
+        self: Box<Self>,
+        pool: &Arc<Pool>,
+        rknpu: Option<Seat>,
+        cancel: &CancelToken,
+    ) -> Result<Started<Box<dyn Engine>>, String> {
         let mut recognizer = self.model.start(pool.clone());
+        let monitor = rknpu.map(|seat| seat.take(pool, |backend| recognizer.use_backend(backend)));
         recognizer.warm(cancel).map_err(|error| error.to_string())?;
-        Ok(Box::new(StatelessEngine(Listening(recognizer))))
+        Ok((Box::new(StatelessEngine(Listening(recognizer))), monitor))
     }
 }
 

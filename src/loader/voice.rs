@@ -12,7 +12,9 @@ use promptd_util::CancelToken;
 use promptd_util::suggest::quoted;
 use promptd_voice::{Delivery, LoadError, SpeakError, Voice, VoiceFile};
 
+use super::allotment::Started;
 use super::opened::FixedModel;
+use super::rknpu::Seat;
 use super::{Abilities, Files, ModelInfo};
 use crate::api::{Error, ErrorKind, FinishReason, Output, Sound, Speech, Style, Task, Utterance};
 use crate::config;
@@ -55,9 +57,14 @@ impl FixedModel for VoiceModel {
         Some((self.file.config.check_phonemizer().err()?.to_string(), "sudo apt install espeak-ng"))
     }
 
-    fn load(self: Box<Self>, pool: &Arc<Pool>, cancel: &CancelToken) -> Result<Box<dyn Engine>, String> {
+    fn load(
+        self: Box<Self>,
+        pool: &Arc<Pool>,
+        _: Option<Seat>,
+        cancel: &CancelToken,
+    ) -> Result<Started<Box<dyn Engine>>, String> {
         let voice = Voice::load(self.file, pool, cancel).map_err(|error| error.to_string())?;
-        Ok(Box::new(StatelessEngine(Speaking { name: self.config.name, voice })))
+        Ok((Box::new(StatelessEngine(Speaking { name: self.config.name, voice })), None))
     }
 }
 

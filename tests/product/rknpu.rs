@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 const TOKENS: usize = 140;
 
 /// The ways are all turned on, so that no test depends on the clock.
-fn rknpu_table(double: &Double, offload: &str) -> String {
+pub fn rknpu_table(double: &Double, offload: &str) -> String {
     let ways = Way::ALL.map(|way| format!("{way} = true")).join("\n");
     format!("{}\n{ways}", timed_table(double, offload))
 }
@@ -280,7 +280,7 @@ impl Served {
 }
 
 #[track_caller]
-fn wait_until(setup: &Setup, model: usize, state: &str, device: &str) -> String {
+pub fn wait_until(setup: &Setup, model: usize, state: &str, device: &str) -> String {
     wait_for(&format!("{state} on {device}"), || {
         let model = &setup.status()["models"][model];
         (model["state"] == state && model["device"] == device).then(|| model["reason"].as_str().unwrap().to_owned())

@@ -17,7 +17,7 @@ use promptd_kernels::Pool;
 use promptd_kernels::simd::Isa;
 use promptd_npu::{Host, Program};
 use promptd_recognizer::{Hints, Model, Recognizer, SAMPLE_RATE};
-use promptd_rknn::{Choices, Device, OffloadMode, Options, Target};
+use promptd_rknn::{Choices, Device, OffloadMode, Options, Target, Tenant};
 use promptd_util::CancelToken;
 use serde_json::{Value, json};
 
@@ -52,10 +52,11 @@ fn main() -> ExitCode {
         let options =
             Options { library, cores: Some(vec![0, 1, 2]), offload: OffloadMode::Prefill, ways, iommu_domains: 1 };
         let host = Host { program: Program::new(None), runtime_dir };
-        let device = Device::new("benchmark", Target::new(&options, &host, &Board::probe(&Settings::AUTO).unwrap()));
-        recognizer.use_backend(device.backend());
+        let device = Device::new();
+        let tenant = Tenant::new("benchmark", Target::new(&options, &host, &Board::probe(&Settings::AUTO).unwrap()));
+        recognizer.use_backend(device.backend(&tenant));
         device.start(pool);
-        device.monitor().settled();
+        tenant.monitor().settled();
     }
     for line in std::io::stdin().lines() {
         println!("{}", answer(&mut recognizer, &serde_json::from_str(&line.unwrap()).unwrap()));

@@ -18,7 +18,7 @@ use promptd_kernels::{MAX_BATCH, Pool};
 use promptd_model::native::{KvType, Model};
 use promptd_model::{Batch, LogitsRequest, SingleSequence};
 use promptd_npu::{Host, Program};
-use promptd_rknn::{Choices, Device, OffloadMode, Options, Target};
+use promptd_rknn::{Choices, Device, OffloadMode, Options, Target, Tenant};
 use promptd_util::CancelToken;
 
 const WIDTH: usize = 1536;
@@ -80,13 +80,13 @@ fn main() -> ExitCode {
     };
     let host = Host { program: Program::new(helper.first().map(Path::new)), runtime_dir: folder };
     let board = Board::probe(&promptd_board::Settings::AUTO).unwrap();
-    let device = Device::new("benchmark", Target::new(&options, &host, &board));
+    let (device, tenant) = (Device::new(), Tenant::new("benchmark", Target::new(&options, &host, &board)));
     let pool = Pool::for_tests(threads, Isa::best());
     let model = Model::load(&Gguf::open(&path).unwrap()).unwrap();
     let mut sequence = SingleSequence::new(Box::new(model.start(tokens, KvType::F16, pool.clone())));
-    sequence.decoder.use_backend(device.backend());
+    sequence.decoder.use_backend(device.backend(&tenant));
     device.start(pool);
-    let condition = device.monitor().settled();
+    let condition = tenant.monitor().settled();
     assert!(condition.device.is_some() && !condition.degraded, "{}", condition.reason);
 
     // With logits for all, the last layer does as much as any other. A mark is one write, at which the block counter reports.

@@ -23,7 +23,7 @@ mod ways;
 
 use promptd_npu_helper::rknn::protocol::{Binding, Call, ContextKey, Cut, Failure, Method, Role, Run, Versions};
 
-pub use self::device::Device;
+pub use self::device::{Device, Tenant};
 use self::geometry::{Geometry, LANES, MAX_ROWS, Piece};
 pub use self::hardware::{Driver, Hardware};
 pub use self::options::{OffloadMode, Options};

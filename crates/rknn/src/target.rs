@@ -51,17 +51,27 @@ impl Target {
         catalogue.layers().iter().flatten().any(|weight| geometry.is_listed(weight.shape()))
     }
 
+    /// Whether its RAM and its address space hold so many `bytes` of weights, with an allowance for their scales and for
+    /// the buffers of inputs and results.
+    pub fn has_room_for(&self, bytes: u64) -> bool {
+        const BUFFER_BYTES: u64 = 128 << 20;
+        let address_space = u64::from(self.settings.domains) * DOMAIN_BYTES;
+        bytes + bytes / 32 + BUFFER_BYTES <= self.ram.min(address_space)
+    }
+
     /// Whether single tokens, and so the output head, may go to the NPU.
     pub(crate) fn may_decode(&self) -> bool {
         self.mode != OffloadMode::Prefill
     }
 
-    /// Where the groups of `catalogue.groups(self.may_decode())` would go, if every core works and the driver has all
-    /// that it should.
-    pub(crate) fn plan(&self, catalogue: &Catalogue, limits: Limits) -> WeightPlan {
-        let wanted = catalogue.attention().iter().filter(|_| self.choices.allowed().has(Way::Attention));
-        let attention = Vec::from_iter(wanted.map(|kind| kind.shape));
-        plan::plan(&self.planned_geometry(), limits, &catalogue.shapes(self.may_decode()), &attention)
+    /// Where each model's `groups(self.may_decode())` would go, one model after another, if every core works and the
+    /// driver has all that it should.
+    pub(crate) fn plan(&self, models: &[&Catalogue], limits: Limits) -> WeightPlan {
+        let kinds = models.iter().flat_map(|catalogue| catalogue.attention());
+        let attention =
+            Vec::from_iter(kinds.filter(|_| self.choices.allowed().has(Way::Attention)).map(|kind| kind.shape));
+        let shapes = Vec::from_iter(models.iter().flat_map(|catalogue| catalogue.shapes(self.may_decode())));
+        plan::plan(&self.planned_geometry(), limits, &shapes, &attention)
     }
 
     /// What the self-test has to try for these weights.

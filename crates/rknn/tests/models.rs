@@ -17,7 +17,7 @@ use promptd_model::linear::{Catalogue, Linear, MatmulBackend, Weight};
 use promptd_model::native::{KvType, Model, NativeDecoder};
 use promptd_model::{Batch, DeviceUsage, LogitsRequest, SingleSequence};
 use promptd_npu::{Host, Program};
-use promptd_rknn::{Choices, Device, OffloadMode, Options, Target, Way};
+use promptd_rknn::{Choices, Device, OffloadMode, Options, Target, Tenant, Way};
 use promptd_util::CancelToken;
 
 #[global_allocator]
@@ -80,14 +80,14 @@ fn on_wrapped_npu<const N: usize>(
         runtime_dir: double.library().parent().map(Path::to_owned).unwrap(),
     };
     let board = Board::probe(&promptd_board::Settings::AUTO).unwrap();
-    let device = Device::new("test", Target::new(&options, &host, &board));
+    let (device, tenant) = (Device::new(), Tenant::new("test", Target::new(&options, &host, &board)));
     let sequences = models.map(|model| {
         let mut sequence = on_cpu(model);
-        sequence.decoder.use_backend(wrap(device.backend()));
+        sequence.decoder.use_backend(wrap(device.backend(&tenant)));
         sequence
     });
     device.start(pool());
-    device.monitor().settled();
+    tenant.monitor().settled();
     sequences
 }
 
@@ -150,8 +150,9 @@ fn two_models_share_one_helper_and_each_computes_as_it_would_alone() {
     let double = Double::new("rknn", "");
     let mut together = on_npu(&double, models.each_ref().map(load));
     assert!(together.each_mut().map(logits) == alone);
+    assert_eq!(double.journal("loaded").len(), 1);
     drop(together);
-    assert_eq!((double.journal("loaded").len(), double.journal("violation").len()), (1, 0));
+    assert_eq!(double.journal("violation"), [""; 0]);
 }
 
 fn prefill(sequence: &mut SingleSequence<NativeDecoder>, tokens: usize) -> Vec<f32> {

@@ -27,7 +27,9 @@ impl HeaderCheck {
             return Ok(());
         }
         match Bytes::map(path).map_err(GgufError::from).and_then(|head| read_architecture(&head)) {
-            Ok(Some(name)) if !is_supported(&name) => return Err(LoadError::UnknownArchitecture(name)),
+            Ok(Some(name)) if !is_supported(&name) && !promptd_recognizer::is_supported(&name) => {
+                return Err(LoadError::UnknownArchitecture(name));
+            }
             Err(GgufError::TruncatedHeader) => self.due = Some(len.saturating_mul(2).min(self.size)),
             // A new architecture can bring a new type, but only the first shard names one.
             Err(error @ GgufError::TensorType { .. }) if self.is_first => return Err(error.into()),

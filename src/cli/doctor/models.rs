@@ -48,24 +48,33 @@ pub fn examine(config: &Config, board: &Board, npu: Option<&rknpu::Report>, find
     }
     let mut reports = Vec::new();
     let files: Vec<_> = config.models.iter().filter_map(loader::on_cpu).collect();
-    for (allotment, model) in loader::allot(config, &files, &[], board).into_iter().zip(&files) {
+    let allotments = loader::allot(config, &files, &[], board);
+    // In the order in which their weights are placed.
+    let mut on_npu = Vec::from_iter(allotments.iter().flatten().filter(|it| it.rknpu.is_some()));
+    on_npu.sort_by_key(|it| it.rknpu.as_ref().map(|seat| seat.is_guest));
+    for (allotment, model) in allotments.iter().zip(&files) {
         let error = allotment.as_ref().err().map(ToString::to_string);
         if let Some(error) = &error {
             findings.add("model", format!("{} would not load: {error}", model.name), "correct its path or its file");
         }
-        let allotment = allotment.ok();
-        let memory_use = allotment.as_ref().map(|allotment| memory_use(allotment, npu, findings));
-        let tested = allotment.as_ref().filter(|_| npu.is_some_and(|npu| npu.passed() == Some(true)));
+        let allotment = allotment.as_ref().ok();
+        let memory_use = allotment.map(|allotment| memory_use(allotment, &on_npu, npu, findings));
+        let tested = allotment.filter(|_| npu.is_some_and(|npu| npu.passed() == Some(true)));
         let selftest = tested.and_then(|it| {
             let catalogue = it.catalogue()?.with_kv_type(it.kv_type()?);
-            Some(model_test::run(config, board, it, &catalogue, it.rknpu.as_ref()?, findings))
+            Some(model_test::run(config, board, it, &catalogue, &it.rknpu.as_ref()?.target, findings))
         });
         reports.push(Report { name: model.name.clone(), path: model.path.clone(), error, memory_use, selftest });
     }
     reports
 }
 
-fn memory_use(allotment: &Allotment, npu: Option<&rknpu::Report>, findings: &mut Findings) -> MemoryUse {
+fn memory_use(
+    allotment: &Allotment,
+    on_npu: &[&Allotment],
+    npu: Option<&rknpu::Report>,
+    findings: &mut Findings,
+) -> MemoryUse {
     let name = &allotment.config().name;
     for reason in allotment.shortfalls() {
         findings.add("model", format!("{name}: {reason}"), "change its context or its device in the configuration");
@@ -73,8 +82,11 @@ fn memory_use(allotment: &Allotment, npu: Option<&rknpu::Report>, findings: &mut
     if let Some((problem, fix)) = allotment.lack() {
         findings.add("model", format!("{name} would not load: {problem}"), fix);
     }
-    let on_npu = allotment.rknpu.as_ref().zip(npu).zip(allotment.catalogue());
-    let rknpu = on_npu.map(|((target, npu), catalogue)| Placement::new(name, target, catalogue, npu, findings));
+    let earlier =
+        Vec::from_iter(on_npu.iter().take_while(|it| it.config().name != *name).filter_map(|it| it.catalogue()));
+    let own = allotment.rknpu.as_ref().zip(npu).zip(allotment.catalogue());
+    let rknpu =
+        own.map(|((seat, npu), catalogue)| Placement::new(name, &seat.target, &earlier, catalogue, npu, findings));
     let is_placed = rknpu.as_ref().is_some_and(Placement::is_used);
     MemoryUse {
         kind: allotment.info().abilities.kind,

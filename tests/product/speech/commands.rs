@@ -1,4 +1,4 @@
-//! `transcribe`, `say`, and `pull` of a voice.
+//! `transcribe`, `say`, and `pull` of a recogniser or a voice.
 
 use std::fs;
 
@@ -38,6 +38,20 @@ fn transcribe_and_say_work_in_this_process_and_name_what_is_wrong() {
     assert!(setup.fail(&["run", "mouth", "Hi"]).contains("cannot answer a prompt; use it with `promptd say`"));
     assert!(setup.fail(&["say", "ears", "Hi", "-o", "-"]).contains("use it with `promptd transcribe`"));
     assert!(setup.fail(&["bench", "ears"]).contains("it is a transcription model, and not a chat model"));
+}
+
+#[test]
+fn a_recogniser_is_pulled_as_safetensors_or_as_the_gguf_that_an_import_made() {
+    let imported = ("ears-Q8_0.gguf".to_owned(), speech::hears(HEARD).to_bytes());
+    let sources = speech::seeded().map(|(_, checkpoint)| checkpoint.files());
+    for files in sources.into_iter().chain([[imported].into()]) {
+        let (setup, hub) = (Setup::default(), Hub::start(files));
+        let output = hub.pull(&setup, &["Org/Ears"]).output().unwrap();
+        let stored = format!("{}\n", setup.path("state/models/ears-q8_0.gguf").display());
+        assert_eq!(String::from_utf8_lossy(&output.stdout), stored, "{output:?}");
+        fs::write(setup.path("q.wav"), question()).unwrap();
+        assert_ne!(setup.succeed(&["transcribe", "ears-q8_0", setup.path("q.wav").to_str().unwrap()]).trim(), "");
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod http;
 mod kinds;
 mod mqtt;
 mod privacy;
+mod rknpu;
 mod wyoming;
 
 use promptd_audio::{Recording, to_wav};

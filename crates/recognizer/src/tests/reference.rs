@@ -6,7 +6,7 @@ use promptd_board::Board;
 use promptd_fixtures::double::Double;
 use promptd_model::DeviceUsage;
 use promptd_npu::{Host, Program};
-use promptd_rknn::{Choices, Device, OffloadMode, Options, Target};
+use promptd_rknn::{Choices, Device, OffloadMode, Options, Target, Tenant};
 use serde_json::Value;
 
 use super::*;
@@ -88,12 +88,13 @@ fn on_npu(double: &Double, model: Model) -> Recognizer {
     let options =
         Options { library, cores: Some(vec![0, 1, 2]), offload: OffloadMode::Prefill, ways, iommu_domains: 1 };
     let host = Host { program: Program::test_binary("tests::reference::helper"), runtime_dir };
-    let device =
-        Device::new("test", Target::new(&options, &host, &Board::probe(&promptd_board::Settings::AUTO).unwrap()));
+    let device = Device::new();
+    let tenant =
+        Tenant::new("test", Target::new(&options, &host, &Board::probe(&promptd_board::Settings::AUTO).unwrap()));
     let mut recognizer = model.start(pool());
-    recognizer.use_backend(device.backend());
+    recognizer.use_backend(device.backend(&tenant));
     device.start(pool());
-    device.monitor().settled();
+    tenant.monitor().settled();
     recognizer
 }
 

@@ -7,23 +7,26 @@ use promptd_kernels::{Input, Lease};
 use promptd_model::DeviceUsage;
 use promptd_model::linear::{Catalogue, MatmulBackend, Mlp, Offloaded, Weight};
 
-use super::Device;
 use super::resident::Resident;
-use super::supervisor::{Scope, Terms};
+use super::supervisor::{Link, Scope, Terms};
+use super::{Device, Tenant};
 use crate::NAME;
 use crate::ops::Fault;
 
 pub struct Backend {
     device: Arc<Device>,
-    /// As they stood when the batch began.
+    seat: u64,
+    tenant: Tenant,
+    /// These two are as they stood when the batch began.
+    link: Option<Arc<Link>>,
     terms: Terms,
     /// Made once, since a forward pass allocates nothing.
     name: Arc<str>,
 }
 
 impl Backend {
-    pub fn new(device: Arc<Device>) -> Self {
-        Self { terms: device.link.terms(), device, name: NAME.into() }
+    pub fn new(device: Arc<Device>, seat: u64, tenant: Tenant) -> Self {
+        Self { terms: Terms::waiting(tenant.target.mode), device, seat, tenant, link: None, name: NAME.into() }
     }
 
     /// Runs an op of so many `tokens` if the NPU is there for it, and reports any fault.
@@ -34,10 +37,9 @@ impl Backend {
         usage: &mut DeviceUsage,
         op: impl FnOnce(&mut Resident) -> Result<Offloaded, Fault>,
     ) -> Offloaded {
-        if !self.takes(tokens) {
+        let Some(link) = self.link.as_ref().filter(|_| self.terms.batches.takes(tokens)) else {
             return Offloaded::Declined;
-        }
-        let link = &self.device.link;
+        };
         let result = self.terms.in_service.then(|| link.resident().as_mut().map(op)).flatten();
         let outcome = match result {
             Some(Ok(outcome)) => outcome,
@@ -58,13 +60,20 @@ impl Backend {
     }
 }
 
+impl Drop for Backend {
+    fn drop(&mut self) {
+        self.device.leave(self.seat);
+    }
+}
+
 impl MatmulBackend for Backend {
     fn register(&mut self, weights: &Catalogue) {
-        self.device.register(weights);
+        self.device.register(self.seat, &self.tenant, weights);
     }
 
     fn begin_batch(&mut self) {
-        self.terms = self.device.link.terms();
+        self.link = self.device.link();
+        self.terms = self.link.as_ref().map_or(Terms::waiting(self.tenant.target.mode), |link| link.terms());
     }
 
     fn takes(&self, tokens: usize) -> bool {

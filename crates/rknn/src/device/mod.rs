@@ -1,6 +1,7 @@
 //! The NPU with its helper, its budget and its breaker, shared by the models whose weights are registered with it.
 //!
-//! A thread of its own brings the NPU up while the CPU serves, and again after the breaker has opened.
+//! A thread of its own brings the NPU up while the CPU serves, and again after the breaker has opened. When a model
+//! comes or goes, all are placed anew by another helper, so what is on the NPU never depends on what was there before.
 
 mod backend;
 mod batches;
@@ -10,73 +11,156 @@ mod supervisor;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use promptd_kernels::Pool;
 use promptd_model::linear::{Catalogue, MatmulBackend};
-use promptd_npu::Monitor;
+use promptd_npu::{Condition, Monitor};
 use promptd_util::lock;
 
 use self::backend::Backend;
 use self::supervisor::Link;
+use crate::harness::StartObserver;
 use crate::{NAME, Target};
 
-/// The helper shuts down once this and all its backends are dropped.
+const PLACING: &str = "the CPU serves while weights are being placed on the NPU";
+
+/// How long the others wait to be placed again once a model has left. It may be back at once, or they may be leaving too.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// The helper shuts down once all its backends are dropped.
+#[derive(Default)]
 pub struct Device {
-    link: Arc<Link>,
-    target: Target,
-    /// The weights of all its models.
-    registered: Mutex<Option<Catalogue>>,
-    supervisor: OnceLock<JoinHandle<()>>,
+    /// Held while one helper makes way for the next, which takes time.
+    roster: Mutex<Roster>,
+    /// That of the latest placement, for batches to pick up without waiting.
+    link: Mutex<Option<Arc<Link>>>,
+    seats: AtomicU64,
 }
 
-impl Device {
-    /// `models` names those that it will serve, for the log.
-    pub fn new(models: &str, target: Target) -> Arc<Self> {
-        let link = Arc::new(Link::new(models, target.mode));
-        Arc::new(Self { link, target, registered: Mutex::default(), supervisor: OnceLock::new() })
+/// A model that wants the NPU.
+#[derive(Clone)]
+pub struct Tenant {
+    name: String,
+    /// Its memory is that of the whole device. The target of the model that came last counts.
+    target: Target,
+    is_guest: bool,
+    monitor: Monitor,
+}
+
+impl Tenant {
+    pub fn new(name: &str, target: Target) -> Self {
+        Self { name: name.into(), target, is_guest: false, monitor: Monitor::new(name, PLACING) }
     }
 
-    /// For one model, which has to register its weights before [`Self::start`].
-    pub fn backend(self: &Arc<Self>) -> Box<dyn MatmulBackend> {
-        Box::new(Backend::new(self.clone()))
-    }
-
-    /// Begins to place the registered weights, and returns at once. They are packed on `pool`, after any other work.
-    pub fn start(&self, pool: Arc<Pool>) {
-        let Some(catalogue) = lock(&self.registered).take() else { return };
-        let (link, target) = (self.link.clone(), self.target.clone());
-        let supervise = move || supervisor::run(&link, &target, &catalogue, &pool);
-        match thread::Builder::new().name(NAME.into()).spawn(supervise) {
-            Ok(thread) => self.supervisor.set(thread).expect("a device is started once"),
-            Err(error) => self.link.give_up(&format!("cannot start a thread: {error}")),
-        }
+    /// Its weights are placed after those of the others, in the room that they leave.
+    pub fn as_guest(self) -> Self {
+        Self { is_guest: true, ..self }
     }
 
     pub fn monitor(&self) -> Monitor {
-        self.link.monitor.clone()
+        self.monitor.clone()
+    }
+}
+
+#[derive(Default)]
+struct Roster {
+    /// In order of arrival.
+    seats: Vec<Seat>,
+    /// The pool and the thread of the latest placement.
+    service: Option<(Arc<Pool>, Option<JoinHandle<()>>)>,
+}
+
+struct Seat {
+    number: u64,
+    tenant: Tenant,
+    weights: Catalogue,
+    is_served: bool,
+}
+
+impl Device {
+    pub fn new() -> Arc<Self> {
+        Arc::default()
+    }
+
+    /// For one model, which has to register its weights before [`Self::start`]. Dropping it frees their room.
+    pub fn backend(self: &Arc<Self>, tenant: &Tenant) -> Box<dyn MatmulBackend> {
+        Box::new(Backend::new(self.clone(), self.seats.fetch_add(1, Ordering::Relaxed), tenant.clone()))
+    }
+
+    /// Begins to place the registered weights, unless it has already, and waits only for an earlier helper to end. They
+    /// are packed on `pool`, after any other work.
+    pub fn start(&self, pool: Arc<Pool>) {
+        let roster = &mut lock(&self.roster);
+        if roster.seats.iter().any(|seat| !seat.is_served) {
+            self.stop(roster);
+            self.serve(roster, pool, Duration::ZERO);
+        }
     }
 
     /// What the helper in service has copied for requests, between the daemon's memory and the library's.
     pub fn copied_bytes(&self) -> u64 {
-        self.link.resident().as_ref().map_or(0, |resident| resident.session.meter.copied_bytes)
+        self.link().and_then(|link| Some(link.resident().as_ref()?.session.meter.copied_bytes)).unwrap_or(0)
     }
 
-    fn register(&self, weights: &Catalogue) {
-        match &mut *lock(&self.registered) {
-            Some(earlier) => earlier.merge(weights),
-            none => *none = Some(weights.clone()),
+    fn link(&self) -> Option<Arc<Link>> {
+        lock(&self.link).clone()
+    }
+
+    fn register(&self, number: u64, tenant: &Tenant, weights: &Catalogue) {
+        lock(&self.roster).seats.push(Seat {
+            number,
+            tenant: tenant.clone(),
+            weights: weights.clone(),
+            is_served: false,
+        });
+    }
+
+    fn leave(&self, number: u64) {
+        let roster = &mut lock(&self.roster);
+        let was_served =
+            roster.seats.extract_if(.., |seat| seat.number == number).filter(|it| it.is_served).count() > 0;
+        if was_served && let Some(pool) = self.stop(roster) {
+            self.serve(roster, pool, LINGER);
         }
     }
-}
 
-impl Drop for Device {
-    fn drop(&mut self) {
-        self.link.stop();
-        if let Some(supervisor) = self.supervisor.take() {
-            // It catches its own panics.
-            let _ = supervisor.join();
+    /// Ends the latest placement, and returns its pool.
+    fn stop(&self, roster: &mut Roster) -> Option<Arc<Pool>> {
+        lock(&self.link).take()?.stop();
+        let (pool, supervisor) = roster.service.take()?;
+        // It catches its own panics.
+        drop(supervisor.map(JoinHandle::join));
+        for seat in roster.seats.iter().filter(|seat| seat.is_served) {
+            seat.tenant.monitor.publish(Condition { reason: PLACING.into(), ..Condition::default() });
         }
+        Some(pool)
+    }
+
+    fn serve(&self, roster: &mut Roster, pool: Arc<Pool>, delay: Duration) {
+        roster.seats.iter_mut().for_each(|seat| seat.is_served = true);
+        let Some(latest) = roster.seats.last() else { return };
+        let mut target = latest.tenant.target.clone();
+        let mut seats = Vec::from_iter(&roster.seats);
+        seats.sort_by_key(|seat| seat.tenant.is_guest);
+        let mut catalogue = seats[0].weights.clone();
+        seats[1..].iter().for_each(|seat| catalogue.merge(&seat.weights));
+        target.max_batch = seats.iter().map(|seat| seat.tenant.target.max_batch).fold(0, usize::max);
+
+        let names = Vec::from_iter(seats.iter().map(|seat| &*seat.tenant.name)).join(" and ");
+        let link = Arc::new(Link::new(names, seats.iter().map(|seat| seat.tenant.monitor()).collect(), target.mode));
+        *lock(&self.link) = Some(link.clone());
+        let (supervised, cores) = (link.clone(), pool.clone());
+        let supervise = move || {
+            if supervised.pause(delay) {
+                supervisor::run(&supervised, &target, &catalogue, &cores);
+            }
+        };
+        let thread = thread::Builder::new().name(NAME.into()).spawn(supervise);
+        let thread = thread.inspect_err(|error| link.give_up(&format!("cannot start a thread: {error}")));
+        roster.service = Some((pool, thread.ok()));
     }
 }

@@ -30,6 +30,13 @@ pub struct Terms {
     pub is_broken: bool,
 }
 
+impl Terms {
+    /// Before the NPU has come into service.
+    pub fn waiting(mode: OffloadMode) -> Self {
+        Self { batches: Batches::allowed(mode), in_service: false, is_broken: false }
+    }
+}
+
 /// Whose circuit breaker counts a fault that the helper survives.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -37,9 +44,10 @@ pub enum Scope {
     Attention,
 }
 
-/// Shared between the thread that computes and the supervisor. `resident` is never locked while `state` is held.
+/// Shared between the threads that compute and the supervisor. `resident` is never locked while `state` is held.
 pub struct Link {
-    pub monitor: Monitor,
+    /// One for each model.
+    monitors: Vec<Monitor>,
     model: String,
     /// Ranks placement last on the cores, and is cancelled to stop it.
     cancel: CancelToken,
@@ -87,13 +95,13 @@ fn supervise(link: &Arc<Link>, target: &Target, catalogue: &Catalogue, pool: &Po
 }
 
 impl Link {
-    pub fn new(model: &str, mode: OffloadMode) -> Self {
-        let terms = Terms { batches: Batches::allowed(mode), in_service: false, is_broken: false };
+    pub fn new(model: String, monitors: Vec<Monitor>, mode: OffloadMode) -> Self {
+        let terms = Terms::waiting(mode);
         let state =
             State { terms, breaker: BREAKER, cooldown: None, generation: 0, shortfalls: Vec::new(), stopper: None };
         Self {
-            monitor: Monitor::new(model, "the CPU serves while weights are being placed on the NPU"),
-            model: model.into(),
+            monitors,
+            model,
             cancel: CancelToken::new(i64::MIN),
             resident: Mutex::default(),
             state: Mutex::new(state),
@@ -112,6 +120,10 @@ impl Link {
     /// Records a fault in an op, which the CPU is about to redo. Returns whether the NPU stays in service.
     pub fn fault(&self, fault: &Fault, scope: Scope) -> bool {
         let mut state = self.state();
+        if self.cancel.is_cancelled() {
+            // The helper was stopped under the op.
+            return false;
+        }
         tracing::warn!("model {}: redoing an op on the CPU, since {fault}", self.model);
         if !fault.is_survivable() {
             self.withdraw(&mut state, &fault.to_string());
@@ -165,12 +177,16 @@ impl Link {
     fn stand_down(&self) {
         self.state().terms.is_broken = false;
         let reason = "the CPU is faster than the NPU for every size of batch, so the NPU is not used".into();
-        self.monitor.publish(Condition { device: None, degraded: false, reason, ..Condition::default() });
+        self.publish(Condition { device: None, degraded: false, reason, ..Condition::default() });
+    }
+
+    fn publish(&self, condition: Condition) {
+        self.monitors.iter().for_each(|monitor| monitor.publish(condition.clone()));
     }
 
     fn publish_service(&self, state: &State, note: Option<String>) {
         let reason = state.shortfalls.iter().cloned().chain(note).collect::<Vec<_>>().join("; ");
-        self.monitor.publish(Condition {
+        self.publish(Condition {
             device: Some(NAME.into()),
             degraded: !state.shortfalls.is_empty(),
             reason,
@@ -193,7 +209,7 @@ impl Link {
     fn cool_down(&self, state: &mut State, cooldown: Duration, cause: &str) {
         (state.terms.in_service, state.terms.is_broken, state.cooldown) = (false, true, Some(cooldown));
         let reason = format!("running on the CPU: {cause}");
-        self.monitor.publish(Condition { device: None, degraded: true, reason, ..Condition::default() });
+        self.publish(Condition { device: None, degraded: true, reason, ..Condition::default() });
         self.changed.notify_all();
     }
 

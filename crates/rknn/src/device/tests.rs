@@ -12,7 +12,6 @@ use promptd_kernels::simd::Isa;
 use promptd_model::DeviceUsage;
 use promptd_model::linear::Linear;
 use promptd_model::linear::Weight;
-use promptd_npu::Condition;
 use promptd_util::CancelToken;
 
 use super::*;
@@ -74,15 +73,15 @@ impl Rig {
         let pool = Pool::for_tests(2, Isa::best());
         let mut target = Target::for_double(&double);
         amend(&mut target);
-        let device = Device::new("test", target);
+        let (device, tenant) = (Device::new(), Tenant::new("test", target));
         let mut linear = Linear::new(k);
-        let mut backend = device.backend();
+        let mut backend = device.backend(&tenant);
         backend.register(&catalogue);
         linear.use_backend(backend);
         device.start(pool.clone());
-        let placed = device.monitor().settled();
+        let placed = tenant.monitor().settled();
         let (sender, conditions) = mpsc::channel();
-        device.monitor().listen(move |condition| drop(sender.send(condition.clone())));
+        tenant.monitor().listen(move |condition| drop(sender.send(condition.clone())));
         Self { linear, device, double, pool, weights, conditions, placed }
     }
 
@@ -134,6 +133,29 @@ fn every_size_of_batch_runs_on_all_three_cores() {
         assert_eq!(rig.apply(tokens), NPU, "{tokens}");
     }
     assert_eq!(rig.finish().journal("core"), ["0", "1", "2"]);
+}
+
+#[test]
+fn a_model_that_comes_and_goes_is_placed_after_the_first_and_leaves_it_on_the_npu() {
+    let mut rig = Rig::new("", 96, &[64], |_| {});
+    let mut catalogue = Catalogue::default();
+    catalogue.add(&Weight::new("large", Matrix::new(DType::Q8_0, 4096, 4096, vec![0; 4096 * 128 * 34].into())));
+    let is_serving = |condition: &Condition| condition.device.is_some();
+    rig.wait_until(is_serving);
+    for (ram, is_short) in [(u64::MAX, false), (32 << 20, true)] {
+        let guest = Tenant::new("guest", Target { ram, ..Target::for_double(&rig.double) }).as_guest();
+        let mut backend = rig.device.backend(&guest);
+        backend.register(&catalogue);
+        rig.device.start(rig.pool.clone());
+        let together = rig.wait_until(is_serving);
+        assert_eq!((together.degraded, guest.monitor().settled()), (is_short, together));
+        assert_eq!(rig.apply(20), NPU);
+
+        drop(backend);
+        assert!(!rig.wait_until(is_serving).degraded);
+        assert_eq!(rig.apply(20), NPU);
+    }
+    assert_eq!(rig.finish().journal("loaded").len(), 5);
 }
 
 #[test]

@@ -40,12 +40,23 @@ struct Place {
 }
 
 impl Placement {
-    pub fn new(model: &str, target: &Target, catalogue: &Catalogue, npu: &Report, findings: &mut Findings) -> Self {
+    /// What a model would add to the `earlier` ones on the NPU, in the room that they leave.
+    pub fn new(
+        model: &str,
+        target: &Target,
+        earlier: &[&Catalogue],
+        catalogue: &Catalogue,
+        npu: &Report,
+        findings: &mut Findings,
+    ) -> Self {
         let descriptors = npu.descriptors;
         let limits = target.limits(descriptors);
-        let plan = target.plan(catalogue, limits);
+        let all = &[earlier, &[catalogue]].concat();
+        let (plan, before) = (target.plan(all, limits), target.plan(earlier, limits));
+        let taken = before.total;
+        let own_places = plan.places[before.places.len()..].iter().flatten();
         let mut places: Vec<(Result<u8, Limit>, Place)> = Vec::new();
-        for (weight, &key) in catalogue.groups(target.may_decode()).flatten().zip(plan.places.iter().flatten()) {
+        for (weight, &key) in catalogue.groups(target.may_decode()).flatten().zip(own_places) {
             let index = places.iter().position(|(known, _)| *known == key).unwrap_or_else(|| {
                 let domain = key.ok();
                 let reason = key.err().map(|limit| limit.to_string());
@@ -62,7 +73,7 @@ impl Placement {
 
         // What the whole model would take, to say how far a limit has to be raised.
         let unlimited = Limits { ram: u64::MAX, cma: None, descriptors: u64::MAX, ..limits };
-        let whole = target.plan(catalogue, unlimited).total;
+        let whole = target.plan(all, unlimited).total;
         for (key, place) in &places {
             let (subject, fix) = match key {
                 Ok(_) | Err(Limit::Shape) => continue,
@@ -82,7 +93,7 @@ impl Placement {
                     ("cma", "use a kernel and device tree with the NPU's IOMMU on".into())
                 }
                 Err(Limit::AddressSpace) if limits.domains < MAX_DOMAINS => {
-                    let needed = target.plan(catalogue, Limits { domains: MAX_DOMAINS, ..unlimited }).domains.len();
+                    let needed = target.plan(all, Limits { domains: MAX_DOMAINS, ..unlimited }).domains.len();
                     ("memory", format!("if no other program uses the NPU, set iommu_domains = {needed} under [rknpu]"))
                 }
                 Err(Limit::AddressSpace) => ("memory", "use a smaller model".into()),
@@ -90,12 +101,18 @@ impl Placement {
             let why = place.reason.as_deref().unwrap_or_default();
             findings.add(subject, format!("{model}: {} weights would stay on the CPU: {why}", place.weights), fix);
         }
+        let earlier_bytes = before.domains.into_iter().chain(std::iter::repeat(0));
         Self {
             places: places.into_iter().map(|(_, place)| place).collect(),
-            domain_bytes: plan.domains,
-            host_bytes: plan.total.host,
-            ram_limit_bytes: Some(limits.ram).filter(|&ram| ram < u64::MAX),
-            cma_limit_bytes: limits.cma,
+            domain_bytes: plan
+                .domains
+                .iter()
+                .zip(earlier_bytes)
+                .map(|(all, bytes)| all.saturating_sub(bytes))
+                .collect(),
+            host_bytes: plan.total.host.saturating_sub(taken.host),
+            ram_limit_bytes: Some(limits.ram).filter(|&ram| ram < u64::MAX).map(|ram| ram - taken.device - taken.host),
+            cma_limit_bytes: limits.cma.map(|cma| cma - taken.device),
             descriptors: plan.total.descriptors,
             descriptor_limit: descriptors,
             library_loads: npu.library_loads,
@@ -118,7 +135,7 @@ impl Placement {
                 memory_row(
                     out,
                     &place,
-                    &mib(self.domain_bytes[usize::from(*domain)] - bytes),
+                    &mib(self.domain_bytes[usize::from(*domain)].saturating_sub(*bytes)),
                     "contexts and their buffers",
                 )?;
             } else {
@@ -161,7 +178,7 @@ mod tests {
         for (domains, expected) in [(1, &advice[..]), (2, &[])] {
             target.settings.domains = domains;
             let mut findings = Findings::default();
-            Placement::new("large", &target, &catalogue, &report, &mut findings);
+            Placement::new("large", &target, &[], &catalogue, &report, &mut findings);
             assert_eq!(Vec::from_iter(findings.0.iter().map(|finding| finding.fix.as_str())), expected);
         }
     }
