@@ -15,7 +15,7 @@ use super::outbox::NO_SERIAL;
 use super::overlap::Side;
 use super::setup::Setup;
 use super::topics::Channel;
-use super::{Mqtt, OFFLINE};
+use super::{Mqtt, OFFLINE, ONLINE};
 use crate::transport::link::CONNECT_LIMIT;
 
 /// How long leaving a connection waits for a moment with no request. After that, replies take the new one.
@@ -98,7 +98,10 @@ impl Mqtt {
             mem::swap(&mut self.connection, &mut self.spare);
             self.overlap.swap();
             self.settings = next;
-            let _ = timeout(CONNECT_LIMIT, self.retire_spare()).await;
+            if !matches!(timeout(CONNECT_LIMIT, self.retire_spare()).await, Ok(Some(()))) {
+                // It has ended with no goodbye, so the broker publishes its will.
+                self.outbox.push_state(Channel::Availability, ONLINE.into());
+            }
         }
         self.drop_spare();
         is_prepared

@@ -3,6 +3,7 @@
 //! A [`Connection`] lasts for one attempt and one clean session. rumqttc can reconnect by itself, but then it neither
 //! subscribes again nor keeps what was not acknowledged, so both are done above it.
 
+mod socket;
 mod v311;
 mod v5;
 
@@ -10,10 +11,11 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
-use rumqttc_v5::{NetworkOptions, TlsConfiguration, TlsError};
+use futures_util::stream::{self, BoxStream};
+use rumqttc_v5::{TlsConfiguration, TlsError};
 use tokio::time::{Instant, timeout_at};
 
+use self::socket::Socket;
 use super::message::{Message, Received, Verdict};
 use super::topics::{Topic, Topics};
 use crate::config::{Protocol, Tls};
@@ -113,7 +115,7 @@ enum Step {
     Other,
 }
 
-/// The event loop. As a stream it keeps its unfinished poll, which is not safe to cancel.
+/// The event loop, which ends after DISCONNECT. As a stream it keeps its unfinished poll, which is not safe to cancel.
 type Steps = BoxStream<'static, Result<Step, ClientError>>;
 
 trait Sender: Send {
@@ -145,16 +147,15 @@ pub struct Connection {
 impl Connection {
     /// Nothing happens on the network until [`Self::next`] is polled.
     pub fn new(settings: &Settings) -> Result<Self, ClientError> {
-        let mut network = NetworkOptions::new();
-        network.set_tcp_nodelay(true);
-        network.set_connection_timeout(CONNECT_LIMIT.as_secs());
+        let socket = Socket::default();
         let (sender, steps) = match settings.protocol {
-            Protocol::V5 => v5::open(settings, network)?,
-            Protocol::V311 => v311::open(settings, network)?,
+            Protocol::V5 => v5::open(settings, &socket)?,
+            Protocol::V311 => v311::open(settings, &socket)?,
         };
+        let hang_up = async { Err(socket.linger().await.map_or_else(ClientError::Io, |()| ClientError::Closed)) };
         Ok(Self {
             sender,
-            steps,
+            steps: steps.chain(stream::once(hang_up)).boxed(),
             keepalive: settings.keepalive,
             silent_at: Instant::now() + CONNECT_LIMIT,
             required_subscriptions: settings.subscriptions.len(),
@@ -265,6 +266,7 @@ impl Connection {
         Ok(())
     }
 
+    /// [`Self::next`] then fails when the broker has hung up, and so has discarded the will.
     pub fn disconnect(&self) -> Result<(), ClientError> {
         self.sender.disconnect()
     }
@@ -273,3 +275,6 @@ impl Connection {
 fn other(error: impl ToString) -> ClientError {
     ClientError::Other(error.to_string())
 }
+
+#[cfg(test)]
+mod tests;

@@ -7,16 +7,17 @@ use rumqttc_v4::{
     Packet, Publish, PublishOptions, QoS, StateError, SubscribeFilter, SubscribeReasonCode, Transport,
 };
 
-use super::{CHANNEL_CAPACITY, ClientError, LIBRARY_WINDOW, Sender, Settings, Step, Steps, other};
+use super::{CHANNEL_CAPACITY, ClientError, LIBRARY_WINDOW, Sender, Settings, Socket, Step, Steps, other};
 use crate::transport::mqtt::message::{Delivery, Message, Received, Verdict};
 
 /// The protocol's own maximum. A lower one cannot be announced, and a packet above it would end the connection.
 const MAX_PACKET_BYTES: usize = 256 << 20;
 
-pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sender>, Steps), ClientError> {
+pub fn open(settings: &Settings, socket: &Socket) -> Result<(Box<dyn Sender>, Steps), ClientError> {
     let mut options = MqttOptions::new(&settings.client_id, (settings.bare_host(), settings.port));
     options
         .set_transport(settings.tls().map_or(Transport::Tcp, Transport::Tls))
+        .set_socket_connector(socket.connector())
         .set_keep_alive(settings.keepalive_s())
         .set_max_packet_size(MAX_PACKET_BYTES, MAX_PACKET_BYTES)
         .set_inflight(LIBRARY_WINDOW);
@@ -28,11 +29,14 @@ pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sen
     }
     let (client, mut event_loop) =
         AsyncClient::builder(options).capacity(CHANNEL_CAPACITY).try_build().map_err(other)?;
+    let mut network = NetworkOptions::new();
+    network.set_connection_timeout(super::CONNECT_LIMIT.as_secs());
     event_loop.set_network_options(network);
     let filter = |topic: &str| SubscribeFilter::new(topic.to_owned(), QoS::AtLeastOnce);
     client.try_subscribe_many(settings.filters().map(filter)).map_err(other)?;
-    let steps = stream::unfold(event_loop, async |mut event_loop| {
-        Some((event_loop.poll().await.map_err(explain).map(step), event_loop))
+    let steps = stream::unfold(event_loop, async |mut event_loop| match event_loop.poll().await {
+        Err(ConnectionError::RequestsDone) => None,
+        event => Some((event.map_err(explain).map(step), event_loop)),
     });
     Ok((Box::new(client), steps.boxed()))
 }

@@ -5,22 +5,22 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use rumqttc_v5::mqttbytes::Error as CodecError;
 use rumqttc_v5::{
-    AsyncClient, ConnectReturnCode as Code, ConnectionError, Event, LastWill, MqttOptions, NetworkOptions, Outgoing,
-    Packet, PubAckReason, Publish, PublishOptions, PublishProperties, QoS, StateError, SubscribeFilter,
-    SubscribeReasonCode, Transport,
+    AsyncClient, ConnectReturnCode as Code, ConnectionError, Event, LastWill, MqttOptions, Outgoing, Packet,
+    PubAckReason, Publish, PublishOptions, PublishProperties, QoS, StateError, SubscribeFilter, SubscribeReasonCode,
+    Transport,
 };
 
-use super::{CHANNEL_CAPACITY, ClientError, LIBRARY_WINDOW, Sender, Settings, Step, Steps, other};
+use super::{CHANNEL_CAPACITY, ClientError, LIBRARY_WINDOW, Sender, Settings, Socket, Step, Steps, other};
 use crate::transport::mqtt::message::{Delivery, Message, Received, Verdict};
 
 /// The broker drops a larger packet without telling anyone, so this is far above the size that gets `too_large`.
 const MAX_PACKET_BYTES: u32 = 64 << 20;
 
-pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sender>, Steps), ClientError> {
+pub fn open(settings: &Settings, socket: &Socket) -> Result<(Box<dyn Sender>, Steps), ClientError> {
     let mut options = MqttOptions::new(&settings.client_id, (settings.bare_host(), settings.port));
     options
         .set_transport(settings.tls().map_or(Transport::Tcp, Transport::Tls))
-        .set_network_options(network)
+        .set_socket_connector(socket.connector())
         .set_connect_timeout(super::CONNECT_LIMIT)
         .set_keep_alive(settings.keepalive_s())
         .set_max_packet_size(Some(MAX_PACKET_BYTES))
@@ -34,8 +34,9 @@ pub fn open(settings: &Settings, network: NetworkOptions) -> Result<(Box<dyn Sen
     let (client, event_loop) = AsyncClient::builder(options).capacity(CHANNEL_CAPACITY).try_build().map_err(other)?;
     let filters = settings.filters().map(|topic| SubscribeFilter::new(topic, QoS::AtLeastOnce));
     client.try_subscribe_many(filters).map_err(other)?;
-    let steps = stream::unfold(event_loop, async |mut event_loop| {
-        Some((event_loop.poll().await.map_err(explain).map(step), event_loop))
+    let steps = stream::unfold(event_loop, async |mut event_loop| match event_loop.poll().await {
+        Err(ConnectionError::RequestsDone) => None,
+        event => Some((event.map_err(explain).map(step), event_loop)),
     });
     Ok((Box::new(client), steps.boxed()))
 }
