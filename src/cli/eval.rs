@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use promptd_image::Image;
+use promptd_kernels::vector::log_sum_exp;
 use promptd_model::{Batch, LogitsRequest, SingleSequence, Tile};
 use promptd_util::CancelToken;
 
@@ -146,9 +147,4 @@ fn perplexity_of(
         }
     }
     Ok((negative_log_likelihood / ids[1..].iter().filter(|id| **id != IMAGE).count().max(1) as f64).exp())
-}
-
-fn log_sum_exp(row: &[f32]) -> f64 {
-    let top = row.iter().copied().fold(f32::MIN, f32::max);
-    f64::from(top) + row.iter().map(|logit| f64::from((logit - top).exp())).sum::<f64>().ln()
 }

@@ -1,13 +1,13 @@
 """Models the inner loops of the Arm kernels with llvm-mca, and prints a Markdown table."""
 
 import re
-import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-LLVM = 19
-ITERATIONS = 50
+from tools.bench import llvm
+from tools.bench.llvm import Code
+
 # The products of one `sdot`.
 DOT = 16
 
@@ -19,8 +19,7 @@ class Core:
     dots_per_cycle: int
 
 
-# The Neoverse N1 is the Cortex-A76's server twin.
-CORES = (Core("A76", "neoverse-n1", 2), Core("A55", "cortex-a55", 1))
+CORES = (Core("A76", llvm.A76, 2), Core("A55", llvm.A55, 1))
 # The formats, by their names in the source, with their bits per weight.
 FORMATS = {
     "Q8": ("Q8_0", 8.5),
@@ -31,15 +30,13 @@ FORMATS = {
     "Q3K": ("Q3_K", 3.4375),
     "Q2K": ("Q2_K", 2.625),
 }
-Code = list[tuple[int, str]]
 
 
 def functions(program: str) -> Iterator[tuple[str, Code]]:
     """Equal functions are merged, so one may come under several names."""
-    flags = ["--disassemble", "--demangle", "--show-all-symbols", "--no-show-raw-insn", "--mattr=+dotprod"]
-    for text in subprocess.check_output([f"llvm-objdump-{LLVM}", *flags, program], text=True).split("\n\n"):
+    for text in llvm.disassemble(program).split("\n\n"):
         if "sdot" in text:
-            code = [(int(at, 16), line) for at, line in re.findall(r"^ +(\w+):\s+(.*)", text, re.MULTILINE)]
+            code = llvm.instructions(text)
             yield from ((name, code) for name in re.findall(r"^\w+ <(.*)>:$", text, re.MULTILINE))
 
 
@@ -50,7 +47,7 @@ def inner_loops(code: Code) -> Iterator[list[str]]:
     spans = [(start, end) for start, end in spans if any("sdot" in line for at, line in code if start <= at <= end)]
     for start, end in spans:
         if not any(start <= other[0] and other[1] <= end and other != (start, end) for other in spans):
-            yield [re.sub(r"0x\w+ <.*", "start", line) for at, line in code if start <= at <= end]
+            yield [line for at, line in code if start <= at <= end]
 
 
 def dots(loop: list[str]) -> int:
@@ -58,9 +55,7 @@ def dots(loop: list[str]) -> int:
 
 
 def products_per_cycle(loop: list[str], core: Core) -> float:
-    command = [f"llvm-mca-{LLVM}", "-mtriple=aarch64", f"-mcpu={core.model}", f"-iterations={ITERATIONS}"]
-    report = subprocess.check_output(command, input="\n".join(["start:", *loop]), text=True)
-    return DOT * dots(loop) * ITERATIONS / int(re.findall(r"Total Cycles: +(\d+)", report)[0])
+    return DOT * dots(loop) / llvm.cycles([loop], core.model)[0]
 
 
 def main(program: str) -> None:

@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 
+from tools.bench import llvm
+
 LAYERS = 28
 BATCH = 256
 PROMPTS = (512, 4096)
 NPU_CORES = 3
 # Four Cortex-A76 cores.
 CYCLES_PER_SECOND = 4 * 2.256e9
-LLVM = 19
-ITERATIONS = 50
 # The blocks that make up this share of all instructions are modelled. The others count a cycle for each.
 MODELLED = 0.995
 # Where a basic block starts, and its instructions.
@@ -75,31 +75,21 @@ def count_blocks(options: argparse.Namespace) -> list[Counter[Block]]:
     return batches
 
 
-def disassemble(program: str) -> dict[int, str]:
-    command = [f"llvm-objdump-{LLVM}", "--disassemble", "--no-show-raw-insn", "--mcpu=cortex-a76", program]
-    lines = re.findall(r"^ +(\w+):\s+(.*)", subprocess.check_output(command, text=True), re.MULTILINE)
-    return {int(at, 16): re.sub(r"0x\w+ <.*", "start", text) for at, text in lines}
-
-
 def cycles_of(blocks: dict[Block, list[str]], counts: Counter[Block]) -> dict[Block, float]:
-    """Each block is modelled as a loop of its own, on the Neoverse N1, which is the Cortex-A76's server twin."""
+    """Each block is modelled as a loop of its own."""
     hottest = sorted(blocks, key=lambda at: -counts[at] * len(blocks[at]))
     running = list(accumulate(counts[at] * len(blocks[at]) for at in hottest))
     hot = [at for at, total in zip(hottest, running, strict=True) if total <= MODELLED * running[-1]]
     # llvm-mca takes a call for 100 cycles, but the callee's blocks are counted here.
     bodies = ([re.sub(r"^(bl|blr|svc)\b.*", "b start", line) for line in blocks[at]] for at in hot)
-    source = "start:\n" + "".join("# LLVM-MCA-BEGIN\n" + "\n".join(body) + "\n# LLVM-MCA-END\n" for body in bodies)
-    command = [f"llvm-mca-{LLVM}", "-mtriple=aarch64", "-mcpu=neoverse-n1", f"-iterations={ITERATIONS}"]
-    report = subprocess.run(command, input=source, check=True, capture_output=True, text=True).stdout
-    totals = re.findall(r"Total Cycles: +(\d+)", report)
-    modelled = {at: int(total) / ITERATIONS for at, total in zip(hot, totals, strict=True)}
+    modelled = dict(zip(hot, llvm.cycles(bodies, llvm.A76), strict=True))
     return {at: modelled.get(at, len(block)) for at, block in blocks.items()}
 
 
 def cpu_seconds(options: argparse.Namespace) -> dict[int, float]:
     batches = count_blocks(options)
     counts = sum(batches, Counter[Block]())
-    code = disassemble(options.arm)
+    code = dict(llvm.instructions(llvm.disassemble(options.arm)))
     cycles = cycles_of({(at, n): [code[at + 4 * i] for i in range(n)] for at, n in counts}, counts)
     each = [LAYERS * sum(cycles[at] * count for at, count in batch.items()) / CYCLES_PER_SECOND for batch in batches]
     return {tokens: sum(each[: tokens // BATCH]) for tokens in PROMPTS}

@@ -19,6 +19,7 @@ pub mod rope;
 pub mod rotated;
 pub mod simd;
 pub mod vector;
+mod walsh;
 
 pub use input::Input;
 pub use matmul::Matrix;

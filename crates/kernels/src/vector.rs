@@ -36,6 +36,18 @@ impl Activation {
     }
 }
 
+/// The largest magnitude, which is not finite if any value is not. Comparing bits lets the loop vectorise.
+#[inline(always)]
+pub(crate) fn largest(values: &[f32]) -> f32 {
+    f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())))
+}
+
+/// What logits exceed their log-probabilities by, in double precision, for measuring a model.
+pub fn log_sum_exp(logits: &[f32]) -> f64 {
+    let top = f64::from(logits.iter().copied().fold(f32::MIN, f32::max));
+    top + logits.iter().map(|&logit| (f64::from(logit) - top).exp()).sum::<f64>().ln()
+}
+
 /// The chance that a normal variable exceeds `x`, which is not negative, by Hastings' rational approximation.
 #[inline(always)]
 fn normal_tail<S: Simd>(s: S, x: S::F) -> S::F {

@@ -8,11 +8,13 @@ use std::f32::consts::LOG2_E;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::Stored;
 use super::byte_gemm::{ByteGemm, STEP};
 use super::page::PAGE;
 use super::segment::{Segment, partial_width};
-use super::{Stored, largest};
 use crate::simd::{MAGIC, MAX_LANES, Simd, enter};
+use crate::vector::largest;
+use crate::walsh;
 
 /// Keeps the reciprocal of a scale finite.
 const LEAST_PEAK: f32 = f32::MIN_POSITIVE * 128.0;
@@ -24,8 +26,8 @@ impl Stored for i8 {
     const RUN: usize = 4;
 
     #[inline(always)]
-    fn rotate(row: &mut [f32]) {
-        hadamard(row);
+    fn rotate<S: Simd>(s: S, row: &mut [f32]) {
+        walsh::transform(s, row, |_, values| values);
     }
 
     #[inline(always)]
@@ -35,10 +37,10 @@ impl Stored for i8 {
 
     #[inline(always)]
     fn query<S: Simd>(s: S, query: &mut [f32], scale: f32, out: &mut [f32]) {
-        hadamard(query);
+        Self::rotate(s, query);
         let (bytes, tail) = out.split_at_mut(query.len() / size_of::<f32>());
         let bytes = cast_slice_mut(bytes);
-        tail[0] = quantise(s, query, largest(query), bytes) * scale / hadamard_block(query.len()) as f32;
+        tail[0] = quantise(s, query, query_peak::<S>(query), bytes) * scale / walsh::block(query.len()) as f32;
         tail[1] = bytes.iter().map(|byte| i32::from(*byte)).sum::<i32>() as f32;
     }
 
@@ -122,6 +124,13 @@ impl Stored for i8 {
     }
 }
 
+/// What becomes 127. Where products are added in pairs, two neighbours together must not pass that.
+#[inline(always)]
+fn query_peak<S: Simd>(query: &[f32]) -> f32 {
+    let pairs = query.as_chunks().0.iter().filter(|_| S::PAIRS_SATURATE).map(|[a, b]| (a + b).abs().to_bits());
+    f32::from_bits(pairs.fold(largest(query).to_bits(), u32::max))
+}
+
 /// One query's softmax weights, times the scales of their values.
 struct Weights<'a> {
     bytes: &'a mut [i8],
@@ -199,34 +208,4 @@ fn quantise<S: Simd>(s: S, values: &[f32], peak: f32, out: &mut [i8]) -> f32 {
         out.copy_from_slice(cast_slice(&[s.narrow(rounded)]));
     }
     peak * (1.0 / 127.0)
-}
-
-/// The largest power of two that divides `len`. Transforming twice multiplies a row by it.
-pub fn hadamard_block(len: usize) -> usize {
-    1 << len.trailing_zeros()
-}
-
-/// The fast Walsh-Hadamard transform of each block of `row`, whose length is a multiple of [`MAX_LANES`].
-#[inline(always)]
-fn hadamard(row: &mut [f32]) {
-    let block = hadamard_block(row.len());
-    let pieces = row.as_chunks_mut::<MAX_LANES>().0;
-    for piece in &mut *pieces {
-        // With all sizes known, these steps become shuffles.
-        for span in [1, 2, 4, 8] {
-            let old = *piece;
-            for (at, new) in piece.iter_mut().enumerate() {
-                *new = old[at ^ span] + old[at] * if at & span == 0 { 1.0 } else { -1.0 };
-            }
-        }
-    }
-    let mut span = 1;
-    while span * MAX_LANES < block {
-        for low in (0..pieces.len()).filter(|low| low & span == 0) {
-            let (a, b) = (pieces[low], pieces[low + span]);
-            pieces[low] = std::array::from_fn(|at| a[at] + b[at]);
-            pieces[low + span] = std::array::from_fn(|at| a[at] - b[at]);
-        }
-        span *= 2;
-    }
 }

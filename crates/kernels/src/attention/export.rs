@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::bytes::hadamard_block;
 use super::{Attention, KvType, MAX_HEAD_WIDTH, PAGE, Stored};
 use crate::npu_attention::{AttentionOp, HeadShape, READ_SLOTS};
 use crate::simd::{Isa, Simd, dispatch};
+use crate::walsh;
 
 const _: () = assert!(PAGE == READ_SLOTS);
 
@@ -46,7 +46,7 @@ impl AttentionOp for Attention<'_> {
             KvType::Q8_0 => self.decode(
                 s,
                 place,
-                (keys, (hadamard_block(self.shape.key_stride()) as f32).recip()),
+                (keys, (walsh::block(self.shape.key_stride()) as f32).recip()),
                 values,
                 #[inline(always)]
                 |bytes| s.to_float(s.load_bytes(bytes)),
@@ -77,7 +77,7 @@ impl Attention<'_> {
             for (key, stored) in key.chunks_exact_mut(S::LANES).zip(stored.chunks_exact(S::LANES)) {
                 s.store(s.mul(load(stored), scale), key);
             }
-            E::rotate(key);
+            E::rotate(s, key);
             out.copy_from_slice(&key[..out.len()]);
         }
 

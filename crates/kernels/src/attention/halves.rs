@@ -3,12 +3,13 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+use super::Stored;
 use super::page::PAGE;
 use super::segment::{Segment, partial_width};
-use super::{Stored, largest};
 use crate::dense::FloatGemm;
 use crate::simd::{Simd, enter};
 use crate::vector::exp;
+use crate::vector::largest;
 
 impl Stored for f16 {
     const RUN: usize = 1;

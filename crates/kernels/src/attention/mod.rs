@@ -33,7 +33,7 @@ trait Stored: Pod + Send + Sync {
 
     /// What is done to a key before it is encoded.
     #[inline(always)]
-    fn rotate(_key: &mut [f32]) {}
+    fn rotate<S: Simd>(_s: S, _key: &mut [f32]) {}
 
     /// Returns the scale, which is not finite if a value is not. `values` may be overwritten.
     fn encode<S: Simd>(s: S, values: &mut [f32], out: &mut [Self]) -> f32;
@@ -64,12 +64,6 @@ macro_rules! with_stored {
     };
 }
 use with_stored;
-
-/// The largest magnitude, or NaN if there is one. Comparing bits lets the loop vectorise.
-#[inline(always)]
-fn largest(values: &[f32]) -> f32 {
-    f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())))
-}
 
 /// Where threads that share the segments of one tile leave their results.
 pub struct Partials(Vec<f32>);

@@ -129,7 +129,7 @@ impl PageShape {
                 for (slot, (new_key, new_value)) in (first..).zip(keys.zip(values)) {
                     copy_padded(new_key, key);
                     copy_padded(new_value, value);
-                    E::rotate(key);
+                    E::rotate(s, key);
                     let key_scale = E::encode(s, key, stored_key);
                     let value_scale = E::encode(s, value, stored_value);
                     // A slot that nobody sees gets a weight of 0, which would not cancel a NaN. Its score is replaced.

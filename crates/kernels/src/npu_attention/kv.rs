@@ -9,12 +9,12 @@ use half::f16;
 use promptd_util::lock;
 
 use super::{
-    AttentionOp, BLOCK_KEYS, Block, HeadShape, NotFinite, READ_SLOTS, coefficient, factor_for, peak, round_to_halves,
+    AttentionOp, BLOCK_KEYS, Block, HeadShape, NotFinite, READ_SLOTS, coefficient, factor_for, round_to_halves,
 };
 use crate::Lease;
 use crate::pool::Columns;
 use crate::simd::{MAX_LANES, Simd, dispatch};
-use crate::vector::{add, dot};
+use crate::vector::{add, dot, largest};
 
 const TILE_OUTPUTS: usize = 16;
 const TILE_INPUTS: usize = 32;
@@ -155,7 +155,7 @@ impl Packer<'_> {
             sum.iter_mut().zip(&*key).for_each(|(sum, value)| *sum += coefficient * value);
             squares += dot(s, key, key);
         }
-        let peak = peak(&keys[used.start * width..used.end * width]);
+        let peak = largest(&keys[used.start * width..used.end * width]);
         let mut summary = lock(self.summary);
         add(&mut summary.key_sum, sum);
         summary.key_squares += squares;
@@ -183,7 +183,7 @@ impl Packer<'_> {
                     row[..used.start].fill(0.0);
                     row[used.end..].fill(0.0);
                 }
-                highest = highest.max(peak(row).to_bits());
+                highest = highest.max(largest(row).to_bits());
                 round_to_halves(s, row, self.factors[1], halves.as_flattened_mut());
                 let coefficient = coefficient(dimension);
                 for ((sum, square), value) in sums.iter_mut().zip(&mut squares).zip(&*row) {
@@ -202,7 +202,7 @@ impl Packer<'_> {
             value_sums[column / 4].iter_mut().skip(column % 4).step_by(4).for_each(|lane| *lane = sum);
         }
         let mut summary = lock(self.summary);
-        summary.value_square = summary.value_square.max(peak(&squares));
+        summary.value_square = summary.value_square.max(largest(&squares));
         summary.peaks[1] = summary.peaks[1].max(highest);
     }
 }

@@ -133,12 +133,6 @@ fn coefficient(column: usize) -> f32 {
     f32::from_bits(1f32.to_bits() | hash >> 9 | (hash >> 8) << 31)
 }
 
-/// The largest magnitude, which is not finite if any value is not. Comparing bits lets the loop vectorise.
-#[inline(always)]
-fn peak(values: &[f32]) -> f32 {
-    f32::from_bits(values.iter().fold(0, |peak, value| peak.max(value.abs().to_bits())))
-}
-
 /// The power of two that brings `peak` high into the range of an f16, away from subnormals, which an NPU may flush.
 #[inline(always)]
 fn factor_for(peak: f32) -> f32 {

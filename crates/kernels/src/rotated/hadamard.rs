@@ -3,27 +3,14 @@
 use std::array::from_fn;
 use std::f64::consts::TAU;
 
-use crate::simd::{MAX_LANES, Simd};
+use crate::simd::Simd;
+use crate::walsh;
 
 /// A Hadamard block this long spreads an outlier well enough by itself.
 const LONG_BLOCK: usize = 512;
 
 /// The most blocks that are mixed with each other. Each costs a multiply-add for every value.
 const MAX_FOLD: usize = 15;
-
-/// Sylvester's matrix. Its top left corners are the smaller ones.
-const SYLVESTER: [[f32; MAX_LANES]; MAX_LANES] = {
-    let mut matrix = [[1.0; MAX_LANES]; MAX_LANES];
-    let mut at = 0;
-    while at < MAX_LANES * MAX_LANES {
-        let (row, column) = (at / MAX_LANES, at % MAX_LANES);
-        if (row & column).count_ones() % 2 == 1 {
-            matrix[row][column] = -1.0;
-        }
-        at += 1;
-    }
-    matrix
-};
 
 /// An orthogonal matrix that depends only on its size, so that all weights which share an input share its rotation.
 ///
@@ -44,7 +31,7 @@ impl Rotation {
     /// `len` is a multiple of 32.
     pub fn new(len: usize) -> Self {
         assert!(len > 0 && len.is_multiple_of(32));
-        let block = 1 << len.trailing_zeros();
+        let block = walsh::block(len);
         let folds = || (1..=MAX_FOLD).filter(|&fold| (len / block).is_multiple_of(fold));
         let fold = folds().find(|fold| block * fold >= LONG_BLOCK).or(folds().next_back()).unwrap_or(1);
         let size = ((block * fold) as f32).sqrt().recip();
@@ -97,25 +84,12 @@ impl Rotation {
     #[inline(always)]
     pub(super) fn apply<S: Simd>(&self, s: S, row: &mut [f32]) {
         assert_eq!(row.len(), self.len());
-        // Within a vector, a dense matmul is as cheap as shuffles and is the same on every instruction set.
-        for (values, signs) in row.chunks_exact_mut(S::LANES).zip(self.signs.chunks_exact(S::LANES)) {
-            let signed = [s.mul(s.load(values), s.load(signs))];
-            let signed: &[f32] = bytemuck::cast_slice(&signed);
-            let mut sum = s.splat(signed[0]);
-            for lane in 1..S::LANES {
-                sum = s.scale_add(s.load(&SYLVESTER[lane]), signed[lane], sum);
-            }
-            s.store(sum, values);
-        }
-
-        let mut span = S::LANES;
-        while 4 * span <= self.block {
-            butterflies_of_four(s, row, span);
-            span *= 4;
-        }
-        if span < self.block {
-            butterflies_of_two(s, row, span);
-        }
+        walsh::transform(
+            s,
+            row,
+            #[inline(always)]
+            |at, values| s.mul(values, s.load(&self.signs[at..])),
+        );
         if self.fold > 1 {
             self.mix_blocks(s, row);
         }
@@ -139,39 +113,6 @@ impl Rotation {
                     s.store(sum, &mut blocks[index * self.block + offset..]);
                 }
             }
-        }
-    }
-}
-
-#[inline(always)]
-fn butterflies_of_two<S: Simd>(s: S, row: &mut [f32], span: usize) {
-    for pair in row.chunks_exact_mut(2 * span) {
-        let (low, high) = pair.split_at_mut(span);
-        for (low, high) in low.chunks_exact_mut(S::LANES).zip(high.chunks_exact_mut(S::LANES)) {
-            let (a, b) = (s.load(low), s.load(high));
-            s.store(s.add(a, b), low);
-            s.store(s.sub(a, b), high);
-        }
-    }
-}
-
-/// Two steps of the transform for one trip through memory.
-#[inline(always)]
-fn butterflies_of_four<S: Simd>(s: S, row: &mut [f32], span: usize) {
-    for four in row.chunks_exact_mut(4 * span) {
-        let (low, high) = four.split_at_mut(2 * span);
-        let ((a, b), (c, d)) = (low.split_at_mut(span), high.split_at_mut(span));
-        let low = a.chunks_exact_mut(S::LANES).zip(b.chunks_exact_mut(S::LANES));
-        for ((a, b), (c, d)) in low.zip(c.chunks_exact_mut(S::LANES).zip(d.chunks_exact_mut(S::LANES))) {
-            let (va, vb, vc, vd) = (s.load(a), s.load(b), s.load(c), s.load(d));
-            let sum_low = s.add(va, vb);
-            let gap_low = s.sub(va, vb);
-            let sum_high = s.add(vc, vd);
-            let gap_high = s.sub(vc, vd);
-            s.store(s.add(sum_low, sum_high), a);
-            s.store(s.add(gap_low, gap_high), b);
-            s.store(s.sub(sum_low, sum_high), c);
-            s.store(s.sub(gap_low, gap_high), d);
         }
     }
 }

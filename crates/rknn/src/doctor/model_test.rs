@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use promptd_kernels::Pool;
+use promptd_kernels::vector::log_sum_exp;
 use promptd_model::linear::Catalogue;
 use promptd_model::{Batch, DecodeError, DeviceUsage, LogitsRequest, SingleSequence};
 use promptd_npu::doctor::{Findings, fact};
@@ -219,8 +220,7 @@ fn top(logits: &[f32]) -> Option<usize> {
 }
 
 fn log_softmax(logits: &[f32]) -> impl Iterator<Item = f64> {
-    let peak = f64::from(logits.iter().copied().fold(f32::MIN, f32::max));
-    let log_total = peak + logits.iter().map(|&logit| (f64::from(logit) - peak).exp()).sum::<f64>().ln();
+    let log_total = log_sum_exp(logits);
     logits.iter().map(move |&logit| f64::from(logit) - log_total)
 }
 
