@@ -8,8 +8,7 @@ use super::page::PAGE;
 use super::segment::{Segment, partial_width};
 use crate::dense::FloatGemm;
 use crate::simd::{Simd, enter};
-use crate::vector::exp;
-use crate::vector::largest;
+use crate::vector::{exp, largest};
 
 impl Stored for f16 {
     const RUN: usize = 1;

@@ -12,8 +12,7 @@ use crate::Lease;
 use crate::granules::{TILE_ROWS, scatter};
 use crate::pool::Columns;
 use crate::simd::dispatch;
-use crate::vector::dot;
-use crate::vector::largest;
+use crate::vector::{dot, largest};
 
 /// Of a query's length times that of all keys together. Rounding in f32 stays ten times lower. Over a full block this is
 /// a third of what rounding a query and a key to f16 may do to their score.

@@ -7,7 +7,7 @@ use bytemuck::{cast, cast_slice, pod_read_unaligned};
 use half::f16;
 
 use super::pairs::{self, Pairs};
-use super::{Code, Group, Kernel, Simd, intrinsics};
+use super::{Code, Group, Kernel, PanelGroup, Simd, Sums, TILE_TOKENS, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2(());
@@ -133,6 +133,17 @@ impl Simd for Avx2 {
         code: Code,
     ) -> [[__m256i; V]; T] {
         pairs::dot(self, weights, tokens, code)
+    }
+
+    #[inline(always)]
+    fn tile<const V: usize, const Q: usize>(
+        self,
+        panel: &[PanelGroup<Self, V, Q>],
+        tokens: &[[Group<Q>; TILE_TOKENS]],
+        code: Code,
+        sums: &mut Sums<Self, V>,
+    ) {
+        pairs::tile(self, panel, tokens, code, sums);
     }
 
     #[inline(always)]

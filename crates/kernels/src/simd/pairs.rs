@@ -1,6 +1,10 @@
 //! Dot products of bytes on x86-64 without VNNI, where products are added in pairs, in 16 bits.
 
-use super::{Code, Group, Simd, unrolled};
+use std::hint::black_box;
+
+use bytemuck::cast;
+
+use super::{Code, Group, PanelGroup, Simd, Sums, TILE_TOKENS, unrolled};
 
 pub trait Pairs: Simd {
     /// The sums of each two neighbouring products, which saturate.
@@ -31,16 +35,55 @@ pub fn dot<S: Pairs, const V: usize, const T: usize, const Q: usize>(
             let inputs = s.splat_int(tokens[t].quads[q]);
             for v in 0..V {
                 let products = s.multiply_pairs(quads[v], inputs);
-                pairs[t][v] =
-                    if q.is_multiple_of(run) { products } else { s.in_order(s.add_pairs(pairs[t][v], products)) };
-                if (q + 1).is_multiple_of(run) {
-                    let before = if q < run { s.splat_int(tokens[t].start(code)) } else { sums[t][v] };
-                    sums[t][v] = s.in_order(s.add_int(before, s.widen_pairs(pairs[t][v])));
+                let is_first = q.is_multiple_of(run);
+                pairs[t][v] = if is_first { products } else { s.in_order(s.add_pairs(pairs[t][v], products)) };
+                if run == 1 {
+                    sums[t][v] = widen(s, pairs[t][v], (q >= run).then_some(sums[t][v]), tokens[t].start(code));
+                }
+            }
+        }
+        if run > 1 && (q + 1).is_multiple_of(run) {
+            for t in 0..T {
+                for v in 0..V {
+                    sums[t][v] = widen(s, pairs[t][v], (q >= run).then_some(sums[t][v]), tokens[t].start(code));
                 }
             }
         }
     });
     sums
+}
+
+/// Adds `pairs` to `sum`, or to `start` if there is none yet.
+#[inline(always)]
+fn widen<S: Pairs>(s: S, pairs: S::I, sum: Option<S::I>, start: i32) -> S::I {
+    s.in_order(s.add_int(sum.unwrap_or(s.splat_int(start)), s.widen_pairs(pairs)))
+}
+
+/// [`Simd::tile`] for 16 registers, which cannot hold the running sums too. Left to itself, the compiler spills them with
+/// more moves than it takes to leave them in memory. Each stage goes round the whole tile, so none waits for the last.
+#[inline(always)]
+pub fn tile<S: Pairs, const V: usize, const Q: usize>(
+    s: S,
+    panel: &[PanelGroup<S, V, Q>],
+    tokens: &[[Group<Q>; TILE_TOKENS]],
+    code: Code,
+    sums: &mut Sums<S, V>,
+) {
+    for (weights, tokens) in panel.iter().zip(tokens) {
+        let dots = dot(s, &weights.quads, tokens, code);
+        let mut products = [[s.splat(0.0); V]; TILE_TOKENS];
+        for v in 0..V {
+            for t in 0..TILE_TOKENS {
+                products[t][v] = cast(s.in_order(cast(s.scale_dot(dots[t][v], weights.scale[v], weights.offset[v]))));
+            }
+        }
+        let sums = black_box(&mut *sums);
+        for t in 0..TILE_TOKENS {
+            for v in 0..V {
+                sums[t][v] = tokens[t].accumulate(s, products[t][v], weights.min[v], code, sums[t][v]);
+            }
+        }
+    }
 }
 
 /// [`Simd::add_dot`].
