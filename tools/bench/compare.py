@@ -109,7 +109,7 @@ def main() -> None:
         action="append",
         default=[],
         metavar="COMMAND",
-        help="the path of an engine's llama-bench, with any settings to try, as in 'ik/llama-bench -rtr 0,1'; "
+        help="the path of an engine's llama-bench, with any settings to try, as in 'ik/llama-bench -rtr 1'; "
         "it may be repeated, and the fastest in each test counts (default: llama.cpp, compiled here)",
     )
     for internal in ("--promptd", "--limits"):
