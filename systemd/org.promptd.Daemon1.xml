@@ -24,7 +24,7 @@
     <!-- Reads the configuration again, and returns when its models have loaded. After an error the old one stays. -->
     <method name="Reload">
     </method>
-    <!-- No model is still loading, and at least one can answer. -->
+    <!-- The default model can answer. -->
     <property name="Ready" type="b" access="read"/>
     <!-- The state of each model, as JSON. -->
     <property name="StatusJson" type="s" access="read"/>
