@@ -40,7 +40,7 @@ impl Stored for i8 {
         Self::rotate(s, query);
         let (bytes, tail) = out.split_at_mut(query.len() / size_of::<f32>());
         let bytes = cast_slice_mut(bytes);
-        tail[0] = quantise(s, query, query_peak::<S>(query), bytes) * scale / walsh::block(query.len()) as f32;
+        tail[0] = quantise(s, query, largest(query), bytes) * scale / walsh::block(query.len()) as f32;
         tail[1] = bytes.iter().map(|byte| i32::from(*byte)).sum::<i32>() as f32;
     }
 
@@ -122,13 +122,6 @@ impl Stored for i8 {
             );
         }
     }
-}
-
-/// What becomes 127. Where products are added in pairs, two neighbours together must not pass that.
-#[inline(always)]
-fn query_peak<S: Simd>(query: &[f32]) -> f32 {
-    let pairs = query.as_chunks().0.iter().filter(|_| S::PAIRS_SATURATE).map(|[a, b]| (a + b).abs().to_bits());
-    f32::from_bits(pairs.fold(largest(query).to_bits(), u32::max))
 }
 
 /// One query's softmax weights, times the scales of their values.

@@ -27,7 +27,6 @@ impl Simd for Avx2 {
     const REGISTERS: usize = 16;
     const SIGNED_WEIGHTS: bool = false;
     const PAIRS_SATURATE: bool = true;
-    const DOT_BIAS: i32 = 128;
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -157,6 +156,7 @@ impl Pairs for Avx2 {
         fn multiply_pairs(unsigned: __m256i, signed: __m256i) -> __m256i { _mm256_maddubs_epi16(unsigned, signed) }
         fn add_pairs(a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi16(a, b) }
         fn widen_pairs(pairs: __m256i) -> __m256i { _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)) }
+        fn move_signs(a: __m256i, b: __m256i) -> (__m256i, __m256i) { (_mm256_abs_epi8(a), _mm256_sign_epi8(b, a)) }
         fn in_order(v: __m256i) -> __m256i { opaque(v) }
     }
 }

@@ -34,7 +34,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const TILE_VECTORS: usize = if VNNI { 3 } else { 2 };
     const SIGNED_WEIGHTS: bool = false;
     const PAIRS_SATURATE: bool = !VNNI;
-    const DOT_BIAS: i32 = 128;
+    const DOT_BIAS: i32 = if VNNI { 128 } else { 0 };
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -171,6 +171,9 @@ impl<const VNNI: bool> Pairs for Avx512<VNNI> {
         fn multiply_pairs(unsigned: __m512i, signed: __m512i) -> __m512i { _mm512_maddubs_epi16(unsigned, signed) }
         fn add_pairs(a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi16(a, b) }
         fn widen_pairs(pairs: __m512i) -> __m512i { _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)) }
+        fn move_signs(a: __m512i, b: __m512i) -> (__m512i, __m512i) {
+            (_mm512_abs_epi8(a), _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), _mm512_setzero_si512(), b))
+        }
         fn in_order(v: __m512i) -> __m512i { opaque(v) }
     }
 }

@@ -123,8 +123,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// Adds to each lane of `sum` the dot product of its four signed `bytes` with `quads[index]`.
     ///
-    /// Unless `SIGNED`, no byte of `quads` is negative. If it is, [`Simd::DOT_BIAS`] is added to each of `bytes`, and
-    /// with [`Simd::PAIRS_SATURATE`] no two neighbours in `quads` may add up to more than 128.
+    /// Unless `SIGNED`, no byte of `quads` is negative. If it is, [`Simd::DOT_BIAS`] is added to each of `bytes`.
     fn add_dot<const SIGNED: bool>(self, sum: Self::I, bytes: Self::I, quads: &[i32; 4], index: usize) -> Self::I;
 
     /// What takes [`MAGIC`] out of a dot product while it is scaled. No scale has more than 18 significant bits, so this

@@ -12,6 +12,8 @@ pub trait Pairs: Simd {
     fn add_pairs(self, a: Self::I, b: Self::I) -> Self::I;
     /// The sum of the two halves of each lane.
     fn widen_pairs(self, pairs: Self::I) -> Self::I;
+    /// Two factors with the same products, of which the first is not negative.
+    fn move_signs(self, a: Self::I, b: Self::I) -> (Self::I, Self::I);
     /// Emits nothing. It keeps the compiler from regrouping a chain of additions into a tree, which needs more
     /// registers than there are.
     fn in_order(self, v: Self::I) -> Self::I;
@@ -90,6 +92,6 @@ pub fn tile<S: Pairs, const V: usize, const Q: usize>(
 #[inline(always)]
 pub fn add_dot<S: Pairs, const SIGNED: bool>(s: S, sum: S::I, bytes: S::I, quad: i32) -> S::I {
     let quad = s.splat_int(quad);
-    let (unsigned, signed) = if SIGNED { (s.xor(bytes, s.splat_byte(128)), quad) } else { (quad, bytes) };
+    let (unsigned, signed) = if SIGNED { s.move_signs(bytes, quad) } else { (quad, bytes) };
     s.in_order(s.add_int(sum, s.widen_pairs(s.multiply_pairs(unsigned, signed))))
 }
