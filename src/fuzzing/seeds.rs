@@ -40,6 +40,23 @@ fn every_target_takes_its_seeds_and_refuses_nothing_at_all() {
     check("folder", super::folder, folders());
 }
 
+#[test]
+fn no_damaged_stream_panics_or_gets_a_wrong_answer_through() {
+    const SIGNS: &[u8] = b"019.-e{}[],: \n<>aEND";
+    let mut random = fastrand::Rng::with_seed(1);
+    let seeds = streams();
+    let mut is_answered = |_: &usize| {
+        let mut data = seeds[random.usize(..seeds.len())].clone();
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(..data.len());
+            let end = (at + random.usize(..3)).min(data.len());
+            data.splice(at..end, random.choice(SIGNS).filter(|_| random.bool()).copied());
+        }
+        super::stream(&data)
+    };
+    assert!((100..2900).contains(&(0..3000).filter(&mut is_answered).count()));
+}
+
 fn requests() -> Seeds {
     let image = png(pattern(4, 3, 0));
     let call = json!([{ "id": "c", "type": "function", "function": { "name": "f", "arguments": "{\"a\": 1}" } }]);

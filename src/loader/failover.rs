@@ -8,6 +8,7 @@ use promptd_engine::{ChatModel, Engine, Error};
 use promptd_npu::{Condition, Monitor};
 use promptd_remote::RemoteModel;
 use promptd_util::{CancelToken, lock};
+use tracing::info;
 
 use super::gguf::DEFAULT_CONTEXT;
 use super::{Files, LoadedModel, ModelInfo, Suspects};
@@ -140,7 +141,11 @@ pub fn load_remote(
     let assembly = Assembly::new(model, Some(Device::Remote.to_string()), settings.probing(), spare);
     let pair = assembly.pair.clone();
     let assumed = model.context.unwrap_or(DEFAULT_CONTEXT);
+    let name = model.name.clone();
     let report = move |health: Result<Option<usize>, &str>| {
+        if health.is_ok() {
+            info!("model {name}: its server has passed the probe");
+        }
         pair.set_primary(health.map_or_else(
             |reason| Health::Down(reason.into()),
             |told| Health::Serving {

@@ -9,11 +9,12 @@ use http_body_util::BodyExt;
 use hyper::header::CONTENT_TYPE;
 use promptd_engine::relay::{Ending, Piece};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 
 use crate::client::Client;
 use crate::fault::Fault;
 use crate::request::Call;
+use crate::silence::Silence;
 use crate::stream::StreamReader;
 
 /// Between pings of a server that is silent.
@@ -25,13 +26,12 @@ const USAGE_LIMIT: Duration = Duration::from_secs(2);
 pub async fn run<T: From<Piece>>(
     client: &Client,
     call: Call,
-    silence: Duration,
+    mut silence: Silence,
     pieces: &mpsc::Sender<T>,
     ring: impl Fn(),
 ) -> Result<Ending, Fault> {
-    let mut due = Instant::now() + silence;
     let path = client.address.route(call.route);
-    let response = watched(client, due, silence, client.post(&path, call.body)).await??;
+    let response = watched(client, &silence, client.post(&path, call.body)).await??;
     let is_whole =
         response.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
     let mut reader = StreamReader::new(is_whole, client.key().map(str::to_owned));
@@ -42,7 +42,7 @@ pub async fn run<T: From<Piece>>(
         ring();
     };
     while !reader.is_done() {
-        let frame = match watched(client, due, silence, body.frame()).await {
+        let frame = match watched(client, &silence, body.frame()).await {
             Ok(Some(Ok(frame))) => frame,
             Err(fault) if !reader.has_stopped() => return Err(fault),
             _ => break,
@@ -50,10 +50,10 @@ pub async fn run<T: From<Piece>>(
         let mut bytes = frame.data_ref().map_or(&[][..], |data| data);
         while let Some(piece) = reader.next(&mut bytes)? {
             deliver(piece).await;
-            due = Instant::now() + silence;
+            silence.restart();
         }
         if reader.has_stopped() {
-            due = due.min(Instant::now() + USAGE_LIMIT);
+            silence.shorten(USAGE_LIMIT);
         }
     }
     let (last, ending) = reader.finish()?;
@@ -63,12 +63,7 @@ pub async fn run<T: From<Piece>>(
     Ok(ending)
 }
 
-async fn watched<T>(
-    client: &Client,
-    due: Instant,
-    silence: Duration,
-    wait: impl Future<Output = T>,
-) -> Result<T, Fault> {
+async fn watched<T>(client: &Client, silence: &Silence, wait: impl Future<Output = T>) -> Result<T, Fault> {
     let failed_ping = async {
         loop {
             sleep(PING_INTERVAL).await;
@@ -79,7 +74,7 @@ async fn watched<T>(
     };
     tokio::select! {
         biased;
-        () = sleep_until(due) => Err(Fault::Down(format!("has sent no token for {} s", silence.as_secs()))),
+        fault = silence.exceeded() => Err(fault),
         outcome = wait => Ok(outcome),
         fault = failed_ping => Err(fault),
     }

@@ -11,6 +11,7 @@ mod fault;
 mod primary;
 mod probe;
 mod request;
+mod silence;
 mod sse;
 mod stream;
 mod supervisor;

@@ -109,7 +109,7 @@ impl RemoteModel {
         let call = request::call(query, &link.dialect).map_err(|error| (Setback::Declined, error))?;
         let (sender, news) = mpsc::channel(MAX_UNREAD);
         let bell = self.bell.0.clone();
-        let silence = shared.settings.silence;
+        let silence = shared.silence();
         let own = link.clone();
         let task = self.supervisor.runtime.spawn(async move {
             // A bell that is full has been rung already.

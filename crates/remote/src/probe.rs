@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use crate::client::Client;
 use crate::fault::{Fault, Refusal, quotable};
 use crate::request::{self, Dialect};
+use crate::silence::Silence;
 use crate::stream::looped;
 use crate::{Settings, exchange};
 
@@ -50,8 +51,8 @@ struct Card {
     max_model_len: Option<usize>,
 }
 
-/// An error completes a sentence that begins with the server. `patience` is for the first token.
-pub async fn run(settings: &Settings, patience: Duration) -> Result<Link, Fault> {
+/// An error completes a sentence that begins with the server.
+pub async fn run(settings: &Settings, silence: Silence) -> Result<Link, Fault> {
     let credentials = (settings.credentials)().map_err(|problem| Fault::Down(format!("cannot be asked: {problem}")))?;
     let client = Client::locate(&settings.address, credentials).await?;
     let listing = match client.get::<Listing>(&client.address.route("models")).await {
@@ -69,7 +70,7 @@ pub async fn run(settings: &Settings, patience: Duration) -> Result<Link, Fault>
     let is_nameless = card.is_some_and(Card::is_nameless);
     let dialect = Dialect { model, is_ollama: !is_nameless && own("api/ps").await["models"].is_array() };
 
-    if let Err(fault) = greet(&client, &dialect, patience).await {
+    if let Err(fault) = greet(&client, &dialect, silence).await {
         return Err(explain(fault, &client, &dialect, cards.is_some()).await);
     }
     let told = if dialect.is_ollama {
@@ -111,23 +112,25 @@ fn choose<'a>(cards: &'a [Card], settings: &Settings) -> Result<&'a Card, Fault>
     }
 }
 
-async fn greet(client: &Client, dialect: &Dialect, patience: Duration) -> Result<(), Fault> {
+async fn greet(client: &Client, dialect: &Dialect, silence: Silence) -> Result<(), Fault> {
     let options = Options { max_tokens: Some(TOKENS), temperature: Some(0.0), ..Options::default() };
     let query = Query { messages: vec![Message::new(Role::User, PROMPT)], options, ..Query::default() };
     let call = request::call(&query, dialect).map_err(|error| Fault::Down(error.message))?;
     let (sender, mut pieces) = mpsc::channel::<Piece>(1);
-    let judge = async {
-        let mut different = HashSet::new();
-        for _ in 0..TOKENS {
-            different.extend(pieces.recv().await.map(|piece| piece.text + &piece.thinking));
+    let mut written = Vec::new();
+    // It is read to its end, unless the server ignores the limit.
+    let collect = async {
+        while written.len() < 4 * TOKENS {
+            written.extend(pieces.recv().await);
         }
-        if different.len() <= LOOP_TOKENS { Err(looped()) } else { Ok(()) }
     };
     tokio::select! {
-        biased;
-        verdict = judge => verdict,
-        ending = exchange::run(client, call, patience, &sender, || ()) => ending.map(drop),
+        () = collect => {}
+        ending = exchange::run(client, call, silence, &sender, || ()) => ending.map(drop)?,
     }
+    written.extend(pieces.try_recv());
+    let different = HashSet::<_>::from_iter(written.iter().map(|piece| (&piece.text, &piece.thinking)));
+    if written.len() >= TOKENS && different.len() <= LOOP_TOKENS { Err(looped()) } else { Ok(()) }
 }
 
 /// Names the cause of a chat that failed, where it is a common one.

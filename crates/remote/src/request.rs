@@ -10,6 +10,8 @@ use serde_json::{Map, Value, json};
 
 /// Enough to turn a photograph of 20 megapixels upright.
 const DECODING_BYTES: u64 = 128 << 20;
+/// vLLM takes no more. The relay watches for all of them itself.
+const MAX_STOPS: usize = 4;
 
 /// What a probe has learnt of how to ask.
 #[derive(Clone, Debug, Default)]
@@ -79,7 +81,7 @@ fn add_chat_fields(body: &mut Value, query: &Query, dialect: &Dialect) {
 }
 
 /// What is unset is left to the server, which knows the model's own defaults.
-fn sampling(options: &Options) -> [(&'static str, Value); 13] {
+fn sampling(options: &Options) -> [(&'static str, Value); 14] {
     [
         ("max_tokens", json!(options.max_tokens)),
         ("temperature", json!(options.temperature)),
@@ -95,7 +97,9 @@ fn sampling(options: &Options) -> [(&'static str, Value); 13] {
         ("logit_bias", json!(options.logit_bias.as_ref().map(|bias| bias.to_json()))),
         // llama.cpp has 32 bits for it, and draws a seed of its own for the greatest.
         ("seed", json!(options.seed.map(|seed| seed % u64::from(u32::MAX)))),
-        ("stop", json!(Some(&options.stop).filter(|stop| !stop.is_empty()))),
+        // TabbyAPI would end a loop as if the model had finished.
+        ("loop_detect_window", json!(0)),
+        ("stop", json!(options.stop.chunks(MAX_STOPS).next())),
     ]
 }
 

@@ -48,8 +48,6 @@ struct Choice {
     text: Option<String>,
     logprobs: Option<Logprobs>,
     finish_reason: Option<String>,
-    /// TabbyAPI's.
-    eos_reason: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -177,7 +175,6 @@ impl StreamReader {
         }
         self.stop = match choice.finish_reason.as_deref() {
             None | Some("") => self.stop,
-            _ if choice.eos_reason.as_deref() == Some("loop_detected") => return Err(looped()),
             Some("repetition") => return Err(looped()),
             Some("stop") => Some(Stop::Whole),
             Some("tool_calls") => Some(Stop::Calls),
@@ -299,7 +296,7 @@ mod tests {
             (vec![text(), end("abort")], "\"abort\""),
             (vec![text(), json!({ "error": { "message": "no secret" } }), end("stop")], "no ***"),
             (vec![end("stop"), text()], "after the end"),
-            (vec![json!({ "choices": [{ "finish_reason": "stop", "eos_reason": "loop_detected" }] })], "repeating"),
+            (vec![end("repetition")], "repeating"),
             (vec![json!({ "choices": 1 })], "cannot be read"),
         ];
         for (events, cause) in cases {

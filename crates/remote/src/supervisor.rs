@@ -8,17 +8,19 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hyper::StatusCode;
 use promptd_npu::{Backoff, Breaker};
 use promptd_util::{CancelToken, lock};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Notify, oneshot};
 
 use crate::Settings;
-use crate::fault::Fault;
+use crate::fault::{Fault, Refusal};
 use crate::probe::{self, Link};
+use crate::silence::{LastPiece, Silence};
 
 /// A probe of a server that is down costs one packet, so it is soon noticed when it is back.
-const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
+const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
 /// After this long in service, the next wait is the shortest again.
 const CALM: Duration = Duration::from_secs(60);
 /// A server may load its model only for the probe, and Ollama gives that up if nobody waits. So it gets this many times
@@ -42,6 +44,7 @@ pub struct Shared {
     state: Mutex<State>,
     settled: Condvar,
     listener: Listener,
+    last_piece: LastPiece,
     lost: Notify,
     doubted: Notify,
 }
@@ -72,6 +75,7 @@ impl Supervisor {
             state: Mutex::new(State::Unprobed),
             settled: Condvar::new(),
             listener,
+            last_piece: Arc::new(Mutex::new(Instant::now().into())),
             lost: Notify::new(),
             doubted: Notify::new(),
         });
@@ -106,6 +110,11 @@ impl Shared {
         }
     }
 
+    /// For a request that is sent now.
+    pub fn silence(&self) -> Silence {
+        Silence::new(self.settings.silence, &self.last_piece)
+    }
+
     /// Takes the server out of service, unless it has passed a probe since `link` was made.
     pub fn lose(&self, link: &Arc<Link>, fault: Fault) {
         let mut state = lock(&self.state);
@@ -123,8 +132,8 @@ impl Shared {
     async fn supervise(&self) {
         let mut breaker = Breaker::new(1, CALM, BACKOFF);
         loop {
-            let outcome = probe::run(&self.settings, self.settings.silence * LOADING_PATIENCE).await;
-            let link = outcome.map(Arc::new);
+            let silence = Silence::new(self.settings.silence * LOADING_PATIENCE, &self.last_piece);
+            let link = probe::run(&self.settings, silence).await.map(Arc::new);
             self.set(&mut lock(&self.state), link.clone());
             if let Ok(link) = link {
                 breaker.close(Instant::now());
@@ -143,12 +152,13 @@ impl Shared {
         }
     }
 
-    /// Returns when a probe fails.
+    /// Returns when a probe fails for another reason than that the server is busy.
     async fn settle_doubts(&self) -> Fault {
         loop {
             self.doubted.notified().await;
-            if let Err(fault) = probe::run(&self.settings, self.settings.silence).await {
-                return fault;
+            match probe::run(&self.settings, self.silence()).await {
+                Ok(_) | Err(Fault::Refused(Refusal { status: Some(StatusCode::TOO_MANY_REQUESTS), .. })) => {}
+                Err(fault) => return fault,
             }
         }
     }

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use crate::loading::touch;
 
 /// What the fallback says, whatever came before.
-const SPARE: &str = " may be on.";
+pub const SPARE: &str = " may be on.";
 
 /// The prompt `Hi` has 21 tokens, so decoding this position follows the second token of the answer.
 const MID_ANSWER: usize = 22;
@@ -35,7 +35,7 @@ fn with_model(setup: Setup, name: &str, tiny: &Tiny, device: &str) -> Setup {
     setup.toml(&format!("[[model]]\nname = {name:?}\npath = {name:?}\ndevice = {device:?}"))
 }
 
-fn with_fallback(setup: Setup) -> Setup {
+pub fn with_fallback(setup: Setup) -> Setup {
     Scripted::says([SPARE]).write(setup.path("spare.gguf"));
     setup.toml("fallback = \"spare.gguf\"")
 }
@@ -107,7 +107,7 @@ fn from_npu(device: &str) -> Value {
     json!([ANSWER.concat(), device, false])
 }
 
-fn from_fallback() -> Value {
+pub fn from_fallback() -> Value {
     json!([SPARE, "cpu", true])
 }
 

@@ -9,7 +9,6 @@ use std::io;
 use std::sync::mpsc;
 
 use promptd_fixtures::images::{base64, in_each_format, jpeg, pattern, with_segment};
-use promptd_fixtures::scripted::Scripted;
 use promptd_test_support::broker::{Broker, Caller, REPLY};
 use promptd_test_support::bus::Bus;
 use promptd_test_support::daemon::Setup;
@@ -18,17 +17,10 @@ use promptd_test_support::process::{Process, wait_for};
 use serde_json::{Value, json};
 
 use self::mock::{Call, MODEL, Mock};
-
-/// What the fallback says, whatever came before.
-const SPARE: &str = " may be on.";
+use crate::axera::{SPARE, from_fallback, with_fallback};
 
 fn with_server(setup: Setup, port: &Port) -> Setup {
     setup.toml(&format!("[[model]]\nname = {MODEL:?}\nurl = \"http://{}/v1\"", port.address()))
-}
-
-fn with_fallback(setup: Setup) -> Setup {
-    Scripted::says([SPARE]).write(setup.path("spare.gguf"));
-    setup.toml("fallback = \"spare.gguf\"")
 }
 
 /// A daemon whose first model is on a server, and a client of it.
@@ -82,10 +74,6 @@ fn from_server(text: &str) -> Value {
     json!([text, "remote", false])
 }
 
-fn from_fallback() -> Value {
-    json!([SPARE, "cpu", true])
-}
-
 fn level() -> Value {
     json!({ "type": "object", "properties": { "level": { "type": "integer", "maximum": 100 } }, "required": ["level"] })
 }
@@ -106,9 +94,8 @@ async fn a_server_answers_on_every_transport_and_in_a_command() {
         json!({ "name": MODEL, "kind": "chat", "state": "ready", "device": "remote", "reason": "", "context": 32768 });
     assert_eq!(served.setup.status()["models"][0], shown);
 
-    served
-        .caller
-        .request(json!({ "prompt": "Is it?", "stream": true, "think": true, "seed": u64::MAX - 1, "top_k": 3 }));
+    served.caller.request(json!({ "prompt": "Is it?", "stream": true, "think": true, "seed": u64::MAX - 1, "top_k": 3,
+        "stop": ["1", "2", "3", "4", "5"] }));
     let [first, second, last] = [(); 3].map(|()| served.caller.json(REPLY));
     assert_eq!(
         [&first["text"], &second["text"], &last["text"], &last["thinking"]],
@@ -119,7 +106,7 @@ async fn a_server_answers_on_every_transport_and_in_a_command() {
         "model": MODEL, "stream": true, "stream_options": { "include_usage": true },
         "messages": [{ "role": "user", "content": "Is it?" }],
         "chat_template_kwargs": { "enable_thinking": true, "thinking": true },
-        "max_tokens": 1024, "top_k": 3, "seed": u32::MAX - 1,
+        "max_tokens": 1024, "top_k": 3, "seed": u32::MAX - 1, "loop_detect_window": 0, "stop": ["1", "2", "3", "4"],
     });
     assert_eq!(mock.asked(), [expected]);
 

@@ -2,6 +2,7 @@
 
 use promptd_fixtures::axera::{ANSWER, Tiny};
 use promptd_fixtures::double::Double;
+use promptd_fixtures::scripted::Scripted;
 use promptd_test_support::daemon::{EVERYTHING, long_winded};
 
 use super::*;

@@ -3,11 +3,15 @@
 mod speech;
 mod targets;
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::inventory::{Device, Home};
-use crate::Completion;
+use crate::failover::Attempt;
 use crate::mock::{Model, prompt, qwen};
+use crate::relay::{CallPiece, Ending, Piece, Relay, Stop};
+use crate::{Completion, Task, Work};
 
 /// Each device's names, domain and area.
 const FLAT: [(&str, &str, &str); 17] = [
@@ -183,4 +187,17 @@ fn other_requests_are_left_alone() {
         assert_eq!(outcome(&model.answer(&prompt).unwrap()), json!(["HassTurnOn", { "name": "Sauna", "floor": "1" }]));
         assert!(model.context_text().contains(&prompt.messages[0].content));
     }
+}
+
+#[test]
+fn a_call_from_a_server_is_held_to_the_home_as_well() {
+    let task = Arc::new(Task::Chat(prompt(request(None, &[user("Turn on the kettle")]))));
+    let mut relay = Relay::start(Work { task, cancel: Arc::default(), is_streamed: false }, "remote".into());
+    let query = relay.take_query().unwrap();
+    assert!(query.must_call && query.messages[0].content.contains("Kettle"));
+    let call = CallPiece { index: 0, name: "turn_on".into(), arguments: r#"{"name": "Ventilator"}"#.into() };
+    relay.push(Piece { calls: vec![call], ..Piece::default() });
+    relay.end(Ending { prompt_tokens: Some(9), ..Ending::of(Stop::Calls) });
+    let Attempt::Over(Ok(finished)) = relay.into_attempt() else { panic!("it was not answered") };
+    assert_eq!(json!(finished.output)["tool_calls"][0]["arguments"]["name"], "Kettle");
 }
