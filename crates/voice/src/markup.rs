@@ -6,11 +6,22 @@ pub fn strip(sentence: &str) -> String {
     let mut words = plain.split_whitespace().peekable();
     // A heading, a quotation, a list's item or a rule.
     words.next_if(|first| first.chars().all(|c| "#>-*+•=".contains(c)));
-    let unadorned = |word: &str| match word {
-        "*" => word.to_owned(),
-        _ => word.replace(['*', '`', '~'], "").replace(['_', '|'], " ").trim().to_owned(),
-    };
     Vec::from_iter(words.map(unadorned).filter(|word| !word.is_empty())).join(" ")
+}
+
+/// A mark that stands alone or between digits is arithmetic or a range. Without it, 2*3 would be read as 23.
+fn unadorned(word: &str) -> String {
+    let is_number = |side: Option<char>| side.is_some_and(char::is_numeric);
+    let spoken = word.char_indices().filter_map(|(at, letter)| match letter {
+        '*' if word == "*" => Some(letter),
+        '*' | '~' | '`' => {
+            let (before, after) = (word[..at].trim_end_matches(letter), word[at..].trim_start_matches(letter));
+            (is_number(before.chars().next_back()) && is_number(after.chars().next())).then_some(letter)
+        }
+        '_' | '|' => Some(' '),
+        _ => Some(letter),
+    });
+    String::from_iter(spoken).trim().to_owned()
 }
 
 /// `[words](address)` keeps its words.
@@ -38,6 +49,7 @@ mod tests {
             ("- See [the guide](https://a.test/b).", "See the guide."),
             ("| hall_lamp | 3 |", "hall lamp 3"),
             ("---", ""),
+            ("**2*3**, 2**8 or 5~10", "2*3, 2**8 or 5~10"),
             ("\u{1}20A beep", "20A beep"),
             ("-5 °C, and 2 * 3 is #6", "-5 °C, and 2 * 3 is #6"),
         ];
