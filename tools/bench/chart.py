@@ -3,7 +3,7 @@
 from pathlib import Path
 
 DOCS = Path(__file__).parents[2] / "docs" / "internals"
-ENGINES = {"promptd": "#1f6feb", "llama.cpp": "#9aa4af"}
+ENGINES = {"promptd": "#1f6feb", "Peer": "#9aa4af"}
 LABELS, BARS, VALUES = 250, 400, 110
 BAR, GAP = 13, 10
 
