@@ -1,7 +1,8 @@
 //! The models of one configuration, each with its model queue.
 
-use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use promptd_board::{Board, ProfileSource};
 use promptd_util::disk::Stamp;
@@ -17,6 +18,9 @@ use crate::config;
 use crate::config::Config;
 use crate::loader::stamps::Stamps;
 use crate::loader::{Abilities, Loader};
+
+/// How long storage that is slow or stuck may keep the transports from starting.
+const HEADERS_LIMIT: Duration = Duration::from_secs(2);
 
 pub struct ModelSet {
     pub config: Config,
@@ -105,9 +109,16 @@ fn profile_stamp(config: &Config) -> Option<Stamp> {
     }
 }
 
-/// Of each model, in order. It reads their headers.
+/// Of each model, in order, from its header. One that is not read in time counts as a chat model until it has loaded.
 pub fn read_abilities(config: &Config) -> Vec<Abilities> {
-    config.models.iter().map(|model| Abilities::at(&model.path)).collect()
+    let limit = Instant::now() + HEADERS_LIMIT;
+    let answers = Vec::from_iter(config.models.iter().map(|model| {
+        let (path, (sender, answer)) = (model.path.clone(), mpsc::channel());
+        let _detached = thread::Builder::new().spawn(move || sender.send(Abilities::at(&path)).is_ok());
+        answer
+    }));
+    let wait = |answer: &mpsc::Receiver<_>| answer.recv_timeout(limit.saturating_duration_since(Instant::now()));
+    answers.iter().map(|answer| wait(answer).unwrap_or_default()).collect()
 }
 
 /// That of a configuration whose models have yet to load.

@@ -95,7 +95,7 @@ async fn a_server_answers_on_every_transport_and_in_a_command() {
     assert_eq!(served.setup.status()["models"][0], shown);
 
     served.caller.request(json!({ "prompt": "Is it?", "stream": true, "think": true, "seed": u64::MAX - 1, "top_k": 3,
-        "stop": ["1", "2", "3", "4", "5"] }));
+        "stop": ["Hm"] }));
     let [first, second, last] = [(); 3].map(|()| served.caller.json(REPLY));
     assert_eq!(
         [&first["text"], &second["text"], &last["text"], &last["thinking"]],
@@ -106,9 +106,11 @@ async fn a_server_answers_on_every_transport_and_in_a_command() {
         "model": MODEL, "stream": true, "stream_options": { "include_usage": true },
         "messages": [{ "role": "user", "content": "Is it?" }],
         "chat_template_kwargs": { "enable_thinking": true, "thinking": true },
-        "max_tokens": 1024, "top_k": 3, "seed": u32::MAX - 1, "loop_detect_window": 0, "stop": ["1", "2", "3", "4"],
+        "max_tokens": 1024, "top_k": 3, "seed": u32::MAX - 1, "loop_detect_window": 0,
     });
-    assert_eq!(mock.asked(), [expected]);
+    assert_eq!(mock.asked(), [expected], "a server would heed a stop string in the reasoning too");
+    assert_eq!(served.caller.ask(json!({ "prompt": "Is it?", "stop": ["1", "2", "3", "4", " on"] }))["text"], "It is");
+    assert_eq!(mock.asked().last().unwrap()["stop"], json!(["1", "2", "3", "4"]));
 
     let reply = bus.client().await.ask("Is it?", &[]).await.unwrap();
     assert_eq!([&reply["text"], &reply["device"]], ["It is on.", "remote"]);
