@@ -159,6 +159,32 @@ fn a_refused_subscription_is_reported() {
 }
 
 #[test]
+fn a_broker_without_retain_or_qos_1_is_named_as_the_cause() {
+    const RETAIN_AVAILABLE: u8 = 0x25;
+    const MAXIMUM_QOS: u8 = 0x24;
+    for (setting, property, cause) in
+        [("retain_available false", RETAIN_AVAILABLE, "no retained messages"), ("max_qos 0", MAXIMUM_QOS, "no QoS 1")]
+    {
+        // Mosquitto refuses the will.
+        let mut broker = Broker::stopped();
+        broker.start(setting);
+        let setup = Setup::default().mqtt(&broker);
+        let _daemon = setup.spawn();
+        wait_for_failure(&setup, cause);
+
+        // These bytes accept it, and announce the lack.
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let setup = Setup::default().toml(&format!("[mqtt]\nurl = \"mqtt://{}\"", listener.local_addr().unwrap()));
+        let daemon = setup.spawn();
+        let (mut stream, _) = wait_for("the daemon to connect", || listener.accept().ok());
+        assert_ne!(stream.read(&mut [0; 1024]).unwrap(), 0);
+        stream.write_all(&[0x20, 5, 0, 0, 2, property, 0]).unwrap();
+        daemon.wait_for_log(cause);
+    }
+}
+
+#[test]
 fn home_assistant_is_told_where_to_find_the_status_and_the_speed() {
     const CONFIG: &str = "homeassistant/device/promptd_test/config";
     let Rig { caller, setup, .. } = &mut Rig::new(&greeter(), "5");

@@ -16,6 +16,11 @@ use crate::transport::mqtt::message::{Delivery, Message, Received, Verdict};
 /// The broker drops a larger packet without telling anyone, so this is far above the size that gets `too_large`.
 const MAX_PACKET_BYTES: u32 = 64 << 20;
 
+const NO_RETAIN: &str = "the broker has no retained messages, which the status and the last will need; \
+                         turn them on there (in Mosquitto, retain_available)";
+const NO_QOS_1: &str =
+    "the broker has no QoS 1, which requests and answers need; allow it there (in Mosquitto, max_qos)";
+
 pub fn open(settings: &Settings, socket: &Socket) -> Result<(Box<dyn Sender>, Steps), ClientError> {
     let mut options = MqttOptions::new(&settings.client_id, (settings.bare_host(), settings.port));
     options
@@ -36,7 +41,7 @@ pub fn open(settings: &Settings, socket: &Socket) -> Result<(Box<dyn Sender>, St
     client.try_subscribe_many(filters).map_err(other)?;
     let steps = stream::unfold(event_loop, async |mut event_loop| match event_loop.poll().await {
         Err(ConnectionError::RequestsDone) => None,
-        event => Some((event.map_err(explain).map(step), event_loop)),
+        event => Some((event.map_err(explain).and_then(step), event_loop)),
     });
     Ok((Box::new(client), steps.boxed()))
 }
@@ -66,11 +71,16 @@ impl Sender for AsyncClient {
     }
 }
 
-fn step(event: Event) -> Step {
-    match event {
-        Event::Incoming(Packet::ConnAck(ack)) => Step::Connected {
-            max_packet_bytes: ack.properties.as_ref().and_then(|all| all.max_packet_size),
-            receive_maximum: ack.properties.and_then(|all| all.receive_max),
+fn step(event: Event) -> Result<Step, ClientError> {
+    Ok(match event {
+        // A broker should refuse a will that it cannot keep, but may accept it and only announce what it lacks.
+        Event::Incoming(Packet::ConnAck(ack)) => match ack.properties {
+            Some(all) if all.retain_available == Some(0) => return Err(other(NO_RETAIN)),
+            Some(all) if all.max_qos == Some(0) => return Err(other(NO_QOS_1)),
+            all => Step::Connected {
+                max_packet_bytes: all.as_ref().and_then(|all| all.max_packet_size),
+                receive_maximum: all.and_then(|all| all.receive_max),
+            },
         },
         Event::Incoming(Packet::SubAck(ack)) => {
             let is_refusal = |code: &_| !matches!(code, SubscribeReasonCode::Success(_));
@@ -88,7 +98,7 @@ fn step(event: Event) -> Step {
         }
         Event::Outgoing(Outgoing::Publish(packet_id)) => Step::Published(packet_id),
         _ => Step::Other,
-    }
+    })
 }
 
 fn received(publish: Publish) -> Received {
@@ -109,6 +119,8 @@ fn explain(error: ConnectionError) -> ClientError {
     match error {
         ConnectionRefused(Code::BadUserNamePassword | Code::NotAuthorized) => ClientError::Login,
         ConnectionRefused(Code::RefusedProtocolVersion | Code::UnsupportedProtocolVersion) => ClientError::Version,
+        ConnectionRefused(Code::RetainNotSupported) => other(NO_RETAIN),
+        ConnectionRefused(Code::QoSNotSupported) => other(NO_QOS_1),
         MqttState(StateError::ConnectionAborted) => ClientError::Closed,
         MqttState(StateError::AwaitPingResp) | Timeout(_) => ClientError::Silent,
         Io(error) | MqttState(StateError::Deserialization(CodecError::Io(error))) => ClientError::Io(error),
