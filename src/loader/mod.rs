@@ -6,6 +6,7 @@
 mod abilities;
 mod allotment;
 mod draft;
+mod dry_run;
 mod failover;
 mod gguf;
 mod info;
@@ -35,6 +36,7 @@ use promptd_util::{CancelToken, lock};
 
 pub use self::abilities::Abilities;
 pub use self::allotment::{Allotment, Footprint, allot};
+pub use self::dry_run::dry_run;
 pub use self::failover::{Health, Siblings};
 pub use self::gguf::projector;
 pub use self::info::ModelInfo;

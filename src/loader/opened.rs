@@ -54,6 +54,11 @@ pub trait FixedModel: Send {
         rknpu: Option<Seat>,
         cancel: &CancelToken,
     ) -> Result<Started<Box<dyn Engine>>, String>;
+
+    /// Finds the faults that opening it did not, in a time that an emulator can afford.
+    fn dry_run(self: Box<Self>, pool: &Arc<Pool>) -> Result<(), String> {
+        self.load(pool, None, &CancelToken::default()).map(drop)
+    }
 }
 
 impl Opened {

@@ -69,6 +69,11 @@ impl FixedModel for RecognizerModel {
         recognizer.warm(cancel).map_err(|error| error.to_string())?;
         Ok((Box::new(StatelessEngine(Listening(recognizer))), monitor))
     }
+
+    /// Opening has checked every tensor, and Whisper's warm-up encodes a whole window of 30 s.
+    fn dry_run(self: Box<Self>, _: &Arc<Pool>) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 struct Listening(Recognizer);

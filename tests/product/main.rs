@@ -6,6 +6,7 @@ mod appliance;
 mod axera;
 mod board;
 mod chat;
+mod check_models;
 mod compatibility;
 mod configuration;
 mod control;

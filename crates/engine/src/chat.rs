@@ -74,6 +74,11 @@ impl ChatModel {
         })
     }
 
+    /// Tries a template as [`Self::new`] would, where there is no decoder.
+    pub fn check_template(tokenizer: &Tokenizer, template: &str) -> Result<(), LoadError> {
+        Ok(Template::new(Some(template), tokenizer).map(drop)?)
+    }
+
     pub fn use_prefix_cache(&mut self, cache: PrefixCache) {
         self.prefix_cache = Some(cache);
     }
