@@ -66,6 +66,10 @@ impl FixedModel for VoiceModel {
         let voice = Voice::load(self.file, pool, cancel).map_err(|error| error.to_string())?;
         Ok((Box::new(StatelessEngine(Speaking { name: self.config.name, voice })), None))
     }
+
+    fn dry_run(self: Box<Self>, pool: &Arc<Pool>) -> Result<(), String> {
+        Voice::check(&self.file, pool).map_err(|error| error.to_string())
+    }
 }
 
 struct Speaking {

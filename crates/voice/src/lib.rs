@@ -79,6 +79,12 @@ impl Voice {
         Ok(voice)
     }
 
+    /// All of [`Self::load`] but the speaking, which takes minutes under an emulator.
+    pub fn check(file: &VoiceFile, pool: &Pool) -> Result<(), LoadError> {
+        Network::load(file.read_weights()?, pool.cpus())?;
+        Ok(file.config.check_phonemizer()?)
+    }
+
     pub fn config(&self) -> &VoiceConfig {
         &self.config
     }
