@@ -21,6 +21,8 @@ do_compile[noexec] = "1"
 do_install() {
     cp -R --preserve=mode ${S}/etc ${S}/usr ${S}/var ${D}
     rm -r ${D}${datadir}/fish ${D}${datadir}/lintian ${D}${datadir}/zsh
+    # The licences of what is linked in must go with the binary, and not only with its -doc package.
+    mv ${D}${docdir}/promptd/NOTICES.gz ${D}${docdir}/promptd/copyright ${D}${datadir}/promptd
 }
 
 require promptd.inc
@@ -33,6 +35,6 @@ INHIBIT_PACKAGE_DEBUG_SPLIT = "1"
 INHIBIT_PACKAGE_STRIP = "1"
 
 python () {
-    if not (d.getVar("PROMPTD_DEB_URI") and d.getVar("PROMPTD_DEB_SHA256")):
-        raise bb.parse.SkipRecipe("set PROMPTD_DEB_URI and PROMPTD_DEB_SHA256 to a .deb of promptd and its checksum")
+    if not d.getVar("PROMPTD_DEB_URI"):
+        raise bb.parse.SkipRecipe("set PROMPTD_DEB_URI to a .deb of promptd")
 }

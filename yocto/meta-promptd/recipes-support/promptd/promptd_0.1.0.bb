@@ -18,6 +18,9 @@ require promptd-crates.inc
 
 inherit cargo
 
+# The C of ring is compiled there, and its debug information must not have the builder's paths.
+CFLAGS += "-ffile-prefix-map=${CARGO_HOME}=${TARGET_DBGSRC_DIR}/cargo_home"
+
 do_install:append() {
     ${S}/packaging/stage ${D}
 }
