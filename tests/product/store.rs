@@ -265,12 +265,12 @@ fn a_rate_limit_is_waited_out_unless_it_is_too_long() {
 #[test]
 fn a_model_that_cannot_run_is_refused_from_its_header() {
     const WEIGHTS: usize = 1 << 20;
-    const IQ2_XXS: u32 = 16;
+    const IQ1_S: u32 = 19;
     let weights = |builder: GgufBuilder| builder.floats("last", &[WEIGHTS], &vec![0.0; WEIGHTS]).to_bytes();
     let retyped = |mut file: Vec<u8>| {
         // The type follows the name, the rank and the one dimension.
         let at = file.windows(8).position(|bytes| bytes == b"last\x01\0\0\0").unwrap() + 16;
-        file[at..at + 4].copy_from_slice(&IQ2_XXS.to_le_bytes());
+        file[at..at + 4].copy_from_slice(&IQ1_S.to_le_bytes());
         file
     };
     // A header this long comes in several reads.
@@ -278,7 +278,7 @@ fn a_model_that_cannot_run_is_refused_from_its_header() {
     for (file, cause) in [
         (weights(of("novel")), "\"Tiny-Q4_0.gguf\": its architecture \"novel\" is not supported"),
         (retyped(weights(of("novel"))), "its architecture \"novel\" is not supported"),
-        (retyped(weights(of("llama"))), "has type IQ2_XXS, which is not supported"),
+        (retyped(weights(of("llama"))), "has type IQ1_S, which is not supported"),
     ] {
         let scene = Scene::new([(FILE, file)]);
         // A pull that went on would come to the break, and ask again.

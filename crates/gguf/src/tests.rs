@@ -147,7 +147,7 @@ fn a_damaged_header_is_refused_with_its_fault() {
         (with(&[4, 0], F32), "is empty"),
         (with(&[1 << 32, 1 << 32], F32), "impossible"),
         (with(&[33], Q8_0), "do not fill Q8_0 blocks"),
-        (with(&[256], 16), "type IQ2_XXS, which is not supported; use a Q4_0"),
+        (with(&[256], 19), "type IQ1_S, which is not supported; use a Q4_0"),
         (with(&[256], 999), "type number 999"),
     ];
     for (bytes, cause) in cases {

@@ -17,7 +17,7 @@ const PREFERRED: [&str; 7] = ["q4_k_m", "q4_0", "q8_0", "q6_k", "q5_k_m", "f16",
 const PREFERRED_PROJECTORS: [&str; 4] = ["q8_0", "f16", "bf16", "f32"];
 
 /// Quantisations made of tensor types that cannot be read, which are better refused before the download than after.
-const UNSUPPORTED: [&str; 6] = ["iq1", "iq2", "iq3", "tq", "q4_0_", "q1_"];
+const UNSUPPORTED: [&str; 4] = ["iq1", "tq", "q4_0_", "q1_"];
 
 /// Draft models for speculative decoding. Their files carry the same labels as the model's.
 const DRAFTERS: [&str; 3] = ["dflash", "dspark", "eagle3"];

@@ -83,8 +83,8 @@ fn a_stored_model_answers_to_each_spelling_that_pulls_it() {
 
 #[test]
 fn a_choice_that_cannot_be_made_lists_what_there_is() {
-    let paths = ["a-Q4_0.gguf", "b-Q4_0.gguf", "a-Q8_0.gguf", "a-IQ2_XXS.gguf", "mmproj-F16.gguf"];
-    for (wanted, problem) in [(None, "several"), (Some("f16"), "no \"f16\""), (Some("iq2_xxs"), "not supported")] {
+    let paths = ["a-Q4_0.gguf", "b-Q4_0.gguf", "a-Q8_0.gguf", "a-IQ1_S.gguf", "mmproj-F16.gguf"];
+    for (wanted, problem) in [(None, "several"), (Some("f16"), "no \"f16\""), (Some("iq1_s"), "not supported")] {
         let message = chosen(&paths, wanted);
         assert!(message.contains(problem) && message.ends_with(": a-q4_0, b-q4_0, q8_0"), "{message}");
     }

@@ -4,6 +4,7 @@
 use half::{bf16, f16};
 
 use super::DType;
+use super::codebook::{self, IQ2_LEVELS, IQ3_S_LEVELS, IQ3_XXS_LEVELS};
 
 /// The values that the 4-bit codes of IQ4_NL and IQ4_XS stand for.
 pub const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
@@ -28,6 +29,11 @@ pub fn dequantize(dtype: DType, bytes: &[u8], out: &mut [f32]) {
         DType::Q4_K => blocks(bytes, out, q4_k),
         DType::Q5_K => blocks(bytes, out, q5_k),
         DType::Q6_K => blocks(bytes, out, q6_k),
+        DType::IQ2_XXS => blocks(bytes, out, iq2_xxs),
+        DType::IQ2_XS => blocks(bytes, out, iq2_xs),
+        DType::IQ2_S => blocks(bytes, out, iq2_s),
+        DType::IQ3_XXS => blocks(bytes, out, iq3_xxs),
+        DType::IQ3_S => blocks(bytes, out, iq3_s),
         DType::IQ4_NL => blocks(bytes, out, iq4_nl),
         DType::IQ4_XS => blocks(bytes, out, iq4_xs),
         DType::MXFP4 => blocks(bytes, out, mxfp4),
@@ -136,6 +142,74 @@ fn q6_k(block: &[u8; 210]) -> [f32; 256] {
     std::array::from_fn(|i| {
         let code = field(high, i, 2, 32) << 4 | field(low, i, 4, 64);
         scale * f32::from(groups[i / 16].cast_signed()) * centred(code, 32)
+    })
+}
+
+/// Value `index` of a codebook's `entry`, negated if the lowest bit of `signs` is set.
+fn lattice_value(levels: &[i8], entry: u32, index: usize, signs: u32) -> f32 {
+    let level = f32::from(levels[(entry >> (4 * index) & 15) as usize]);
+    if signs & 1 == 0 { level } else { -level }
+}
+
+/// Eight signs from the lowest seven `bits`. An even number of them is negative.
+fn even_signs(bits: u32) -> u32 {
+    bits & 127 | ((bits & 127).count_ones() % 2) << 7
+}
+
+/// A 4-bit scale stands for an odd number.
+fn odd(code: u8) -> f32 {
+    f32::from(2 * code + 1)
+}
+
+fn word(bytes: &[u8]) -> u32 {
+    u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]])
+}
+
+/// Eight groups of 32, each with four indices, and a word of four times seven signs and a scale.
+fn iq2_xxs(block: &[u8; 66]) -> [f32; 256] {
+    std::array::from_fn(|i| {
+        let (group, run) = (&block[2 + i / 32 * 8..], i / 8 % 4);
+        let (entry, signs) = (codebook::IQ2_XXS[usize::from(group[run])], even_signs(word(&group[4..]) >> (7 * run)));
+        half(block) * odd(group[7] >> 4) / 8.0 * lattice_value(&IQ2_LEVELS, entry, i % 8, signs >> (i % 8))
+    })
+}
+
+/// For each eight values a 9-bit index below seven signs, and then a scale for each 16.
+fn iq2_xs(block: &[u8; 74]) -> [f32; 256] {
+    std::array::from_fn(|i| {
+        let run = word(&block[2 + i / 8 * 2..]);
+        let (entry, signs) = (codebook::IQ2_XS[run as usize % 512], even_signs(run >> 9));
+        let scale = half(block) * odd(field(&block[66..], i / 16, 4, 1)) / 8.0;
+        scale * lattice_value(&IQ2_LEVELS, entry, i % 8, signs >> (i % 8))
+    })
+}
+
+/// For each eight values a 10-bit index in two parts and eight signs, and a scale for each 16.
+fn iq2_s(block: &[u8; 82]) -> [f32; 256] {
+    let (low, signs, high, groups) = (&block[2..34], &block[34..66], &block[66..74], &block[74..]);
+    std::array::from_fn(|i| {
+        let entry = codebook::IQ2_S[usize::from(field(high, i / 8, 2, 1)) << 8 | usize::from(low[i / 8])];
+        let scale = half(block) * odd(field(groups, i / 16, 4, 1)) / 8.0;
+        scale * lattice_value(&IQ2_LEVELS, entry, i % 8, field(signs, i, 1, 1).into())
+    })
+}
+
+/// An index for each four values, and then IQ2_XXS's word of signs and a scale for each 32.
+fn iq3_xxs(block: &[u8; 98]) -> [f32; 256] {
+    std::array::from_fn(|i| {
+        let (entry, group) = (codebook::IQ3_XXS[usize::from(block[2 + i / 4])], &block[66 + i / 32 * 4..]);
+        let signs = even_signs(word(group) >> (7 * (i / 8 % 4)));
+        half(block) * odd(group[3] >> 4) / 2.0 * lattice_value(&IQ3_XXS_LEVELS, entry, i % 4, signs >> (i % 8))
+    })
+}
+
+/// For each four values a 9-bit index in two parts, a sign for each value, and a scale for each 32.
+fn iq3_s(block: &[u8; 110]) -> [f32; 256] {
+    let (low, high, signs, groups) = (&block[2..66], &block[66..74], &block[74..106], &block[106..]);
+    std::array::from_fn(|i| {
+        let entry = codebook::IQ3_S[usize::from(field(high, i / 4, 1, 1)) << 8 | usize::from(low[i / 4])];
+        let scale = half(block) * odd(field(groups, i / 32, 4, 1));
+        scale * lattice_value(&IQ3_S_LEVELS, entry, i % 4, field(signs, i, 1, 1).into())
     })
 }
 

@@ -1,5 +1,6 @@
 //! How GGUF stores a tensor's values: the types, and their blocks.
 
+pub mod codebook;
 mod decode;
 mod encode;
 #[cfg(test)]
@@ -24,14 +25,19 @@ pub enum DType {
     Q4_K = 12,
     Q5_K = 13,
     Q6_K = 14,
+    IQ2_XXS = 16,
+    IQ2_XS = 17,
+    IQ3_XXS = 18,
     IQ4_NL = 20,
+    IQ3_S = 21,
+    IQ2_S = 22,
     IQ4_XS = 23,
     BF16 = 30,
     MXFP4 = 39,
 }
 
 impl DType {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 21] = [
         Self::F32,
         Self::F16,
         Self::BF16,
@@ -45,6 +51,11 @@ impl DType {
         Self::Q4_K,
         Self::Q5_K,
         Self::Q6_K,
+        Self::IQ2_XXS,
+        Self::IQ2_XS,
+        Self::IQ2_S,
+        Self::IQ3_XXS,
+        Self::IQ3_S,
         Self::IQ4_NL,
         Self::IQ4_XS,
         Self::MXFP4,
@@ -79,8 +90,12 @@ impl DType {
             Self::Q5_0 => (32, 22),
             Self::Q5_1 => (32, 24),
             Self::Q8_0 => (32, 34),
+            Self::IQ2_XXS => (256, 66),
+            Self::IQ2_XS => (256, 74),
+            Self::IQ2_S => (256, 82),
             Self::Q2_K => (256, 84),
-            Self::Q3_K => (256, 110),
+            Self::IQ3_XXS => (256, 98),
+            Self::Q3_K | Self::IQ3_S => (256, 110),
             Self::IQ4_XS => (256, 136),
             Self::Q4_K => (256, 144),
             Self::Q5_K => (256, 176),

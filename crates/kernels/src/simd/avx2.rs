@@ -83,11 +83,11 @@ impl Simd for Avx2 {
         fn shift_left(v: __m256i, bits: u32) -> __m256i { _mm256_sll_epi32(v, _mm_cvtsi32_si128(bits as i32)) }
         fn shift_right(v: __m256i, bits: u32) -> __m256i { _mm256_sra_epi32(v, _mm_cvtsi32_si128(bits as i32)) }
         fn lookup(table: &[u8; 16], indices: __m256i) -> __m256i { _mm256_shuffle_epi8(cast([*table; 2]), indices) }
-        fn spread_bits(bits: __m256i, quad: usize) -> __m256i {
+        fn spread_bits(bits: __m256i, quad: usize, value: u8) -> __m256i {
             let (source, mask) = super::group::bit_spreader(quad);
             let mask = _mm256_set1_epi32(mask);
             let picked = _mm256_and_si256(_mm256_shuffle_epi8(bits, cast([source; 2])), mask);
-            _mm256_and_si256(_mm256_cmpeq_epi8(picked, mask), _mm256_set1_epi8(16))
+            _mm256_and_si256(_mm256_cmpeq_epi8(picked, mask), _mm256_set1_epi8(value as i8))
         }
         fn prefetch(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }

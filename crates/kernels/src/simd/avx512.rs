@@ -79,10 +79,10 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn shift_left(v: __m512i, bits: u32) -> __m512i { _mm512_sll_epi32(v, _mm_cvtsi32_si128(bits as i32)) }
         fn shift_right(v: __m512i, bits: u32) -> __m512i { _mm512_sra_epi32(v, _mm_cvtsi32_si128(bits as i32)) }
         fn lookup(table: &[u8; 16], indices: __m512i) -> __m512i { _mm512_shuffle_epi8(cast([*table; 4]), indices) }
-        fn spread_bits(bits: __m512i, quad: usize) -> __m512i {
+        fn spread_bits(bits: __m512i, quad: usize, value: u8) -> __m512i {
             let (source, mask) = super::group::bit_spreader(quad);
             let set = _mm512_test_epi8_mask(_mm512_shuffle_epi8(bits, cast([source; 4])), _mm512_set1_epi32(mask));
-            _mm512_maskz_mov_epi8(set, _mm512_set1_epi8(16))
+            _mm512_maskz_mov_epi8(set, _mm512_set1_epi8(value as i8))
         }
         fn prefetch(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }

@@ -88,8 +88,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn shift_right(self, v: Self::I, bits: u32) -> Self::I;
     /// Replaces each byte, which must be below 16, by its entry in `table`.
     fn lookup(self, table: &[u8; 16], indices: Self::I) -> Self::I;
-    /// Byte `b` of each lane becomes 16 if the lane has bit `4 * quad + b` set, and else 0.
-    fn spread_bits(self, bits: Self::I, quad: usize) -> Self::I;
+    /// Byte `b` of each lane becomes `value` if the lane has bit `4 * quad + b` set, and else 0.
+    fn spread_bits(self, bits: Self::I, quad: usize, value: u8) -> Self::I;
 
     /// Reads 16 bytes from each of `LANES` rows. Lane `r` of vector `q` is quad `q` of row `r`.
     ///
@@ -167,6 +167,24 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn field(self, v: Self::I, from: u32, to: u32, mask: u8) -> Self::I {
         let moved = if from >= to { self.shift_right(v, from - to) } else { self.shift_left(v, to - from) };
         self.and(moved, self.splat_byte(mask))
+    }
+
+    /// The entries of `table` at the low and at the high 16 bits of each lane, modulo its length. Scalar loads are as fast as
+    /// the gathers of the CPUs that have any.
+    #[inline(always)]
+    fn entries<const N: usize>(self, table: &[u32; N], indices: Self::I) -> [Self::I; 2] {
+        const { assert!(N.is_power_of_two() && N <= 1 << 15) };
+        let masked = [self.and(indices, self.splat_int((N as i32 - 1) * 0x1_0001))];
+        // Otherwise the compiler extracts the indices from the register, which takes the vector pipes.
+        let indices: &[[u16; 2]] = bytemuck::cast_slice(&masked);
+        let mut entries = [self.splat_int(0); 2];
+        for (half, vector) in entries.iter_mut().enumerate() {
+            for (entry, pair) in bytemuck::cast_slice_mut(std::slice::from_mut(vector)).iter_mut().zip(indices) {
+                // SAFETY: a reference is valid to read, and the mask has left the index below `N`.
+                *entry = unsafe { *table.get_unchecked(usize::from(std::ptr::read_volatile(&pair[half]))) };
+            }
+        }
+        entries
     }
 
     #[inline(always)]

@@ -136,8 +136,8 @@ impl Simd for Portable {
         lanes(|i| i32::from_le_bytes(indices[i].to_le_bytes().map(|index| table[usize::from(index & 15)])))
     }
 
-    fn spread_bits(self, bits: Self::I, quad: usize) -> Self::I {
-        lanes(|i| i32::from_le_bytes(std::array::from_fn(|byte| (bits[i] >> (4 * quad + byte) & 1) as u8 * 16)))
+    fn spread_bits(self, bits: Self::I, quad: usize, value: u8) -> Self::I {
+        lanes(|i| i32::from_le_bytes(std::array::from_fn(|byte| (bits[i] >> (4 * quad + byte) & 1) as u8 * value)))
     }
 
     unsafe fn gather_quads(self, first: *const u8, stride: usize) -> [Self::I; 4] {

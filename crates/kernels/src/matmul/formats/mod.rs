@@ -1,6 +1,7 @@
 //! How each quantised type unpacks to groups of bytes. One decoder per type serves every instruction set, for
 //! prefill and for decoding.
 
+pub mod lattice;
 pub mod simple;
 pub mod superblock;
 
@@ -32,7 +33,9 @@ macro_rules! with_format {
         with_format!(@arms $dtype, $format, $quantised, $float,
             Q8_0: simple::Q8, Q4_0: simple::Q4, Q4_1: simple::Q4Min, Q5_0: simple::Q5, Q5_1: simple::Q5Min,
             IQ4_NL: simple::Iq4, MXFP4: simple::Fp4, Q2_K: superblock::Q2K, Q3_K: superblock::Q3K,
-            Q4_K: superblock::Q4K, Q5_K: superblock::Q5K, Q6_K: superblock::Q6K, IQ4_XS: superblock::Iq4Xs)
+            Q4_K: superblock::Q4K, Q5_K: superblock::Q5K, Q6_K: superblock::Q6K, IQ4_XS: superblock::Iq4Xs,
+            IQ2_XXS: lattice::Iq2Xxs, IQ2_XS: lattice::Iq2Xs, IQ2_S: lattice::Iq2S, IQ3_XXS: lattice::Iq3Xxs,
+            IQ3_S: lattice::Iq3S)
     };
     (@arms $dtype:expr, $format:ident, $quantised:expr, $float:expr, $($name:ident: $file:ident::$type:ident),*) => {
         match $dtype {
@@ -55,6 +58,18 @@ fn wide_code<S: Simd>() -> Code {
 #[inline(always)]
 fn wide_bias<S: Simd>() -> u8 {
     if S::SIGNED_WEIGHTS { 0 } else { 128 }
+}
+
+/// `bits` bits of each lane, from bit `from` up.
+#[inline(always)]
+fn bits_at<S: Simd>(s: S, word: S::I, from: usize, bits: u32) -> S::I {
+    s.and(s.shift_right(word, from as u32), s.splat_int((1 << bits) - 1))
+}
+
+/// `scale * (integer + offset)`.
+#[inline(always)]
+fn scaled<S: Simd>(s: S, scale: S::F, integer: S::I, offset: i32) -> S::F {
+    s.mul(scale, s.to_float(s.add_int(integer, s.splat_int(offset))))
 }
 
 /// The bits of `mask` at bit `from` of each byte.

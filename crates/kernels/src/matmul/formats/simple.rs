@@ -104,7 +104,7 @@ impl BlockFormat<8> for Q5Min {
 fn five_bits<S: Simd>(s: S, block: Block<'_, S>, offset: usize) -> [S::I; 8] {
     let (fifth_bits, mut quads) = (block.word(offset), nibbles(s, block.quads(offset + 4)));
     for (index, quad) in quads.iter_mut().enumerate() {
-        *quad = s.or(*quad, s.spread_bits(fifth_bits, index));
+        *quad = s.or(*quad, s.spread_bits(fifth_bits, index, 16));
     }
     quads
 }

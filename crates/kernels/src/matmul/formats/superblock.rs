@@ -3,21 +3,9 @@
 use promptd_gguf::quant::IQ4_LEVELS;
 
 use super::{
-    Block, BlockFormat, Code, DType, Simd, Sink, Zero, fields, nibbles, unrolled, values_of, wide_bias, wide_code,
-    with_high,
+    Block, BlockFormat, Code, DType, Simd, Sink, Zero, bits_at, fields, nibbles, scaled, unrolled, values_of,
+    wide_bias, wide_code, with_high,
 };
-
-/// `bits` bits of each lane, from bit `from` up.
-#[inline(always)]
-fn bits_at<S: Simd>(s: S, word: S::I, from: usize, bits: u32) -> S::I {
-    s.and(s.shift_right(word, from as u32), s.splat_int((1 << bits) - 1))
-}
-
-/// `scale * (integer + offset)`.
-#[inline(always)]
-fn scaled<S: Simd>(s: S, scale: S::F, integer: S::I, offset: i32) -> S::F {
-    s.mul(scale, s.to_float(s.add_int(integer, s.splat_int(offset))))
-}
 
 /// The scale, and the negated scale of the minimums, from a word of two halves.
 #[inline(always)]

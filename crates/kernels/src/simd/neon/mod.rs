@@ -114,9 +114,9 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         fn shift_left(v: int32x4_t, bits: u32) -> int32x4_t { vshlq_s32(v, vdupq_n_s32(bits as i32)) }
         fn shift_right(v: int32x4_t, bits: u32) -> int32x4_t { vshlq_s32(v, vdupq_n_s32(-(bits as i32))) }
         fn lookup(table: &[u8; 16], indices: int32x4_t) -> int32x4_t { cast(vqtbl1q_u8(cast(*table), cast(indices))) }
-        fn spread_bits(bits: int32x4_t, quad: usize) -> int32x4_t {
+        fn spread_bits(bits: int32x4_t, quad: usize, value: u8) -> int32x4_t {
             let (source, mask) = super::group::bit_spreader(quad);
-            cast(vandq_u8(vtstq_u8(vqtbl1q_u8(cast(bits), cast(source)), cast(vdupq_n_s32(mask))), vdupq_n_u8(16)))
+            cast(vandq_u8(vtstq_u8(vqtbl1q_u8(cast(bits), cast(source)), cast(vdupq_n_s32(mask))), vdupq_n_u8(value)))
         }
         fn field(v: int32x4_t, from: u32, to: u32, mask: u8) -> int32x4_t {
             // Shifting bytes rather than lanes often makes the mask needless.
