@@ -9,30 +9,34 @@ pub enum Family {
     SmolVlm,
     /// Qwen3-VL and Qwen3.5.
     Qwen,
+    /// Gemma 3.
     Gemma,
+    Gemma4,
 }
 
 impl Family {
-    pub const ALL: [Self; 3] = [Self::SmolVlm, Self::Qwen, Self::Gemma];
+    pub const ALL: [Self; 4] = [Self::SmolVlm, Self::Qwen, Self::Gemma, Self::Gemma4];
 
     /// The family of a text model that has the tokens for images.
     pub fn of(model: &Gguf) -> Option<Self> {
         let family = match model.get("general.architecture").ok()?? {
             "llama" => Self::SmolVlm,
-            "qwen3vl" | "qwen35" => Self::Qwen,
+            "qwen3vl" | "qwen35" | "qwen35moe" => Self::Qwen,
             "gemma3" => Self::Gemma,
+            "gemma4" => Self::Gemma4,
             _ => return None,
         };
         let mut tokens = model.array::<&[u8]>("tokenizer.ggml.tokens").ok()??;
         tokens.any(|token| token == family.delimiters()[0].as_bytes()).then_some(family)
     }
 
-    /// The value of `clip.projector_type`.
-    pub fn projector_type(self) -> &'static str {
+    /// The values of `clip.projector_type`.
+    pub fn projector_types(self) -> &'static [&'static str] {
         match self {
-            Self::SmolVlm => "idefics3",
-            Self::Qwen => "qwen3vl_merger",
-            Self::Gemma => "gemma3",
+            Self::SmolVlm => &["idefics3"],
+            Self::Qwen => &["qwen3vl_merger"],
+            Self::Gemma => &["gemma3"],
+            Self::Gemma4 => &["gemma4v", "gemma4uv"],
         }
     }
 
@@ -41,6 +45,7 @@ impl Family {
             Self::SmolVlm => "SmolVLM",
             Self::Qwen => "Qwen3-VL or Qwen3.5",
             Self::Gemma => "Gemma 3",
+            Self::Gemma4 => "Gemma 4",
         }
     }
 
@@ -50,6 +55,7 @@ impl Family {
             Self::SmolVlm => "<image>",
             Self::Qwen => "<|vision_start|><|image_pad|><|vision_end|>",
             Self::Gemma => "<start_of_image>",
+            Self::Gemma4 => "<|image|>",
         }
     }
 
@@ -59,6 +65,7 @@ impl Family {
             Self::SmolVlm => ["<fake_token_around_image>"; 2],
             Self::Qwen => ["<|vision_start|>", "<|vision_end|>"],
             Self::Gemma => ["<start_of_image>", "<end_of_image>"],
+            Self::Gemma4 => ["<|image>", "<image|>"],
         }
     }
 }

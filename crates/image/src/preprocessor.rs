@@ -56,7 +56,7 @@ impl ImagePreprocessor {
 
     /// The tokens of the largest tile.
     pub fn tile_tokens(&self) -> usize {
-        if self.family == Family::Qwen { self.most_tokens } else { self.side * self.side }
+        if matches!(self.family, Family::Qwen | Family::Gemma4) { self.most_tokens } else { self.side * self.side }
     }
 
     pub fn lay_out(&self, size: Size) -> Tiling {
@@ -67,6 +67,7 @@ impl ImagePreprocessor {
         let square = whole(Size::square(self.side));
         match self.family {
             Family::Gemma => square,
+            Family::Gemma4 => whole(self.largest_grid(size)),
             Family::Qwen => whole(self.fixed_grid.unwrap_or_else(|| self.smart_resize(size))),
             Family::SmolVlm => {
                 let tile = self.side * self.unit;
@@ -80,6 +81,12 @@ impl ImagePreprocessor {
                 fitting.unwrap_or_else(|| tiled(1))
             }
         }
+    }
+
+    /// Keeps the image's shape, and enlarges or shrinks it to as many tokens as it may have.
+    fn largest_grid(&self, size: Size) -> Size {
+        let factor = ((self.most_tokens * self.unit * self.unit) as f64 / size.area() as f64).sqrt();
+        size.map(|pixels| ((factor * pixels as f64 / self.unit as f64) as usize).clamp(1, self.most_tokens))
     }
 
     /// Keeps the image's shape, and its size too if that is within bounds.
@@ -124,7 +131,7 @@ impl Tiling {
         let [open, close] = self.family.delimiters();
         let around = |before: String, after: String| [Piece::Markup(before), Piece::Tile, Piece::Markup(after)];
         match self.family {
-            Family::Qwen => around(open.into(), close.into()).into(),
+            Family::Qwen | Family::Gemma4 => around(open.into(), close.into()).into(),
             Family::Gemma => around(format!("\n\n{open}"), format!("{close}\n\n")).into(),
             Family::SmolVlm => {
                 let Size { width, height } = self.tiles.unwrap_or(Size::square(0));
@@ -143,7 +150,7 @@ impl Tiling {
     pub fn cut(&self, pixels: Pixels) -> Vec<Pixels> {
         let filter = match self.family {
             Family::SmolVlm => Filter::Lanczos,
-            Family::Qwen => Filter::Bicubic,
+            Family::Qwen | Family::Gemma4 => Filter::Bicubic,
             Family::Gemma => Filter::Bilinear,
         };
         let scaled = self.steps.iter().fold(pixels, |pixels, size| resize(pixels, *size, filter));

@@ -3,8 +3,9 @@
 //! RMSNorm, LayerNorm or a SwiGLU/GeGLU gate is applied to a row in the cache of the thread that quantises it. It is
 //! never written over its source, so a matmul can always be done again on another device.
 
-use super::simd::Simd;
-use super::vector::{Activation, LayerNorm, RmsNorm, inverse_rms, zip_into};
+use super::Lease;
+use super::simd::{Simd, dispatch};
+use super::vector::{Activation, LayerNorm, RmsNorm, for_each_row, inverse_rms, zip_into};
 
 /// One row for each token of a batch.
 #[derive(Clone, Copy)]
@@ -53,6 +54,14 @@ impl<'a> Input<'a> {
 
     pub fn width(&self) -> usize {
         self.width
+    }
+
+    /// Writes out all the rows, for a step that cannot be fused in.
+    pub fn write(&self, lease: &Lease<'_>, out: &mut [f32]) {
+        let isa = lease.isa();
+        for_each_row(lease, &mut out[..self.values.len()], self.width, |token, out| {
+            dispatch!(isa, |s| self.row(s, token, out));
+        });
     }
 
     /// Writes the row of `token` to the start of `out`.

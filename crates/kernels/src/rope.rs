@@ -11,6 +11,8 @@ pub enum RopeStyle {
     Interleaved,
     /// Each value of the first half of the rotated part with its twin in the second, as in GPT-NeoX.
     Neox,
+    /// The same within each half of the head, as in Gemma 4's vision encoder.
+    NeoxHalves,
 }
 
 /// An M-RoPE position axis. Only within an image do the three differ.
@@ -28,6 +30,17 @@ pub struct Rope {
     pub frequencies: Vec<f32>,
     /// The M-RoPE axis of each pair. Those beyond this list use time.
     pub axes: Vec<Axis>,
+    /// The factor on the rotated values, by which YaRN and LongRoPE sharpen attention.
+    pub magnitude: f32,
+}
+
+impl Rope {
+    /// For images: the first half of a head's pairs rotates along one axis, and the second along the other.
+    pub fn axial(style: RopeStyle, head_width: usize, base: f32, axes: [Axis; 2]) -> Self {
+        let each = head_width / 4;
+        let frequencies = (0..2 * each).map(|pair| base.powf(-((pair % each) as f32) / each as f32)).collect();
+        Self { style, frequencies, axes: (0..2 * each).map(|pair| axes[pair / each]).collect(), magnitude: 1.0 }
+    }
 }
 
 /// The sines and cosines of one [`Rope`] for one batch, which all its layers and heads share.
@@ -48,7 +61,8 @@ impl RopeTable {
         for (token, row) in self.table.chunks_exact_mut(2 * pairs).take(tokens).enumerate() {
             for (pair, frequency) in self.rope.frequencies.iter().enumerate() {
                 let axis = self.rope.axes.get(pair).copied().unwrap_or(Axis::Time);
-                (row[pairs + pair], row[pair]) = (position(token, axis) as f32 * frequency).sin_cos();
+                let (sin, cos) = (position(token, axis) as f32 * frequency).sin_cos();
+                (row[pair], row[pairs + pair]) = (cos * self.rope.magnitude, sin * self.rope.magnitude);
             }
         }
     }
@@ -57,20 +71,27 @@ impl RopeTable {
     fn rotate(&self, token: usize, head: &mut [f32]) {
         let pairs = self.rope.frequencies.len();
         let (cosines, sines) = self.table[token * 2 * pairs..][..2 * pairs].split_at(pairs);
-        let angles = cosines.iter().zip(sines);
         match self.rope.style {
             RopeStyle::Interleaved => {
-                for ([x, y], (cos, sin)) in head.as_chunks_mut().0.iter_mut().zip(angles) {
+                for ([x, y], (cos, sin)) in head.as_chunks_mut().0.iter_mut().zip(cosines.iter().zip(sines)) {
                     (*x, *y) = (*x * cos - *y * sin, *x * sin + *y * cos);
                 }
             }
-            RopeStyle::Neox => {
+            RopeStyle::Neox => rotate_twins(head, cosines, sines),
+            RopeStyle::NeoxHalves => {
                 let (first, second) = head.split_at_mut(pairs);
-                for ((x, y), (cos, sin)) in first.iter_mut().zip(second).zip(angles) {
-                    (*x, *y) = (*x * cos - *y * sin, *x * sin + *y * cos);
-                }
+                rotate_twins(first, &cosines[..pairs / 2], sines);
+                rotate_twins(second, &cosines[pairs / 2..], &sines[pairs / 2..]);
             }
         }
+    }
+}
+
+#[inline(always)]
+fn rotate_twins(values: &mut [f32], cosines: &[f32], sines: &[f32]) {
+    let (first, second) = values.split_at_mut(cosines.len());
+    for ((x, y), (cos, sin)) in first.iter_mut().zip(second).zip(cosines.iter().zip(sines)) {
+        (*x, *y) = (*x * cos - *y * sin, *x * sin + *y * cos);
     }
 }
 

@@ -36,10 +36,8 @@ impl Activation {
     }
 }
 
-/// The largest magnitude, which is not finite if any value is not. Comparing bits lets the loop vectorise.
-#[inline(always)]
-pub(crate) fn largest(values: &[f32]) -> f32 {
-    f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())))
+pub fn sigmoid(x: f32) -> f32 {
+    (1.0 + (-x).exp()).recip()
 }
 
 /// What logits exceed their log-probabilities by, in double precision, for measuring a model.
@@ -235,6 +233,24 @@ pub fn mean_layer_norm(lease: &Lease<'_>, rows: &[f32], norm: &LayerNorm, out: &
             out.fill(0.0);
             normed.chunks_exact(width).for_each(|row| add(out, row));
             out.iter_mut().for_each(|value| *value /= count as f32);
+        })
+    });
+}
+
+/// Post-norm: each of `rows` becomes the LayerNorm of itself plus a row of `addend`, and `bias`. Either may be empty.
+pub fn add_layer_norm(lease: &Lease<'_>, rows: &mut [f32], addend: &[f32], bias: &[f32], norm: &LayerNorm) {
+    let isa = lease.isa();
+    let width = norm.weight.len();
+    let task_len = TASK_LEN.next_multiple_of(width);
+    lease.for_each_chunk(rows, task_len, |task, rows, scratch| {
+        dispatch!(isa, |s| {
+            let sum = &mut scratch[..width];
+            for (index, row) in rows.chunks_exact_mut(width).enumerate() {
+                sum.copy_from_slice(row);
+                add(sum, addend.get(task * task_len + index * width..).unwrap_or_default());
+                add(sum, bias);
+                norm.apply(s, sum, row);
+            }
         })
     });
 }

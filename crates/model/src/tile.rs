@@ -9,6 +9,8 @@ use promptd_image::{Family, Size};
 #[derive(Debug)]
 pub struct TileEmbeddings {
     pub(super) family: Family,
+    /// Whether its tokens see each other in the text model.
+    pub(super) is_bidirectional: bool,
     /// Its tokens, which are read row by row.
     pub(super) grid: Size,
     pub(super) width: usize,
@@ -17,8 +19,9 @@ pub struct TileEmbeddings {
 }
 
 impl TileEmbeddings {
+    /// For a text model that reads it causally.
     pub fn new(family: Family, grid: Size, width: usize, values: Vec<f32>) -> Self {
-        Self { family, grid, width, values }
+        Self { family, is_bidirectional: false, grid, width, values }
     }
 
     pub fn tokens(&self) -> usize {

@@ -12,13 +12,19 @@ use super::{Alphabet, Merges, Pattern, Scheme, Tokenizer, TokenizerError, Vocabu
 const MAX_LISTED_ENDS: usize = 64;
 
 /// The values of `tokenizer.ggml.pre`.
-const PATTERNS: [(&str, Pattern); 11] = [
+const PATTERNS: [(&str, Pattern); 17] = [
     ("gpt-2", Pattern::Gpt2),
     ("smollm", Pattern::SmolLm),
     ("llama-bpe", Pattern::Llama3),
     ("llama3", Pattern::Llama3),
     ("llama-v3", Pattern::Llama3),
     ("smaug-bpe", Pattern::Llama3),
+    ("lfm2", Pattern::Llama3),
+    ("dbrx", Pattern::Llama3),
+    ("refact", Pattern::SmolLm),
+    ("tekken", Pattern::Tekken),
+    ("pixtral", Pattern::Tekken),
+    ("gpt-4o", Pattern::Gpt4o),
     ("qwen2", Pattern::Qwen2),
     ("deepseek-r1-qwen", Pattern::Qwen2),
     ("qwen35", Pattern::Qwen35),
@@ -67,7 +73,8 @@ impl Tokenizer {
             let lines = required::<&str>(gguf, "tokenizer.ggml.merges")?;
             Merges::listed(&vocabulary, lines.enumerate().map(|(rank, line)| pair(scheme.alphabet, rank, line)))?
         };
-        Ok(Self::new(vocabulary, merges, scheme))
+        let trims_after_tags = model == "llama" && gguf.get("general.architecture")? == Some("phi3");
+        Ok(Self { trims_after_tags, ..Self::new(vocabulary, merges, scheme) })
     }
 }
 
@@ -78,8 +85,9 @@ fn scheme(gguf: &Gguf, model: &str) -> Result<Scheme, TokenizerError> {
         "gpt2" => {
             let name: &str = gguf.get("tokenizer.ggml.pre")?.ok_or(TokenizerError::NoPattern)?;
             let pattern = Pattern::named(name)?;
-            // Llama 3 expects a BOS, and its early files do not say so.
-            let add_bos = flag("add_bos_token", name.starts_with("llama"))?;
+            // These expect a BOS, and their early files do not say so.
+            let expects_bos = name.starts_with("llama") || name == "lfm2" || pattern == Pattern::Tekken;
+            let add_bos = flag("add_bos_token", expects_bos)?;
             Scheme { alphabet: Alphabet::Bytes, split: Some(pattern), space_prefix: false, add_bos }
         }
         "llama" => Scheme {
@@ -115,7 +123,7 @@ fn pair(alphabet: Alphabet, rank: usize, line: &str) -> Result<Pair<'_>, Tokeniz
     Ok((decode(alphabet, left), decode(alphabet, right)))
 }
 
-fn required<'a, T: FromValue<'a>>(gguf: &'a Gguf, key: &str) -> Result<Array<'a, T>, GgufError> {
+pub(super) fn required<'a, T: FromValue<'a>>(gguf: &'a Gguf, key: &str) -> Result<Array<'a, T>, GgufError> {
     gguf.array(key)?.ok_or_else(|| GgufError::MissingKey(key.into()))
 }
 

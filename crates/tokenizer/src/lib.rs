@@ -1,7 +1,8 @@
 //! Text to token ids and back: byte-level BPE, SentencePiece, and BPE over characters.
 //!
 //! All three cut text into words and merge each word's symbols pair by pair. They differ in the [`Scheme`], which
-//! says where words end and what a symbol is, and in how [`Merges`] are ranked.
+//! says where words end and what a symbol is, and in how [`Merges`] are ranked. BERT's [`WordPiece`] merges nothing, and
+//! stands apart.
 
 #[cfg(any(test, feature = "fixture"))]
 pub mod fixture;
@@ -13,6 +14,7 @@ mod split;
 #[cfg(test)]
 mod tests;
 pub mod vocabulary;
+mod word_piece;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -26,12 +28,15 @@ use self::spelling::SPACE_MARK;
 pub use self::split::Pattern;
 use self::split::Splitter;
 pub use self::vocabulary::Vocabulary;
+pub use self::word_piece::WordPiece;
 
 pub struct Tokenizer {
     vocabulary: Vocabulary,
     merges: Merges,
     scheme: Scheme,
     splitter: Option<Splitter>,
+    /// Whether a tag swallows the white space after it, as Phi-3's do.
+    trims_after_tags: bool,
 }
 
 /// The rules of a tokenizer that its tokens and merges do not tell.
@@ -58,7 +63,9 @@ pub enum Alphabet {
 pub enum TokenizerError {
     #[error(transparent)]
     Gguf(#[from] GgufError),
-    #[error("its tokenizer is of the kind {0:?}, and only gpt2, llama and gemma4 are supported; use another model")]
+    #[error(
+        "its tokenizer is of the kind {0:?}, and only gpt2, llama, gemma4 and, for embeddings, bert are supported; use another model"
+    )]
     UnknownKind(String),
     #[error("its tokenizer has the split pattern {name:?}, which is not supported; use a model with one of {known}")]
     UnknownPattern { name: String, known: String },
@@ -72,7 +79,7 @@ pub enum TokenizerError {
 
 impl Tokenizer {
     pub fn new(vocabulary: Vocabulary, merges: Merges, scheme: Scheme) -> Self {
-        Self { vocabulary, merges, scheme, splitter: scheme.split.map(Splitter::new) }
+        Self { vocabulary, merges, scheme, splitter: scheme.split.map(Splitter::new), trims_after_tags: false }
     }
 
     /// The ids of `text`, with no BOS. The text of a control or markup token stays text.
@@ -84,6 +91,9 @@ impl Tokenizer {
 
     /// Appends what [`Self::encode`] returns.
     pub fn encode_into(&self, text: &str, ids: &mut Vec<u32>) {
+        let is_tag =
+            |&id: &u32| matches!(self.kind(id), Kind::Markup | Kind::Control) && Some(id) != self.vocabulary.bos;
+        let text = if self.trims_after_tags && ids.last().is_some_and(is_tag) { text.trim_start() } else { text };
         let mut merger = Merger::new(&self.vocabulary, &self.merges, self.scheme.alphabet);
         let mut done = 0;
         for (range, id) in self.vocabulary.added.find_all(text) {
@@ -116,6 +126,16 @@ impl Tokenizer {
     /// The token to put first, if the model expects one.
     pub fn bos(&self) -> Option<u32> {
         self.vocabulary.bos.filter(|_| self.scheme.add_bos)
+    }
+
+    /// The token that ends a text.
+    pub fn eos(&self) -> Option<u32> {
+        self.vocabulary.eos
+    }
+
+    /// The control or markup token that is spelled just so.
+    pub fn tag(&self, text: &str) -> Option<u32> {
+        self.find_markup(text).find(|(range, _)| range.len() == text.len()).map(|(_, id)| id)
     }
 
     /// The texts that chat templates know as `bos_token` and `eos_token`.

@@ -31,13 +31,15 @@ pub struct Roles<'a> {
     pub template: &'a str,
 }
 
-const TURN_ENDS: [&str; 10] = [
+const TURN_ENDS: [&str; 12] = [
     "<|im_end|>",
     "<|endoftext|>",
     "<|end_of_text|>",
     "<|eot_id|>",
     "<|eom_id|>",
     "<|end|>",
+    "<|return|>",
+    "<|call|>",
     "<end_of_turn>",
     "<end_of_utterance>",
     "<turn|>",
@@ -49,7 +51,9 @@ const TURN_ENDS: [&str; 10] = [
 const CONTROL_TURN_ENDS: [&str; 2] = ["</s>", "<eos>"];
 
 /// Markup even where the template does not write it.
-const TAGS: [&str; 11] = [
+const TAGS: [&str; 13] = [
+    "[THINK]",
+    "[/THINK]",
     "<|im_start|>",
     "<start_of_turn>",
     "<think>",
@@ -85,6 +89,10 @@ impl Roles<'_> {
     }
 
     pub fn ends_turn(&self, id: u32, text: &[u8], kind: Kind) -> bool {
+        // In gpt-oss's Harmony format a turn has several messages, and this ends each.
+        if text == b"<|end|>" && self.template.contains("<|channel|>") {
+            return false;
+        }
         let mut names = TURN_ENDS.iter().chain(&CONTROL_TURN_ENDS);
         self.is_listed_end(id) || (kind == Kind::Control && names.any(|name| name.as_bytes() == text))
     }

@@ -21,6 +21,10 @@ pub enum Pattern {
     MiniCpm5,
     /// Also DeepSeek V3's. Digits in threes and runs of Han and kana are set apart first.
     Hunyuan,
+    /// Mistral's: a word also ends where lower case gives way to upper, and digits stand alone.
+    Tekken,
+    /// OpenAI's o200k: Tekken's with contractions attached, and digits in threes.
+    Gpt4o,
     /// Lines, and the runs of newlines between them.
     Gemma4,
 }
@@ -34,7 +38,15 @@ impl Pattern {
             let word = format!(r"[^\r\n\p{{L}}\p{{N}}]?[{letters}]+");
             format!(r"{contractions}|{word}|{digits}| ?[^\s{letters}\p{{N}}]+[\r\n]*|\s*[\r\n]+")
         };
+        let cased = |ending, digits| {
+            let (lead, upper, lower) =
+                (r"[^\r\n\p{L}\p{N}]?", r"[\p{L}\p{M}--\p{Ll}]", r"[\p{L}\p{M}--[\p{Lu}\p{Lt}]]");
+            let words = format!("{lead}{upper}*{lower}+{ending}|{lead}{upper}+{lower}*{ending}");
+            format!(r"{words}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|\s*[\r\n]+")
+        };
         match self {
+            Self::Tekken => cased("", r"\p{N}"),
+            Self::Gpt4o => cased("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}"),
             Self::Gpt2 => gpt2(r" ?\p{N}+"),
             Self::SmolLm => gpt2(r"\p{N}"),
             Self::Llama3 | Self::MiniCpm5 => llama3(r"\p{L}", r"\p{N}{1,3}"),
@@ -105,7 +117,7 @@ impl Splitter {
     /// Whether `word` is looked up before it is merged, which can give another result.
     pub fn takes_whole(&self, word: &str) -> bool {
         match self.pattern {
-            Pattern::Llama3 | Pattern::MiniCpm5 => true,
+            Pattern::Llama3 | Pattern::MiniCpm5 | Pattern::Tekken | Pattern::Gpt4o => true,
             Pattern::Gemma4 => word.starts_with('\n'),
             _ => false,
         }

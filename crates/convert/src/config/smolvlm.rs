@@ -103,7 +103,7 @@ impl Vision {
         let Self { encoder, scale, preprocessor } = self;
         let is_split = preprocessor.do_image_splitting.unwrap_or(true);
         header.set("clip.has_vision_encoder", true);
-        header.set("clip.projector_type", Family::SmolVlm.projector_type());
+        header.set("clip.projector_type", Family::SmolVlm.projector_types()[0]);
         header.set("clip.use_gelu", true);
         for (name, value) in [
             ("block_count", encoder.num_hidden_layers),

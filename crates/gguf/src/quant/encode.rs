@@ -45,9 +45,10 @@ fn q4_0(block: &[f32; 32], out: &mut Vec<u8>) {
     out.extend((0..16).map(|i| codes[i] | codes[i + 16] << 4));
 }
 
-/// Compares bit patterns, which order as the magnitudes do and, unlike floats, may be reduced in any order.
-fn largest_magnitude(block: &[f32; 32]) -> f32 {
-    f32::from_bits(block.iter().fold(0, |largest, value| value.abs().to_bits().max(largest)))
+/// It is not finite if any value is not. Bit patterns order as the magnitudes do, and comparing them vectorises.
+#[inline(always)]
+pub fn largest_magnitude(values: &[f32]) -> f32 {
+    f32::from_bits(values.iter().fold(0, |largest, value| value.abs().to_bits().max(largest)))
 }
 
 /// Appends a block's scale, and returns the factor that turns its values into codes.

@@ -7,13 +7,13 @@
 use std::f32::consts::LOG2_E;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use promptd_gguf::quant::largest_magnitude;
 
 use super::Stored;
 use super::byte_gemm::{ByteGemm, STEP};
 use super::page::PAGE;
 use super::segment::{Segment, partial_width};
 use crate::simd::{MAGIC, MAX_LANES, Simd, enter};
-use crate::vector::largest;
 use crate::walsh;
 
 /// Keeps the reciprocal of a scale finite.
@@ -32,7 +32,7 @@ impl Stored for i8 {
 
     #[inline(always)]
     fn encode<S: Simd>(s: S, values: &mut [f32], out: &mut [i8]) -> f32 {
-        quantise(s, values, largest(values), out)
+        quantise(s, values, largest_magnitude(values), out)
     }
 
     #[inline(always)]
@@ -40,7 +40,7 @@ impl Stored for i8 {
         Self::rotate(s, query);
         let (bytes, tail) = out.split_at_mut(query.len() / size_of::<f32>());
         let bytes = cast_slice_mut(bytes);
-        tail[0] = quantise(s, query, largest(query), bytes) * scale / walsh::block(query.len()) as f32;
+        tail[0] = quantise(s, query, largest_magnitude(query), bytes) * scale / walsh::block(query.len()) as f32;
         tail[1] = bytes.iter().map(|byte| i32::from(*byte)).sum::<i32>() as f32;
     }
 

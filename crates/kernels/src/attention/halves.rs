@@ -2,13 +2,14 @@
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
+use promptd_gguf::quant::largest_magnitude;
 
 use super::Stored;
 use super::page::PAGE;
 use super::segment::{Segment, partial_width};
 use crate::dense::FloatGemm;
 use crate::simd::{Simd, enter};
-use crate::vector::{exp, largest};
+use crate::vector::exp;
 
 impl Stored for f16 {
     const RUN: usize = 1;
@@ -16,7 +17,7 @@ impl Stored for f16 {
     /// The scale is 1 unless a value would overflow, as those of some models do.
     #[inline(always)]
     fn encode<S: Simd>(_: S, values: &mut [f32], out: &mut [f16]) -> f32 {
-        let scale = largest(values) / f16::MAX.to_f32_const();
+        let scale = largest_magnitude(values) / f16::MAX.to_f32_const();
         let fits = scale <= 1.0;
         if !fits {
             values.iter_mut().for_each(|value| *value /= scale);

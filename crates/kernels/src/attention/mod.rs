@@ -96,14 +96,26 @@ pub struct Attention<'a> {
 impl Attention<'_> {
     /// Writes a row of all heads for each token.
     pub fn run(&self, lease: &Lease<'_>, partials: &mut Partials, out: &mut [f32]) {
+        self.run_with_sinks(lease, partials, &[], out);
+    }
+
+    /// Attention sinks: each head's softmax has one more score, whose slot has no value.
+    pub fn run_with_sinks(&self, lease: &Lease<'_>, partials: &mut Partials, sinks: &[f32], out: &mut [f32]) {
         assert_eq!(out.len(), self.tokens() * self.heads * self.shape.value_width);
         let out = &Columns::new(out);
         with_stored!(self.shape.kv_type, |E| {
-            with_simd!(lease.isa(), |s| self.run_as::<_, E>(s, lease, &mut partials.0, out));
+            with_simd!(lease.isa(), |s| self.run_as::<_, E>(s, lease, &mut partials.0, sinks, out));
         });
     }
 
-    fn run_as<S: Simd, E: Stored>(&self, s: S, lease: &Lease<'_>, partials: &mut [f32], out: &Columns<'_, f32>) {
+    fn run_as<S: Simd, E: Stored>(
+        &self,
+        s: S,
+        lease: &Lease<'_>,
+        partials: &mut [f32],
+        sinks: &[f32],
+        out: &Columns<'_, f32>,
+    ) {
         let tokens = self.tokens();
         let kv_heads = self.shape.heads;
         let stride = self.shape.value_stride();
@@ -144,7 +156,7 @@ impl Attention<'_> {
                 let total = &mut *total;
                 enter!(s, merge(total, partial, stride));
             }
-            self.finish(&tile, total, out);
+            self.finish(&tile, total, sinks, out);
         });
     }
 
@@ -192,7 +204,7 @@ impl Attention<'_> {
         (queries, rest)
     }
 
-    fn finish(&self, tile: &Tile, total: &[f32], out: &Columns<'_, f32>) {
+    fn finish(&self, tile: &Tile, total: &[f32], sinks: &[f32], out: &Columns<'_, f32>) {
         let width = self.shape.value_width;
         let stride = self.shape.value_stride();
         for (row, total) in total.chunks_exact(partial_width(stride)).enumerate() {
@@ -200,7 +212,8 @@ impl Attention<'_> {
                 (tile.tokens.start + row / self.group(), tile.kv_head * self.group() + row % self.group());
             // SAFETY: each head of each token belongs to one tile, and each tile to one task.
             let out = unsafe { out.part((token * self.heads + head) * width, width) };
-            let factor = total[stride + 1].recip();
+            let sink = sinks.get(head).map_or(0.0, |sink| (sink - total[stride]).exp());
+            let factor = (total[stride + 1] + sink).recip();
             for (out, sum) in out.iter_mut().zip(total) {
                 *out = sum * factor;
             }

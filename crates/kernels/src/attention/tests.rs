@@ -17,12 +17,22 @@ struct Case {
     window: usize,
     /// The size of the values.
     magnitude: f32,
+    sinks: &'static [f32],
 }
 
-const PLAIN: Case =
-    Case { heads: 4, kv_heads: 2, key_width: 32, value_width: 32, past: 0, tokens: 1, window: 9999, magnitude: 1.0 };
+const PLAIN: Case = Case {
+    heads: 4,
+    kv_heads: 2,
+    key_width: 32,
+    value_width: 32,
+    past: 0,
+    tokens: 1,
+    window: 9999,
+    magnitude: 1.0,
+    sinks: &[],
+};
 
-const CASES: [Case; 8] = [
+const CASES: [Case; 9] = [
     PLAIN,
     Case { tokens: 70, ..PLAIN },
     Case { past: 530, tokens: 3, heads: 3, kv_heads: 1, key_width: 64, value_width: 128, ..PLAIN },
@@ -31,6 +41,7 @@ const CASES: [Case; 8] = [
     Case { past: 500, tokens: 20, window: 300, heads: 5, kv_heads: 1, ..PLAIN },
     Case { past: 60, tokens: 7, key_width: 72, value_width: 40, ..PLAIN },
     Case { past: 10, tokens: 2, magnitude: 1e6, ..PLAIN },
+    Case { past: 250, tokens: 9, sinks: &[-3.0, 7.0, 9.0, 200.0], ..PLAIN },
 ];
 
 struct Data {
@@ -68,7 +79,8 @@ impl Case {
                 query.iter().zip(key).map(|(q, k)| f64::from(q * k * self.scale())).sum::<f64>().exp()
             };
             let weights: Vec<_> = self.visible(row / self.heads).map(|slot| (slot, weight(slot))).collect();
-            let total: f64 = weights.iter().map(|(_, weight)| weight).sum();
+            let sink = self.sinks.get(row % self.heads).map_or(0.0, |sink| f64::from(*sink).exp());
+            let total = sink + weights.iter().map(|(_, weight)| weight).sum::<f64>();
             out.extend((0..self.value_width).map(|d| {
                 let value = |slot: usize| f64::from(data.values[cached(slot) * self.value_width + d]);
                 weights.iter().map(|(slot, weight)| weight * value(*slot)).sum::<f64>() / total
@@ -102,7 +114,7 @@ impl Case {
         for (index, (queries, out)) in batches.zip(out.chunks_mut(batch * self.heads * self.value_width)).enumerate() {
             let visible = &|token| self.visible(index * batch + token);
             Attention { shape, pages: &pages, first_page, heads: self.heads, scale: self.scale(), visible, queries }
-                .run(&lease, &mut partials, out);
+                .run_with_sinks(&lease, &mut partials, self.sinks, out);
         }
         out
     }

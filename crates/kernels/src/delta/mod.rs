@@ -8,7 +8,7 @@
 use super::Lease;
 use super::pool::Columns;
 use super::simd::{Simd, dispatch};
-use super::vector::{Activation, dot, for_each_row, map};
+use super::vector::{Activation, dot, for_each_row, map, sigmoid};
 
 /// The columns of a strip. A head's values are a whole number of them.
 pub const STRIP: usize = 32;
@@ -138,7 +138,7 @@ impl DeltaRule {
         let first = head % self.key_heads * self.key_width;
         let (query, key) = (&mixed[first..][..self.key_width], &mixed[keys_len + first..][..self.key_width]);
         let values = &mixed[2 * keys_len + number * STRIP..][..STRIP];
-        let rate = s.splat((1.0 + (-gates[head]).exp()).recip());
+        let rate = s.splat(sigmoid(gates[head]));
         let decay = s.splat((self.log_decay[head] * softplus(gates[self.heads + head] + self.step_bias[head])).exp());
         let strip = strip.as_chunks_mut::<STRIP>().0;
         let vectors = STRIP / S::LANES;

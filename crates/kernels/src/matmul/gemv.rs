@@ -49,13 +49,19 @@ pub fn vector<S: Simd, B: BlockFormat<Q>, const Q: usize>(
 ) {
     let rows = matrix.lanes(s, lanes.first, lanes.step);
     let lead = if lanes.step > 1 { LEAD } else { S::LANES * rows.stride() };
-    match sums.len() {
-        1 => unrolled::<S, B, Q, 1>(s, rows, lead, inputs, sums),
-        2 => unrolled::<S, B, Q, 2>(s, rows, lead, inputs, sums),
-        3 => unrolled::<S, B, Q, 3>(s, rows, lead, inputs, sums),
-        4 => unrolled::<S, B, Q, 4>(s, rows, lead, inputs, sums),
-        _ => enter!(s, gemv::<S, B, Q>(s, rows, lead, inputs, sums)),
+    // Only constant conditions keep a variant from being compiled.
+    if const { S::IS_TUNED } && sums.len() == 1 {
+        return unrolled::<S, B, Q, 1>(s, rows, lead, inputs, sums);
     }
+    if const { S::IS_TUNED && !B::HAS_CODEBOOK } {
+        match sums.len() {
+            2 => return unrolled::<S, B, Q, 2>(s, rows, lead, inputs, sums),
+            3 => return unrolled::<S, B, Q, 3>(s, rows, lead, inputs, sums),
+            4 => return unrolled::<S, B, Q, 4>(s, rows, lead, inputs, sums),
+            _ => {}
+        }
+    }
+    enter!(s, gemv::<S, B, Q>(s, rows, lead, inputs, sums));
 }
 
 /// With the count of tokens known, their sums stay in registers.

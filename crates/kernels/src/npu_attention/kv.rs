@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use bytemuck::cast_slice_mut;
 use half::f16;
+use promptd_gguf::quant::largest_magnitude;
 use promptd_util::lock;
 
 use super::{
@@ -14,7 +15,7 @@ use super::{
 use crate::Lease;
 use crate::pool::Columns;
 use crate::simd::{MAX_LANES, Simd, dispatch};
-use crate::vector::{add, dot, largest};
+use crate::vector::{add, dot};
 
 const TILE_OUTPUTS: usize = 16;
 const TILE_INPUTS: usize = 32;
@@ -155,7 +156,7 @@ impl Packer<'_> {
             sum.iter_mut().zip(&*key).for_each(|(sum, value)| *sum += coefficient * value);
             squares += dot(s, key, key);
         }
-        let peak = largest(&keys[used.start * width..used.end * width]);
+        let peak = largest_magnitude(&keys[used.start * width..used.end * width]);
         let mut summary = lock(self.summary);
         add(&mut summary.key_sum, sum);
         summary.key_squares += squares;
@@ -183,7 +184,7 @@ impl Packer<'_> {
                     row[..used.start].fill(0.0);
                     row[used.end..].fill(0.0);
                 }
-                highest = highest.max(largest(row).to_bits());
+                highest = highest.max(largest_magnitude(row).to_bits());
                 round_to_halves(s, row, self.factors[1], halves.as_flattened_mut());
                 let coefficient = coefficient(dimension);
                 for ((sum, square), value) in sums.iter_mut().zip(&mut squares).zip(&*row) {
@@ -202,7 +203,7 @@ impl Packer<'_> {
             value_sums[column / 4].iter_mut().skip(column % 4).step_by(4).for_each(|lane| *lane = sum);
         }
         let mut summary = lock(self.summary);
-        summary.value_square = summary.value_square.max(largest(&squares));
+        summary.value_square = summary.value_square.max(largest_magnitude(&squares));
         summary.peaks[1] = summary.peaks[1].max(highest);
     }
 }

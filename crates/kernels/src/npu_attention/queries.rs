@@ -6,13 +6,14 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::cast_slice_mut;
+use promptd_gguf::quant::largest_magnitude;
 
 use super::{AttentionOp, BLOCK_ROWS, Block, KvBlock, NotFinite, factor_for, round_to_halves};
 use crate::Lease;
 use crate::granules::{TILE_ROWS, scatter};
 use crate::pool::Columns;
 use crate::simd::dispatch;
-use crate::vector::{dot, largest};
+use crate::vector::dot;
 
 /// Of a query's length times that of all keys together. Rounding in f32 stays ten times lower. Over a full block this is
 /// a third of what rounding a query and a key to f16 may do to their score.
@@ -77,7 +78,7 @@ impl QueryBlock {
             dispatch!(isa, |s| for (index, row) in (tile * TILE_ROWS..).zip(rows) {
                 let (token, place) = block.query(&shape, index);
                 query.iter_mut().zip(&queries[place * width..][..width]).for_each(|(out, value)| *out = value * scale);
-                let peak = largest(query);
+                let peak = largest_magnitude(query);
                 if !peak.is_finite() {
                     return is_finite.store(false, Relaxed);
                 }

@@ -6,6 +6,7 @@ use std::arch::x86_64::*;
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 use half::f16;
 
+use super::group::{bit_picker, byte_repeater};
 use super::pairs::{self, Pairs};
 use super::{Code, Group, Kernel, PanelGroup, Simd, Sums, TILE_TOKENS, intrinsics};
 
@@ -83,11 +84,11 @@ impl Simd for Avx2 {
         fn shift_left(v: __m256i, bits: u32) -> __m256i { _mm256_sll_epi32(v, _mm_cvtsi32_si128(bits as i32)) }
         fn shift_right(v: __m256i, bits: u32) -> __m256i { _mm256_sra_epi32(v, _mm_cvtsi32_si128(bits as i32)) }
         fn lookup(table: &[u8; 16], indices: __m256i) -> __m256i { _mm256_shuffle_epi8(cast([*table; 2]), indices) }
+        fn repeat_byte(v: __m256i, byte: usize) -> __m256i { _mm256_shuffle_epi8(v, cast([byte_repeater(byte); 2])) }
         fn spread_bits(bits: __m256i, quad: usize, value: u8) -> __m256i {
-            let (source, mask) = super::group::bit_spreader(quad);
-            let mask = _mm256_set1_epi32(mask);
-            let picked = _mm256_and_si256(_mm256_shuffle_epi8(bits, cast([source; 2])), mask);
-            _mm256_and_si256(_mm256_cmpeq_epi8(picked, mask), _mm256_set1_epi8(value as i8))
+            let byte = _mm256_shuffle_epi8(bits, cast([byte_repeater(quad / 2); 2]));
+            let nibble = if quad.is_multiple_of(2) { byte } else { _mm256_srli_epi32::<4>(byte) };
+            _mm256_sign_epi8(_mm256_set1_epi8(value as i8), _mm256_and_si256(nibble, _mm256_set1_epi32(bit_picker(0))))
         }
         fn prefetch(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }
@@ -122,6 +123,12 @@ impl Simd for Avx2 {
     unsafe fn gather_word(self, first: *const u8, stride: usize) -> __m256i {
         // SAFETY: the caller vouches for four bytes of each row, and `self` for the instructions.
         unsafe { gather_eight_words(first, stride) }
+    }
+
+    #[inline(always)]
+    unsafe fn gather_entries(self, table: *const u32, indices: &__m256i) -> [__m256i; 2] {
+        // SAFETY: the caller vouches for each index, and `self` for the instructions.
+        unsafe { gather_sixteen_entries(table, indices) }
     }
 
     #[inline(always)]
@@ -187,4 +194,43 @@ pub unsafe fn gather_eight_words(first: *const u8, stride: usize) -> __m256i {
     // SAFETY: the caller's promise.
     let at = |row: usize| unsafe { first.add(row * stride).cast::<i32>().read_unaligned() };
     _mm256_setr_epi32(at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7))
+}
+
+/// A broadcast is only a load, and a blend runs on any pipe. Left to itself, the compiler reads all the indices first,
+/// and spills them.
+///
+/// # Safety
+/// `table` must be readable at each 16-bit index.
+#[inline]
+#[target_feature(enable = "avx2")]
+pub unsafe fn gather_sixteen_entries(table: *const u32, indices: &__m256i) -> [__m256i; 2] {
+    macro_rules! load_lane {
+        ($low:literal, $high:literal, $lane:literal) => {
+            concat!(
+                concat!("mov {second:e}, dword ptr [{indices} + 4 * ", $lane, "]\n"),
+                "movzx {first:e}, {second:x}\n shr {second:e}, 16\n",
+                concat!("vpbroadcastd {", $low, "}, dword ptr [{table} + 4 * {first}]\n"),
+                concat!("vpbroadcastd {", $high, "}, dword ptr [{table} + 4 * {second}]\n"),
+            )
+        };
+    }
+    macro_rules! blend_lanes {
+        ($($lane:literal)*) => {
+            concat!($(
+                load_lane!("a", "b", $lane),
+                "vpblendd {low}, {low}, {a}, 1 << ", $lane, "\n vpblendd {high}, {high}, {b}, 1 << ", $lane, "\n",
+            )*)
+        };
+    }
+    let (low, high);
+    // SAFETY: reads `indices`, and the entries that the caller vouches for.
+    unsafe {
+        asm!(
+            load_lane!("low", "high", 0), blend_lanes!(1 2 3 4 5 6 7),
+            table = in(reg) table, indices = in(reg) indices, first = out(reg) _, second = out(reg) _,
+            low = out(ymm_reg) low, high = out(ymm_reg) high, a = out(ymm_reg) _, b = out(ymm_reg) _,
+            options(pure, readonly, nostack),
+        );
+    }
+    [low, high]
 }

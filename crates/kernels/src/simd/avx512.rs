@@ -6,7 +6,8 @@ use std::arch::x86_64::*;
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 use half::f16;
 
-use super::avx2::{Avx2, gather_eight_halves, gather_eight_words};
+use super::avx2::{Avx2, gather_eight_halves, gather_eight_words, gather_sixteen_entries};
+use super::group::{bit_picker, byte_repeater};
 use super::pairs::{self, Pairs};
 use super::{Code, Group, Kernel, Simd, intrinsics};
 
@@ -79,8 +80,9 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn shift_left(v: __m512i, bits: u32) -> __m512i { _mm512_sll_epi32(v, _mm_cvtsi32_si128(bits as i32)) }
         fn shift_right(v: __m512i, bits: u32) -> __m512i { _mm512_sra_epi32(v, _mm_cvtsi32_si128(bits as i32)) }
         fn lookup(table: &[u8; 16], indices: __m512i) -> __m512i { _mm512_shuffle_epi8(cast([*table; 4]), indices) }
+        fn repeat_byte(v: __m512i, byte: usize) -> __m512i { _mm512_shuffle_epi8(v, cast([byte_repeater(byte); 4])) }
         fn spread_bits(bits: __m512i, quad: usize, value: u8) -> __m512i {
-            let (source, mask) = super::group::bit_spreader(quad);
+            let (source, mask) = (byte_repeater(quad / 2), bit_picker(quad));
             let set = _mm512_test_epi8_mask(_mm512_shuffle_epi8(bits, cast([source; 4])), _mm512_set1_epi32(mask));
             _mm512_maskz_mov_epi8(set, _mm512_set1_epi8(value as i8))
         }
@@ -125,6 +127,19 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         unsafe {
             let (low, high) = (gather_eight_words(first, stride), gather_eight_words(first.add(8 * stride), stride));
             _mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn gather_entries(self, table: *const u32, indices: &__m512i) -> [__m512i; 2] {
+        let [first, second] = bytemuck::cast_ref::<_, [__m256i; 2]>(indices);
+        // SAFETY: the caller vouches for each index, and `self` for the instructions.
+        unsafe {
+            let ([a, b], [c, d]) = (gather_sixteen_entries(table, first), gather_sixteen_entries(table, second));
+            [
+                _mm512_inserti64x4::<1>(_mm512_castsi256_si512(a), c),
+                _mm512_inserti64x4::<1>(_mm512_castsi256_si512(b), d),
+            ]
         }
     }
 

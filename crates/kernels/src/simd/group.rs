@@ -123,10 +123,15 @@ pub fn tile<S: Simd, const V: usize, const Q: usize>(
     *sums = running;
 }
 
-/// For [`Simd::spread_bits`]: the byte shuffle that fills each lane with the byte holding the bits of `quad`, and
-/// the mask that then picks one of them per byte.
+/// The shuffle of 16 bytes for [`Simd::repeat_byte`].
 #[inline(always)]
-pub fn bit_spreader(quad: usize) -> ([u32; 4], i32) {
-    let byte = 0x0101_0101 * (quad as u32 / 2);
-    ([byte, byte + 0x0404_0404, byte + 0x0808_0808, byte + 0x0c0c_0c0c], 0x0804_0201 << (4 * (quad % 2)))
+pub fn byte_repeater(byte: usize) -> [u32; 4] {
+    let first = 0x0101_0101 * byte as u32;
+    [first, first + 0x0404_0404, first + 0x0808_0808, first + 0x0c0c_0c0c]
+}
+
+/// For [`Simd::spread_bits`]: picks one of the bits of `quad` from each copy of the byte that holds them.
+#[inline(always)]
+pub fn bit_picker(quad: usize) -> i32 {
+    0x0804_0201 << (4 * (quad % 2))
 }

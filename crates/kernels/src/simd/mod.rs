@@ -15,7 +15,11 @@ mod kernel;
 mod neon;
 #[cfg(target_arch = "x86_64")]
 mod pairs;
+#[cfg(not(target_arch = "aarch64"))]
 mod portable;
+
+use std::hint::black_box;
+use std::mem::MaybeUninit;
 
 use bytemuck::Pod;
 use half::f16;
@@ -43,6 +47,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const SIGNED_WEIGHTS: bool;
     /// Whether [`Simd::dot`] adds each two products in 16 bits, which full-range bytes could overflow.
     const PAIRS_SATURATE: bool = false;
+    /// Whether boards and desktops run it. If not, it does without the variants of a kernel that only add speed.
+    const IS_TUNED: bool = true;
     /// See [`Simd::add_dot`].
     const DOT_BIAS: i32 = 0;
 
@@ -88,6 +94,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn shift_right(self, v: Self::I, bits: u32) -> Self::I;
     /// Replaces each byte, which must be below 16, by its entry in `table`.
     fn lookup(self, table: &[u8; 16], indices: Self::I) -> Self::I;
+    /// Fills each lane with its byte of that number.
+    fn repeat_byte(self, v: Self::I, byte: usize) -> Self::I;
     /// Byte `b` of each lane becomes `value` if the lane has bit `4 * quad + b` set, and else 0.
     fn spread_bits(self, bits: Self::I, quad: usize, value: u8) -> Self::I;
 
@@ -108,6 +116,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// # Safety
     /// Four bytes must be readable at `first + r * stride` for every lane `r`.
     unsafe fn gather_word(self, first: *const u8, stride: usize) -> Self::I;
+
+    /// See [`Simd::entries`]. Scalar loads are as fast as the gathers of the CPUs that have any.
+    ///
+    /// # Safety
+    /// `table` must be readable at each index.
+    unsafe fn gather_entries(self, table: *const u32, indices: &Self::I) -> [Self::I; 2];
 
     /// Asks for the cache line at `address`, which need not be valid.
     fn prefetch(self, address: *const u8);
@@ -169,22 +183,29 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.and(moved, self.splat_byte(mask))
     }
 
-    /// The entries of `table` at the low and at the high 16 bits of each lane, modulo its length. Scalar loads are as fast as
-    /// the gathers of the CPUs that have any.
+    /// The entries of `table` at the low and at the high 16 bits of each lane, modulo its length. A whole block goes
+    /// through each stage in turn, since one index takes longer to become a product than a CPU can look ahead.
     #[inline(always)]
-    fn entries<const N: usize>(self, table: &[u32; N], indices: Self::I) -> [Self::I; 2] {
+    fn entries<'a, const N: usize, const K: usize>(
+        self,
+        table: &[u32; N],
+        indices: &[Self::I; K],
+        room: &'a mut MaybeUninit<[[Self::I; 2]; K]>,
+    ) -> &'a [[Self::I; 2]; K] {
         const { assert!(N.is_power_of_two() && N <= 1 << 15) };
-        let masked = [self.and(indices, self.splat_int((N as i32 - 1) * 0x1_0001))];
-        // Otherwise the compiler extracts the indices from the register, which takes the vector pipes.
-        let indices: &[[u16; 2]] = bytemuck::cast_slice(&masked);
-        let mut entries = [self.splat_int(0); 2];
-        for (half, vector) in entries.iter_mut().enumerate() {
-            for (entry, pair) in bytemuck::cast_slice_mut(std::slice::from_mut(vector)).iter_mut().zip(indices) {
-                // SAFETY: a reference is valid to read, and the mask has left the index below `N`.
-                *entry = unsafe { *table.get_unchecked(usize::from(std::ptr::read_volatile(&pair[half]))) };
-            }
+        let mut masked = *indices;
+        for indices in &mut masked {
+            *indices = self.and(*indices, self.splat_int((N as i32 - 1) * 0x1_0001));
         }
-        entries
+        let first = room.as_mut_ptr().cast::<[Self::I; 2]>();
+        // SAFETY: the mask has left each index below `N`, and all `K` places are written.
+        unsafe {
+            // An opaque length keeps the compiler from unrolling this, and from merging the stages.
+            for (at, indices) in black_box(&masked[..]).iter().enumerate() {
+                first.add(at).write(self.gather_entries(table.as_ptr(), indices));
+            }
+            room.assume_init_ref()
+        }
     }
 
     #[inline(always)]
@@ -227,6 +248,8 @@ pub fn anchor(mut address: *const u8) -> *const u8 {
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
 pub enum Isa {
+    /// Every 64-bit Arm CPU has NEON.
+    #[cfg(not(target_arch = "aarch64"))]
     Portable(portable::Portable),
     #[cfg(target_arch = "x86_64")]
     Avx2(avx2::Avx2),
@@ -244,6 +267,7 @@ impl Isa {
     /// All that this CPU can run, the fastest last.
     pub fn available() -> impl Iterator<Item = Self> {
         [
+            #[cfg(not(target_arch = "aarch64"))]
             Some(Self::Portable(portable::Portable)),
             #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Self::Avx2),
@@ -263,7 +287,7 @@ impl Isa {
     }
 
     pub fn best() -> Self {
-        Self::available().last().unwrap_or(Self::Portable(portable::Portable))
+        Self::available().last().expect("one of them needs no feature")
     }
 
     /// The same, with its loops scheduled for the core of that number. That changes no result.
@@ -278,6 +302,7 @@ impl Isa {
 
     pub fn name(self) -> &'static str {
         match self {
+            #[cfg(not(target_arch = "aarch64"))]
             Self::Portable(_) => "portable",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "AVX2",
@@ -298,6 +323,7 @@ impl Isa {
 macro_rules! with_simd {
     ($isa:expr, |$s:ident| $body:expr) => {
         match $isa {
+            #[cfg(not(target_arch = "aarch64"))]
             $crate::simd::Isa::Portable($s) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Isa::Avx2($s) => $body,

@@ -1,4 +1,4 @@
-//! Plain Rust, for any CPU.
+//! Plain Rust, for any CPU without a leaf file of its own.
 
 use half::f16;
 
@@ -25,6 +25,7 @@ impl Simd for Portable {
     /// So that tiles which straddle bands are tested on every machine.
     const TILE_VECTORS: usize = 3;
     const SIGNED_WEIGHTS: bool = false;
+    const IS_TUNED: bool = false;
     const DOT_BIAS: i32 = 128;
 
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -136,6 +137,10 @@ impl Simd for Portable {
         lanes(|i| i32::from_le_bytes(indices[i].to_le_bytes().map(|index| table[usize::from(index & 15)])))
     }
 
+    fn repeat_byte(self, v: Self::I, byte: usize) -> Self::I {
+        lanes(|i| i32::from_le_bytes([v[i].to_le_bytes()[byte]; 4]))
+    }
+
     fn spread_bits(self, bits: Self::I, quad: usize, value: u8) -> Self::I {
         lanes(|i| i32::from_le_bytes(std::array::from_fn(|byte| (bits[i] >> (4 * quad + byte) & 1) as u8 * value)))
     }
@@ -153,6 +158,11 @@ impl Simd for Portable {
     unsafe fn gather_word(self, first: *const u8, stride: usize) -> Self::I {
         // SAFETY: the caller vouches for four bytes of each row.
         lanes(|row| i32::from_le_bytes(unsafe { *first.add(row * stride).cast() }))
+    }
+
+    unsafe fn gather_entries(self, table: *const u32, indices: &Self::I) -> [Self::I; 2] {
+        // SAFETY: the caller vouches for each index.
+        lanes(|half| lanes(|i| unsafe { *table.add(usize::from((indices[i] >> (16 * half)) as u16)) }.cast_signed()))
     }
 
     fn prefetch(self, _address: *const u8) {}

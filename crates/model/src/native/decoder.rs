@@ -12,10 +12,11 @@ use promptd_kernels::{Cancelled, MAX_BATCH, Pool};
 use promptd_util::CancelToken;
 use smallvec::SmallVec;
 
+use super::encoder::Buffers;
 use super::member::Progress;
 use super::pass::{Members, Pass, Workspace};
 use super::state::{KvLayout, MAX_DRAFT, State};
-use super::vision::{Buffers, TileProgress};
+use super::vision::TileProgress;
 use super::{KvType, Model};
 use crate::linear::MatmulBackend;
 use crate::{DecodeError, Decoder, DeviceUsage, KvState, Limits, SequenceInput, Snapshot, TileEmbeddings};
@@ -45,7 +46,8 @@ struct Encoding {
 }
 
 impl NativeDecoder {
-    pub(super) fn new(model: Model, context: usize, kv_type: KvType, pool: Arc<Pool>) -> Self {
+    pub(super) fn new(mut model: Model, context: usize, kv_type: KvType, pool: Arc<Pool>) -> Self {
+        model.needs.fit_to(context);
         Self {
             kv_type,
             kv_layout: model.needs.layout.with_type(kv_type),

@@ -1,8 +1,9 @@
-//! Why a GGUF file cannot serve as a chat model or its projector. Whoever opened the file puts its name in front.
+//! Why a GGUF file cannot serve as a model or its projector. Whoever opened the file puts its name in front.
 
 use promptd_gguf::GgufError;
 
 use super::arch::{is_supported, supported};
+use super::embedder;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -10,11 +11,17 @@ pub enum LoadError {
     File(GgufError),
     #[error("it is an embedding model ({0:?}), which cannot chat; use an instruct model instead")]
     Embedding(String),
+    #[error("it is an embedding model of the architecture {0:?}, and only these are supported: {list}", list = embedder::supported())]
+    UnknownEmbedder(String),
+    #[error(
+        "it is a reranker whose pooler was left out in its conversion, so its scores would be wrong; pull or import the original"
+    )]
+    NoPooler,
     #[error("it is an image projector, not a language model; use the model that it came with instead")]
     Projector,
     #[error("it is not an image projector; such a file usually has mmproj in its name")]
     NotProjector,
-    #[error("its type {0:?} is not supported; only the projectors of SmolVLM, Qwen3-VL, Qwen3.5 and Gemma 3 are")]
+    #[error("its type {0:?} is not supported; only the projectors of SmolVLM, Qwen3-VL, Qwen3.5 and Gemma 3 and 4 are")]
     UnknownProjector(String),
     #[error("{0}; use the projector that came with the model")]
     Mismatch(String),

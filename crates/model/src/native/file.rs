@@ -7,7 +7,7 @@ use promptd_gguf::quant::{DType, dequantize};
 use promptd_gguf::{FromValue, Gguf, GgufError, Tensor};
 use promptd_kernels::Matrix;
 use promptd_kernels::matmul::MAX_COLUMNS;
-use promptd_kernels::vector::RmsNorm;
+use promptd_kernels::vector::{LayerNorm, RmsNorm};
 
 use super::LoadError;
 use super::pass::Needs;
@@ -16,6 +16,7 @@ use crate::linear::{Shape, Weight};
 pub const MAX_LAYERS: usize = 1024;
 pub const MAX_CONTEXT: usize = 1 << 24;
 pub const MAX_VOCABULARY: usize = 1 << 20;
+pub const MAX_TAPS: usize = 16;
 
 /// Some rows of a tensor. Newer files fuse the weights that share an input.
 pub struct Part {
@@ -28,6 +29,11 @@ pub struct Part {
 impl Part {
     pub fn whole(tensor: String, rows: usize) -> Self {
         Self { tensor, rows: 0..rows, of: rows }
+    }
+
+    /// A tensor that is `N` weights of as many `rows` each.
+    pub fn equal<const N: usize>(tensor: &str, rows: usize) -> [Self; N] {
+        std::array::from_fn(|at| Self { tensor: tensor.to_owned(), rows: at * rows..(at + 1) * rows, of: N * rows })
     }
 }
 
@@ -47,12 +53,18 @@ pub struct ModelFile<'a> {
 }
 
 impl<'a> ModelFile<'a> {
-    pub fn new(gguf: &'a Gguf, architecture: &'static str) -> Result<Self, LoadError> {
+    /// For a network that has no layers.
+    pub fn shallow(gguf: &'a Gguf, architecture: &'static str) -> Result<Self, LoadError> {
         let unread = gguf.tensor_names().collect();
         let cold = BTreeMap::new();
         let needs = Needs::default();
         let mut file = Self { gguf, architecture, blocks: 0, layers: 0, unread, cold, copied: 0, needs };
         file.needs.width = file.size("embedding_length", MAX_COLUMNS)?;
+        Ok(file)
+    }
+
+    pub fn new(gguf: &'a Gguf, architecture: &'static str) -> Result<Self, LoadError> {
+        let mut file = Self::shallow(gguf, architecture)?;
         file.blocks = file.size("block_count", MAX_LAYERS)?;
         // The last blocks may be for multi-token prediction (MTP), which is loaded apart.
         let mtp_layers = file.get::<usize>("nextn_predict_layers")?.unwrap_or(0);
@@ -82,6 +94,10 @@ impl<'a> ModelFile<'a> {
 
     pub fn has_predictor(&self) -> bool {
         self.layers < self.blocks
+    }
+
+    pub fn architecture(&self) -> &'static str {
+        self.architecture
     }
 
     pub fn layers(&self) -> usize {
@@ -254,6 +270,22 @@ impl<'a> ModelFile<'a> {
     /// The RMSNorm `blk.{layer}.{name}`, over the whole width.
     pub fn block_norm(&mut self, layer: usize, name: &str) -> Result<RmsNorm, LoadError> {
         self.norm(&format!("blk.{layer}.{name}.weight"), self.needs.width)
+    }
+
+    pub fn optional_block_norm(&mut self, layer: usize, name: &str) -> Result<Option<RmsNorm>, LoadError> {
+        self.has(&format!("blk.{layer}.{name}.weight")).then(|| self.block_norm(layer, name)).transpose()
+    }
+
+    /// The LayerNorm `{name}.weight` and `{name}.bias`.
+    pub fn layer_norm(&mut self, name: &str, len: usize, epsilon: f32) -> Result<LayerNorm, LoadError> {
+        let weight = self.vector(&format!("{name}.weight"), len)?;
+        Ok(LayerNorm { weight, bias: self.vector(&format!("{name}.bias"), len)?, epsilon })
+    }
+
+    /// The weights of a depthwise convolution, as a row of all channels for each tap.
+    pub fn taps(&mut self, name: &str, taps: usize, channels: usize) -> Result<Vec<f32>, LoadError> {
+        let by_channel = self.values(name, &[taps, channels])?;
+        Ok((0..taps).flat_map(|tap| by_channel[tap..].iter().step_by(taps).copied()).collect())
     }
 
     pub fn norm_with(&self, weight: Vec<f32>) -> Result<RmsNorm, LoadError> {

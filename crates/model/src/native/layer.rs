@@ -1,5 +1,6 @@
 //! Layers, which change the residual stream. Most are a few blocks that each add to it.
 
+use promptd_kernels::Lease;
 use promptd_kernels::vector::{Activation, RmsNorm, for_each_row};
 
 use super::LoadError;
@@ -16,6 +17,8 @@ pub trait Layer: Send + Sync {
 pub struct Residual {
     /// Each with the norm that its result goes through.
     blocks: Vec<(Box<dyn Block>, Option<RmsNorm>)>,
+    /// The factor on each block's result.
+    pub update_scale: Option<f32>,
     /// The factor on the whole stream at the end.
     pub scale: Option<f32>,
 }
@@ -41,14 +44,17 @@ impl Layer for Residual {
             if pass.tokens() == 0 {
                 return;
             }
+            let (len, width) = (pass.stream_len(), pass.width());
+            scale(&pass.lease, &mut pass.space.update[..len], width, self.update_scale);
             pass.add_update(norm.as_ref());
         }
-        if let Some(scale) = self.scale {
-            let len = pass.stream_len();
-            let width = pass.width();
-            for_each_row(&pass.lease, &mut pass.space.residual[..len], width, |_, row| {
-                row.iter_mut().for_each(|value| *value *= scale);
-            });
-        }
+        let (len, width) = (pass.stream_len(), pass.width());
+        scale(&pass.lease, &mut pass.space.residual[..len], width, self.scale);
+    }
+}
+
+fn scale(lease: &Lease<'_>, rows: &mut [f32], width: usize, factor: Option<f32>) {
+    if let Some(factor) = factor {
+        for_each_row(lease, rows, width, |_, row| row.iter_mut().for_each(|value| *value *= factor));
     }
 }

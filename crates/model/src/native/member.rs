@@ -206,7 +206,7 @@ fn check(ids: &[u32], slots: &Range<usize>, tiles: &[Tile], limits: Limits) -> R
 }
 
 fn span(tile: &Tile) -> Span {
-    let TileEmbeddings { family, grid, .. } = *tile.embedded;
+    let TileEmbeddings { family, grid, is_bidirectional, .. } = *tile.embedded;
     let columns = (family == Family::Qwen).then_some(grid.width);
-    Span { slots: tile.slots(), columns, is_bidirectional: family == Family::Gemma }
+    Span { slots: tile.slots(), columns, is_bidirectional }
 }

@@ -5,6 +5,8 @@
 mod arch;
 mod blocks;
 mod decoder;
+pub mod embedder;
+mod encoder;
 mod error;
 mod file;
 mod layer;

@@ -58,6 +58,10 @@ impl Transformer {
         })
     }
 
+    pub fn divide_logits(&mut self, divisor: f32) {
+        self.output_norm.weight.iter_mut().for_each(|weight| *weight /= divisor);
+    }
+
     pub fn vocabulary(&self) -> usize {
         self.output.rows()
     }

@@ -4,7 +4,7 @@ use promptd_kernels::MAX_BATCH;
 use promptd_kernels::attention::{KvType, PageShape, Partials};
 use promptd_kernels::rope::{Rope, RopeTable};
 
-use super::state::{CacheShape, KvLayout, RecurrentShape};
+use super::state::{CacheShape, KvLayout, REACH, RecurrentShape};
 use crate::linear::{Catalogue, Linear};
 
 /// The widest row that each buffer must hold, and the state that the layers keep.
@@ -20,6 +20,8 @@ pub struct Needs {
     temporaries: [usize; 5],
     pub layout: KvLayout,
     ropes: Vec<Rope>,
+    /// With LongRoPE: the longest context for those, and what replaces them in any other.
+    pub long_rope: Option<(usize, Rope)>,
 }
 
 impl Needs {
@@ -37,6 +39,12 @@ impl Needs {
         self.layout.caches.len() - 1
     }
 
+    /// The width of a temporary for a recurrent layer's results of `width`. A replay writes from its sequence's first row on,
+    /// which may be the batch's last.
+    pub fn with_room_to_replay(width: usize) -> usize {
+        width + (width * REACH).div_ceil(MAX_BATCH)
+    }
+
     /// Adds a recurrent layer, and returns the size of those before it.
     pub fn recurrent(&mut self, shape: RecurrentShape) -> RecurrentShape {
         let before = self.layout.recurrent_total();
@@ -50,6 +58,18 @@ impl Needs {
             self.ropes.push(rope.clone());
             self.ropes.len() - 1
         })
+    }
+
+    pub fn ropes(&self) -> &[Rope] {
+        &self.ropes
+    }
+
+    /// Picks LongRoPE's factors once for all tokens, since cached keys have been rotated by them.
+    pub fn fit_to(&mut self, context: usize) {
+        if let Some((_, long)) = self.long_rope.take_if(|(original, _)| context > *original) {
+            self.ropes.fill(long);
+            self.layout.has_long_rope = true;
+        }
     }
 
     pub fn buffer_bytes(&self) -> u64 {

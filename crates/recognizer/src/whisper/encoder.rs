@@ -117,7 +117,7 @@ impl Encoder {
             for (rows, queries) in residual.chunks_mut(batch).zip(queries.chunks(batch)) {
                 let mixed = &mut values[..rows.len()];
                 if !pass.linear.offload_attention(&pass.lease, &kv.op(queries), mixed) {
-                    kv.attend(&pass.lease, queries, mixed);
+                    kv.op(queries).run(&pass.lease, mixed);
                 }
                 pass.add_projected(rows, mixed, output)?;
                 pass.feed_forward(rows, mlp)?;

@@ -164,7 +164,7 @@ impl Track<'_> {
                     let (keys, values) = next_page();
                     kv.write(&self.pool.lease(self.cancel)?, first, &keys, &values);
                 }
-                self.lap(&kv.op(queries), rounds, |lease, _, out| kv.attend(lease, queries, out))
+                self.lap(&kv.op(queries), rounds, |lease, _, out| kv.op(queries).run(lease, out))
             }
         }
     }

@@ -15,6 +15,8 @@ pub trait BlockFormat<const Q: usize>: Copy + Send + Sync {
     const DTYPE: DType;
     /// The groups in a block.
     const GROUPS: usize = Self::DTYPE.block_len() / (4 * Q);
+    /// Decoding then costs far more than the dot products do.
+    const HAS_CODEBOOK: bool = false;
 
     fn code<S: Simd>() -> Code;
 

@@ -10,6 +10,7 @@ use bytemuck::{Pod, cast, cast_slice, pod_read_unaligned};
 use half::f16;
 
 pub use self::in_order::is_cortex_a55;
+use super::group::{bit_picker, byte_repeater};
 use super::{Code, Group, Kernel, MAGIC, PanelGroup, Simd, Sums, TILE_TOKENS, Zero, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
@@ -114,8 +115,9 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         fn shift_left(v: int32x4_t, bits: u32) -> int32x4_t { vshlq_s32(v, vdupq_n_s32(bits as i32)) }
         fn shift_right(v: int32x4_t, bits: u32) -> int32x4_t { vshlq_s32(v, vdupq_n_s32(-(bits as i32))) }
         fn lookup(table: &[u8; 16], indices: int32x4_t) -> int32x4_t { cast(vqtbl1q_u8(cast(*table), cast(indices))) }
+        fn repeat_byte(v: int32x4_t, byte: usize) -> int32x4_t { cast(vqtbl1q_u8(cast(v), cast(byte_repeater(byte)))) }
         fn spread_bits(bits: int32x4_t, quad: usize, value: u8) -> int32x4_t {
-            let (source, mask) = super::group::bit_spreader(quad);
+            let (source, mask) = (byte_repeater(quad / 2), bit_picker(quad));
             cast(vandq_u8(vtstq_u8(vqtbl1q_u8(cast(bits), cast(source)), cast(vdupq_n_s32(mask))), vdupq_n_u8(value)))
         }
         fn field(v: int32x4_t, from: u32, to: u32, mask: u8) -> int32x4_t {
@@ -169,6 +171,17 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         // SAFETY: the caller vouches for four bytes of each row.
         let row = |row: usize| unsafe { first.add(row * stride).cast::<i32>().read_unaligned() };
         cast([row(0), row(1), row(2), row(3)])
+    }
+
+    #[inline(always)]
+    unsafe fn gather_entries(self, table: *const u32, indices: &int32x4_t) -> [int32x4_t; 2] {
+        // SAFETY: a reference is valid to read. Moving the indices out of the register instead would take a vector pipe.
+        let [front, back] =
+            unsafe { [0, 1].map(|at| std::ptr::from_ref(indices).cast::<u64>().add(at).read_volatile()) };
+        // SAFETY: the caller vouches for each index.
+        let entry = |indices: u64| unsafe { *table.add(usize::from(indices as u16)) };
+        let half = |by: u32| cast([front >> by, front >> (32 + by), back >> by, back >> (32 + by)].map(entry));
+        [half(0), half(16)]
     }
 
     #[inline(always)]

@@ -13,7 +13,8 @@ pub fn load(file: &mut ModelFile<'_>) -> Result<Transformer, LoadError> {
 
 fn load_layer(file: &mut ModelFile<'_>, layer: usize) -> Result<Residual, LoadError> {
     let sharing = file.get("attention.shared_kv_layers")?.unwrap_or(0);
-    let attention = AttentionSpec { keys_as_values: true, ..gemma::later_attention(file, layer, 6, sharing)? };
+    let attention = gemma::later_attention(file, layer, 6, sharing)?;
+    let attention = AttentionSpec { keys_as_values: true, sees_whole_images: attention.window.is_some(), ..attention };
     let attention = Attention::load(file, layer, &attention)?;
     let mut blocks = Residual::default().then(attention, Some(file.block_norm(layer, "post_attention_norm")?));
 
@@ -36,7 +37,6 @@ fn with_experts(file: &mut ModelFile<'_>, layer: usize, dense: FeedForward) -> R
     let width = file.needs.width;
     experts.router_norm = file.norm(&format!("blk.{layer}.ffn_gate_inp.scale"), width)?;
     experts.router_norm.weight.iter_mut().for_each(|weight| *weight /= (width as f32).sqrt());
-    let dense = (dense, file.block_norm(layer, "post_ffw_norm_1")?);
-    let experts = (experts, file.block_norm(layer, "post_ffw_norm_2")?);
-    Ok(MoeWithSharedExpert::new(file, dense, experts))
+    let norms = [file.block_norm(layer, "post_ffw_norm_1")?, file.block_norm(layer, "post_ffw_norm_2")?];
+    Ok(MoeWithSharedExpert::normed(dense, experts, norms))
 }

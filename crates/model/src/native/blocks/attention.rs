@@ -1,26 +1,34 @@
-//! The attention block: GQA with RoPE, and optionally QK-norm, a sliding window, an output gate or a shared KV cache.
+//! The attention block: GQA with RoPE, and optionally QK-norm, a sliding window, sinks, gates or a shared KV
+//! cache.
 
 use promptd_kernels::attention::KvType;
 use promptd_kernels::npu_attention::HeadShape;
 use promptd_kernels::rope::{HeadSteps, RopeTable};
-use promptd_kernels::vector::{Activation, RmsNorm, for_each_row};
+use promptd_kernels::vector::{Activation, RmsNorm, add, for_each_row, sigmoid};
 use promptd_kernels::{Input, Lease, attention};
 
-use super::{AttentionSpec, Block};
+use super::{AttentionSpec, Block, Gating, Temperature};
 use crate::linear::{AttentionKind, KvStore, Weight};
 use crate::native::LoadError;
 use crate::native::file::ModelFile;
+use crate::native::member::Member;
 use crate::native::pass::{Pass, Workspace};
 
 pub struct Attention {
     norm: RmsNorm,
-    /// Its rows include the gates.
     query: Weight,
     query_heads: Heads,
+    /// Whether the rows of `query` include a gate for each value.
     is_gated: bool,
+    head_gates: Option<Weight>,
+    /// One for each head, or none.
+    sinks: Vec<f32>,
+    temperature: Option<Temperature>,
+    sees_whole_images: bool,
     /// `None` if another layer fills the cache.
     kv: Option<KvProjection>,
     output: Weight,
+    output_bias: Option<Vec<f32>>,
     scale: f32,
     cache: usize,
 }
@@ -46,10 +54,11 @@ impl Attention {
     pub fn load(file: &mut ModelFile<'_>, layer: usize, spec: &AttentionSpec) -> Result<Self, LoadError> {
         let name = |part: &str| format!("blk.{layer}.attn_{part}");
         let width = file.needs.width;
-        if spec.gated && spec.key_width != spec.value_width {
+        let is_gated = spec.gating == Gating::EachValue;
+        if is_gated && spec.key_width != spec.value_width {
             return Err(file.bad_value("attention.value_length", spec.value_width, "the key length"));
         }
-        let query_rows = spec.heads * spec.key_width * if spec.gated { 2 } else { 1 };
+        let query_rows = spec.heads * spec.key_width * if is_gated { 2 } else { 1 };
         let sizes = [query_rows, spec.kv_heads * spec.key_width, spec.kv_heads * spec.value_width];
         let parts = |suffix: &str| [0, 1, 2].map(|at| (name(&format!("{}.{suffix}", ["q", "k", "v"][at])), sizes[at]));
         let [query, key, value] = file.parts(&name("qkv.weight"), parts("weight"));
@@ -65,7 +74,7 @@ impl Attention {
         }
         let query = file.part(&query, width)?;
         // A bias would have to be parted from the gates', and no such model exists: it stays unread, and is refused.
-        let query_bias = if spec.gated { None } else { file.optional_part(&query_bias)? };
+        let query_bias = if is_gated { None } else { file.optional_part(&query_bias)? };
         let query_heads = scoring(file, spec.heads, "q_norm.weight", query_bias)?;
 
         let (kv, cache) = if spec.shares_cache {
@@ -90,12 +99,31 @@ impl Attention {
         };
         let AttentionSpec { heads, kv_heads, key_width, value_width, .. } = *spec;
         let shape = HeadShape { heads, kv_heads, key_width, value_width };
-        file.needs.weights.add_attention(AttentionKind { shape, store: KvStore::Pages(KvType::default()) });
+        let sinks = if spec.has_sinks { file.vector(&name("sinks.weight"), heads)? } else { Vec::new() };
+        if sinks.is_empty() {
+            file.needs.weights.add_attention(AttentionKind { shape, store: KvStore::Pages(KvType::default()) });
+        }
+        let head_gates = (spec.gating == Gating::EachHead).then(|| file.weight(&name("gate.weight"), heads, width));
+        let head_gates = head_gates.transpose()?;
+        file.needs.weights.keep_on_cpu(head_gates.as_ref().as_slice());
         let output = file.weight(&name("output.weight"), width, spec.heads * spec.value_width)?;
-        let (mixed, gates) = if spec.gated { (query_rows, output.columns()) } else { (output.columns(), 0) };
+        let (mixed, gates) = if is_gated { (query_rows, output.columns()) } else { (output.columns(), heads) };
         file.needs.temporaries(&[query_heads.len(1), mixed, sizes[1], sizes[2], gates]);
-        let norm = file.norm(&name("norm.weight"), width)?;
-        Ok(Self { norm, query, query_heads, is_gated: spec.gated, kv, output, scale: spec.scale, cache })
+        Ok(Self {
+            norm: file.norm(&name("norm.weight"), width)?,
+            query,
+            query_heads,
+            is_gated,
+            head_gates,
+            sinks,
+            temperature: spec.temperature,
+            sees_whole_images: spec.sees_whole_images,
+            kv,
+            output,
+            output_bias: file.optional_vector(&name("output.bias"), width)?,
+            scale: spec.scale,
+            cache,
+        })
     }
 
     /// The norm on its input.
@@ -147,6 +175,13 @@ impl Attention {
             }
         }
         self.query_heads.finish(lease, rotations, queries);
+        if let Some(temperature) = self.temperature {
+            let members = &pass.members[..];
+            for_each_row(lease, queries, self.query_heads.len(1), |row, queries| {
+                let factor = temperature.factor(Member::at(members, row).1);
+                queries.iter_mut().for_each(|value| *value *= factor);
+            });
+        }
 
         let mixed = &mut mixed[..tokens * self.output.columns()];
         for member in pass.members.iter().filter(|member| !member.slots.is_empty()) {
@@ -160,13 +195,24 @@ impl Attention {
                 first_page,
                 heads: self.query_heads.count,
                 scale: self.scale,
-                visible: &|token| member.state.spans.widen(first_slot + token, shape.visible(first_slot + token)),
+                visible: &|token| {
+                    let visible = shape.visible(first_slot + token);
+                    if self.sees_whole_images { member.state.spans.widen(first_slot + token, visible) } else { visible }
+                },
                 queries: &queries[member.span(self.query_heads.len(1))],
             };
             let out = &mut mixed[member.span(self.output.columns())];
-            if !linear.offload_attention(lease, &attention, out) {
-                attention.run(lease, partials, out);
+            if !(self.sinks.is_empty() && linear.offload_attention(lease, &attention, out)) {
+                attention.run_with_sinks(lease, partials, &self.sinks, out);
             }
+        }
+        if let Some(weight) = &self.head_gates {
+            let gates = &mut gates[..tokens * weight.rows()];
+            linear.apply(lease, Input::rms_norm(&residual[..len], &self.norm), &mut [(weight, gates)]);
+            for_each_row(lease, mixed, self.output.columns() / weight.rows(), |head, values| {
+                let gate = sigmoid(gates[head]);
+                values.iter_mut().for_each(|value| *value *= gate);
+            });
         }
         let input = if self.is_gated {
             Input::gated(Activation::Sigmoid, &gates[..mixed.len()], mixed, self.output.columns())
@@ -174,6 +220,9 @@ impl Attention {
             Input::plain(mixed, self.output.columns())
         };
         linear.apply(lease, input, &mut [(&self.output, &mut update[..len])]);
+        if let Some(bias) = &self.output_bias {
+            for_each_row(lease, &mut update[..len], bias.len(), |_, row| add(row, bias));
+        }
     }
 
     /// Queries that have yet to be parted from their gates wait in `spare`.

@@ -8,11 +8,9 @@ use promptd_kernels::vector::{Activation, RmsNorm, for_each_row, rms_norm};
 use super::Block;
 use crate::linear::Weight;
 use crate::native::LoadError;
-use crate::native::file::ModelFile;
-use crate::native::pass::{Pass, Workspace};
+use crate::native::file::{MAX_TAPS, ModelFile};
+use crate::native::pass::{Needs, Pass, Workspace};
 use crate::native::state::{RecurrentShape, Run};
-
-const MAX_TAPS: usize = 16;
 
 pub struct GatedDeltaNet {
     norm: RmsNorm,
@@ -50,21 +48,20 @@ impl GatedDeltaNet {
         let gate = file.part(&gate, width)?;
         file.needs.weights.share_input(&Vec::from_iter(inputs.iter().chain([&gate])));
 
-        let by_channel = file.values(&name("ssm_conv1d.weight"), &[taps, channels])?;
         let head_norm = file.norm(&name("ssm_norm.weight"), inner / heads)?;
         let rule = DeltaRule {
             key_heads,
             heads,
             key_width,
             value_width: inner / heads,
-            taps: (0..taps).flat_map(|tap| by_channel[tap..].iter().step_by(taps).copied()).collect(),
+            taps: file.taps(&name("ssm_conv1d.weight"), taps, channels)?,
             step_bias: file.vector(&name("ssm_dt.bias"), heads)?,
             log_decay: file.vector(&name("ssm_a"), heads)?,
             epsilon: head_norm.epsilon,
         };
         let shape = RecurrentShape { state: rule.state_len(), row: rule.row_len() };
         let offset = file.needs.recurrent(shape);
-        file.needs.temporaries(&[channels, shape.row, inner, heads, inner]);
+        file.needs.temporaries(&[channels, shape.row, inner, heads, Needs::with_room_to_replay(inner)]);
         let output = file.weight(&name("ssm_out.weight"), width, inner)?;
         Ok(Self { norm: file.block_norm(layer, "attn_norm")?, inputs, gate, rule, head_norm, output, offset, shape })
     }

@@ -7,7 +7,7 @@ use promptd_kernels::vector::{Activation, RmsNorm, gaussian_topk};
 use super::Block;
 use crate::linear::{HiddenLayer, Mlp, Weight};
 use crate::native::LoadError;
-use crate::native::file::ModelFile;
+use crate::native::file::{ModelFile, Part};
 use crate::native::pass::{Pass, Workspace};
 
 pub struct FeedForward {
@@ -24,13 +24,34 @@ impl FeedForward {
     /// `norm` names the norm on its input.
     pub fn load(file: &mut ModelFile<'_>, layer: usize, norm: &str, activation: Activation) -> Result<Self, LoadError> {
         let name = |part: &str| format!("blk.{layer}.ffn_{part}.weight");
-        let width = file.needs.width;
-        let hidden = file.layer_size("feed_forward_length", layer, None, MAX_COLUMNS)?;
-        file.needs.temporaries(&[hidden, hidden]);
+        let hidden = Self::hidden(file, layer)?;
+        let parts = ["gate", "up"].map(|part| Part::whole(name(part), hidden));
         let norm = file.block_norm(layer, norm)?;
-        let (gate, up) = (file.weight(&name("gate"), hidden, width)?, file.weight(&name("up"), hidden, width)?);
+        Self::of_parts(file, norm, parts, &name("down"), activation)
+    }
+
+    /// The width of the hidden layer.
+    pub fn hidden(file: &ModelFile<'_>, layer: usize) -> Result<usize, LoadError> {
+        file.layer_size("feed_forward_length", layer, None, MAX_COLUMNS)
+    }
+
+    pub fn of_parts(
+        file: &mut ModelFile<'_>,
+        norm: RmsNorm,
+        [gate, up]: [Part; 2],
+        down: &str,
+        activation: Activation,
+    ) -> Result<Self, LoadError> {
+        let (width, hidden) = (file.needs.width, gate.rows.len());
+        file.needs.temporaries(&[hidden, hidden]);
+        let (gate, up) = (file.part(&gate, width)?, file.part(&up, width)?);
         file.needs.weights.share_input(&[&gate, &up]);
-        Ok(Self { norm, gate, up, down: file.weight(&name("down"), width, hidden)?, activation, sparsity: None })
+        Ok(Self { norm, gate, up, down: file.weight(down, width, hidden)?, activation, sparsity: None })
+    }
+
+    /// The norm on its input.
+    pub fn norm(&self) -> &RmsNorm {
+        &self.norm
     }
 }
 

@@ -8,14 +8,16 @@ mod feed_forward;
 mod moe;
 mod per_layer;
 mod rope;
+mod short_conv;
 
 pub use altup::{AltUpExpand, AltUpMerge, AltUpStreams, Laurel};
 pub use attention::Attention;
-pub use attention_spec::AttentionSpec;
+pub use attention_spec::{AttentionSpec, Gating, Temperature};
 pub use delta_net::GatedDeltaNet;
 pub use feed_forward::FeedForward;
 pub use moe::{Moe, MoeWithSharedExpert};
 pub use per_layer::{KeepEmbeddings, PerLayerInput};
+pub use short_conv::ShortConv;
 
 use super::pass::Pass;
 

@@ -31,7 +31,7 @@ use crate::KvState;
 /// Up to this many tokens are a draft, which can be rolled back slot by slot. More are a prompt.
 pub const MAX_DRAFT: usize = 8;
 /// The slots that a pinned checkpoint covers.
-const REACH: usize = 64;
+pub const REACH: usize = 64;
 /// The last prompt's checkpoint, and the most useful earlier one.
 const MAX_PINNED: usize = 2;
 
@@ -40,6 +40,8 @@ const MAX_PINNED: usize = 2;
 pub struct KvLayout {
     pub caches: Vec<CacheShape>,
     pub recurrent: Vec<RecurrentShape>,
+    /// Whether keys are rotated by LongRoPE's long factors.
+    pub has_long_rope: bool,
 }
 
 impl KvLayout {

@@ -16,7 +16,7 @@ use super::{KvLayout, MAX_PINNED, REACH, Span, State};
 use crate::KvState;
 
 /// Goes up with any change to the stored form, or to the order of the values in a page or in a recurrent state.
-const VERSION: usize = 3;
+const VERSION: usize = 4;
 
 /// It shares its memory with the decoder and with other snapshots, for as long as they have a prefix in common.
 pub struct Snapshot(pub(super) State);
@@ -140,7 +140,8 @@ fn header(layout: &KvLayout) -> Vec<usize> {
         ]
     });
     let recurrent = layout.recurrent.iter().flat_map(|shape| [shape.state, shape.row]);
-    [VERSION, PAGE, layout.caches.len(), layout.recurrent.len()].into_iter().chain(caches).chain(recurrent).collect()
+    let counts = [VERSION, PAGE, layout.caches.len(), layout.recurrent.len(), layout.has_long_rope.into()];
+    counts.into_iter().chain(caches).chain(recurrent).collect()
 }
 
 fn write_numbers(out: &mut dyn Write, numbers: &[usize]) -> io::Result<()> {

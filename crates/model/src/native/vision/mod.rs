@@ -3,35 +3,38 @@
 //! Patches are put in an order in which those of one token follow each other. Attention does not mind, and merging
 //! them is then only a matter of reading wider rows.
 
-mod block;
-mod dense;
 mod head;
-mod pass;
+mod layers;
 mod patch_embedding;
 mod sizes;
 
 use promptd_gguf::Gguf;
 use promptd_image::{Family, ImagePreprocessor, Pixels, Size};
+use promptd_kernels::rope::Axis;
 use promptd_kernels::{Cancelled, Lease};
 use promptd_util::CancelToken;
 
-use self::block::Block;
 use self::head::Head;
-pub use self::pass::Buffers;
-use self::pass::EncoderPass;
 use self::patch_embedding::PatchEmbedding;
-use self::sizes::Sizes;
+use self::sizes::{Patches, Sizes};
 use super::LoadError;
+use super::encoder::{BufferSizes, Buffers, EncoderPass, Layer};
 use super::file::ModelFile;
 use crate::TileEmbeddings;
 use crate::linear::{Catalogue, Linear};
+
+/// The type of Gemma 4 12B's projector.
+const WITHOUT_TOWER: &str = "gemma4uv";
+/// How the tensors of an audio encoder start, which some projectors have too.
+const AUDIO: [&str; 2] = ["a.", "mm.a."];
 
 pub struct Projector {
     sizes: Sizes,
     patch_embedding: PatchEmbedding,
     /// Some blocks have a DeepStack head, whose results are added after one of the text model's first layers.
-    blocks: Vec<(Block, Option<Head>)>,
+    blocks: Vec<(Layer, Option<Head>)>,
     head: Head,
+    buffer_sizes: BufferSizes,
     weights: Catalogue,
     widest_input: usize,
     weight_bytes: u64,
@@ -48,19 +51,34 @@ pub struct TileProgress {
 impl Projector {
     /// Checks the whole file, and that it suits `model`. An image may cost `most_tokens`.
     pub fn load(gguf: &Gguf, model: &Gguf, most_tokens: Option<usize>) -> Result<Self, LoadError> {
-        let family = identify(gguf)?;
+        let (family, kind) = identify(gguf)?;
         if Family::of(model) != Some(family) {
             return Err(LoadError::Mismatch(format!("it is for {}, which the model is not", family.name())));
         }
-        let mut file = ModelFile::new(gguf, "clip.vision")?;
-        let sizes = Sizes::read(&file, family, most_tokens)?;
+        let mut file = if kind == WITHOUT_TOWER {
+            ModelFile::shallow(gguf, "clip.vision")
+        } else {
+            ModelFile::new(gguf, "clip.vision")
+        }?;
+        AUDIO.iter().for_each(|prefix| file.ignore(prefix));
+        let sizes = if family == Family::Gemma4 {
+            // No key says so, but the small models, which have per-layer embeddings, read an image causally.
+            let is_small = model.get::<usize>("gemma4.embedding_length_per_layer_input")?.is_some_and(|it| it > 0);
+            Sizes::of_gemma4(&file, !is_small, most_tokens)?
+        } else {
+            Sizes::read(&file, family, most_tokens)?
+        };
         let patch_embedding = PatchEmbedding::load(&mut file, &sizes)?;
-        let block = |layer| Ok((Block::load(&mut file, &sizes, layer)?, Head::deepstack(&mut file, &sizes, layer)?));
-        let blocks = (0..sizes.layers).map(block).collect::<Result<_, LoadError>>()?;
+        let block = |layer| Ok((layers::load(&mut file, &sizes, layer)?, Head::deepstack(&mut file, &sizes, layer)?));
+        let blocks: Vec<_> = (0..sizes.layers).map(block).collect::<Result<_, LoadError>>()?;
         let head = Head::last(&mut file, &sizes)?;
         let (needs, weight_bytes) = file.finish()?;
+        let wide = sizes.patch_len().max(if family == Family::Qwen { sizes.merged_width() } else { sizes.width });
+        let layers = blocks.iter().map(|(layer, _)| layer);
+        let buffer_sizes = BufferSizes::new(sizes.most_patches(), sizes.width, wide, layers, needs.ropes());
         let (weights, widest_input) = (needs.weights, needs.widest_input);
-        let projector = Self { sizes, patch_embedding, blocks, head, weights, widest_input, weight_bytes };
+        let projector =
+            Self { sizes, patch_embedding, blocks, head, buffer_sizes, weights, widest_input, weight_bytes };
         projector.check_fit(model)?;
         Ok(projector)
     }
@@ -79,13 +97,13 @@ impl Projector {
 
     pub fn bytes(&self) -> u64 {
         let image = self.sizes.preprocessor.most_tokens * self.token_floats() * size_of::<f32>();
-        self.weight_bytes + (Buffers::bytes(&self.sizes) + image) as u64
+        self.weight_bytes + (self.buffer_sizes.bytes() + image) as u64
     }
 
     /// Also makes the weights that are not used as the file has them, so that the first image does not wait for that.
     pub fn start(&self) -> Buffers {
         self.weights.groups(true).flatten().for_each(|weight| weight.prepare());
-        Buffers::new(&self.sizes)
+        Buffers::new(&self.buffer_sizes)
     }
 
     /// `tile` is one of those that [`preprocessor`](Self::preprocessor) cuts. It can be cancelled or paused after each
@@ -106,18 +124,26 @@ impl Projector {
         let (embeddings, deepstack) = progress.values.split_at_mut(grid.area() * sizes.text_width);
         let mut deepstack = deepstack.chunks_exact_mut(embeddings.len());
 
-        let mut pass = EncoderPass::new(lease, cancel, linear, buffers, sizes, grid, &mut progress.batches_done);
-        self.patch_embedding.forward(&mut pass, tile)?;
+        let patches = Patches::new(grid, sizes);
+        let position = |patch: usize, axis: Axis| {
+            let (row, column) = patches.place(patch);
+            if axis == Axis::Row { row } else { column }
+        };
+        let rows = 0..patches.size.area();
+        let inputs = std::slice::from_ref(&rows);
+        let mut pass = EncoderPass::new(lease, cancel, linear, buffers, inputs, position, &mut progress.batches_done);
+        self.patch_embedding.forward(&mut pass, sizes, patches, tile)?;
         for (block, head) in &self.blocks {
             block.forward(&mut pass)?;
             if let Some((head, out)) = head.as_ref().and_then(|head| Some((head, deepstack.next()?))) {
-                head.forward(&mut pass, out)?;
+                head.forward(&mut pass, sizes, out)?;
             }
         }
-        self.head.forward(&mut pass, embeddings)?;
+        self.head.forward(&mut pass, sizes, embeddings)?;
         drop(pass);
         let values = std::mem::take(progress).values;
-        Ok(TileEmbeddings { family: preprocessor.family, grid, width: sizes.text_width, values })
+        let Sizes { text_width: width, is_bidirectional, .. } = *sizes;
+        Ok(TileEmbeddings { family: preprocessor.family, is_bidirectional, grid, width, values })
     }
 
     fn deepstack_layers(&self) -> usize {
@@ -143,11 +169,12 @@ impl Projector {
     }
 }
 
-fn identify(gguf: &Gguf) -> Result<Family, LoadError> {
+/// Also gives the projector's type.
+fn identify(gguf: &Gguf) -> Result<(Family, &str), LoadError> {
     if gguf.require::<&str>("general.architecture")? != "clip" {
         return Err(LoadError::NotProjector);
     }
     let name: &str = gguf.get("clip.vision.projector_type")?.or(gguf.get("clip.projector_type")?).unwrap_or("mlp");
-    let family = Family::ALL.into_iter().find(|family| family.projector_type() == name);
-    family.ok_or_else(|| LoadError::UnknownProjector(name.chars().take(40).collect()))
+    let family = Family::ALL.into_iter().find(|family| family.projector_types().contains(&name));
+    family.map(|family| (family, name)).ok_or_else(|| LoadError::UnknownProjector(name.chars().take(40).collect()))
 }

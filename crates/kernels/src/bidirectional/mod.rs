@@ -1,4 +1,4 @@
-//! Bidirectional attention for the patches of an image, with flash-style online softmax.
+//! An encoder's attention, with flash-style online softmax. It is bidirectional, unless it is told how far to look.
 //!
 //! A vector's lanes are queries. So the softmax needs no sums across lanes, and a head of any width needs no padding.
 //! A tile of queries meets the keys a block at a time, and its scores never leave the L1 cache.
@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::dense::FloatGemm;
 use super::npu_attention::{AttentionOp, HeadShape, READ_SLOTS};
 use super::pool::Columns;
-use super::simd::{Isa, Simd, enter, with_simd};
+use super::simd::{Isa, MAX_LANES, Simd, enter, with_simd};
 use super::vector::exp;
 use super::{Lease, MAX_BATCH};
 
@@ -58,91 +58,145 @@ impl KvBuffer {
         });
     }
 
-    /// `queries` and `out` have a row of all heads for each of some tokens.
-    pub fn attend(&self, lease: &Lease<'_>, queries: &[f32], out: &mut [f32]) {
-        assert_eq!(queries.len(), out.len());
-        let width = self.width;
-        let row = self.heads * self.width;
+    /// The usual attention: `queries` has a row for each of some tokens, with a head for each of this buffer's.
+    pub fn op<'a>(&'a self, queries: &'a [f32]) -> EncoderAttention<'a> {
+        let scale = (self.width as f32).sqrt().recip();
+        EncoderAttention { kv: self, queries, heads: self.heads, scale, first: 0, reach: Reach::ALL }
+    }
+}
+
+/// How many tokens on each side of its own a token sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reach {
+    pub before: usize,
+    pub after: usize,
+}
+
+impl Reach {
+    pub const ALL: Self = Self { before: usize::MAX, after: usize::MAX };
+    pub const CAUSAL: Self = Self { after: 0, ..Self::ALL };
+}
+
+#[derive(Clone, Copy)]
+pub struct EncoderAttention<'a> {
+    pub kv: &'a KvBuffer,
+    /// A row of all heads for each of some tokens.
+    pub queries: &'a [f32],
+    /// Query heads: a multiple of the buffer's.
+    pub heads: usize,
+    /// The factor on each score.
+    pub scale: f32,
+    /// The number of the first of those tokens.
+    pub first: usize,
+    pub reach: Reach,
+}
+
+impl EncoderAttention<'_> {
+    /// Writes a row of all heads for each token.
+    pub fn run(&self, lease: &Lease<'_>, out: &mut [f32]) {
+        assert_eq!(self.queries.len(), out.len());
+        let width = self.kv.width;
+        let row = self.heads * width;
         let isa = lease.isa();
-        let tiles = (queries.len() / row).div_ceil(TILE);
+        let tiles = (self.queries.len() / row).div_ceil(TILE);
         let out = &Columns::new(out);
         // A thread's tasks follow each other, so they mostly share a head, which stays in its L2 cache.
         lease.run(self.heads * tiles, |task, scratch| {
             let head = task / tiles;
-            let start = task % tiles * TILE * row + task / tiles * width;
-            let rows = queries[start..].chunks(row).take(TILE);
-            let (tile, scratch) = scratch.split_at_mut(width * TILE);
-            let (sums, scratch) = scratch.split_at_mut(width * TILE);
-            tile.fill(0.0);
-            transpose(rows.clone(), tile, TILE, (width as f32).sqrt().recip());
-            let totals = with_simd!(isa, |s| self.weigh_values(s, head, tile, sums, scratch));
-            for (query, total) in totals[..rows.len()].iter().enumerate() {
+            let first = task % tiles * TILE;
+            let start = first * row + head * width;
+            let rows = self.queries[start..].chunks(row).take(TILE);
+            let tile = Tile { head, tokens: first..first + rows.len() };
+            let (queries, scratch) = scratch.split_at_mut(width * tile.lanes());
+            let (sums, scratch) = scratch.split_at_mut(queries.len());
+            queries.fill(0.0);
+            transpose(rows, queries, tile.lanes(), self.scale);
+            let totals = with_simd!(isa, |s| self.weigh_values(s, &tile, queries, sums, scratch));
+            for (query, total) in totals[..tile.tokens.len()].iter().enumerate() {
                 // SAFETY: each head of each token belongs to one task.
                 let out = unsafe { out.part(start + query * row, width) };
                 let factor = total.recip();
-                out.iter_mut().zip(sums.chunks_exact(TILE)).for_each(|(out, sums)| *out = sums[query] * factor);
+                out.iter_mut().zip(sums.chunks_exact(tile.lanes())).for_each(|(out, sums)| *out = sums[query] * factor);
             }
         });
-    }
-
-    /// The same attention, for an NPU.
-    pub fn op<'a>(&'a self, queries: &'a [f32]) -> impl AttentionOp + 'a {
-        Op { kv: self, queries }
     }
 
     /// Leaves in `sums` a row of weighted values for each dimension, and returns each query's sum of weights.
     fn weigh_values<S: Simd>(
         &self,
         s: S,
-        head: usize,
-        tile: &[f32],
+        tile: &Tile,
+        queries: &[f32],
         sums: &mut [f32],
         scratch: &mut [f32],
     ) -> [f32; TILE] {
-        let width = self.width;
-        let mut softmax = OnlineSoftmax { tops: [f32::MIN; TILE], totals: [0.0; TILE] };
+        let KvBuffer { heads: kv_heads, width, .. } = *self.kv;
+        let lanes = tile.lanes();
+        let (earliest, latest) = (self.visible(tile.tokens.start), self.visible(tile.tokens.end - 1));
+        let mut softmax = OnlineSoftmax { tops: [f32::MIN; TILE], totals: [0.0; TILE], lanes };
         sums.fill(0.0);
-        let blocks = self.blocks.chunks_exact(2 * BLOCK * width).skip(head).step_by(self.heads);
-        for (first, block) in (0..self.tokens).step_by(BLOCK).zip(blocks) {
-            let count = BLOCK.min(self.tokens - first);
+        for number in earliest.start / BLOCK..latest.end.div_ceil(BLOCK) {
+            let slots = number * BLOCK..latest.end.min((number + 1) * BLOCK);
+            let block = &self.kv.blocks[(number * kv_heads + tile.head * kv_heads / self.heads) * 2 * BLOCK * width..];
             let (keys, values) = block.split_at(BLOCK * width);
-            let scores = &mut scratch[..count * TILE];
+            let scores = &mut scratch[..slots.len() * lanes];
             scores.fill(0.0);
             let left = (keys, width);
-            let right = (tile, TILE);
-            let out = (&mut *scores, TILE);
-            FloatGemm { m: count, k: width, n: TILE, left, right, out, upcoming: values }.add(s);
+            let right = (queries, lanes);
+            let out = (&mut *scores, lanes);
+            FloatGemm { m: slots.len(), k: width, n: lanes, left, right, out, upcoming: values }.add(s);
+            if slots.start < latest.start || slots.end > earliest.end {
+                self.mask(tile, &slots, scores);
+            }
             softmax.advance(s, scores, sums);
             let left = (values, BLOCK);
-            let right = (&*scores, TILE);
-            let out = (&mut *sums, TILE);
-            FloatGemm { m: width, k: count, n: TILE, left, right, out, upcoming: tile }.add(s);
+            let right = (&*scores, lanes);
+            let out = (&mut *sums, lanes);
+            FloatGemm { m: width, k: slots.len(), n: lanes, left, right, out, upcoming: queries }.add(s);
         }
         softmax.totals
     }
+
+    /// Gives the least score to the `slots` that a query does not see. Any true score then makes their weight vanish.
+    fn mask(&self, tile: &Tile, slots: &Range<usize>, scores: &mut [f32]) {
+        for (lane, token) in tile.tokens.clone().enumerate() {
+            let visible = self.visible(token);
+            for slot in slots.clone().filter(|slot| !visible.contains(slot)) {
+                scores[(slot - slots.start) * tile.lanes() + lane] = f32::MIN;
+            }
+        }
+    }
 }
 
-struct Op<'a> {
-    kv: &'a KvBuffer,
-    queries: &'a [f32],
+/// One head's queries for some tokens.
+struct Tile {
+    head: usize,
+    tokens: Range<usize>,
 }
 
-impl AttentionOp for Op<'_> {
+impl Tile {
+    fn lanes(&self) -> usize {
+        self.tokens.len().next_multiple_of(MAX_LANES)
+    }
+}
+
+impl AttentionOp for EncoderAttention<'_> {
     fn shape(&self) -> HeadShape {
-        let KvBuffer { heads, width, .. } = *self.kv;
-        HeadShape { heads, kv_heads: heads, key_width: width, value_width: width }
+        let KvBuffer { heads: kv_heads, width, .. } = *self.kv;
+        HeadShape { heads: self.heads, kv_heads, key_width: width, value_width: width }
     }
 
     fn scale(&self) -> f32 {
-        (self.kv.width as f32).sqrt().recip()
+        self.scale
     }
 
     fn queries(&self) -> &[f32] {
         self.queries
     }
 
-    fn visible(&self, _: usize) -> Range<usize> {
-        0..self.kv.tokens
+    fn visible(&self, token: usize) -> Range<usize> {
+        let slot = self.first + token;
+        slot.saturating_sub(self.reach.before)..(slot + 1).saturating_add(self.reach.after).min(self.kv.tokens)
     }
 
     fn read(&self, _: Isa, head: usize, first: usize, keys: &mut [f32], values: &mut [f32]) {
@@ -156,28 +210,30 @@ impl AttentionOp for Op<'_> {
 struct OnlineSoftmax {
     tops: [f32; TILE],
     totals: [f32; TILE],
+    /// The length of a row of scores or sums.
+    lanes: usize,
 }
 
 impl OnlineSoftmax {
     /// Turns a block's `scores` into weights, and brings `sums` to their scale.
     fn advance<S: Simd>(&mut self, s: S, scores: &mut [f32], sums: &mut [f32]) {
         enter!(s, {
-            let (scores, sums) = (scores.as_chunks_mut::<TILE>().0, sums.as_chunks_mut::<TILE>().0);
-            for lane in (0..TILE).step_by(S::LANES) {
+            let lanes = self.lanes;
+            for lane in (0..lanes).step_by(S::LANES) {
                 let old = s.load(&self.tops[lane..]);
                 let mut top = old;
-                for row in scores.iter() {
+                for row in scores.chunks_exact(lanes) {
                     top = s.max(top, s.load(&row[lane..]));
                 }
                 let fade = exp(s, s.sub(old, top));
                 let mut total = s.mul(s.load(&self.totals[lane..]), fade);
-                for row in scores.iter_mut() {
+                for row in scores.chunks_exact_mut(lanes) {
                     // A weight this small adds nothing, and a smaller one could make slow subnormals.
                     let weights = exp(s, s.max(s.splat(-40.0), s.sub(s.load(&row[lane..]), top)));
                     s.store(weights, &mut row[lane..]);
                     total = s.add(total, weights);
                 }
-                for row in sums.iter_mut() {
+                for row in sums.chunks_exact_mut(lanes) {
                     s.store(s.mul(s.load(&row[lane..]), fade), &mut row[lane..]);
                 }
                 s.store(top, &mut self.tops[lane..]);
@@ -196,46 +252,4 @@ fn transpose<'a>(rows: impl Iterator<Item = &'a [f32]>, out: &mut [f32], stride:
 }
 
 #[cfg(test)]
-mod tests {
-    use promptd_util::CancelToken;
-
-    use super::*;
-    use crate::Pool;
-
-    #[test]
-    fn every_instruction_set_matches_plain_loops() {
-        for (tokens, heads, width) in [(1, 1, 8), (64, 2, 64), (300, 3, 18)] {
-            let row = heads * width;
-            let mut random = fastrand::Rng::with_seed(1);
-            let [queries, keys, values] =
-                [6.0, 3.0, 1.0].map(|size| Vec::from_iter((0..tokens * row).map(|_| size * (random.f32() - 0.5))));
-            let exact = |(at, query): (usize, &[f32])| {
-                let head = |all: &[f32], token: usize| all[token * row + at % heads * width..][..width].to_vec();
-                let score = |token| head(&keys, token).iter().zip(query).map(|(k, q)| f64::from(k * q)).sum::<f64>();
-                let weights: Vec<f64> = (0..tokens).map(|token| (score(token) / (width as f64).sqrt()).exp()).collect();
-                let mut sums = vec![0.0; width];
-                let total = weights.iter().sum::<f64>();
-                for (token, weight) in weights.iter().enumerate() {
-                    sums.iter_mut().zip(head(&values, token)).for_each(|(sum, v)| *sum += weight / total * v as f64);
-                }
-                sums
-            };
-            let expected: Vec<f64> = queries.chunks(width).enumerate().flat_map(exact).collect();
-            for isa in Isa::available() {
-                let pool = Pool::for_tests(2, isa);
-                let cancel = CancelToken::default();
-                let lease = pool.lease(&cancel).unwrap();
-                let mut kv = KvBuffer::new(heads, width, 400);
-                for (batch, (keys, values)) in keys.chunks(256 * row).zip(values.chunks(256 * row)).enumerate() {
-                    kv.write(&lease, 256 * batch, keys, values);
-                }
-                let mut out = vec![f32::NAN; queries.len()];
-                kv.attend(&lease, &queries, &mut out);
-                // A result is a mean of values below 1, and each term of either matmul rounds once.
-                let tolerance = (tokens + width) as f64 * f64::from(f32::EPSILON);
-                let is_close = |(got, exact): (&f32, &f64)| (f64::from(*got) - exact).abs() < tolerance;
-                assert!(out.iter().zip(&expected).all(is_close), "{isa:?} with {tokens} tokens");
-            }
-        }
-    }
-}
+mod tests;
