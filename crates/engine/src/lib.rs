@@ -20,6 +20,7 @@ pub mod failover;
 mod fit;
 mod generation;
 mod grammar;
+mod harmony;
 mod home;
 mod images;
 mod json;

@@ -2,9 +2,17 @@
 
 use promptd_tokenizer::Tokenizer;
 
-/// Here, unlike in a message, the text of a control or markup token is that token. There is one BOS, if the model
-/// expects one.
+/// There is one BOS, if the model expects one.
 pub fn encode(tokenizer: &Tokenizer, text: &str) -> Vec<u32> {
+    let mut ids = encode_without_bos(tokenizer, text);
+    if let Some(bos) = tokenizer.bos().filter(|bos| ids.first() != Some(bos)) {
+        ids.insert(0, bos);
+    }
+    ids
+}
+
+/// Here, unlike in a message, the text of a control or markup token is that token.
+pub fn encode_without_bos(tokenizer: &Tokenizer, text: &str) -> Vec<u32> {
     let mut ids = Vec::new();
     let mut done = 0;
     for (range, id) in tokenizer.find_markup(text) {
@@ -13,8 +21,5 @@ pub fn encode(tokenizer: &Tokenizer, text: &str) -> Vec<u32> {
         done = range.end;
     }
     tokenizer.encode_into(&text[done..], &mut ids);
-    if let Some(bos) = tokenizer.bos().filter(|bos| ids.first() != Some(bos)) {
-        ids.insert(0, bos);
-    }
     ids
 }

@@ -10,7 +10,14 @@ const HUNYUAN: &str = r##"[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n
 fn published(pattern: Pattern) -> Vec<String> {
     let llama3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
     let qwen2 = llama3.replace("{1,3}", "");
+    let [upper, lower] = [r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"];
+    let cased = |suffix: &str, digits: &str| {
+        let [lead, rest] = [r"[^\r\n\p{L}\p{N}]?", r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"];
+        format!("{lead}{upper}*{lower}+{suffix}|{lead}{upper}+{lower}*{suffix}|{digits}|{rest}")
+    };
     match pattern {
+        Pattern::Tekken => vec![cased("", r"\p{N}")],
+        Pattern::Gpt4o => vec![cased("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}")],
         Pattern::Gpt2 => vec![GPT2.into()],
         Pattern::SmolLm => vec![r"\p{N}|\P{N}+".into(), GPT2.into()],
         Pattern::Llama3 => vec![llama3.into()],
@@ -22,7 +29,9 @@ fn published(pattern: Pattern) -> Vec<String> {
     }
 }
 
-const PATTERNS: [Pattern; 8] = [
+const PATTERNS: [Pattern; 10] = [
+    Pattern::Tekken,
+    Pattern::Gpt4o,
     Pattern::Gpt2,
     Pattern::SmolLm,
     Pattern::Llama3,
@@ -33,9 +42,9 @@ const PATTERNS: [Pattern; 8] = [
     Pattern::Gemma4,
 ];
 
-const PARTS: [&str; 24] = [
+const PARTS: [&str; 26] = [
     " ", " ", "  ", "\n", "\r", "\t", "\u{a0}", "\u{3000}", "a", "Zq", "é", "\u{301}", "龜", "1", "234", "½", "'",
-    "'s", "'LL", ".", "-!", "🫠", "\0", "\u{200d}",
+    "'s", "'LL", "/", "UP", ".", "-!", "🫠", "\0", "\u{200d}",
 ];
 
 fn characters(tokens: &[(&str, Kind)], merges: impl FnOnce(&Vocabulary) -> Merges, scheme: Scheme) -> Tokenizer {

@@ -11,7 +11,8 @@ use crate::grammar::schema::fits_doubles;
 use crate::grammar::{GrammarMatcher, Validator};
 use crate::sampler::{Sampler, SamplingMode};
 use crate::tools::Opening;
-use crate::values::{Distribution, Intent, Lookahead, Rules, Syntax, ValueGuard};
+use crate::tools::spans::Syntax;
+use crate::values::{Distribution, Intent, Lookahead, Rules, ValueGuard};
 
 pub struct Constrained {
     tokenizer: Arc<Tokenizer>,

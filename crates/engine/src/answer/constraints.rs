@@ -36,6 +36,8 @@ pub struct Constraints {
     /// The token that starts a call, if the request rules calls out.
     pub banned: Option<u32>,
     pub think: bool,
+    /// Whether the reply is made of messages with headers, which only its prompt can tell.
+    pub has_headers: bool,
     /// The field that this reply is only made to look at again.
     pub rechecked: Option<String>,
 }
@@ -43,7 +45,7 @@ pub struct Constraints {
 impl Constraints {
     pub fn new(
         spec: &GenerationSpec,
-        call_format: ToolCallFormat,
+        call_format: &'static ToolCallFormat,
         tokenizer: &Tokenizer,
         compiler: &Compiler,
     ) -> Result<Self, Error> {
@@ -58,7 +60,7 @@ impl Constraints {
         });
         let count = tools.clone().count();
         let picks_tool = count > 1 || *choice == ToolChoice::Auto;
-        let tool_set = (count > 0).then(|| ToolSet::new(call_format, tools, picks_tool, tokenizer, compiler));
+        let tool_set = (count > 0).then(|| ToolSet::new(call_format, tools, picks_tool, compiler));
         let tool_set = tool_set.transpose()?;
         let compiled = prompt.schema.as_ref().map(|schema| compile(schema, compiler)).transpose();
         let (schema, json, validator) = match compiled.map_err(|flaw| flaw.refusal("The schema"))? {
@@ -83,8 +85,9 @@ impl Constraints {
             mentions: Mentions::new(&prompt.messages),
             required_grammar,
             single_call: prompt.options.single_call || matches!(choice, ToolChoice::Named(_)),
-            banned: tokenizer.find_markup(call_format.open()).map(|(_, id)| id).find(|_| *choice == ToolChoice::None),
+            banned: tokenizer.tag(call_format.open).filter(|_| *choice == ToolChoice::None),
             think: prompt.options.think.unwrap_or(false),
+            has_headers: false,
             rechecked: if let Purpose::Recheck(field) = &spec.purpose { Some(field.clone()) } else { None },
         })
     }

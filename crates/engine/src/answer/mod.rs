@@ -5,6 +5,7 @@
 
 mod constrained;
 mod constraints;
+mod messages;
 mod preface;
 
 use std::collections::VecDeque;
@@ -20,6 +21,7 @@ use self::constraints::Part;
 use self::preface::Preface;
 use super::grammar::schema::fits_doubles;
 use super::grammar::{Compiler, Grammar, GrammarMatcher};
+use super::harmony::{Channel, Header};
 use super::recheck::Suspect;
 use super::repetition::LoopGuard;
 use super::reply::{Reply, reasoning_tags};
@@ -65,6 +67,10 @@ pub struct Answer {
     guard: LoopGuard,
     mode: Mode,
     detector: Option<ToolCallDetector>,
+    /// While one is being written, it governs the next token instead of the mode.
+    header: Option<Header>,
+    /// That of the last header.
+    channel: Option<Channel>,
     /// The rest of a tag that closes the reasoning for the model.
     closing: VecDeque<u32>,
     calls: Vec<ToolCall>,
@@ -127,7 +133,7 @@ impl Answer {
         let mode = match constraints.required_grammar.take() {
             Some((part, grammar)) => {
                 let may_call = constraints.tool_set.as_ref().filter(|_| part == Part::Json);
-                let preface = Preface::new(constraints.think, may_call.map(|tool_set| tool_set.call_format.open()));
+                let preface = Preface::new(constraints.think, may_call.map(|tool_set| tool_set.call_format.open));
                 Mode::Pending(Box::new(Pending { preface, part, grammar }))
             }
             None => Mode::Free,
@@ -140,12 +146,16 @@ impl Answer {
             reply,
             guard,
             mode,
+            header: None,
+            channel: None,
             closing: VecDeque::new(),
             calls: Vec::new(),
             confidence: None,
             suspect: None,
         };
-        if let Mode::Pending(pending) = &this.mode
+        if this.constraints.has_headers {
+            this.open_header();
+        } else if let Mode::Pending(pending) = &this.mode
             && !pending.preface.has_choice()
             && this.reply.closing_tag().is_none()
         {
@@ -178,6 +188,9 @@ impl Answer {
 
     /// The next token, if the model has no say in it. It must be pushed next.
     pub fn forced(&mut self) -> Option<u32> {
+        if let Some(header) = &self.header {
+            return header.forced();
+        }
         self.closing.pop_front().or_else(|| self.mode.constrained()?.matcher.forced())
     }
 
@@ -201,16 +214,19 @@ impl Answer {
     /// Whether the next token can be no part of JSON or of a call. Those copy values from the prompt and repeat their
     /// own syntax, which a penalty would bend.
     pub fn is_prose(&self) -> bool {
-        let call_tag = self.constraints.tool_set.as_ref().map(|tool_set| tool_set.call_format.open());
+        let call_tag = self.constraints.tool_set.as_ref().map(|tool_set| tool_set.call_format.open);
         if let Some(block) = self.reply.open_reasoning() {
             return call_tag.is_none_or(|tag| !block.contains(tag));
         }
         let may_call = self.suspects_call() || !self.calls.is_empty() || call_tag.is_some() && !self.reply.has_text();
-        matches!(self.mode, Mode::Free) && !may_call
+        matches!(self.mode, Mode::Free) && !may_call && self.header.is_none()
     }
 
     /// The next token, when none is forced.
     pub fn choose(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<Chosen, StepError> {
+        if let Some(header) = &self.header {
+            return Ok(sampler.sample_among(logits, header.allowed().into_iter(), SamplingMode::AsAsked)?.into());
+        }
         if let Mode::Constrained(constrained) = &mut self.mode {
             return constrained.choose(logits, sampler);
         }
@@ -271,6 +287,9 @@ impl Answer {
     }
 
     pub fn push(&mut self, token: u32) -> Step {
+        if let Some(header) = &mut self.header {
+            return header.push(token).map_or(Ok(None), |channel| self.enter(channel));
+        }
         if self.tokenizer.ends_turn(token) {
             // A grammar allows this only where its text is whole.
             return Ok(self.end_part()?.or(Some(FinishReason::Stop)));
@@ -287,10 +306,11 @@ impl Answer {
         // Control tokens never show, but some vocabularies have the tags of a call among them.
         let is_call_tag = self.tokenizer.kind(token) == Kind::Control
             && self.constraints.tool_set.as_ref().is_some_and(|tool_set| {
-                bytes == tool_set.call_format.open().as_bytes() || in_reasoning && tool_set.call_format.has_tag(bytes)
+                bytes == tool_set.call_format.open.as_bytes() || in_reasoning && tool_set.call_format.has_tag(bytes)
             });
         let text = if is_call_tag { self.reply.read_bytes(bytes) } else { self.reply.read(token) };
-        Ok(self.route(text)?.or_else(|| self.guard.trips_on(token).then_some(FinishReason::Repetition)))
+        let end = self.route(text)?.or_else(|| self.end_message_at(token));
+        Ok(end.or_else(|| self.guard.trips_on(token).then_some(FinishReason::Repetition)))
     }
 
     /// Releases what was held back, now that no token will follow.
@@ -467,7 +487,15 @@ impl Answer {
             self.suspect =
                 self.suspect.take().or(suspect_field.map(|field| Suspect { tool: call.name.clone(), field }));
             self.calls.push(call);
-            return Ok((self.constraints.single_call || self.end_loop(LOOP_CALLS)).then_some(FinishReason::Stop));
+            let next = tool_set.next_in_list(matcher.written());
+            let next = next.map(|next| tool_set.open(Opening::Proper, next, &self.compiler)).transpose()?;
+            if self.constraints.single_call || self.end_loop(LOOP_CALLS) {
+                return Ok(Some(FinishReason::Stop));
+            }
+            if let Some((matcher, _)) = next {
+                self.constrain(Part::Call(Opening::Proper), matcher);
+            }
+            return Ok(None);
         }
         if !serde_json::from_slice(matcher.written()).is_ok_and(|json| fits_doubles(&json)) {
             let unreadable = "The model's JSON holds a number that is too large, or is nested too deeply.";

@@ -7,6 +7,7 @@ use crate::answer::{Answer, Constraints};
 use crate::cache::{Scope, Scoped};
 use crate::context::Context;
 use crate::fit::{self, ContextBudget, Fitted};
+use crate::harmony::Header;
 use crate::images::PromptImage;
 use crate::repetition::LoopGuard;
 use crate::reply::Reply;
@@ -31,10 +32,11 @@ impl Generation {
         let options = &sampling.options_for(prompt);
         let limits = decoder.limits();
         let images = PromptImage::all(&in_shown_order(&prompt.messages), decoder.preprocessor())?;
-        let constraints = Constraints::new(spec, template.call_format(), tokenizer, compiler)?;
+        let mut constraints = Constraints::new(spec, template.call_format(), tokenizer, compiler)?;
         let (messages, prefill) = prompt.split_prefill();
-        let think = constraints.think && begun.is_empty() && prefill.is_empty();
-        let setting = Setting { tools: spec.shown_tools(), think, appendix: &spec.appendix, prefill };
+        let has_begun = !(begun.is_empty() && prefill.is_empty());
+        let think = constraints.think && !has_begun;
+        let setting = Setting { tools: spec.shown_tools(), think, appendix: &spec.appendix, prefill, has_begun };
         let budget = ContextBudget::new(limits, options.max_tokens);
         let Fitted { ids, dropped_turns } = fit::fit(messages, budget, &mut |messages| {
             cancel.step();
@@ -52,6 +54,7 @@ impl Generation {
         if options.raw && !think {
             reply.keep_verbatim();
         }
+        constraints.has_headers = !options.raw && Header::is_due(tokenizer, &ids);
         let guard = LoopGuard::new(tokenizer.clone(), ids.clone());
         let mut answer = Answer::new(tokenizer.clone(), compiler.clone(), constraints, reply, guard);
         answer.take_over(prefill, begun)?;

@@ -82,6 +82,10 @@ impl Compiler {
         Self { tokenizer, vocabulary: OnceLock::new(), recent: Mutex::default(), verdicts: Mutex::default() }
     }
 
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
     /// Keeps only the verdict, and so displaces no grammar.
     pub fn accepts(&self, source: &Source) -> bool {
         let mut verdicts = lock(&self.verdicts);

@@ -30,6 +30,23 @@ const TOKENS: [(&str, Kind); 11] = [
     ("<|\"|>", Kind::Control),
 ];
 
+/// A vocabulary has these only if its template does.
+const RARE_TAGS: [&str; 13] = [
+    "[TOOL_CALLS]",
+    "[ARGS]",
+    "[THINK]",
+    "[/THINK]",
+    "<|tool_call_start|>",
+    "<|tool_call_end|>",
+    "<|start|>",
+    "<|channel|>",
+    "<|constrain|>",
+    "<|message|>",
+    "<|end|>",
+    "<|call|>",
+    "<|return|>",
+];
+
 /// A template that lists tools with `hint`, and writes each call `c` of a message `m` as `call`.
 fn template(hint: &str, call: &str) -> String {
     "{% for t in tools or [] %}{{ t.function | tojson }}HINT{% endfor %}{% for m in messages %}<|im_start|>{{ m.role }}:\
@@ -54,6 +71,20 @@ pub fn llama() -> String {
 
 pub fn gemma() -> String {
     template("", "<|tool_call>call:{{ c.name }}{{ c.arguments }}<tool_call|>")
+}
+
+pub fn mistral() -> String {
+    template("{# [THINK][/THINK] #}", "[TOOL_CALLS]{{ c.name }}[ARGS]{{ c.arguments | tojson }}")
+}
+
+/// Drops the calls from a history, and never names their tags.
+pub fn lfm2() -> String {
+    template("List of tools: {# <|tool_call_start|><|tool_call_end|> #}", "")
+}
+
+pub fn gpt_oss() -> String {
+    let call = " to=functions.{{ c.name }}<|channel|>commentary json<|message|>{{ c.arguments | tojson }}<|call|>";
+    template("{{ t.function.description + '.' }}{# <|constrain|><|end|> #}", call) + "<|start|>assistant"
 }
 
 /// Drops the calls from a history.
@@ -171,7 +202,8 @@ pub struct Model {
 
 impl Model {
     pub fn new(template: &str) -> Self {
-        Self::with_tokens(template, &TOKENS)
+        let rare = RARE_TAGS.into_iter().filter(|tag| template.contains(tag)).map(|tag| (tag, Kind::Control));
+        Self::with_tokens(template, &Vec::from_iter(TOKENS.into_iter().chain(rare)))
     }
 
     /// Has only the tokens of ChatML, and these pieces of text.

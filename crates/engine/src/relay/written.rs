@@ -5,10 +5,11 @@ use serde_json::{Deserializer, Value};
 use super::check::{Failure, RawCall, too_many_calls};
 use crate::Tool;
 use crate::answer::MAX_CALLS;
-use crate::tools::{Found, Opening, ToolCallDetector, ToolCallFormat};
+use crate::tools::formats::JSON;
+use crate::tools::{Found, Opening, ToolCallDetector};
 
 pub fn detector(tools: &[Tool]) -> ToolCallDetector {
-    ToolCallDetector::new(ToolCallFormat::Json, tools.iter().map(|tool| tool.name.clone()).collect())
+    ToolCallDetector::new(&JSON, tools.iter().map(|tool| tool.name.clone()).collect())
 }
 
 /// `text` is all that came after what the detector of `tools` has `found`. Only calls in JSON can be read.

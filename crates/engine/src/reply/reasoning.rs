@@ -3,6 +3,8 @@
 //! A tag that is spelled out opens a block only before the answer has begun: later, the model is talking about the
 //! tag. One that comes as its own markup token counts anywhere.
 
+use crate::harmony;
+
 struct Form {
     open: &'static str,
     /// Follows `open`, and is no part of the reasoning.
@@ -10,10 +12,13 @@ struct Form {
     close: &'static str,
 }
 
-const FORMS: [Form; 2] = [
+const FORMS: [Form; 4] = [
     Form { open: "<think>", label: "", close: "</think>" },
     // Gemma 4
     Form { open: "<|channel>", label: "thought", close: "<channel|>" },
+    // Mistral
+    Form { open: "[THINK]", label: "", close: "[/THINK]" },
+    Form { open: harmony::REASONING, label: "", close: harmony::END },
 ];
 
 const BLOCK_GAP: &str = "\n\n";

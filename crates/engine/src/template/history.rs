@@ -1,25 +1,33 @@
 //! Lays out a conversation with tools so that all of it reaches the model, whatever the template leaves out.
 
-use std::io;
+use std::collections::HashMap;
 
-use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::tools::ToolCallFormat;
+use crate::tools::formats::{CallWriter, FORMATS, JSON, Layout, spaced};
 use crate::{Message, Role, Tool, ToolCall};
 
-/// What a template does about tools. The rest is written into the messages' text, in [`ToolCallFormat::Json`].
+const RESULT_TAGS: [&str; 2] = ["<tool_response>", "</tool_response>"];
+
+/// What a template does about tools. The rest is written into the messages' text.
 pub struct ToolSupport {
-    pub call_format: ToolCallFormat,
+    pub call_format: &'static ToolCallFormat,
     pub shows_tools: bool,
-    pub shows_calls: bool,
+    /// Whether it fails on a tool that has none.
+    pub needs_descriptions: bool,
+    /// Unless it shows calls itself.
+    pub call_writer: Option<CallWriter>,
     pub shows_results: bool,
     pub shows_system: bool,
-    /// [`TAGS`], with marks.
-    pub tags: [String; 4],
+    /// Each of the [`tags`], with its mark.
+    pub marked: HashMap<&'static str, String>,
 }
 
-pub const TAGS: [&str; 4] = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"];
+/// Those that may have to be written for a template.
+pub fn tags() -> impl Iterator<Item = &'static str> {
+    FORMATS.into_iter().flat_map(|call_format| call_format.tags).copied().chain(RESULT_TAGS)
+}
 
 /// A message as the template gets it.
 #[derive(Clone)]
@@ -79,19 +87,19 @@ impl ToolSupport {
         calls: &[(usize, &'a ToolCall)],
         answers: &[Option<&Message>],
     ) {
-        // Llama's template refuses two calls in one message.
-        let size = if self.call_format == ToolCallFormat::Llama { 1 } else { calls.len() };
-        // Gemma's puts the text after the results and ends the turn there, without opening the next.
-        if self.call_format == ToolCallFormat::Gemma && !text.is_empty() {
+        let size = if self.call_format.layout == Layout::OneCall { 1 } else { calls.len() };
+        if self.call_format.layout == Layout::WordsOrCalls && !text.is_empty() {
             entries.push(Entry::new(Role::Assistant, std::mem::take(&mut text).into()));
         }
         for (calls, answers) in calls.chunks(size).zip(answers.chunks(size)) {
             let text = std::mem::take(&mut text);
-            entries.push(if self.shows_calls {
-                Entry { role: Role::Assistant, content: text.into(), calls: calls.into() }
-            } else {
-                let lines = [text.into()].into_iter().chain(calls.iter().map(|(_, call)| self.call_text(call)));
-                Entry::new(Role::Assistant, lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n"))
+            entries.push(match self.call_writer {
+                None => Entry { role: Role::Assistant, content: text.into(), calls: calls.into() },
+                Some(write) => {
+                    let calls =
+                        write(&Vec::from_iter(calls.iter().map(|&(_, call)| call)), &|tag| self.marked[tag].clone());
+                    Entry::new(Role::Assistant, if text.is_empty() { calls } else { format!("{text}\n{calls}") })
+                }
             });
             for (&call, result) in calls.iter().zip(answers).filter_map(|(call, answer)| Some((call, (*answer)?))) {
                 if self.shows_results {
@@ -104,8 +112,8 @@ impl ToolSupport {
     }
 
     fn add_instructions(&self, entries: &mut Vec<Entry<'_>>, tools: &[Tool]) {
-        let [open, close, ..] = &self.tags;
-        let list: String = tools.iter().map(|tool| spaced(&describe(tool)["function"]) + "\n").collect();
+        let (open, close) = (&self.marked[JSON.tags[0]], &self.marked[JSON.tags[1]]);
+        let list: String = tools.iter().map(|tool| spaced(&self.describe(tool)["function"]) + "\n").collect();
         let text = format!(
             "You can use these tools:\n{list}\nTo use a tool, reply in exactly this form:\n\
              {open}\n{{\"name\": \"the tool's name\", \"arguments\": {{\"an argument's name\": \"its value\"}}}}\n{close}\n\
@@ -118,13 +126,18 @@ impl ToolSupport {
         }
     }
 
-    fn call_text(&self, call: &ToolCall) -> String {
-        let [open, close, ..] = &self.tags;
-        format!("{open}\n{{\"name\": {}, \"arguments\": {}}}\n{close}", spaced(&call.name), spaced(&call.arguments))
+    /// A tool in OpenAI's form, which templates expect.
+    pub fn describe(&self, tool: &Tool) -> Value {
+        let mut function = json!({ "name": tool.name });
+        if let Some(description) = tool.description.as_deref().or(self.needs_descriptions.then_some("")) {
+            function["description"] = description.into();
+        }
+        function["parameters"] = tool.parameters.keywords().into();
+        json!({ "type": "function", "function": function })
     }
 
     fn result_text(&self, result: &Message) -> String {
-        let [.., open, close] = &self.tags;
+        let [open, close] = RESULT_TAGS.map(|tag| &self.marked[tag]);
         format!("{open}\n{}\n{close}", result.content)
     }
 }
@@ -138,16 +151,6 @@ pub fn in_shown_order(messages: &[Message]) -> Vec<&Message> {
         ordered.extend([&group[0]].into_iter().chain(answers.into_iter().flatten()).chain(orphans));
     }
     ordered
-}
-
-/// A tool in OpenAI's form, which templates expect.
-pub fn describe(tool: &Tool) -> Value {
-    let mut function = json!({ "name": tool.name });
-    if let Some(description) = &tool.description {
-        function["description"] = description.as_str().into();
-    }
-    function["parameters"] = tool.parameters.keywords().into();
-    json!({ "type": "function", "function": function })
 }
 
 /// Joins a user's message that comes just before, since some templates insist that the roles take turns.
@@ -176,27 +179,4 @@ pub fn pair<'m>(calls: &[(usize, &ToolCall)], results: &[&'m Message]) -> (Vec<O
         });
     }
     (answers, left)
-}
-
-/// JSON with the spaces that a call's grammar has, so that a call comes back as the tokens that are cached.
-fn spaced(value: &impl Serialize) -> String {
-    struct Spaces;
-
-    impl serde_json::ser::Formatter for Spaces {
-        fn begin_array_value<W: ?Sized + io::Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
-            out.write_all(if first { b"" } else { b", " })
-        }
-
-        fn begin_object_key<W: ?Sized + io::Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
-            self.begin_array_value(out, first)
-        }
-
-        fn begin_object_value<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
-            out.write_all(b": ")
-        }
-    }
-
-    let mut out = Vec::new();
-    value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, Spaces)).expect("a value is valid JSON");
-    String::from_utf8_lossy(&out).into_owned()
 }

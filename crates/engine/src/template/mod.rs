@@ -26,7 +26,7 @@ use self::sandbox::Renderer;
 use super::cache::shared;
 use super::images::PromptImage;
 use super::tools::ToolCallFormat;
-use crate::{Error, ErrorKind, Message, Role, Tool};
+use crate::{Error, ErrorKind, Message, Role, Tool, harmony};
 
 pub const MAX_TEMPLATE_BYTES: usize = 256 << 10;
 /// How much of a template's own complaint goes into a message that may be spoken.
@@ -63,11 +63,13 @@ pub struct Setting<'a> {
     pub appendix: &'a Appendix,
     /// The start of the answer.
     pub prefill: &'a str,
+    /// Whether the model goes on with an answer, be it the prefill or another model's text.
+    pub has_begun: bool,
 }
 
 impl Default for Setting<'_> {
     fn default() -> Self {
-        Self { tools: &[], think: false, appendix: const { &Appendix::NONE }, prefill: "" }
+        Self { tools: &[], think: false, appendix: const { &Appendix::NONE }, prefill: "", has_begun: false }
     }
 }
 
@@ -159,7 +161,8 @@ impl Template {
                 self.render(&[system, &[&appendix], rest].concat(), setting.tools, setting.think)?
             }
         };
-        let mut ids = self.ids(tokenizer, &(text + setting.prefill), images)?;
+        let header = if setting.has_begun && text.ends_with(harmony::START) { harmony::ANSWER } else { "" };
+        let mut ids = self.ids(tokenizer, &(text + &self.marks.mark(tokenizer, header) + setting.prefill), images)?;
         // Some templates write the BOS, and some leave it to the tokenizer.
         let first = ids.iter().find(|&&id| !tokenizer.bytes(id).trim_ascii().is_empty());
         if let Some(bos) = tokenizer.bos().filter(|bos| first != Some(bos)) {
@@ -184,7 +187,7 @@ impl Template {
     }
 
     /// How the model writes a tool call.
-    pub fn call_format(&self) -> ToolCallFormat {
+    pub fn call_format(&self) -> &'static ToolCallFormat {
         self.tool_support.call_format
     }
 
@@ -199,7 +202,8 @@ impl Template {
         let globals = names.filter_map(|(name, text)| Some((name.to_owned(), marks.mark(tokenizer, &text?))));
         let marked = Source { text: marks.mark(tokenizer, source), globals: globals.collect() };
         let renderer = Renderer::new(marked).map_err(|why| broken(&marks, why))?;
-        let tool_support = ToolSupport::trusting(history::TAGS.map(|tag| marks.mark(tokenizer, tag)));
+        let tool_support =
+            ToolSupport::trusting(history::tags().map(|tag| (tag, marks.mark(tokenizer, tag))).collect());
         let transcript = source == TRANSCRIPT;
         let mut this = Self {
             renderer,
@@ -264,7 +268,7 @@ impl Template {
         let shown = Some(tools).filter(|tools| self.tool_support.shows_tools && !tools.is_empty());
         let variables = Variables {
             messages: entries.into_iter().map(|entry| self.message(entry)).collect(),
-            tools: shown.map(|tools| tools.iter().map(history::describe).collect()),
+            tools: shown.map(|tools| tools.iter().map(|tool| self.tool_support.describe(tool)).collect()),
             think,
             date: date.map(str::to_owned),
         };

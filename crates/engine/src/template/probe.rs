@@ -1,27 +1,30 @@
 //! Finds out what a template does about tools, by trying it.
 
+use std::collections::HashMap;
+
 use serde_json::{Map, json};
 
 use super::history::ToolSupport;
 use super::{PROBE, Template};
-use crate::tools::ToolCallFormat;
+use crate::tools::formats::{FORMATS, JSON, Trial};
 use crate::{JsonObject, Message, Role, Schema, Tool, ToolCall};
 
-const NAME: &str = "probed_tool";
+const NAME: &str = Trial::TOOL;
 const ARGUMENT: &str = "probed_argument";
 const RESULT: &str = "probed_result";
 const SYSTEM: &str = "probed_system";
 
 impl ToolSupport {
     /// Leaves everything to the template.
-    pub fn trusting(tags: [String; 4]) -> Self {
+    pub fn trusting(marked: HashMap<&'static str, String>) -> Self {
         Self {
-            call_format: ToolCallFormat::Json,
+            call_format: &JSON,
             shows_tools: true,
-            shows_calls: true,
+            needs_descriptions: false,
+            call_writer: None,
             shows_results: true,
             shows_system: true,
-            tags,
+            marked,
         }
     }
 }
@@ -43,33 +46,18 @@ impl Template {
             |messages: &[&Message], tools| self.marks.strip(&self.render(messages, tools, false).unwrap_or_default());
         let with_tools = text(&[&question], &tools[..]);
         let history = text(&[&question, &call, &result], &tools[..]);
-        let shows_calls = history.contains(ARGUMENT);
-        // A template that drops calls can still say how to write them.
-        let tagged_json = if shows_calls {
-            history.contains(&format!("<tool_call>\n{{\"name\": \"{NAME}\", \"arguments\""))
-        } else {
-            with_tools.contains("<tool_call>") && with_tools.contains("\"arguments\"")
-        };
-        let signs = [
-            (ToolCallFormat::Json, tagged_json),
-            (ToolCallFormat::Xml, history.contains(&format!("<tool_call>\n<function={NAME}>"))),
-            (
-                ToolCallFormat::Llama,
-                history.contains(&format!("\n\n{{\"name\": \"{NAME}\", \"parameters\": {{\"place\": \"{ARGUMENT}")),
-            ),
-            (ToolCallFormat::Gemma, history.contains(&format!("<|tool_call>call:{NAME}{{"))),
-        ];
-        let own = signs
-            .into_iter()
-            .find(|&(_, found)| found && with_tools.contains(NAME))
-            .map(|(call_format, _)| call_format);
+        let trial = Trial { with_tools: &with_tools, history: history.contains(ARGUMENT).then_some(&history) };
+        let own = FORMATS.into_iter().find(|call_format| with_tools.contains(NAME) && (call_format.is_used)(&trial));
+        let call_format = own.unwrap_or(&JSON);
+        let undescribed = [Tool { description: None, ..tools[0].clone() }];
         ToolSupport {
-            call_format: own.unwrap_or(ToolCallFormat::Json),
+            call_format,
             shows_tools: own.is_some(),
-            shows_calls: own.is_some() && shows_calls,
+            needs_descriptions: own.is_some() && !text(&[&question], &undescribed[..]).contains(NAME),
+            call_writer: call_format.write.filter(|_| own.is_none() || trial.history.is_none()),
             shows_results: own.is_some() && history.contains(RESULT),
             shows_system: text(&[&Message::new(Role::System, SYSTEM), &question], &[]).contains(SYSTEM),
-            tags: self.tool_support.tags.clone(),
+            marked: self.tool_support.marked.clone(),
         }
     }
 }

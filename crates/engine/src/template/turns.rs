@@ -13,16 +13,20 @@ use crate::{Role, Tool};
 /// Between texts that become one.
 const GAP: &str = "\n\n";
 
+/// An answer that says nothing. Some templates refuse an empty one.
+const BLANK: &str = " ";
+
 type Remedy = for<'a> fn(Vec<Entry<'a>>, &Template) -> Vec<Entry<'a>>;
 
 /// The least change first.
-const SHAPES: [&[Remedy]; 6] = [
+const SHAPES: [&[Remedy]; 7] = [
     &[],
     &[fold_systems],
     &[split_calls],
     &[fold_systems, split_calls],
     &[fold_systems, alternate],
     &[fold_systems, alternate, split_calls],
+    &[fold_systems, alternate, answer_calls],
 ];
 
 impl Template {
@@ -63,7 +67,7 @@ impl Template {
         let has_system = self.tool_support.shows_system && entries.first().is_some_and(|it| it.role == Role::System);
         let turns = &entries[usize::from(has_system)..];
         let may_follow = |pair: &[Entry<'_>]| match (pair[0].role, pair[1].role) {
-            (Role::Assistant, Role::User) => pair[0].calls.is_empty(),
+            (Role::Assistant, Role::User) => pair[0].calls.is_empty() && !pair[0].content.is_empty(),
             (Role::Assistant, Role::Tool) => pair[0].content.is_empty(),
             (Role::User | Role::Tool, Role::Assistant) | (Role::Tool, Role::Tool) => true,
             _ => false,
@@ -124,6 +128,21 @@ fn split_calls<'a>(entries: Vec<Entry<'a>>, _: &Template) -> Vec<Entry<'a>> {
         words.into_iter().chain([entry])
     };
     entries.into_iter().flat_map(split).collect()
+}
+
+/// Gives the assistant a blank answer wherever it has none before the user speaks again. Mistral counts no call as one.
+fn answer_calls<'a>(entries: Vec<Entry<'a>>, _: &Template) -> Vec<Entry<'a>> {
+    let mut turns: Vec<Entry<'a>> = Vec::new();
+    for mut entry in entries {
+        if entry.role == Role::Assistant && entry.content.is_empty() && entry.calls.is_empty() {
+            entry.content = BLANK.into();
+        }
+        if entry.role == Role::User && turns.last().is_some_and(|last| !last.calls.is_empty()) {
+            turns.push(Entry::new(Role::Assistant, BLANK.into()));
+        }
+        turns.push(entry);
+    }
+    turns
 }
 
 impl<'a> Entry<'a> {

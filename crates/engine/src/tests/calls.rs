@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::mock::{Model, gemma, llama, plain, qwen, qwen35, smollm3};
+use crate::mock::{Model, gemma, gpt_oss, lfm2, llama, mistral, plain, qwen, qwen35, smollm3};
 use crate::{Completion, ErrorKind, FinishReason};
 
 const LAMP: &str = "<tool_call>\n{\"name\": \"light_on\", \"arguments\": {\"name\": \"desk lamp\"}}\n</tool_call>";
 const TIME: &str = "<tool_call>\n{\"name\": \"time\", \"arguments\": {}}\n</tool_call>";
 
 /// A request with two tools, and `extra`.
-fn with_tools(mut extra: Value) -> Value {
+pub fn with_tools(mut extra: Value) -> Value {
     let light = json!({ "type": "object", "required": ["name"], "properties": {
         "name": { "type": "string" },
         "level": { "type": "integer", "minimum": 0, "maximum": 100 },
@@ -23,12 +23,12 @@ fn with_tools(mut extra: Value) -> Value {
     extra
 }
 
-fn calls(completion: &Completion) -> Value {
+pub fn calls(completion: &Completion) -> Value {
     assert_eq!(completion.finish_reason == FinishReason::ToolCalls, !completion.tool_calls.is_empty());
     completion.tool_calls.iter().map(|call| json!([call.name, call.arguments])).collect()
 }
 
-fn lamp() -> Value {
+pub fn lamp() -> Value {
     json!(["light_on", { "name": "desk lamp" }])
 }
 
@@ -46,6 +46,11 @@ fn each_tool_call_format_gives_its_calls_with_arguments_in_any_order() {
         "<|tool_call>call:light_on{domain:['light'],slow:true,name:'5 <a> \"ü\"',area:null,fade:{to:'red'},level:7,\
                   extra:[1,{a:'b'}]}<tool_call|><|tool_call>call:time{}<tool_call|>"
             .replace('\'', "<|\"|>");
+    let listed =
+        r#"<|tool_call_start|>[light_on(domain=['light'], slow=True, name='5 <a> "ü"', area=None, fade={"to": "red"},
+                    level=7, extra=[1, {'a': "b"}]), time()]<|tool_call_end|>Done."#
+            .replace("\n                   ", "");
+    let marked = format!("[TOOL_CALLS]light_on[ARGS]{arguments}[TOOL_CALLS]time[ARGS]{{}}");
     let expected = json!([["light_on", serde_json::from_str::<Value>(arguments).unwrap()], ["time", {}]]);
     for (mut model, said) in [
         (Model::new(&qwen()), &tagged[..]),
@@ -54,6 +59,9 @@ fn each_tool_call_format_gives_its_calls_with_arguments_in_any_order() {
         (Model::new(&llama()), &bare),
         (Model::new(&qwen35()), xml),
         (Model::new(&gemma()), &quoted),
+        (Model::new(&lfm2()), &listed),
+        (Model::without_tags(&lfm2(), &["),", ")]", "'light", " time"]), &listed),
+        (Model::new(&mistral()), &marked),
     ] {
         let completion = model.ask(&[&format!("On it.\n\n{said}")], with_tools(json!({}))).unwrap();
         assert_eq!((completion.text.as_str(), &calls(&completion)), ("On it.", &expected), "{said}");
@@ -80,7 +88,7 @@ fn a_random_model_makes_only_calls_that_fit() {
     (whole["allOf"], whole["additionalProperties"]) = (json!([{}]), json!(false));
     let tools = json!([{ "name": "a", "parameters": parameters }, { "name": "ab", "parameters": wide }, { "name": "b", "parameters": whole }]);
 
-    for template in [qwen(), qwen35(), llama(), gemma()] {
+    for template in [qwen(), qwen35(), llama(), gemma(), mistral(), lfm2(), gpt_oss()] {
         let (mut model, mut names) = (Model::new(&template), std::collections::HashSet::new());
         for _ in 0..40 {
             for call in model.ask(&[], json!({ "tools": tools, "tool_choice": "required" })).unwrap().tool_calls {
@@ -119,7 +127,7 @@ fn a_call_keeps_to_the_tools_and_is_greedy_at_any_temperature() {
 fn a_call_without_its_wrapper_is_a_call_if_the_tool_was_offered() {
     let bare = r#"{"name":"light_on","parameters":{"name":"desk lamp"}}"#;
     let typed = r#"[{"type": "function", "name": "light_on", "arguments": {"name": "desk lamp"}}]"#;
-    for template in [qwen(), qwen35(), gemma(), plain()] {
+    for template in [qwen(), qwen35(), gemma(), mistral(), lfm2(), plain()] {
         for said in [bare, typed, &format!("```json\n{bare}\n```")] {
             for mut model in [Model::new(&template), Model::without_tags(&template, &[said])] {
                 let completion = model.ask(&[said], with_tools(json!({}))).unwrap();
@@ -227,7 +235,7 @@ fn both_of_home_assistants_shapes_of_schema_are_accepted() {
         let request = json!({ "tools": [{ "name": "timer", "parameters": parameters }] });
         let completion = Model::new(&qwen()).ask(&[said], request.clone()).unwrap();
         assert_eq!(calls(&completion), json!([["timer", { "name": "tea", "minutes": 3 }]]));
-        for template in [qwen35(), gemma(), llama()] {
+        for template in [qwen35(), gemma(), llama(), mistral(), lfm2()] {
             assert_eq!(Model::new(&template).ask(&["Hi"], request.clone()).unwrap().text, "Hi");
         }
     }

@@ -1,4 +1,5 @@
 mod calls;
+mod formats;
 mod history;
 mod sampling;
 mod schemas;

@@ -4,16 +4,24 @@
 use super::{Opening, ToolCallFormat};
 
 /// Those that open what a model should only read.
-const MARKUP_TAGS: [&str; 4] = ["<tool_response>", "<|tool_response>", "<tools>", "<tool_result>"];
+const MARKUP_TAGS: [&str; 5] =
+    ["<tool_response>", "<|tool_response>", "<|tool_response_start|>", "<tools>", "<tool_result>"];
 /// Those of any format that open a call.
 const CALL_TAGS: [&str; 4] = ["<tool_call>", "<|tool_call>", "<function_call>", "<function="];
-const CLOSING_TAGS: [&str; 6] =
-    ["</tool_call>", "<tool_call|>", "</function>", "</tool_response>", "<tool_response|>", "</tools>"];
+const CLOSING_TAGS: [&str; 7] = [
+    "</tool_call>",
+    "<tool_call|>",
+    "<|tool_call_end|>",
+    "</function>",
+    "</tool_response>",
+    "<tool_response|>",
+    "</tools>",
+];
 const NAME_KEYS: [&str; 4] = ["name", "tool_name", "tool", "function"];
 const ARGUMENT_KEYS: [&str; 5] = ["arguments", "parameters", "params", "args", "input"];
 
 pub struct ToolCallDetector {
-    call_format: ToolCallFormat,
+    call_format: &'static ToolCallFormat,
     names: Vec<String>,
     /// White space, and what could be the start of a call.
     held: String,
@@ -41,7 +49,7 @@ enum Miss {
 type Match<'t, T> = Result<(T, &'t str), Miss>;
 
 impl ToolCallDetector {
-    pub fn new(call_format: ToolCallFormat, names: Vec<String>) -> Self {
+    pub fn new(call_format: &'static ToolCallFormat, names: Vec<String>) -> Self {
         Self { call_format, names, held: String::new(), previous: '\n' }
     }
 
@@ -89,8 +97,9 @@ impl ToolCallDetector {
 
     fn find<'t>(&self, text: &'t str, previous: char) -> Match<'t, Found> {
         match text.chars().next() {
-            Some('<') => self.tag(text),
-            Some('{' | '[' | '`') => self.json(text).or_else(|miss| self.loose_json(text).map_err(|it| it.max(miss))),
+            Some('<') => first_match([Self::opening, Self::other_tag], |find| find(self, text)),
+            Some('[') => first_match([Self::opening, Self::json, Self::loose_json], |find| find(self, text)),
+            Some('{' | '`') => first_match([Self::json, Self::loose_json], |find| find(self, text)),
             Some(first) if first.is_alphabetic() && !previous.is_alphanumeric() && previous != '_' => {
                 self.name_as_call(text, previous == '\n' || previous == '`')
             }
@@ -98,12 +107,14 @@ impl ToolCallDetector {
         }
     }
 
-    fn tag<'t>(&self, text: &'t str) -> Match<'t, Found> {
-        if let Ok(rest) = expect(text, &[self.call_format.open()]) {
-            // Only text that comes all at once has got this far, and nothing made it keep to the format's spacing.
-            let json = name_start(rest).and_then(|name| self.arguments_start(name));
-            return Ok(json.unwrap_or((Found::Call(Opening::Proper), rest)));
-        }
+    fn opening<'t>(&self, text: &'t str) -> Match<'t, Found> {
+        let rest = expect(text, &[self.call_format.open])?;
+        // Only text that comes all at once has got this far, and nothing made it keep to the format's spacing.
+        let json = name_start(rest).and_then(|name| self.arguments_start(name));
+        Ok(json.unwrap_or((Found::Call(Opening::Proper), rest)))
+    }
+
+    fn other_tag<'t>(&self, text: &'t str) -> Match<'t, Found> {
         let calls = CALL_TAGS.map(|tag| (tag, Found::LooseCall(None)));
         let others = MARKUP_TAGS.into_iter().chain(CLOSING_TAGS).map(|tag| (tag, Found::Markup));
         first_match(calls.into_iter().chain(others), |(tag, found)| Ok((found, expect(text, &[tag])?)))
@@ -112,7 +123,7 @@ impl ToolCallDetector {
     fn json<'t>(&self, text: &'t str) -> Match<'t, Found> {
         let name = name_start(text)?;
         match self.arguments_start(name) {
-            Err(_) if self.call_format == ToolCallFormat::Llama => Ok((Found::Call(Opening::Proper), name)),
+            Err(_) if self.call_format.open.starts_with('{') => Ok((Found::Call(Opening::Proper), name)),
             found => found,
         }
     }

@@ -7,11 +7,11 @@
 use std::collections::HashMap;
 
 use promptd_tokenizer::Tokenizer;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
+use super::PreparedTool;
+use super::formats::{Json, NAME_ENDS, Notation, ToolCallFormat};
 use super::shape::{Members, Set, Shape};
-use super::{GEMMA_QUOTE, PARAMETER_END, PreparedTool, ToolCallFormat};
-use crate::grammar::schema::Spacing;
 use crate::grammar::{Source, schema};
 
 /// Any order takes rules for each subset of the members. An object with more keeps to the order of its schema.
@@ -20,40 +20,37 @@ const MAX_UNORDERED_MEMBERS: usize = 8;
 const MAX_UNORDERED_RULES: usize = 4096;
 /// Past this many rules, objects are left to llguidance.
 const MAX_RULES: usize = 16_384;
-const ANY_NAME: &str = r#"/[^\x00-\x20"<>{}]+/"#;
 
 /// One whole call of any of `tools`. If the model `picks_tool`, the relaxed grammar lets it name one that is not there.
-pub fn call(call_format: ToolCallFormat, tools: &[PreparedTool], picks_tool: bool, tokenizer: &Tokenizer) -> Source {
-    let tag = |text: &str| match tokenizer.find_markup(text).find(|(range, _)| range.len() == text.len()) {
-        Some((_, id)) => format!("<[{id}]>"),
-        None => literal(text),
+pub fn call(call_format: &ToolCallFormat, tools: &[PreparedTool], picks_tool: bool, tokenizer: &Tokenizer) -> Source {
+    let ToolCallFormat { open, before_name, after_name, notation, ends, list_goes_on, .. } = *call_format;
+    let mut writer = Writer::new(notation, tokenizer);
+    // Each call of a list starts as the first does, but for a space.
+    let (lead, before) = match list_goes_on {
+        Some(_) => (format!("{} \" \"?", literal(before_name)), ""),
+        None => (String::new(), before_name),
     };
-    let spacing = if call_format == ToolCallFormat::Gemma { Spacing::COMPACT } else { Spacing::USUAL };
-    let mut writer = Writer::new(call_format, spacing, tag(GEMMA_QUOTE));
-    let (before, name_end) = call_format.around_name();
-    let (after_name, after) = match call_format {
-        ToolCallFormat::Json => ("\", \"arguments\": ", "}\n"),
-        ToolCallFormat::Xml => (">\n", "</function>\n"),
-        ToolCallFormat::Llama => ("\", \"parameters\": ", "}"),
-        ToolCallFormat::Gemma => ("", ""),
-    };
+    let after = writer.any_text(after_name);
     let each = |tool: &PreparedTool| {
-        format!("{} {}", literal(&format!("{before}{}{after_name}", tool.name)), writer.arguments(&tool.parameters))
+        format!("{} {after} {}", literal(&format!("{before}{}", tool.name)), writer.arguments(&tool.parameters))
     };
     let mut calls = Source::same(tools.iter().map(each).collect::<Vec<_>>().join(" | "));
     if picks_tool {
         let known = one_of(tools.iter().map(|tool| &tool.name));
-        let name_end = literal(name_end);
-        writer.source.relaxed += &format!("UNKNOWN: {} ({ANY_NAME} & ~{known}) {name_end}\n", literal(before));
-        calls.relaxed += " | UNKNOWN";
+        let name_ends = NAME_ENDS.replace('[', r"\[");
+        writer.source.relaxed += &format!("UNKNOWN: {} (/[^\\x00-\\x1f}}{name_ends}]+/ & ~{known})\n", literal(before));
+        // The token that ends a name can hold the start of the arguments too.
+        let tags = after_name.iter().filter_map(|text| tokenizer.find_markup(text).find(|(at, _)| at.start == 0));
+        let tags = String::from_iter(tags.map(|(_, id)| format!(" | <[{id}]>")));
+        calls.relaxed += &format!(" | UNKNOWN (/[{name_ends}][^<]{{0,16}}/{tags})");
     }
-    let calls = writer.define("call", &calls);
-    writer.finish(&format!("{} {calls} {} {}", tag(call_format.open()), literal(after), tag(call_format.close())))
+    let (open, calls, end) = (writer.text(open), writer.define("call", &calls), writer.any_text(ends));
+    writer.finish(&format!("{open} {lead} {calls} {end}"))
 }
 
 /// The rest of a call in plain JSON, from its arguments on.
-pub fn bare(tool: &PreparedTool) -> Source {
-    let mut writer = Writer::new(ToolCallFormat::Json, Spacing::EITHER, String::new());
+pub fn bare(tool: &PreparedTool, tokenizer: &Tokenizer) -> Source {
+    let mut writer = Writer::new(&Json::Either, tokenizer);
     let arguments = writer.arguments(&tool.parameters);
     writer.finish(&format!("\" \"? {arguments} \"}}\""))
 }
@@ -73,11 +70,9 @@ struct Object {
     known: HashMap<Progress, String>,
 }
 
-struct Writer {
-    call_format: ToolCallFormat,
-    spacing: Spacing,
-    /// The expression for Gemma's quote.
-    quote: String,
+pub struct Writer<'a> {
+    notation: &'static dyn Notation,
+    tokenizer: &'a Tokenizer,
     /// What the current tool's `$ref`s can point to.
     definitions: Map<String, Value>,
     /// The name for each body, so that tools share what they have in common.
@@ -86,30 +81,34 @@ struct Writer {
     source: Source,
 }
 
-impl Writer {
-    fn new(call_format: ToolCallFormat, spacing: Spacing, quote: String) -> Self {
-        Self { call_format, spacing, quote, definitions: Map::new(), names: HashMap::new(), source: Source::default() }
+impl<'a> Writer<'a> {
+    fn new(notation: &'static dyn Notation, tokenizer: &'a Tokenizer) -> Self {
+        Self { notation, tokenizer, definitions: Map::new(), names: HashMap::new(), source: Source::default() }
     }
 
     fn finish(mut self, start: &str) -> Source {
-        match self.call_format {
-            ToolCallFormat::Json | ToolCallFormat::Llama => {}
-            ToolCallFormat::Xml => {
-                self.define("raw[lazy]", &Source::same(format!("/(?s:.*)/ {}", literal(PARAMETER_END))));
-            }
-            ToolCallFormat::Gemma => {
-                let scalar = self.json(&json!({ "type": ["number", "boolean", "null"] }));
-                let text = self.quoted_text(0, None);
-                let list = listed("[", "any", "]");
-                let object = listed("{", "pair", "}");
-                self.define("any", &Source::same(format!("{scalar} | {text} | {list} | {object}")));
-                self.define("pair", &Source::same("/[A-Za-z0-9_]+:/ any".into()));
-            }
-        }
+        self.notation.define_shared(&mut self);
         self.source.map(|rules| format!("start: {start}\n{rules}"))
     }
 
-    fn define<'n>(&mut self, name: &'n str, body: &Source) -> &'n str {
+    /// The expression for a format's own text, in which each tag is its token.
+    pub fn text(&self, text: &str) -> String {
+        let mut parts = Vec::new();
+        let mut done = 0;
+        for (range, id) in self.tokenizer.find_markup(text) {
+            parts.extend(Some(&text[done..range.start]).filter(|plain| !plain.is_empty()).map(literal));
+            parts.push(format!("<[{id}]>"));
+            done = range.end;
+        }
+        parts.extend(Some(&text[done..]).filter(|plain| !plain.is_empty() || done == 0).map(literal));
+        parts.join(" ")
+    }
+
+    fn any_text(&mut self, texts: &[&str]) -> String {
+        self.rule(Vec::from_iter(texts.iter().map(|text| self.text(text))).join(" | "))
+    }
+
+    pub fn define<'n>(&mut self, name: &'n str, body: &Source) -> &'n str {
         self.source.strict += &format!("{name}: {}\n", body.strict);
         self.source.relaxed += &format!("{name}: {}\n", body.relaxed);
         name
@@ -119,7 +118,7 @@ impl Writer {
         self.value_rule(Source::same(body))
     }
 
-    fn value_rule(&mut self, body: Source) -> String {
+    pub fn value_rule(&mut self, body: Source) -> String {
         if let Some(name) = self.names.get(&body.strict) {
             return name.clone();
         }
@@ -143,42 +142,31 @@ impl Writer {
             Shape::Object(members) if separable => self.object(&members),
             _ => None,
         };
-        native.unwrap_or_else(|| self.json(parameters))
+        native.unwrap_or_else(|| format!("{} {}", literal(self.notation.before_json()), self.json(parameters)))
     }
 
-    fn json(&mut self, schema: &Value) -> String {
+    pub fn json(&mut self, schema: &Value) -> String {
         let mut schema = schema.clone();
         let mut refers = false;
         schema::visit(&mut schema, &mut |keywords| refers |= keywords.contains_key("$ref"));
         if let Some(keywords) = schema.as_object_mut().filter(|_| refers) {
             keywords.extend(self.definitions.clone());
         }
-        self.value_rule(schema::expression(&schema, self.spacing))
+        self.value_rule(schema::expression(&schema, self.notation.spacing()))
     }
 
-    fn object(&mut self, Members { list, required }: &Members<'_>) -> Option<String> {
-        let Spacing { comma, colon } = self.spacing;
-        let mut members = Vec::new();
-        for &(name, schema) in list {
-            let plain = !name.is_empty() && !name.contains(|c: char| c.is_control() || "<>{}\":".contains(c));
-            let member = match self.call_format {
-                ToolCallFormat::Json | ToolCallFormat::Llama => {
-                    format!("{} /{colon}/ {}", literal(&literal(name)), self.json(schema))
-                }
-                _ if !plain => return None,
-                ToolCallFormat::Xml => {
-                    format!("{} {} \"\\n\"", literal(&format!("<parameter={name}>\n")), self.xml(schema))
-                }
-                ToolCallFormat::Gemma => format!("{} {}", literal(&format!("{name}:")), self.gemma(schema)),
-            };
-            members.push(self.rule(member));
-        }
-        let is_xml = self.call_format == ToolCallFormat::Xml;
-        let comma = if is_xml { String::new() } else { format!("/{comma}/") };
+    pub fn object(&mut self, Members { list, required }: &Members<'_>) -> Option<String> {
+        let notation = self.notation;
+        let member = |&(name, schema): &(&str, &Value)| {
+            let member = notation.member(self, name, schema)?;
+            Some(self.rule(member))
+        };
+        let members: Vec<_> = list.iter().map(member).collect::<Option<_>>()?;
+        let comma = if notation.comma().is_empty() { String::new() } else { format!("/{}/", notation.comma()) };
         let any_order = members.len() <= MAX_UNORDERED_MEMBERS && self.names.len() < MAX_UNORDERED_RULES;
         let start = Progress { open: (1 << members.len()) - 1, missing: required.clone() };
         let inside = self.rest(&mut Object { members, comma, any_order, known: HashMap::new() }, &start, "")?;
-        Some(if is_xml { inside } else { format!("\"{{\" {inside} \"}}\"") })
+        Some(notation.enclose(inside))
     }
 
     /// All that may follow in an object, with `lead` before it unless it is nothing.
@@ -216,66 +204,23 @@ impl Writer {
         object.known.insert(progress.clone(), rule.clone());
         Some(rule)
     }
-
-    /// A value of Qwen 3.5's, with its end. Its template writes `True` and `None` as Python does.
-    fn xml(&mut self, schema: &Value) -> String {
-        let ended = |words: &[&str]| one_of(words.iter().map(|word| format!("{word}{PARAMETER_END}")));
-        match Shape::of(schema) {
-            Shape::Any | Shape::Text { min: 0, max: None } => "raw".into(),
-            Shape::Text { min, max } => self.limited_text(format!("/{}\\n<\\/parameter>/", tagless(min, max))),
-            Shape::Choice(choices) => self.limited_text(ended(&choices)),
-            Shape::Flag => ended(&["true", "false", "True", "False"]),
-            Shape::Nullable(inner) => format!("({} | {})", ended(&["null", "None"]), self.xml(&inner)),
-            _ => format!("{} {}", self.json(schema), literal(PARAMETER_END)),
-        }
-    }
-
-    fn gemma(&mut self, schema: &Value) -> String {
-        let native = match Shape::of(schema) {
-            Shape::Any => Some("any".into()),
-            Shape::Text { min, max } => return self.limited_text(self.quoted_text(min, max)),
-            Shape::Choice(choices) => {
-                return self.limited_text(format!("{0} {1} {0}", self.quote, one_of(choices.into_iter())));
-            }
-            Shape::List(items) => Some(listed("[", &self.gemma(items), "]")),
-            Shape::Object(members) if !members.list.is_empty() => self.object(&members),
-            Shape::Nullable(inner) => Some(format!("\"null\" | {}", self.gemma(&inner))),
-            _ => None,
-        };
-        match native {
-            Some(body) => self.rule(body),
-            None => self.json(schema),
-        }
-    }
-
-    /// A rule for a string in the format's own syntax, which in the relaxed grammar is any string.
-    fn limited_text(&mut self, strict: String) -> String {
-        let relaxed = if self.call_format == ToolCallFormat::Xml { "raw".into() } else { self.quoted_text(0, None) };
-        self.value_rule(Source { strict, relaxed })
-    }
-
-    fn quoted_text(&self, min: u64, max: Option<u64>) -> String {
-        // The text must not spell the quote. Only a quote that is a token can be told from a `<` at once.
-        let is_free = min == 0 && max.is_none() && self.quote.starts_with("<[");
-        let text = if is_free { "([^<]|<+[^<|])*<*".into() } else { tagless(min, max) };
-        format!("{0} /{text}/ {0}", self.quote)
-    }
 }
 
 /// Lark's strings are those of JSON.
-fn literal(text: &str) -> String {
+pub fn literal(text: &str) -> String {
     Value::from(text).to_string()
 }
 
-fn one_of(texts: impl Iterator<Item = impl AsRef<str>>) -> String {
+pub fn one_of(texts: impl Iterator<Item = impl AsRef<str>>) -> String {
     format!("({})", texts.map(|text| literal(text.as_ref())).collect::<Vec<_>>().join(" | "))
 }
 
-fn listed(open: &str, item: &str, close: &str) -> String {
-    format!("\"{open}\" ({item} (\",\" {item})*)? \"{close}\"")
+/// `comma` is a regular expression.
+pub fn listed(open: &str, item: &str, comma: &str, close: &str) -> String {
+    format!("\"{open}\" ({item} (/{comma}/ {item})*)? \"{close}\"")
 }
 
 /// A regular expression for so many characters, none of which starts a tag.
-fn tagless(min: u64, max: Option<u64>) -> String {
+pub fn tagless(min: u64, max: Option<u64>) -> String {
     format!("[^<]{{{min},{}}}", max.map(|max| max.to_string()).unwrap_or_default())
 }

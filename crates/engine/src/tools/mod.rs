@@ -1,73 +1,23 @@
 //! Tool calling: each family's tool-call format, and the tool set of one reply.
 //!
 //! The [`detector`] finds where a call starts. From there the reply is constrained by a grammar from [`lark`], so that
-//! [`read`] only ever sees a whole call that fits its tool.
+//! a format's parser only ever sees a whole call that fits its tool.
 
 mod detector;
+pub mod formats;
 mod lark;
-mod read;
 mod shape;
+mod single_quoted;
+pub mod spans;
 mod turn;
 
-use promptd_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
 pub use self::detector::{Found, ToolCallDetector};
+pub use self::formats::ToolCallFormat;
 pub use self::turn::{Exchange, Turn, name_words};
 use super::grammar::{Compiler, Flaw, Grammar, GrammarMatcher, Prepared, Validator, schema};
 use crate::{Error, ErrorKind, Tool, ToolCall};
-
-/// Gemma 4 writes this on both sides of a string.
-pub const GEMMA_QUOTE: &str = "<|\"|>";
-/// Ends a value of Qwen 3.5's.
-pub const PARAMETER_END: &str = "\n</parameter>";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ToolCallFormat {
-    /// `<tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>`: Qwen 2.5 and 3, SmolLM3, and any model whose
-    /// template has no format of its own.
-    Json,
-    /// `<tool_call><function=f><parameter=a>1</parameter></function></tool_call>`: Qwen 3.5.
-    Xml,
-    /// `{"name": "f", "parameters": {"a": 1}}`: Llama 3.
-    Llama,
-    /// `<|tool_call>call:f{a:1}<tool_call|>`: Gemma 4.
-    Gemma,
-}
-
-impl ToolCallFormat {
-    /// What every call starts with.
-    pub fn open(self) -> &'static str {
-        match self {
-            Self::Json | Self::Xml => "<tool_call>",
-            Self::Llama => "{\"name\": \"",
-            Self::Gemma => "<|tool_call>",
-        }
-    }
-
-    pub fn close(self) -> &'static str {
-        match self {
-            Self::Json | Self::Xml => "</tool_call>",
-            Self::Llama => "",
-            Self::Gemma => "<tool_call|>",
-        }
-    }
-
-    /// What stands between [`Self::open`] and the tool's name, and the character that ends the name.
-    pub fn around_name(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Json => ("\n{\"name\": \"", "\""),
-            Self::Xml => ("\n<function=", ">"),
-            Self::Llama => ("", "\""),
-            Self::Gemma => ("call:", "{"),
-        }
-    }
-
-    /// Whether a token is a part of calls.
-    pub fn has_tag(self, token: &[u8]) -> bool {
-        [self.open(), self.close(), GEMMA_QUOTE].iter().any(|tag| tag.as_bytes() == token)
-    }
-}
 
 /// How a call began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,7 +50,7 @@ impl PreparedTool {
 
 /// The tools that a reply may call.
 pub struct ToolSet {
-    pub call_format: ToolCallFormat,
+    pub call_format: &'static ToolCallFormat,
     /// Of one whole call in that format.
     pub grammar: Grammar,
     pub tools: Vec<PreparedTool>,
@@ -109,17 +59,16 @@ pub struct ToolSet {
 impl ToolSet {
     /// `picks_tool` is false if the request leaves the model only one tool, and no way around it.
     pub fn new<'a>(
-        call_format: ToolCallFormat,
+        call_format: &'static ToolCallFormat,
         tools: impl Iterator<Item = &'a Tool>,
         picks_tool: bool,
-        tokenizer: &Tokenizer,
         compiler: &Compiler,
     ) -> Result<Self, Error> {
         let prepare = |tool: &'a Tool| {
             Ok((tool.name.as_str(), Prepared::new(&tool.parameters).map_err(|flaw| refusal(&tool.name, &flaw))?))
         };
         let prepared = tools.map(prepare).collect::<Result<Vec<_>, Error>>()?;
-        let source = |tools: &[PreparedTool]| lark::call(call_format, tools, picks_tool, tokenizer);
+        let source = |tools: &[PreparedTool]| lark::call(call_format, tools, picks_tool, compiler.tokenizer());
         let tools = Vec::from_iter(prepared.iter().map(|(name, schema)| PreparedTool::new(name, schema.clone())));
         if let Ok(grammar) = compiler.compile(source(&tools)) {
             return Ok(Self { call_format, grammar, tools });
@@ -140,14 +89,15 @@ impl ToolSet {
     pub fn open(&self, opening: Opening, rest: &str, compiler: &Compiler) -> Result<(GrammarMatcher, String), Error> {
         let (mut matcher, text) = match opening {
             Opening::Proper => {
-                let has_line =
-                    matches!(self.call_format, ToolCallFormat::Json | ToolCallFormat::Xml) && !rest.is_empty();
+                let has_line = self.call_format.before_name.starts_with('\n') && !rest.is_empty();
                 let line = if has_line { "\n" } else { "" };
-                (self.grammar.start(), format!("{}{line}{}", self.call_format.open(), rest.trim_start()))
+                (self.grammar.start(), format!("{}{line}{}", self.call_format.open, rest.trim_start()))
             }
             Opening::Bare(index) => {
                 let tool = &self.tools[index];
-                let grammar = compiler.compile(lark::bare(tool)).map_err(|flaw| refusal(&tool.name, &flaw))?;
+                let grammar = compiler
+                    .compile(lark::bare(tool, compiler.tokenizer()))
+                    .map_err(|flaw| refusal(&tool.name, &flaw))?;
                 (grammar.start(), rest.trim_start().to_owned())
             }
         };
@@ -155,12 +105,12 @@ impl ToolSet {
         Ok((matcher, left))
     }
 
-    /// Starts a matcher that writes the opening of a call itself, up to the end of the name of the tool with `index`.
+    /// Starts a matcher that writes the opening of a call itself, up to the arguments of the tool with `index`.
     pub fn reopen(&self, index: Option<usize>) -> GrammarMatcher {
-        let (before, after) = self.call_format.around_name();
-        let name = index.map(|index| format!("{before}{}{after}", self.tools[index].name));
+        let ToolCallFormat { open, before_name, after_name, .. } = *self.call_format;
+        let name = index.map(|index| format!("{before_name}{}{}", self.tools[index].name, after_name[0]));
         let mut matcher = self.grammar.start();
-        matcher.steer_with_markup(&[self.call_format.open(), &name.unwrap_or_default()].concat());
+        matcher.steer_with_markup(&[open, &name.unwrap_or_default()].concat());
         matcher
     }
 
@@ -171,15 +121,23 @@ impl ToolSet {
     /// Parses the text of a matcher that is complete.
     pub fn read(&self, opening: Opening, text: &str) -> Result<ToolCall, Error> {
         let call = match opening {
-            Opening::Proper => read::call(self.call_format, &self.tools, text),
-            Opening::Bare(index) => read::bare(&self.tools[index].name, text),
+            Opening::Proper => self.call_format.read(&self.tools, text),
+            // The text ends with the brace around the whole call.
+            Opening::Bare(index) => {
+                text.strip_suffix('}').and_then(|json| Some((&self.tools[index], serde_json::from_str(json).ok()?)))
+            }
         };
         let call = call.filter(|(_, arguments)| arguments.values().all(schema::fits_doubles));
         let unreadable = "The model's tool call holds a number that is too large, or is nested too deeply.";
-        let (name, arguments) = call.ok_or_else(|| Error::new(ErrorKind::Incomplete, unreadable))?;
-        let call = ToolCall::new(name, &arguments);
-        let tool = self.tools.iter().find(|tool| tool.name == call.name);
-        tool.map_or(Ok(()), |tool| tool.validate(&arguments.into())).map(|()| call)
+        let (tool, arguments) = call.ok_or_else(|| Error::new(ErrorKind::Incomplete, unreadable))?;
+        let call = ToolCall::new(tool.name.clone(), &arguments);
+        tool.validate(&arguments.into()).map(|()| call)
+    }
+
+    /// If the whole call `text` has left a list of calls open: what the next one counts as having after its opening.
+    pub fn next_in_list(&self, text: &[u8]) -> Option<&'static str> {
+        let goes_on = self.call_format.list_goes_on.is_some_and(|end| text.ends_with(end.as_bytes()));
+        goes_on.then_some(self.call_format.before_name)
     }
 
     /// The valid calls with which `text` ends. Earlier ones were only thought about.
@@ -204,7 +162,8 @@ impl ToolSet {
             let (mut matcher, left) = self.open(opening, &rest, compiler)?;
             if matcher.is_complete() {
                 calls.push(self.read(opening, matcher.take_text())?);
-                text = left;
+                let next = self.next_in_list(matcher.written());
+                text = next.map(|next| [self.call_format.open, next].concat()).unwrap_or_default() + &left;
             } else {
                 calls.clear();
                 text = rest;

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::field::{Field, TOOL};
-use super::spans::{Kind, Span};
+use crate::tools::spans::{Kind, Span};
 use crate::{Error, ErrorKind, Tool};
 
 /// The message may be spoken, so long values, patterns and lists are cut.

@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use super::spans::{Kind, Member, Span};
 use crate::grammar::LIMITS;
 use crate::tools::PreparedTool;
+use crate::tools::spans::{Kind, Member, Span};
 
 /// Of the schemas that are read for one field. References can form a circle.
 const MAX_VISITS: usize = 512;

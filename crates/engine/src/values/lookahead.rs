@@ -6,10 +6,10 @@ use std::sync::Arc;
 use promptd_tokenizer::Tokenizer;
 
 use super::odds::{Choice, Distribution, Likelihood, likelihood};
-use super::spans::{self, Kind, Span, Syntax};
 use super::words::{Mentions, words};
 use crate::answer::StepError;
 use crate::grammar::GrammarMatcher;
+use crate::tools::spans::{self, Kind, Span, Syntax};
 
 /// A value is the model's own if the model finds it more likely than all others together.
 pub const SURE: f32 = 0.5;
@@ -137,7 +137,7 @@ impl Lookahead {
         };
         match span.kind {
             Kind::ToolName | Kind::Object => false,
-            Kind::Quoted | Kind::Raw | Kind::Scalar => is_mentioned(span),
+            Kind::Quoted | Kind::SingleQuoted | Kind::Raw | Kind::Scalar => is_mentioned(span),
             Kind::List => {
                 let inside = spans[self.index + 1..].iter().take_while(|inner| inner.content.start <= span.content.end);
                 // An item that comes again was not given again.

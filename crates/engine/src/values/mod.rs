@@ -9,7 +9,6 @@ mod field;
 mod lookahead;
 mod odds;
 mod relayed;
-mod spans;
 mod words;
 
 use std::sync::Arc;
@@ -25,12 +24,11 @@ pub use self::lookahead::{Intent, Lookahead, Progress};
 pub use self::odds::Distribution;
 use self::odds::{Choice, likelihood};
 pub use self::relayed::{Respeller, TokenOdds, repeats_a_key};
-pub use self::spans::Syntax;
-use self::spans::{Kind, Span};
 pub use self::words::{Mentions, has_numbers_of, with_numbers_in_digits, words};
 use self::words::{contains_value, is_same_value, is_value_with_article};
 use super::grammar::GrammarMatcher;
 use crate::Error;
+use crate::tools::spans::{self, Kind, Span, Syntax};
 
 /// A value that is this many bytes longer than the one that was meant is not another spelling of it.
 const MAX_RESPELLING: usize = 32;
@@ -95,9 +93,10 @@ impl ValueGuard {
         }
         let member = meant.as_ref().and_then(|meant| member_for(meant, &field, mentions));
         let steering = member.and_then(|member| {
-            let quoted = serde_json::Value::from(member).to_string();
-            let content = if span.kind == Kind::Quoted { &quoted[1..quoted.len() - 1] } else { member };
-            [&text[..span.content.start], content.as_bytes()].concat().strip_prefix(written).map(<[u8]>::to_vec)
+            [&text[..span.content.start], span.spell(member).as_bytes()]
+                .concat()
+                .strip_prefix(written)
+                .map(<[u8]>::to_vec)
         });
         let wanted = member.map(str::to_owned).or(meant);
         let error = out_of_range(&field, text, span);

@@ -6,7 +6,7 @@ use llguidance::toktrie::SimpleVob;
 use promptd_model::DecodeError;
 use promptd_tokenizer::Tokenizer;
 
-use super::spans::Span;
+use crate::tools::spans::Span;
 
 /// A token whose logit is this far below the best adds less than a ten-millionth.
 const NEGLIGIBLE: f32 = 16.0;
@@ -92,8 +92,8 @@ impl<'a> Distribution<'a> {
     fn ending(&self, token: u32) -> Option<u8> {
         match self.tokenizer.bytes(token).first() {
             _ if self.tokenizer.ends_turn(token) => Some(b','),
-            Some(b',' | b']' | b'}') => Some(b','),
-            Some(&byte @ (b'"' | b'\n')) => Some(byte),
+            Some(b',' | b']' | b'}' | b')') => Some(b','),
+            Some(&byte @ (b'"' | b'\'' | b'\n')) => Some(byte),
             _ => None,
         }
     }

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::field::{Field, Rules};
 use super::member_for;
-use super::spans::{self, Kind, Span, Syntax};
 use super::words::Mentions;
 use crate::Logprob;
+use crate::tools::spans::{self, Kind, Span, Syntax};
 
 /// Later values are data, and stay as they are written.
 const MAX_RESPELLED: usize = 1024;

@@ -4,19 +4,34 @@
 
 use std::ops::Range;
 
-use crate::tools::{GEMMA_QUOTE, PARAMETER_END, ToolCallFormat};
+use super::formats::NAME_ENDS;
+use super::{ToolCallFormat, single_quoted};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Syntax {
     Json,
-    Call(ToolCallFormat),
+    Call(&'static ToolCallFormat),
 }
+
+/// A notation's own way to write a string.
+#[derive(Clone, Copy)]
+pub enum Quote {
+    /// Between two of these, with no escapes.
+    Raw(&'static str),
+    Single,
+}
+
+/// A value's parent, by its index among the spans, and its place there.
+type Parent = Option<(usize, Member)>;
+/// The content of a value, and whether its end has been written.
+type Content = (Range<usize>, bool);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     ToolName,
     /// A string with JSON's escapes.
     Quoted,
+    SingleQuoted,
     /// A string without escapes.
     Raw,
     /// A number, a boolean or null.
@@ -35,8 +50,7 @@ pub enum Member {
 #[derive(Clone, Debug)]
 pub struct Span {
     pub kind: Kind,
-    /// The parent's index among the spans.
-    pub parent: Option<(usize, Member)>,
+    pub parent: Parent,
     /// Without quotes or brackets.
     pub content: Range<usize>,
     pub is_closed: bool,
@@ -57,7 +71,20 @@ impl Span {
         let content = String::from_utf8_lossy(&source[self.content.clone()]);
         match self.kind {
             Kind::Quoted => serde_json::from_str(&format!("\"{content}\"")).unwrap_or_else(|_| content.into_owned()),
+            Kind::SingleQuoted => single_quoted::unescape(&content),
             _ => content.into_owned(),
+        }
+    }
+
+    /// The content that it would have if it were the string `text`.
+    pub fn spell(&self, text: &str) -> String {
+        match self.kind {
+            Kind::Quoted => {
+                let quoted = serde_json::Value::from(text).to_string();
+                quoted[1..quoted.len() - 1].to_owned()
+            }
+            Kind::SingleQuoted => single_quoted::escape(text),
+            _ => text.to_owned(),
         }
     }
 }
@@ -66,65 +93,57 @@ impl Span {
 pub fn find(syntax: Syntax, text: &[u8]) -> Vec<Span> {
     let mut scanner = Scanner { text, at: 0, spans: Vec::new() };
     match syntax {
-        Syntax::Json => scanner.json(None),
+        Syntax::Json => scanner.json(None, None),
         Syntax::Call(call_format) => scanner.call(call_format),
     }
     scanner.spans
 }
 
-struct Scanner<'a> {
+pub struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
     spans: Vec<Span>,
 }
 
 impl Scanner<'_> {
-    fn call(&mut self, call_format: ToolCallFormat) {
-        let (before, name_end) = call_format.around_name();
-        if !(self.take(call_format.open()) && self.take(before)) {
+    fn call(&mut self, call_format: &ToolCallFormat) {
+        if !(self.take(call_format.open) && self.take(call_format.before_name)) {
             return;
         }
-        let (content, is_closed) = self.take_until(name_end);
-        self.spans.push(Span { kind: Kind::ToolName, parent: None, content: content.clone(), is_closed });
-        if call_format == ToolCallFormat::Xml && !self.rest().starts_with(b"\n{") {
-            return self.parameters();
-        }
-        self.at = content.end;
-        if let (skipped, true) = self.take_until("{") {
-            self.at = skipped.end;
-            self.json(None);
+        self.take(" ");
+        let length = self.rest().iter().position(|byte| NAME_ENDS.as_bytes().contains(byte));
+        let name = self.take_content(length, 0);
+        self.push(Kind::ToolName, None, name);
+        if call_format.after_name.iter().any(|after| self.take(after)) {
+            call_format.notation.scan(self);
         }
     }
 
-    /// Qwen 3.5's arguments, each of which is JSON or raw text.
-    fn parameters(&mut self) {
-        let root = self.spans.len();
-        let whole = self.text;
-        self.spans.push(Span { kind: Kind::Object, parent: None, content: self.at..whole.len(), is_closed: false });
-        while self.take("\n<parameter=")
-            && let (key, true) = self.take_until(">\n")
-        {
-            let parent = Some((root, Member::Key(key)));
-            let (content, is_closed) = self.take_until(PARAMETER_END);
-            if matches!(whole.get(content.start), Some(b'[' | b'{' | b'"')) {
-                let after = self.at;
-                self.text = &whole[..content.end];
-                self.at = content.start;
-                let first = self.spans.len();
-                self.json(parent);
-                for span in &mut self.spans[first..] {
-                    span.is_closed |= is_closed;
-                }
-                self.text = whole;
-                self.at = after;
-            } else {
-                self.spans.push(Span { kind: Kind::Raw, parent, content, is_closed });
-            }
+    pub fn push(&mut self, kind: Kind, parent: Parent, (content, is_closed): Content) {
+        self.spans.push(Span { kind, parent, content, is_closed });
+    }
+
+    /// Starts an object of arguments that has no braces, and returns its index.
+    pub fn open_arguments(&mut self) -> usize {
+        self.push(Kind::Object, None, (self.at..self.text.len(), false));
+        self.spans.len() - 1
+    }
+
+    /// The JSON in a stretch that has been taken already.
+    pub fn json_within(&mut self, parent: Parent, (content, is_closed): Content) {
+        let first = self.spans.len();
+        let mut inner =
+            Scanner { text: &self.text[..content.end], at: content.start, spans: std::mem::take(&mut self.spans) };
+        inner.json(parent, None);
+        self.spans = inner.spans;
+        for span in &mut self.spans[first..] {
+            span.is_closed |= is_closed;
         }
     }
 
-    /// One value, in JSON or with Gemma's bare keys and quotes. A model can nest deeper than a stack could recurse.
-    fn json(&mut self, mut parent: Option<(usize, Member)>) {
+    /// One value in JSON, with keys that may be bare and strings that may have another `quote`. A model can nest deeper
+    /// than a stack could recurse.
+    pub fn json(&mut self, mut parent: Parent, quote: Option<Quote>) {
         // The lists and objects that are open, each with its count of members.
         let mut open: Vec<(usize, usize)> = Vec::new();
         while let Some(&byte) = self.rest().first() {
@@ -141,13 +160,13 @@ impl Scanner<'_> {
                 if let Some((index, count)) = open.last_mut().filter(|_| parent.is_none()) {
                     *count += 1;
                     if self.spans[*index].kind == Kind::Object {
-                        let (key, _) = if self.take("\"") { self.take_string() } else { self.take_until(":") };
+                        let (key, _) = self.string(quote).map_or_else(|| self.take_until(":"), |(_, key)| key);
                         parent = Some((*index, Member::Key(key)));
                         continue;
                     }
                     parent = Some((*index, Member::Index(*count - 1)));
                 }
-                let span = self.value(parent.take());
+                let span = self.value(parent.take(), quote);
                 if !span.is_leaf() {
                     open.push((self.spans.len(), 0));
                 }
@@ -160,27 +179,37 @@ impl Scanner<'_> {
     }
 
     /// Takes a leaf, or the opening of a list or an object.
-    fn value(&mut self, parent: Option<(usize, Member)>) -> Span {
+    fn value(&mut self, parent: Parent, quote: Option<Quote>) -> Span {
         let (kind, (content, is_closed)) = if self.take("[") {
             (Kind::List, (self.at..self.text.len(), false))
         } else if self.take("{") {
             (Kind::Object, (self.at..self.text.len(), false))
-        } else if self.take("\"") {
-            (Kind::Quoted, self.take_string())
-        } else if self.take(GEMMA_QUOTE) {
-            (Kind::Raw, self.take_until(GEMMA_QUOTE))
+        } else if let Some(string) = self.string(quote) {
+            string
         } else {
-            let length = self.rest().iter().position(|byte| b",]}".contains(byte));
+            let length = self.rest().iter().position(|byte| b",]})".contains(byte));
             (Kind::Scalar, self.take_content(length, 0))
         };
         Span { kind, parent, content, is_closed }
     }
 
-    fn rest(&self) -> &[u8] {
+    /// Takes a string, if one comes next.
+    fn string(&mut self, quote: Option<Quote>) -> Option<(Kind, Content)> {
+        match quote {
+            _ if self.take("\"") => Some((Kind::Quoted, self.take_string())),
+            Some(Quote::Raw(quote)) if self.take(quote) => Some((Kind::Raw, self.take_until(quote))),
+            Some(Quote::Single) if self.take("'") => {
+                Some((Kind::SingleQuoted, self.take_content(single_quoted::length(self.rest()), 1)))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn rest(&self) -> &[u8] {
         &self.text[self.at..]
     }
 
-    fn take(&mut self, prefix: &str) -> bool {
+    pub fn take(&mut self, prefix: &str) -> bool {
         let is_next = self.rest().starts_with(prefix.as_bytes());
         if is_next {
             self.at += prefix.len();
@@ -188,12 +217,12 @@ impl Scanner<'_> {
         is_next
     }
 
-    fn take_until(&mut self, end: &str) -> (Range<usize>, bool) {
+    pub fn take_until(&mut self, end: &str) -> Content {
         let length = self.rest().windows(end.len()).position(|window| window == end.as_bytes());
         self.take_content(length, end.len())
     }
 
-    fn take_string(&mut self) -> (Range<usize>, bool) {
+    fn take_string(&mut self) -> Content {
         let mut is_escaped = false;
         let length = self.rest().iter().position(|&byte| {
             let is_end = byte == b'"' && !is_escaped;
@@ -204,7 +233,7 @@ impl Scanner<'_> {
     }
 
     /// Takes `length` bytes and their terminator, or else all that is left. Also says whether there was an end.
-    fn take_content(&mut self, length: Option<usize>, terminator: usize) -> (Range<usize>, bool) {
+    fn take_content(&mut self, length: Option<usize>, terminator: usize) -> Content {
         let content = self.at..length.map_or(self.text.len(), |length| self.at + length);
         self.at = (content.end + terminator).min(self.text.len());
         (content, length.is_some())
@@ -215,22 +244,22 @@ impl Scanner<'_> {
 mod tests {
     use super::*;
 
-    const CALLS: [(ToolCallFormat, &str); 4] = [
-        (
-            ToolCallFormat::Json,
-            "<tool_call>\n{\"name\": \"go\", \"arguments\": {\"to\": \"a, }\", \"by\": [-1, 2.5]}}\n",
-        ),
-        (ToolCallFormat::Llama, "{\"name\": \"go\", \"parameters\": {\"to\": \"a, \\u007d\", \"by\": [-1, 2.5]}}"),
-        (ToolCallFormat::Gemma, "<|tool_call>call:go{to:<|\"|>a, }<|\"|>,by:[-1,2.5]}<tool_call|>"),
-        (
-            ToolCallFormat::Xml,
-            "<tool_call>\n<function=go>\n<parameter=to>\na, }\n</parameter>\n<parameter=by>\n[-1, 2.5]\n</parameter>\n",
-        ),
+    use crate::tools::formats::FORMATS;
+
+    /// In the order of the formats.
+    const CALLS: [&str; FORMATS.len()] = [
+        "<tool_call>\n{\"name\": \"go\", \"arguments\": {\"to\": \"a, }\", \"by\": [-1, 2.5]}}\n",
+        "<tool_call>\n<function=go>\n<parameter=to>\na, }\n</parameter>\n<parameter=by>\n[-1, 2.5]\n</parameter>\n",
+        "{\"name\": \"go\", \"parameters\": {\"to\": \"a, \\u007d\", \"by\": [-1, 2.5]}}",
+        "<|tool_call>call:go{to:<|\"|>a, }<|\"|>,by:[-1,2.5]}<tool_call|>",
+        "[TOOL_CALLS]go[ARGS]{\"to\": \"a, }\", \"by\": [-1, 2.5]}",
+        "<|tool_call_start|>[ go(to='a, }', by=[-1, 2.5])]",
+        " to=functions.go <|constrain|>json<|message|>{\"to\":\"a, }\",\"by\":[-1,2.5]}",
     ];
 
     #[test]
     fn every_tool_call_format_gives_the_same_values() {
-        for (call_format, text) in CALLS {
+        for (call_format, text) in FORMATS.into_iter().zip(CALLS) {
             let spans = find(Syntax::Call(call_format), text.as_bytes());
             let leaves = Vec::from_iter(spans.iter().filter(|span| span.is_leaf() && span.is_closed));
             let values = Vec::from_iter(leaves.iter().map(|span| span.text(text.as_bytes())));
@@ -242,11 +271,11 @@ mod tests {
     #[test]
     fn any_bytes_give_spans_within_them() {
         let mut random = fastrand::Rng::with_seed(1);
-        for (call_format, text) in CALLS.into_iter().cycle().take(4000) {
+        for (call_format, text) in FORMATS.into_iter().zip(CALLS).cycle().take(4000) {
             let mut bytes = text.as_bytes()[..random.usize(1..=text.len())].to_vec();
             for _ in 0..random.u8(..4) {
                 let at = random.usize(..bytes.len());
-                bytes[at] = random.choice(*b"[]{}\",:\\<\n1").unwrap();
+                bytes[at] = random.choice(*b"[]{}()'=\",:\\<\n1").unwrap();
             }
             for span in [Syntax::Json, Syntax::Call(call_format)].into_iter().flat_map(|syntax| find(syntax, &bytes)) {
                 assert!(bytes.get(span.content).is_some());
