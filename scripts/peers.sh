@@ -46,10 +46,16 @@ add_speech() {
         '[wyoming]' "listen = \"$3\"" >> "$scratch/promptd.toml"
 }
 
+# Sets $store to a configuration whose model store is in the cache.
+make_store() {
+    store=$peer_cache/promptd.toml
+    mkdir -p "$peer_cache"
+    echo 'state_dir = "."' > "$store"
+}
+
 # Prints the path of a Hugging Face repository's model as an F16 GGUF, which it pulls once. Needs $promptd.
 pull_f16() {
-    mkdir -p "$peer_cache"
-    echo 'state_dir = "."' > "$peer_cache/promptd.toml"
+    make_store
     # shellcheck disable=SC2154 # set by build_release
-    "$promptd" --config "$peer_cache/promptd.toml" pull "$1:f16"
+    "$promptd" --config "$store" pull "$1:f16"
 }

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import llama_cpp
 import numpy as np
+from gguf import GGUFReader
 from numpy.typing import NDArray
 
 Logits: TypeAlias = NDArray[np.float32]
@@ -47,6 +48,27 @@ class Timer:
         return count / (time.perf_counter() - start)
 
 
+class Embedder:
+    """Pools texts that are given as ids."""
+
+    def __init__(self, model: Path, threads: int, **options: Any) -> None:
+        self.engine = load(model, 512, threads, embedding=True, n_batch=512, n_ubatch=512, **options)
+
+    def vectors(self, texts: Sequence[Sequence[int]]) -> Logits:
+        self.engine.tokenize = lambda index, *_, **__: list(texts[int(index)])
+        return np.array(self.engine.embed([str(index) for index in range(len(texts))]), dtype=np.float32)
+
+
+def even_importance(source: Path) -> Any:
+    """The smallest types cannot be made without an importance matrix."""
+    matrices = [tensor for tensor in GGUFReader(source).tensors if len(tensor.shape) == 2]
+    entries = (llama_cpp.llama_model_imatrix_data * (len(matrices) + 1))()
+    for entry, matrix in zip(entries, matrices, strict=False):
+        size = int(matrix.shape[0])
+        entry.name, entry.data, entry.size = matrix.name.encode(), (ctypes.c_float * size)(*[1.0] * size), size
+    return entries
+
+
 def quantise(source: Path, quant: str, folder: Path) -> Path:
     """The file as `llama-quantize` writes it, made once."""
     result = folder / f"{source.stem.removesuffix('-f16')}-{quant}.gguf"
@@ -57,6 +79,8 @@ def quantise(source: Path, quant: str, folder: Path) -> Path:
         settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{quant.upper().replace('MXFP4', 'MXFP4_MOE')}")
         # This type alone is otherwise kept for experts.
         settings.pure = quant.upper() == "MXFP4"
+        if quant.upper().startswith(("IQ2", "IQ3")):
+            settings.imatrix = even_importance(source)
         partial = result.with_suffix(".part")
         if llama_cpp.llama_model_quantize(bytes(source), bytes(partial), ctypes.byref(settings)):
             sys.exit(f"llama.cpp could not quantise {source}")

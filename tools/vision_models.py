@@ -37,6 +37,7 @@ class VisionModel:
         images = [Image.open(path) for path in image_files]
         inputs = dict(self.processor([images] if kind == "idefics3" else images, return_tensors="pt"))
         inputs.pop("num_crops", None)
+        inputs.pop("num_soft_tokens_per_image", None)
         if kind != "idefics3":
             inputs["token_type_ids" if kind == "gemma3" else "mm_token_type_ids"] = (given == IMAGE).long()
         with torch.no_grad():
@@ -78,6 +79,15 @@ def build(name: str, vocabulary: int) -> VisionModel:
         qwen35 = text(vocabulary, 5, 32, rope_parameters=turning, **delta, **heads)
         config = hf.Qwen3_5Config(text_config=qwen35, vision_config=QWEN, image_token_id=last)
         processor = qwen_processor()
+    elif name == "gemma4":
+        bases = {"full_attention": rope(1e6, "proportional", partial_rotary_factor=0.25), "sliding_attention": rope(5e3)}
+        types = ["sliding_attention", "sliding_attention", "full_attention"] * 2
+        gemma = text(vocabulary, 6, 32, global_head_dim=64, sliding_window=100, layer_types=types, rope_parameters=bases)
+        gemma |= {"hidden_size_per_layer_input": 0, "final_logit_softcapping": 4.0}
+        gemma |= {"use_bidirectional_attention": "vision"}
+        vision = SIGLIP | {"num_key_value_heads": 2, "head_dim": 16, "position_embedding_size": 420, "standardize": True}
+        config = hf.Gemma4Config(text_config=gemma, vision_config=vision, image_token_id=last)
+        processor = hf.Gemma4ImageProcessorPil(patch_size=4, max_soft_tokens=140)
     else:
         bases = {"full_attention": rope(1e6, "linear", factor=8.0), "sliding_attention": rope(1e4)}
         gemma = text(vocabulary, 7, 32, sliding_window=100, query_pre_attn_scalar=32, rope_parameters=bases)

@@ -10,9 +10,9 @@ mod status;
 mod wire;
 
 pub use promptd_engine::{
-    Caller, Chunk, Completion, Error, ErrorKind, FinishReason, JsonObject, Logprob, Message, ModelKind, Options,
-    Output, Prompt, Role, Schema, SchemaError, Segment, Sound, Speech, Style, Task, Tool, ToolCall, ToolChoice,
-    Transcript, Transcription, Utterance,
+    Caller, Chunk, Completion, Embedding, Embeddings, Error, ErrorKind, FinishReason, JsonObject, Logprob, Message,
+    ModelKind, Options, Output, Prompt, Reranking, Role, Schema, SchemaError, Segment, Sound, Speech, Style, Task,
+    Tool, ToolCall, ToolChoice, Transcript, Transcription, Utterance,
 };
 
 pub use self::deadline::Deadline;
@@ -25,3 +25,4 @@ pub use self::parse::{
 pub use self::reply::{Event, Reply};
 pub use self::request::{Request, Spoken, VoiceChoice};
 pub use self::status::{ModelState, ModelStatus, Status, Thermal, default_among};
+pub use self::wire::with_embeddings;

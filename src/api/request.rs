@@ -83,7 +83,7 @@ impl Request {
         size_of::<Self>() + self.task.bytes() + self.spoken.audio.as_ref().map_or(0, |audio| audio.recording.size())
     }
 
-    #[cfg(any(test, feature = "fuzzing"))]
+    #[cfg(test)]
     pub fn into_prompt(self) -> super::Prompt {
         self.task.prompt().clone()
     }

@@ -2,10 +2,10 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Chunk, Deadline, Error, Event, Id, Reply};
+use super::{Chunk, Deadline, Error, Event, Id, Output, Reply};
 
 impl Event {
     /// The object that stands for this event of the request `id` on the board `node`. A final message echoes the
@@ -31,9 +31,18 @@ impl Event {
         fields
     }
 
-    /// The same object on one line.
+    /// The field `embeddings`, which is too large to be among the others.
+    pub fn embeddings(&self) -> Option<&[Vec<f32>]> {
+        if let Self::Done(Ok(Reply { output: Output::Embeddings(made), .. })) = self {
+            Some(&made.vectors)
+        } else {
+            None
+        }
+    }
+
+    /// The whole object on one line.
     pub fn to_json(&self, id: &Id, node: &str, deadline: Option<Deadline>) -> String {
-        Value::Object(self.to_fields(id, node, deadline)).to_string()
+        with_embeddings(&self.to_fields(id, node, deadline), self.embeddings())
     }
 
     /// For the events of a request that asks for no speech.
@@ -50,10 +59,23 @@ impl Event {
     }
 }
 
+/// The JSON of an object that has these `fields`, and any `embeddings`.
+pub fn with_embeddings(fields: &impl Serialize, embeddings: Option<&[Vec<f32>]>) -> String {
+    #[derive(Serialize)]
+    struct Object<'a, F> {
+        #[serde(flatten)]
+        fields: &'a F,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        embeddings: Option<&'a [Vec<f32>]>,
+    }
+
+    serde_json::to_string(&Object { fields, embeddings }).expect("the keys of an object are strings")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::{Completion, ErrorKind, Logprob, Output};
+    use crate::api::{Completion, ErrorKind, Logprob};
 
     fn assert_wire(event: Event, id: Id, expected: &str) {
         assert_eq!(event.to_json(&id, "hall", None), expected);

@@ -6,9 +6,11 @@ mod bench;
 mod check;
 mod doctor;
 mod drop_in;
+mod embed;
 mod eval;
 mod image;
 mod import;
+mod input;
 mod logging;
 mod manuals;
 mod model;
@@ -82,6 +84,10 @@ enum Command {
     Transcribe(transcribe::Args),
     /// Write a text's speech as a WAV file, in this process
     Say(say::Args),
+    /// Print the vectors of texts, in this process
+    Embed(embed::EmbedArgs),
+    /// Sort texts by how well they answer a query, in this process
+    Rerank(embed::RerankArgs),
     /// Print the token ids of standard input
     Tokenize(tokenize::Args),
     /// Write the man pages and shell completions
@@ -129,6 +135,8 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Run(args) => run::run(args, &global),
         Command::Transcribe(args) => transcribe::run(args, &global),
         Command::Say(args) => say::run(args, &global),
+        Command::Embed(args) => embed::embed(args, &global),
+        Command::Rerank(args) => embed::rerank(args, &global),
         Command::Tokenize(args) => tokenize::run(args, &global),
         Command::Manuals(args) => manuals::run(args, &Cli::command()),
     }

@@ -47,7 +47,7 @@ pub fn open(global: &Global, name: &str, overrides: Overrides) -> anyhow::Result
 pub fn engine(global: &Global, name: &str, kind: ModelKind) -> anyhow::Result<(Box<dyn Engine>, Defaults)> {
     let (model, plan) = plan(global, name, Overrides::default(), kind)?;
     if let Some(found) = plan.kind().filter(|found| *found != kind) {
-        bail!("{name} is a {found} model, and cannot {}; use it with `promptd {}`", kind.verb(), command_for(found));
+        bail!("{name} is {}, and cannot {}; use it with `promptd {}`", found.noun(), kind.verb(), command_for(found));
     }
     let loaded = plan.load(None, &Suspects::default(), &CancelToken::default()).map_err(|reason| anyhow!(reason))?;
     wait_for_npu(&model, loaded.monitor);
@@ -62,6 +62,8 @@ pub fn command_for(kind: ModelKind) -> &'static str {
         ModelKind::Chat => "run",
         ModelKind::Transcription => "transcribe",
         ModelKind::Voice => "say",
+        ModelKind::Embedding => "embed",
+        ModelKind::Reranking => "rerank",
     }
 }
 
@@ -84,8 +86,8 @@ fn plan(
     kind: ModelKind,
 ) -> anyhow::Result<(config::Model, ModelPlan)> {
     let (mut model, config) = find(global, name)?;
-    // Placing weights on an NPU takes longer than most recordings do.
-    if kind == ModelKind::Transcription && model.device == config::Device::Auto {
+    // Placing weights on an NPU takes longer than most recordings and texts do.
+    if kind != ModelKind::Chat && model.device == config::Device::Auto && !model.for_axera().is_compiled() {
         model.device = config::Device::Cpu;
     }
     let board = Board::probe(&config.board)?;

@@ -57,6 +57,8 @@ pub fn pull(PullArgs { reference, adopt }: PullArgs, global: &Global) -> anyhow:
         ModelKind::Chat => "",
         ModelKind::Transcription => " FILE.wav",
         ModelKind::Voice => " Hello. -o hello.wav",
+        ModelKind::Embedding => " Hello.",
+        ModelKind::Reranking => " QUERY DOCUMENT...",
     };
     note(&format!("to try it: promptd {} {}{arguments}", command_for(kind), model.name));
     Ok(())

@@ -18,7 +18,6 @@ pub struct Args {
 pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let (model, _) = model::find(global, &args.model)?;
     ensure!(model.server.is_none(), "{} runs on a server, which has its tokenizer", model.name);
-    let tokenizer = loader::tokenizer(&model.path)?;
 
     let mut input = Vec::new();
     io::stdin().take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut input).context("cannot read standard input")?;
@@ -26,7 +25,7 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
     let text = str::from_utf8(&input).context("standard input is not UTF-8 text")?;
 
     let mut out = BufWriter::new(io::stdout().lock());
-    for (index, id) in tokenizer.encode(text).into_iter().enumerate() {
+    for (index, id) in loader::tokenize(&model.path, text)?.into_iter().enumerate() {
         write!(out, "{}{id}", if index > 0 { " " } else { "" })?;
     }
     writeln!(out)?;

@@ -209,6 +209,8 @@ pub fn default_key(kind: ModelKind) -> &'static str {
         ModelKind::Chat => "default_model",
         ModelKind::Transcription => "default_transcription_model",
         ModelKind::Voice => "default_voice_model",
+        ModelKind::Embedding => "default_embedding_model",
+        ModelKind::Reranking => "default_reranking_model",
     }
 }
 

@@ -7,10 +7,11 @@ use std::sync::{Arc, LazyLock};
 use promptd_axera::folder::Folder;
 use promptd_board::Board;
 use promptd_convert::{Import, Quant};
-use promptd_engine::{ChatModel, mock};
+use promptd_engine::{ChatModel, Embedding, EmbeddingModel, Engine, Framing, Reranking, Task, Work, mock};
 use promptd_gguf::Gguf;
 use promptd_kernels::Pool;
 use promptd_model::native::KvType;
+use promptd_model::native::embedder::{self, Purpose};
 use promptd_model::{Batch, LogitsRequest, SingleSequence, native};
 use promptd_store::Store;
 use promptd_util::CancelToken;
@@ -31,7 +32,7 @@ static POOL: LazyLock<Arc<Pool>> = LazyLock::new(|| {
 });
 
 /// A bundle of `model.gguf` with its vocabulary and template, a projector, `picture`, and `damage` to saved state. The
-/// model may be a recogniser instead.
+/// model may be a recogniser instead, or an embedding model with a `text`.
 pub fn model(data: &[u8]) -> bool {
     run_model(&Unpacked::new(data).0, if data.len().is_multiple_of(2) { KvType::F16 } else { KvType::Q8_0 }).is_some()
 }
@@ -43,6 +44,9 @@ fn run_model(folder: &Path, kv_type: KvType) -> Option<()> {
             .then(|| model.start(POOL.clone()))?
             .warm(&CancelToken::default())
             .ok();
+    }
+    if let Some(purpose) = Purpose::of(&gguf) {
+        return embed(&gguf, purpose, fs::read_to_string(folder.join("text")).ok()?);
     }
     let mut model = native::Model::load(&gguf).ok()?;
     if let Ok(projector) = Gguf::open(&folder.join("mmproj-model.gguf")) {
@@ -63,6 +67,20 @@ fn run_model(folder: &Path, kv_type: KvType) -> Option<()> {
     let prompt = Prompt { messages: vec![message], options, ..Prompt::default() };
     let mut chat = ChatModel::from_gguf(&gguf, sequence.decoder).ok()?;
     mock::generate(&mut chat, &prompt, "", &Arc::default(), &mut |_| {}).ok().map(drop)
+}
+
+fn embed(gguf: &Gguf, purpose: Purpose, text: String) -> Option<()> {
+    let model = embedder::Model::load(gguf).ok()?;
+    let context = model.trained_context().min(CONTEXT);
+    let encoder = (model.working_bytes(context) < MAX_BYTES).then(|| model.start(context, POOL.clone()))?;
+    let framing = Framing::from_gguf(gguf, purpose == Purpose::Reranking).ok()?;
+    let texts = vec![text.clone(), "a".into()];
+    let task = match purpose {
+        Purpose::Embedding => Task::Embedding(Embedding { texts, truncates: true, dimensions: None }),
+        Purpose::Reranking => Task::Reranking(Reranking { query: text, documents: texts, truncates: true }),
+    };
+    let work = Work { task: Arc::new(task), cancel: Arc::default(), is_streamed: false };
+    EmbeddingModel::new(framing, encoder).run(work, &mut |_| ()).ok().map(drop)
 }
 
 fn restore_damaged(sequence: &mut SingleSequence, damage: &[u8]) -> Option<()> {

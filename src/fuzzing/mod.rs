@@ -26,7 +26,17 @@ pub use self::files::{folder, model};
 use crate::api::Request;
 use crate::transport;
 
-const TEMPLATES: [fn() -> String; 6] = [mock::qwen, mock::qwen35, mock::llama, mock::gemma, mock::smollm3, mock::plain];
+const TEMPLATES: [fn() -> String; 9] = [
+    mock::qwen,
+    mock::qwen35,
+    mock::llama,
+    mock::gemma,
+    mock::smollm3,
+    mock::plain,
+    mock::mistral,
+    mock::lfm2,
+    mock::gpt_oss,
+];
 
 /// A payload on each transport, with its schemas, tools, history and images, or a reference to a model.
 pub fn request(data: &[u8]) -> bool {
@@ -36,7 +46,7 @@ pub fn request(data: &[u8]) -> bool {
     let mut requests = transport::requests_in(data);
     requests.dedup_by(|a, b| a.task == b.task);
     let answer = |request: Request| {
-        let mut prompt = request.into_prompt();
+        let Task::Chat(mut prompt) = Task::clone(&request.task) else { return true };
         let images: Vec<_> = prompt.messages.iter_mut().flat_map(|message| message.images.split_off(0)).collect();
         prompt.options.max_tokens = Some(prompt.options.max_tokens.unwrap_or(usize::MAX).min(32));
         prompt.options.seed.get_or_insert(0);

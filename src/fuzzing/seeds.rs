@@ -9,13 +9,15 @@ use promptd_fixtures::checkpoint::Checkpoint;
 use promptd_fixtures::images::{base64, in_each_format, jpeg, pattern, png, with_segment};
 use promptd_fixtures::scripted::Scripted;
 use promptd_fixtures::seeded::{Seeded, VisionModel};
-use promptd_fixtures::speech;
+use promptd_fixtures::{packed, speech};
 use serde_json::json;
 
 use super::bundle::MARK;
 
 /// More than any header here.
 const KEPT_BYTES: usize = 20_000;
+
+const TEXT: &str = "The LÍGHTS, 龜\u{200b}s";
 
 type Seeds = Vec<Vec<u8>>;
 
@@ -75,6 +77,8 @@ fn requests() -> Seeds {
         json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": { "const": "a" } } },
             "messages": [{ "role": "user", "content": [{ "type": "text", "text": "Hi" },
             { "type": "image_url", "image_url": { "url": format!("data:image/png;base64,{}", base64(&image)) } }] }] }),
+        json!({ "input": ["Hi", ""], "truncate": false, "dimensions": 2 }),
+        json!({ "query": "Hi", "documents": ["a", { "text": "b" }] }),
     ];
     let turned =
         with_segment(&jpeg(pattern(8, 8, 0)), 0xe1, b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0");
@@ -135,16 +139,24 @@ fn replies() -> Seeds {
     let xml = "<tool_call>\n<function=light>\n<parameter=name>\na\n</parameter>\n<parameter=extra>\n[1]\n</parameter>\n\
                </function>\n</tool_call>";
     let quoted = "<|tool_call>call:light{name:<|\"|>a<|\"|>,level:7,extra:[1,{a:true}]}<tool_call|>";
+    let python = "<|tool_call_start|>[light(name='it\\'s', level=7, extra=[True, {'a': None}]), time()]";
+    let harmony = "<|start|>assistant<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary \
+                   to=functions.light json<|message|>";
+    // The template, the kind of request, and the reply.
     let seeds = [
-        (0, tagged.clone()),
-        (7, xml.into()),
-        (2, format!(r#"{{"name": "light", "parameters": {arguments}}}; {{"name": "time", "parameters": {{}}}}"#)),
-        (3, quoted.into()),
-        (28, format!("<think>Hm.</think>{tagged}")),
-        (12, arguments.into()),
-        (47, "<think>Hm.</think>\n\nKüche 🫠 END".into()),
+        (0, 0, tagged.clone()),
+        (1, 1, xml.into()),
+        (2, 0, format!(r#"{{"name": "light", "parameters": {arguments}}}; {{"name": "time", "parameters": {{}}}}"#)),
+        (3, 0, quoted.into()),
+        (4, 4, format!("<think>Hm.</think>{tagged}")),
+        (0, 2, arguments.into()),
+        (5, 7, "<think>Hm.</think>\n\nKüche 🫠 END".into()),
+        (6, 1, format!("[TOOL_CALLS]light[ARGS]{arguments}[TOOL_CALLS]time[ARGS]{{}}")),
+        (7, 1, python.into()),
+        (8, 5, format!("{harmony}{arguments}<|call|>")),
     ];
-    seeds.iter().map(|(choice, said)| [&[*choice], said.as_bytes()].concat()).collect()
+    let choice = |template: &u8, kind: &u8| template + kind * super::TEMPLATES.len() as u8;
+    seeds.iter().map(|(template, kind, said)| [&[choice(template, kind)], said.as_bytes()].concat()).collect()
 }
 
 fn recordings() -> Seeds {
@@ -168,24 +180,32 @@ fn models() -> Seeds {
             write(folder, "picture", png(pattern(4, 3, 0)));
         })
     });
-    let recognizers = speech::seeded().map(|(_, checkpoint)| {
+    let embedders = Seeded::embedders().into_iter().filter(|(name, _)| !name.ends_with("bert")).map(|(_, model)| {
+        bundle(|folder| {
+            model.builder.write(folder.join("model.gguf"));
+            write(folder, "text", TEXT);
+        })
+    });
+    let checkpoints = speech::seeded().map(|(_, checkpoint)| checkpoint).into_iter();
+    let imported = checkpoints.chain([false, true].map(Checkpoint::bert)).map(|checkpoint| {
         bundle(|folder| {
             let source = tempfile::tempdir().unwrap();
             checkpoint.write(source.path());
-            Import::plan(source.path(), "tiny", Quant::Q8_0)
-                .unwrap()
-                .write(&folder.join("model.gguf"), &mut ())
-                .unwrap();
+            let import = Import::plan(source.path(), "tiny", Quant::Q8_0).unwrap();
+            import.write(&folder.join("model.gguf"), &mut ()).unwrap();
+            write(folder, "text", TEXT);
         })
     });
-    text.chain(vision).chain(recognizers).collect()
+    text.chain(vision).chain(embedders).chain(imported).collect()
 }
 
 fn folders() -> Seeds {
     let checkpoints = ["llama", "qwen3", "gemma3_text"].map(Checkpoint::new).into_iter().chain([Checkpoint::smolvlm()]);
+    let packed = [packed::exl2([5, 3]).0, packed::gptq(4, |input| input % 2, |_| 8).0];
+    let checkpoints = checkpoints.chain([false, true].map(Checkpoint::bert)).chain(packed);
     let checkpoints = checkpoints.chain(speech::seeded().map(|(_, checkpoint)| checkpoint));
     let mut seeds: Seeds = checkpoints.map(|checkpoint| bundle(|folder| checkpoint.write(folder))).collect();
-    seeds.extend([Tiny::SHARED, Tiny::LINEAR].map(|tiny| bundle(|folder| tiny.write(folder))));
+    seeds.extend([Tiny::SHARED, Tiny::LINEAR, Tiny::EMBEDDER].map(|tiny| bundle(|folder| tiny.write(folder))));
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/0.1.0");
     let copy = |folder: &Path, name: &str| write(folder, name, fs::read(stored.join(name)).unwrap());
     seeds.push(bundle(|folder| {

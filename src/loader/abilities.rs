@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
+use promptd_axera::folder::{Folder, is_folder};
 use promptd_gguf::Gguf;
+use promptd_model::native::embedder::Purpose;
 use promptd_store as store;
 use promptd_voice::{VoiceConfig, VoiceFile, is_voice};
 
@@ -17,22 +19,35 @@ pub struct Abilities {
     pub speakers: Vec<String>,
 }
 
+impl From<ModelKind> for Abilities {
+    fn from(kind: ModelKind) -> Self {
+        Self { kind, ..Self::default() }
+    }
+}
+
 impl Abilities {
     /// What cannot be read counts as a chat model, whose load then says what is wrong with it.
     pub fn at(path: &Path) -> Self {
         let path = store::follow(path);
         if is_voice(&path) {
-            let unknown = Self { kind: ModelKind::Voice, ..Self::default() };
-            return VoiceFile::open(&path).map_or(unknown, |file| Self::of_voice(&file.config));
+            return VoiceFile::open(&path).map_or(ModelKind::Voice.into(), |file| Self::of_voice(&file.config));
+        } else if is_folder(&path) {
+            return Folder::open(&path).map(|folder| Self::of_folder(&folder)).unwrap_or_default();
         }
         Gguf::open(&path).map(|gguf| Self::of_gguf(&gguf)).unwrap_or_default()
     }
 
     pub(super) fn of_gguf(gguf: &Gguf) -> Self {
-        match super::recognizer::languages(gguf) {
-            Some(languages) => Self { kind: ModelKind::Transcription, languages, speakers: Vec::new() },
-            None => Self::default(),
+        match (super::recognizer::languages(gguf), Purpose::of(gguf)) {
+            (Some(languages), _) => Self { languages, ..ModelKind::Transcription.into() },
+            (None, Some(Purpose::Embedding)) => ModelKind::Embedding.into(),
+            (None, Some(Purpose::Reranking)) => ModelKind::Reranking.into(),
+            (None, None) => Self::default(),
         }
+    }
+
+    pub(super) fn of_folder(folder: &Folder) -> Self {
+        if folder.embeds() { ModelKind::Embedding } else { ModelKind::Chat }.into()
     }
 
     pub(super) fn of_voice(config: &VoiceConfig) -> Self {

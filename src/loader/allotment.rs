@@ -209,8 +209,8 @@ impl Allotment {
         let chat = match self.opened {
             Opened::Chat(chat) => chat,
             Opened::Fixed(model) => {
-                let kind = model.info().abilities.kind;
-                return Err(format!("{}: it is a {kind} model, and not a chat model", model.config().path.display()));
+                let kind = model.info().abilities.kind.noun();
+                return Err(format!("{}: it is {kind}, and not a chat model", model.config().path.display()));
             }
         };
         let mut decoder = chat.model.start(self.context, chat.kv_type, pool.clone());

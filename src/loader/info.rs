@@ -16,6 +16,8 @@ pub struct ModelInfo {
     /// The tensor type that holds most of its weights.
     pub quantization: String,
     pub trained_context: Option<usize>,
+    /// The most tokens of a text, for an embedding model or a reranker.
+    pub longest_text: Option<usize>,
     pub embedding_length: Option<usize>,
     pub block_count: Option<usize>,
     pub vocabulary: Option<usize>,
@@ -37,6 +39,7 @@ impl ModelInfo {
             format: "gguf",
             parameters: Some(weights.values().sum()),
             quantization: weights.into_iter().max_by_key(|&(_, count)| count).unwrap_or_default().0,
+            longest_text: None,
             trained_context: count("context_length"),
             embedding_length: count("embedding_length"),
             block_count: count("block_count"),
@@ -49,6 +52,7 @@ impl ModelInfo {
     /// Compiled graphs do not tell their weights.
     pub fn of_folder(folder: &Folder) -> Self {
         Self {
+            abilities: Abilities::of_folder(folder),
             format: "axmodel",
             architecture: folder.family_name().to_lowercase(),
             embedding_length: folder.table.map(|table| table.hidden),
@@ -67,6 +71,6 @@ impl ModelInfo {
     /// Whether its template has a switch for reasoning, or a place for it. A server may be asked to.
     pub fn can_think(&self) -> bool {
         self.format == Self::of_server().format
-            || ["enable_thinking", "think>"].iter().any(|sign| self.template.contains(sign))
+            || ["enable_thinking", "think>", "[THINK]", "<|channel|>"].iter().any(|sign| self.template.contains(sign))
     }
 }

@@ -7,6 +7,7 @@ mod abilities;
 mod allotment;
 mod draft;
 mod dry_run;
+mod embedder;
 mod failover;
 mod gguf;
 mod info;
@@ -44,7 +45,7 @@ pub use self::integrity::Suspects;
 pub use self::opened::smoke_test;
 pub use self::plan::{BareDecoder, ModelPlan, on_cpu, plan};
 use self::planner::Planner;
-pub use self::standalone::{assign_npu, tokenizer};
+pub use self::standalone::{assign_npu, tokenize, tokenizer};
 use crate::api::ModelKind;
 use crate::config::{self, Config};
 

@@ -14,6 +14,7 @@ use promptd_util::CancelToken;
 use promptd_voice::is_voice;
 
 use super::allotment::Started;
+use super::embedder::EmbedderModel;
 use super::gguf::{Cause, GgufModel};
 use super::recognizer::RecognizerModel;
 use super::rknpu::Seat;
@@ -27,7 +28,7 @@ pub enum Opened {
     Fixed(Box<dyn FixedModel>),
 }
 
-/// A model with no context, whose need of memory is therefore fixed.
+/// A model with no KV cache, whose need of memory is therefore fixed.
 pub trait FixedModel: Send {
     fn config(&self) -> &config::Model;
 
@@ -70,6 +71,7 @@ impl Opened {
         let gguf = Gguf::open(&path).map_err(native::LoadError::from)?;
         Ok(match Abilities::of_gguf(&gguf).kind {
             ModelKind::Transcription => Self::Fixed(Box::new(RecognizerModel::open(config, gguf)?)),
+            ModelKind::Embedding | ModelKind::Reranking => Self::Fixed(Box::new(EmbedderModel::open(config, gguf)?)),
             ModelKind::Chat | ModelKind::Voice => Self::Chat(Box::new(GgufModel::open(config, gguf)?)),
         })
     }

@@ -18,7 +18,7 @@ use tracing::warn;
 
 use super::failover::{Assembly, Spare, load_remote};
 use super::gguf::LoadError;
-use super::{Allotment, Footprint, Health, LoadedModel, ModelInfo, Siblings, Suspects, allot};
+use super::{Abilities, Allotment, Footprint, Health, LoadedModel, ModelInfo, Siblings, Suspects, allot};
 use crate::api::ModelKind;
 use crate::config::{self, Config, Device, Server};
 
@@ -118,7 +118,8 @@ impl ModelPlan {
     pub fn kind(&self) -> Option<ModelKind> {
         match &self.kind {
             Kind::Gguf(allotment) => Some(allotment.as_ref().ok()?.info().abilities.kind),
-            Kind::Compiled { .. } | Kind::Remote { .. } => Some(ModelKind::Chat),
+            Kind::Compiled { .. } => Some(Abilities::of_folder(&Folder::open(&self.model.path).ok()?).kind),
+            Kind::Remote { .. } => Some(ModelKind::Chat),
         }
     }
 
@@ -170,6 +171,9 @@ impl ModelPlan {
 
     /// A compiled model skips its self-test, so that one which fails it can be examined.
     pub fn decoder(self) -> Result<BareDecoder, String> {
+        if let (Kind::Compiled { .. }, Some(kind @ ModelKind::Embedding)) = (&self.kind, self.kind()) {
+            return Err(format!("{}: it is {}, and not a chat model", self.model.path.display(), kind.noun()));
+        }
         let on_npu = |spec: Box<LoadSpec>| spec.unverified_decoder(&CancelToken::default());
         let allotment = match self.kind {
             Kind::Gguf(allotment) => allotment,
@@ -190,6 +194,15 @@ impl ModelPlan {
     }
 }
 
+/// Vectors can be compared only with those of the same model, so nothing may stand in for one that makes them.
+pub(super) fn check_fallback(model: &config::Model, folder: &Folder) -> Result<(), String> {
+    if folder.embeds() && model.for_axera().has_fallback {
+        let cause = "an embedding model can have no fallback, since another model's vectors would not match its own";
+        return Err(format!("{}: {cause}", model.path.display()));
+    }
+    Ok(())
+}
+
 fn load_compiled(
     model: &config::Model,
     spec: Result<LoadSpec, String>,
@@ -199,6 +212,7 @@ fn load_compiled(
 ) -> Result<LoadedModel, String> {
     let vetted = suspects.vet(&model.path, cancel);
     let folder = Folder::open(&model.path).ok().filter(|_| vetted.is_ok());
+    folder.iter().try_for_each(|folder| check_fallback(model, folder))?;
     let spec = vetted.and(spec);
     let device = spec.as_ref().ok().map(|spec| spec.npus().to_string());
     let loading = spec.as_ref().map(|spec| spec.loading().to_string()).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Decides which models have Rockchip's NPU: one chat model, and recognisers as its guests, all within one budget.
+//! Decides which models have Rockchip's NPU: one chat model, and encoders as its guests, all within one budget.
 
 use std::sync::Arc;
 

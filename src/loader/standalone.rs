@@ -8,7 +8,7 @@ use promptd_axera::{Assignment, assign};
 use promptd_board::Board;
 use promptd_gguf::Gguf;
 use promptd_store as store;
-use promptd_tokenizer::Tokenizer;
+use promptd_tokenizer::{Tokenizer, WordPiece};
 use tracing::warn;
 
 use super::allot;
@@ -21,6 +21,14 @@ pub fn tokenizer(path: &Path) -> anyhow::Result<Tokenizer> {
         false => Ok(Tokenizer::from_gguf(&Gguf::open(&store::follow(path))?)?),
     };
     read().with_context(|| path.display().to_string())
+}
+
+/// The ids that `text` has in a message, or as the input of an embedding model.
+pub fn tokenize(path: &Path, text: &str) -> anyhow::Result<Vec<u32>> {
+    match Gguf::open(&store::follow(path)).ok().filter(WordPiece::is_in) {
+        Some(gguf) => Ok(WordPiece::from_gguf(&gguf).with_context(|| path.display().to_string())?.encode(text)),
+        None => Ok(tokenizer(path)?.encode(text)),
+    }
 }
 
 /// The NPU that the daemon would give to a compiled `model`. A GGUF may be moved to the CPU instead.

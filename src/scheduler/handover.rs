@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use promptd_engine::{Engine, Finished, Sequence, Timing, Work};
+use promptd_engine::{Engine, Finished, Progress, Sequence, Stage, Timing, Work};
 use promptd_model::DeviceUsage;
 use promptd_util::CancelToken;
 use tokio::runtime::Handle;
@@ -76,7 +76,7 @@ impl Siblings for Handovers {
 
 fn health(status: &Status, name: &str) -> Health {
     match status.models.iter().find(|model| model.name == name) {
-        Some(model) if model.kind != ModelKind::Chat => Health::Down(format!("{name} is a {} model", model.kind)),
+        Some(model) if model.kind != ModelKind::Chat => Health::Down(format!("{name} is {}", model.kind.noun())),
         Some(model) if model.can_answer() => {
             Health::Serving { device: model.device.clone(), context: model.context, remark: String::new() }
         }
@@ -176,6 +176,10 @@ impl Sequence for HandedSequence {
 
     fn next_chunk(&mut self) -> Option<Chunk> {
         self.chunks.pop_front()
+    }
+
+    fn progress(&self) -> Progress {
+        Stage::Handover.into()
     }
 }
 

@@ -90,7 +90,7 @@ impl Lifecycle<'_> {
                     ModelKind::Chat => {
                         info!("model {name} loaded in {elapsed} ms, with a context of {}", loaded.context)
                     }
-                    kind => info!("model {name} loaded in {elapsed} ms, as a {kind} model"),
+                    kind => info!("model {name} loaded in {elapsed} ms, as {}", kind.noun()),
                 }
                 self.worker.serve(loaded)
             }

@@ -81,6 +81,9 @@ impl Metrics {
             }
         }
         let Ok(reply) = outcome else { return };
+        if let Some(count) = reply.output.prompt_tokens().filter(|_| completion.is_none()) {
+            self.tokens.get_or_create(&labels(model, Some(("kind", "prompt")))).inc_by(count as u64);
+        }
         self.fallbacks.get_or_create(&own).inc_by(reply.fallback.into());
         if completion.is_some_and(|made| made.completion_tokens > 0) {
             self.first_token.get_or_create(&own).observe(reply.ttft_ms as f64 / 1000.0);

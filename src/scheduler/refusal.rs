@@ -19,7 +19,7 @@ pub fn no_model_of(kind: ModelKind) -> Error {
 /// `right` is a model of the kind that is `needed`.
 pub fn wrong_kind(model: &str, kind: ModelKind, needed: ModelKind, right: Option<&str>) -> Error {
     let advice = right.map_or_else(|| remedy(needed), |right| format!("use the model {right}"));
-    let message = format!("The model {model} is a {kind} model, and cannot {}; {advice}.", needed.verb());
+    let message = format!("The model {model} is {}, and cannot {}; {advice}.", kind.noun(), needed.verb());
     Error::new(ErrorKind::Unsupported, message)
 }
 

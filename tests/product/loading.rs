@@ -51,7 +51,7 @@ fn a_file_that_is_not_a_whole_model_is_never_ready() {
 fn the_wrong_kind_of_model_is_refused_by_name() {
     let of = |architecture: &str| model().builder().set("general.architecture", architecture).to_bytes();
     assert_refused(&[
-        ("embedder.gguf", of("bert"), "embedding model"),
+        ("embedder.gguf", of("jina-bert-v2"), "embedding model"),
         ("mmproj.gguf", of("clip"), "projector"),
         ("novel.gguf", of("wombat"), "\"wombat\" is not supported"),
     ]);

@@ -12,6 +12,7 @@ mod configuration;
 mod control;
 mod dbus;
 mod doctor;
+mod embeddings;
 mod heat;
 mod http;
 mod limits;

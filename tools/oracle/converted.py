@@ -21,6 +21,8 @@ VOCABULARY = 260
 IMAGE = VOCABULARY - 1
 # Past a full batch, every window, and each original context.
 TOKENS = 300
+# The precision of a half.
+TIE = 2**-10
 SIZES: Settings = {
     "vocab_size": VOCABULARY,
     "hidden_size": 64,
@@ -216,16 +218,27 @@ def some_ids() -> torch.Tensor:
     return torch.randint(3, IMAGE, (1, TOKENS))
 
 
+def routing_ties(model: Any, ids: torch.Tensor) -> torch.Tensor:
+    """The places where rounding the KV cache to halves could change which experts a token gets."""
+    scores = torch.stack(model(ids, output_router_logits=True).router_logits)
+    best = scores.topk(model.config.num_experts_per_tok + 1).values
+    return (best[..., -2] - best[..., -1]).amin(dim=0) < TIE
+
+
 def chat(name: str, folder: Path, out: Path) -> None:
     model = seeded(CHAT[name], folder)
     convert(folder, out / f"{name}.gguf")
     ids = some_ids()
+    while name == "gpt-oss" and (ties := routing_ties(model, ids)).any():
+        ids = torch.where(ties, some_ids(), ids)
     write(out / name, ids, model(ids).logits)
 
 
 def vision(name: str, folder: Path, out: Path) -> None:
     model = seeded(VISION[name], folder)
-    processor = hf.Gemma4ImageProcessorPil(**({"patch_size": 48, "pooling_kernel_size": 1} if "unified" in name else {}))
+    processor = hf.Gemma4ImageProcessorPil(
+        **({"patch_size": 48, "pooling_kernel_size": 1} if "unified" in name else {})
+    )
     processor.save_pretrained(folder)
     convert(folder, out / f"{name}.gguf")
     convert(folder, out / f"mmproj-{name}.gguf", is_projector=True)
@@ -235,7 +248,10 @@ def vision(name: str, folder: Path, out: Path) -> None:
     pixels = processor(picture, return_tensors="pt")
     count = int(pixels.pop("num_soft_tokens_per_image")[0])
     ids = torch.cat([some_ids()[:, :30], torch.full((1, count), IMAGE), some_ids()[:, :30]], dim=1)
-    write(out / name, ids, model(ids, mm_token_type_ids=(ids == IMAGE).long(), **pixels).logits)
+    # The masks of `generate`, since a bare forward pass of the unified model makes other ones.
+    embedded, kinds = model.get_input_embeddings()(ids), (ids == IMAGE).long()
+    masks = model.create_masks_for_generate(model.config, embedded, None, None, None, kinds)
+    write(out / name, ids, model(ids, attention_mask=masks, **pixels).logits)
 
 
 def embedding(name: str, folder: Path, out: Path) -> None:
@@ -244,7 +260,9 @@ def embedding(name: str, folder: Path, out: Path) -> None:
     (folder / "pooling").mkdir()
     modes = {f"pooling_mode_{mode}": mode == pooling for mode in ("mean_tokens", "cls_token", "lasttoken")}
     (folder / "pooling/config.json").write_text(json.dumps(modes))
-    (folder / "modules.json").write_text(json.dumps([{"type": "sentence_transformers.models.Pooling", "path": "pooling"}]))
+    (folder / "modules.json").write_text(
+        json.dumps([{"type": "sentence_transformers.models.Pooling", "path": "pooling"}])
+    )
     convert(folder, out / f"{name}.gguf")
     ids = some_ids()
     rows = model(ids).last_hidden_state[0]

@@ -1,4 +1,4 @@
-"""Writes a few of llama.cpp's logits for each seeded model of the tests."""
+"""Writes a few of llama.cpp's logits for each seeded model of the tests, or of its vectors."""
 
 import sys
 from pathlib import Path
@@ -20,8 +20,14 @@ def main(models: Path, out: Path) -> None:
         positions = LONG_POSITIONS if model.stem.endswith("-long") else POSITIONS
         fed = ids[: positions[-1] + 1]
         # With an f32 cache the reference adds no rounding of its own.
-        logits = peer.logits(model, fed, type_k=llama_cpp.GGML_TYPE_F32, type_v=llama_cpp.GGML_TYPE_F32)
-        lines = [" ".join([str(at), *(f"{logit:.5f}" for logit in logits[at, :KEPT])]) for at in positions]
+        exact = {"type_k": llama_cpp.GGML_TYPE_F32, "type_v": llama_cpp.GGML_TYPE_F32}
+        if model.stem.endswith("-vector"):
+            embedder = peer.Embedder(model, 2, **exact)
+            rows = [embedder.vectors([fed[: at + 1]])[0] for at in positions]
+        else:
+            rows = list(peer.logits(model, fed, **exact)[list(positions)])
+        kept = zip(positions, rows, strict=True)
+        lines = [" ".join([str(at), *(f"{value:.5f}" for value in row[:KEPT])]) for at, row in kept]
         (out / f"{model.stem}.txt").write_text("\n".join(lines) + "\n")
 
 

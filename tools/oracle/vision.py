@@ -39,12 +39,28 @@ RENAMINGS = {
     r"multi_modal_projector\.mm_(\w+)[._]weight": r"mm.\1.weight",
 }
 
+# Before those, for Gemma 4's tower and scalars.
+GEMMA4_RENAMINGS = {
+    r"\.linear\.": ".",
+    r"(vision_tower.*)input_layernorm": r"\1ln1",
+    r"(vision_tower.*)post_attention_layernorm": r"\1attn_post_norm",
+    r"(vision_tower.*)pre_feedforward_layernorm": r"\1ln2",
+    r"(vision_tower.*)post_feedforward_layernorm": r"\1ffn_post_norm",
+    r"(vision_tower.*)self_attn\.o_proj": r"\1attn_out",
+    r"patch_embedder\.input_proj": "patch_embd",
+    r"patch_embedder\.position_embedding_table": "position_embd.weight",
+    r"embed_vision\.embedding_projection": "mm.input_projection",
+    r"layer_scalar": "layer_output_scale.weight",
+}
+
 
 def weight(family: str, name: str, tensors: dict[str, torch.Tensor]) -> torch.Tensor:
     """Undoes what llama.cpp's converter would have done to it."""
-    for pattern, replacement in RENAMINGS.items():
+    for pattern, replacement in ((GEMMA4_RENAMINGS if family == "gemma4" else {}) | RENAMINGS).items():
         name = re.sub(pattern, replacement, name)
-    values = tensors[name if family == "gemma3" else name.replace("post_attention", "ffn")]
+    values = tensors[name if family.startswith("gemma") else name.replace("post_attention", "ffn")]
+    if family == "gemma4" and name == "v.patch_embd.weight":
+        return values.permute(0, 2, 3, 1).flatten(1)
     if name == "token_embd.weight":
         return torch.cat([values, torch.zeros_like(values[:1])])
     if f"{name}.1" in tensors:
@@ -55,7 +71,7 @@ def weight(family: str, name: str, tensors: dict[str, torch.Tensor]) -> torch.Te
 
 
 def main(models: Path, out: Path) -> None:
-    for family in ("smolvlm", "qwen3vl", "gemma3"):
+    for family in ("smolvlm", "qwen3vl", "gemma3", "gemma4"):
         files = [gguf.GGUFReader(models / f"{prefix}{family}.gguf") for prefix in ("", "mmproj-")]
         tensors = {tensor.name: torch.tensor(tensor.data) for file in files for tensor in file.tensors}
         reference = vision_models.build(family, len(tensors["token_embd.weight"]) + 1)
@@ -68,7 +84,7 @@ def main(models: Path, out: Path) -> None:
         after = next(slot + 1 for slot in slots if ids[slot + 1] != vision_models.IMAGE)
         kept = (slots[0], after, slots[-1], slots[-1] + 1, len(ids) - 1)
         lines = [" ".join([str(at), *(f"{logit:.5f}" for logit in logits[at, :KEPT])]) for at in kept]
-        (out / f"{family}-vision_models.txt").write_text("\n".join(lines) + "\n")
+        (out / f"{family}-vision.txt").write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":

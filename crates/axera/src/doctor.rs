@@ -145,7 +145,7 @@ fn run_self_test(model: &ModelSettings, settings: &Settings) -> Result<String, S
     let spec = LoadSpec::new(model, settings.device, &settings.site, &pool);
     let verified = spec.verify(&mut None, &mpsc::channel().0, &CancelToken::default());
     let verified = verified.map_err(|absence| absence.reason)?;
-    let Limits { context, prompt, .. } = verified.chat.limits();
+    let Limits { context, prompt, .. } = verified.limits;
     let passed = format!("it loads and gives known answers, with a context of {context} and prompts up to {prompt}");
     Ok(if verified.remark.is_empty() { passed } else { format!("{passed}; {}", verified.remark) })
 }

@@ -8,6 +8,7 @@ mod decoder;
 mod device;
 pub mod doctor;
 mod doubt;
+mod embedder;
 pub mod folder;
 mod hardware;
 mod primary;

@@ -1,12 +1,13 @@
 //! A model on its NPU as the primary of a failover: runs requests there, and tells whose fault it is when one goes
 //! wrong.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::{io, iter};
 
 use promptd_engine::failover::{Attempt, Primary, Setback};
-use promptd_engine::{ChatSequence, Chunk, Engine, Error, ErrorKind, Finished, Sequence, Work};
+use promptd_engine::{ChatSequence, Chunk, Error, ErrorKind, Finished, Progress, Sequence, Task, Work};
 use promptd_model::DeviceUsage;
 use promptd_util::CancelToken;
 
@@ -23,7 +24,7 @@ pub struct NpuModel {
 
 struct NpuSequence {
     work: Work,
-    chat: Option<ChatSequence>,
+    own: Option<Box<dyn Sequence>>,
     /// Of the load that it started on.
     fault_latch: FaultLatch,
     chunks: VecDeque<Chunk>,
@@ -32,7 +33,7 @@ struct NpuSequence {
 }
 
 #[allow(clippy::large_enum_variant, reason = "it lasts for one step, and is never stored")]
-enum Progress {
+enum Step {
     Running,
     Ended(Attempt),
     /// The model is out of service.
@@ -47,11 +48,11 @@ impl NpuModel {
     }
 
     fn advance(&self, sequence: &mut NpuSequence) {
-        let (progress, absence) = self.supervisor.with(|model| sequence.advance(model));
-        sequence.attempt = match progress.unwrap_or_else(|| sequence.lost()) {
-            Progress::Running => None,
-            Progress::Ended(attempt) => Some(attempt),
-            Progress::Lost(setback) => {
+        let (step, absence) = self.supervisor.with(|model| sequence.advance(model));
+        sequence.attempt = match step.unwrap_or_else(|| sequence.lost()) {
+            Step::Running => None,
+            Step::Ended(attempt) => Some(attempt),
+            Step::Lost(setback) => {
                 let own_cause = || sequence.fault_latch.get().map(|fault| fault.cause.clone());
                 let error = Error::out_of_service(&self.name, &absence.or_else(own_cause).unwrap_or_default());
                 Some(Attempt::Lost { setback, error, usage: sequence.usage.clone() })
@@ -62,39 +63,46 @@ impl NpuModel {
 
 impl NpuSequence {
     /// Starts it, or takes it through one pass.
-    fn advance(&mut self, model: &mut VerifiedModel) -> Progress {
-        let chat = match &mut self.chat {
+    fn advance(&mut self, model: &mut VerifiedModel) -> Step {
+        let own = match &mut self.own {
             // This is a later load.
             Some(_) if self.fault_latch.get().is_some() => return self.lost(),
-            Some(chat) => {
-                model.chat.step_chats(iter::once(&mut *chat));
-                chat
+            Some(own) => {
+                model.engine().step(&mut [&mut **own]);
+                own
             }
             unstarted => {
                 self.fault_latch = model.fault_latch.clone();
-                unstarted.insert(model.chat.start_chat(self.work.clone()))
+                unstarted.insert(model.engine().start(self.work.clone()))
             }
         };
-        self.chunks.extend(iter::from_fn(|| chat.next_chunk()));
-        self.usage.clone_from(chat.usage());
-        match self.chat.take_if(|chat| chat.is_finished()) {
-            Some(chat) => {
-                let outcome = model.chat.finish_chat(chat);
+        self.chunks.extend(iter::from_fn(|| own.next_chunk()));
+        if let Some(chat) = (&**own as &dyn Any).downcast_ref::<ChatSequence>() {
+            self.usage.clone_from(chat.usage());
+        }
+        match self.own.take_if(|own| own.is_finished()) {
+            Some(own) => {
+                let outcome = model.engine().finish(own);
                 self.judge(model, outcome)
             }
-            None => Progress::Running,
+            None => Step::Running,
         }
     }
 
-    fn lost(&self) -> Progress {
+    fn lost(&self) -> Step {
         let is_corrupt = self.fault_latch.get().is_some_and(|fault| fault.is_corrupt);
-        Progress::Lost(if is_corrupt { Setback::Corrupt } else { Setback::Clean })
+        Step::Lost(if is_corrupt { Setback::Corrupt } else { Setback::Clean })
     }
 
     /// A model can loop by itself. It is the device that does if it now fails the self-test that it passed at load.
-    fn judge(&self, model: &mut VerifiedModel, outcome: Result<Finished, Error>) -> Progress {
-        let completion = outcome.as_ref().map(|made| made.output.completion().expect("a chat model made it"));
-        let verdict = match doubt(self.work.task.prompt(), completion) {
+    fn judge(&self, model: &mut VerifiedModel, outcome: Result<Finished, Error>) -> Step {
+        let doubt = match &*self.work.task {
+            Task::Chat(prompt) => {
+                doubt(prompt, outcome.as_ref().map(|made| made.output.completion().expect("a chat model made it")))
+            }
+            _ => Doubt::None,
+        };
+        let verdict = match doubt {
             _ if self.fault_latch.get().is_some() => Ok(()),
             Doubt::Looped => model.test(&self.work.cancel),
             Doubt::Masked => model.test_if_suspect(&self.work.cancel),
@@ -102,14 +110,14 @@ impl NpuSequence {
         };
         if let Some(failure) = verdict.err().filter(|failure| !failure.is_cancelled()) {
             self.fault_latch.get_or_init(|| Fault { cause: format!("after a reply, {failure}"), is_corrupt: true });
-            return Progress::Lost(Setback::Corrupt);
+            return Step::Lost(Setback::Corrupt);
         }
         match outcome {
             Err(_) if self.fault_latch.get().is_some() => self.lost(),
             Err(error) if error.kind == ErrorKind::ContextOverflow => {
-                Progress::Ended(Attempt::Lost { setback: Setback::Declined, error, usage: DeviceUsage::default() })
+                Step::Ended(Attempt::Lost { setback: Setback::Declined, error, usage: DeviceUsage::default() })
             }
-            outcome => Progress::Ended(Attempt::Over(outcome)),
+            outcome => Step::Ended(Attempt::Over(outcome)),
         }
     }
 }
@@ -122,13 +130,17 @@ impl Sequence for NpuSequence {
     fn next_chunk(&mut self) -> Option<Chunk> {
         self.chunks.pop_front()
     }
+
+    fn progress(&self) -> Progress {
+        self.own.as_ref().map(|own| own.progress()).unwrap_or_default()
+    }
 }
 
 impl Primary for NpuModel {
     fn start(&mut self, work: Work) -> Box<dyn Sequence> {
         let mut sequence = NpuSequence {
             work,
-            chat: None,
+            own: None,
             fault_latch: FaultLatch::default(),
             chunks: VecDeque::new(),
             usage: DeviceUsage::default(),
@@ -154,7 +166,7 @@ impl Primary for NpuModel {
     }
 
     fn reset(&mut self) {
-        self.supervisor.with(|model| model.chat.reset());
+        self.supervisor.with(|model| model.engine().reset());
     }
 
     fn refused_path(&self) -> Option<PathBuf> {

@@ -151,7 +151,7 @@ impl Shared {
         let verified = model.as_ref().map_err(|unavailable| unavailable.reason.clone())?;
         match verified.fault_latch.get() {
             Some(fault) => Err(self.spec.absent(Absence::Lost, &fault.cause).reason),
-            None => Ok(InService { context: verified.chat.limits().context, remark: &verified.remark }),
+            None => Ok(InService { context: verified.limits.context, remark: &verified.remark }),
         }
     }
 

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use promptd_engine::ChatModel;
+use promptd_engine::{ChatModel, EmbeddingModel, Engine, Framing};
 use promptd_kernels::Pool;
-use promptd_model::{DecodeError, Decoder};
+use promptd_model::{DecodeError, Decoder, Limits};
 use promptd_util::CancelToken;
 use tracing::warn;
 
 use crate::decoder::{AxeraDecoder, Fault, FaultLatch};
 use crate::device::{CompiledShapes, Settings, Way};
+use crate::embedder::AxeraEmbedder;
 use crate::folder::Folder;
 use crate::self_test::{self, SelfTestError};
 use crate::{ModelSettings, Npus, Site};
@@ -44,8 +45,14 @@ pub enum Absence {
     Lost,
 }
 
+enum Model {
+    Chat(Box<ChatModel>),
+    Embedding(Box<EmbeddingModel<AxeraEmbedder>>),
+}
+
 pub struct VerifiedModel {
-    pub chat: ChatModel,
+    model: Model,
+    pub limits: Limits,
     pub fault_latch: FaultLatch,
     /// What it does without, and why. Empty if it runs as configured.
     pub remark: String,
@@ -152,9 +159,15 @@ impl LoadSpec {
             // Nobody listens once the model is being unloaded.
             let _ = waker.send(());
         });
-        let chat =
-            ChatModel::new(tokenizer, Some(&template), Box::new(decoder)).map_err(|error| self.refused(error))?;
-        let mut model = VerifiedModel { chat, fault_latch, remark: String::new(), way, shapes };
+        let limits = decoder.limits();
+        let model = if folder.embeds() {
+            let framing = Framing::Decoder { tokenizer: tokenizer.into(), pair_template: None };
+            Model::Embedding(EmbeddingModel::new(framing, AxeraEmbedder::new(decoder)).into())
+        } else {
+            let chat = ChatModel::new(tokenizer, Some(&template), Box::new(decoder));
+            Model::Chat(chat.map_err(|error| self.refused(error))?.into())
+        };
+        let mut model = VerifiedModel { model, limits, fault_latch, remark: String::new(), way, shapes };
         if let Some(cause) = no_vision {
             model.add_remark(self.npus(), format_args!("it takes no pictures: {cause}"));
         }
@@ -173,6 +186,13 @@ impl TestFailure {
 }
 
 impl VerifiedModel {
+    pub fn engine(&mut self) -> &mut dyn Engine {
+        match &mut self.model {
+            Model::Chat(chat) => &mut **chat,
+            Model::Embedding(embedding) => &mut **embedding,
+        }
+    }
+
     fn add_remark(&mut self, npus: Npus, remark: impl Display) {
         self.remark = match self.remark.as_str() {
             "" => format!("{npus}: {remark}"),
@@ -182,16 +202,21 @@ impl VerifiedModel {
 
     fn test_at_load(&mut self, cancel: &CancelToken) -> Result<(), TestFailure> {
         self.test(cancel)?;
-        Ok(self_test::every_group(&mut self.chat, &self.shapes, cancel)?)
+        let Model::Chat(chat) = &mut self.model else { return Ok(()) };
+        Ok(self_test::every_group(chat, &self.shapes, cancel)?)
     }
 
     pub fn test(&mut self, cancel: &CancelToken) -> Result<(), TestFailure> {
-        Ok(self_test::known_answer(&mut self.chat, &self.shapes, cancel)?)
+        Ok(match &mut self.model {
+            Model::Chat(chat) => self_test::known_answer(chat, &self.shapes, cancel),
+            Model::Embedding(embedding) => self_test::embeddings(&mut embedding.encoder, &self.shapes, cancel),
+        }?)
     }
 
     /// Spares the test, which takes seconds and the cached prompts, if a quick look finds nothing wrong.
     pub fn test_if_suspect(&mut self, cancel: &CancelToken) -> Result<(), TestFailure> {
-        match self_test::last_step_agrees(&mut self.chat, &self.shapes, cancel) {
+        let Model::Chat(chat) = &mut self.model else { return Ok(()) };
+        match self_test::last_step_agrees(chat, &self.shapes, cancel) {
             Ok(true) => Ok(()),
             // The look would have to go back into an image, whose ids are no tokens.
             Ok(false) | Err(DecodeError::UnknownToken { .. }) => self.test(cancel),

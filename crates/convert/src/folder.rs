@@ -19,6 +19,17 @@ impl Folder {
         if path.is_dir() { Ok(Self(path.to_owned())) } else { Err(ImportError::NotAFolder) }
     }
 
+    /// The names of the files at its top.
+    pub fn listing(&self) -> Result<Vec<String>, ImportError> {
+        let entries = fs::read_dir(&self.0).map_err(|error| ImportError::file(".", error))?;
+        // macOS leaves a hidden twin of each file on a memory stick.
+        Ok(entries
+            .flatten()
+            .filter_map(|it| it.file_name().into_string().ok())
+            .filter(|it| !it.starts_with('.'))
+            .collect())
+    }
+
     /// A file and its size, if it is there.
     pub fn open(&self, name: &str) -> Result<Option<(File, u64)>, ImportError> {
         let path = self.0.join(name);

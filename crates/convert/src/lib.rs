@@ -1,5 +1,6 @@
 //! Converts a Hugging Face folder to a GGUF, so that there is one path for loading. llama.cpp also opens a chat model's.
 
+mod bert;
 mod config;
 mod error;
 mod family;
@@ -21,7 +22,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use half::f16;
-use promptd_gguf::quant::{DType, quantize};
+use promptd_gguf::quant::{DType, quantize, quantize_with_scales};
 use promptd_gguf::{HeaderWriter, MAGIC, padding};
 use promptd_image::projector_beside;
 use promptd_util::disk;
@@ -33,7 +34,7 @@ pub use self::error::ImportError;
 use self::folder::Folder;
 pub use self::folder::MAX_TEXT_BYTES;
 use self::tensors::Mapping;
-use self::weights::{Source, Weights};
+use self::weights::{Gptq, Source, Weights};
 
 pub const CONFIG: &str = "config.json";
 const GENERATION_CONFIG: &str = "generation_config.json";
@@ -42,11 +43,15 @@ const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 const CHAT_TEMPLATE: &str = "chat_template.jinja";
 const PREPROCESSOR_CONFIG: &str = "preprocessor_config.json";
+const QUANTIZE_CONFIG: &str = "quantize_config.json";
+const MODULES: &str = "modules.json";
+const POOLING: &str = "1_Pooling/config.json";
+const WORD_LIST: &str = "vocab.txt";
 const WEIGHTS: &str = "model.safetensors";
 const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 
 /// Every file that an import may read, apart from the weights.
-pub const DESCRIPTION_FILES: [&str; 8] = [
+pub const DESCRIPTION_FILES: [&str; 12] = [
     CONFIG,
     GENERATION_CONFIG,
     TOKENIZER,
@@ -54,6 +59,10 @@ pub const DESCRIPTION_FILES: [&str; 8] = [
     SPECIAL_TOKENS,
     CHAT_TEMPLATE,
     PREPROCESSOR_CONFIG,
+    QUANTIZE_CONFIG,
+    MODULES,
+    POOLING,
+    WORD_LIST,
     WEIGHTS_INDEX,
 ];
 
@@ -83,6 +92,11 @@ impl Quant {
             Self::Q8_0 => DType::Q8_0,
             Self::Q4_0 => DType::Q4_0,
         }
+    }
+
+    /// The type of a weight whose errors are not damped by later layers, which never goes below 8 bits.
+    fn careful(self) -> DType {
+        if self == Self::Q4_0 { DType::Q8_0 } else { self.dtype() }
     }
 
     /// The value of `general.file_type`.
@@ -125,7 +139,12 @@ impl Output {
 impl Import {
     pub fn plan(folder: &Path, name: &str, quant: Quant) -> Result<Self, ImportError> {
         let folder = Folder::new(folder)?;
-        if let Some(model) = speech::plan(&folder, name, quant)? {
+        Gptq::read(&folder)?;
+        let encoder = match config::model_type(&folder)?.as_str() {
+            bert::MODEL_TYPE => Some(bert::plan(&folder, name, quant)?),
+            model_type => speech::plan(&folder, model_type, name, quant)?,
+        };
+        if let Some(model) = encoder {
             return Ok(Self { folder, model, projector: None });
         }
         let config = Config::read(&folder)?;
@@ -154,9 +173,9 @@ impl Import {
         self.model.size + self.projector.as_ref().map_or(0, |projector| projector.size)
     }
 
-    /// The safetensors files that [`write`](Self::write) needs in the folder.
-    pub fn weight_files(&self) -> Result<BTreeSet<String>, ImportError> {
-        weights::file_names(&self.folder)
+    /// The safetensors files that [`write`](Self::write) needs in the folder, of all those in a repository's `listing`.
+    pub fn weight_files(&self, listing: &[String]) -> Result<BTreeSet<String>, ImportError> {
+        weights::file_names(&self.folder, listing)
     }
 
     /// Writes the GGUF, and any projector beside it, whose path it returns. Each ends up either whole or as it was.
@@ -184,7 +203,7 @@ impl Import {
             };
             emit(&output.front)?;
             for (mapping, source) in output.mappings.iter().zip(&mut sources) {
-                convert(mapping, &source, &mut emit)?;
+                convert(mapping, source, &mut emit)?;
             }
             // Now, so that a new projector does not lie beside the old model while the new one is flushed.
             staged.file.sync_all().map_err(ImportError::writing(path))?;
@@ -221,7 +240,7 @@ fn is_replaceable(path: &Path) -> io::Result<bool> {
 
 fn convert(
     mapping: &Mapping,
-    source: &Source,
+    mut source: Source,
     emit: &mut impl FnMut(&[u8]) -> Result<(), ImportError>,
 ) -> Result<(), ImportError> {
     let row_len = mapping.dims[0];
@@ -229,10 +248,10 @@ fn convert(
     let chunk_len = row_len * mapping.interleave.unwrap_or(CHUNK_VALUES.div_ceil(row_len));
     // Quantised blocks have an F16 scale, so every type but F32 has about F16's range.
     let limit = if mapping.dtype == DType::F32 { f32::MAX } else { f16::MAX.to_f32() };
-    let (mut values, mut scratch, mut encoded) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut values, mut encoded) = (Vec::new(), Vec::new());
     for first in (0..len).step_by(chunk_len) {
         values.resize(chunk_len.min(len - first), 0.0);
-        source.read(first, &mut values, &mut scratch)?;
+        source.read(first, &mut values)?;
         if let Some(factor) = mapping.plus_one {
             values.iter_mut().for_each(|value| *value = (*value + 1.0) * factor);
         }
@@ -244,12 +263,14 @@ fn convert(
             ));
         }
         encoded.clear();
-        if mapping.interleave.is_some() {
-            let (front, back) = values.split_at(values.len() / 2);
-            let rows = front.chunks(row_len).zip(back.chunks(row_len)).flat_map(<[_; 2]>::from);
-            rows.for_each(|row| quantize(mapping.dtype, row, &mut encoded));
-        } else {
-            quantize(mapping.dtype, &values, &mut encoded);
+        let rows = values.len() / row_len;
+        for place in 0..rows {
+            let row = if mapping.interleave.is_some() { place / 2 + place % 2 * (rows / 2) } else { place };
+            let values = &values[row * row_len..][..row_len];
+            match (mapping.dtype == DType::Q4_0).then(|| source.q4_0_scales(first / row_len + row)).flatten() {
+                Some(scales) => quantize_with_scales(values, &scales, &mut encoded),
+                None => quantize(mapping.dtype, values, &mut encoded),
+            }
         }
         emit(&encoded)?;
     }

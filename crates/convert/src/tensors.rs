@@ -5,7 +5,7 @@ use promptd_gguf::quant::DType;
 use super::Quant;
 use super::config::{Config, Vision};
 
-pub(super) const HEAD: &str = "lm_head.weight";
+const HEAD: &str = "lm_head.weight";
 
 /// A tensor to carry over.
 pub(super) struct Mapping {
@@ -34,6 +34,12 @@ impl Mapping {
         let shape = dims.iter().rev().copied().collect();
         Self { source: source.to_owned(), shape, name: name.to_owned(), dims, dtype, interleave: None, plus_one: None }
     }
+
+    /// A layer's weight and its bias.
+    pub fn with_bias(source: &str, name: &str, dims: &[u32], dtype: DType) -> [Self; 2] {
+        [("weight", dims), ("bias", &dims[dims.len() - 1..])]
+            .map(|(kind, dims)| Self::new(&format!("{source}.{kind}"), &format!("{name}.{kind}"), dims, dtype))
+    }
 }
 
 pub(super) fn mappings(config: &Config, quant: Quant) -> Vec<Mapping> {
@@ -44,8 +50,7 @@ pub(super) fn mappings(config: &Config, quant: Quant) -> Vec<Mapping> {
         let plus_one = plus_one.map(|gemma| if name.ends_with("q_norm.weight") { gemma.query_factor } else { 1.0 });
         Mapping { plus_one, ..Mapping::new(source, name, dims, dtype) }
     };
-    // Errors in the output head reach the logits undamped, so it never goes below 8 bits.
-    let head_dtype = if quant == Quant::Q4_0 { DType::Q8_0 } else { quant.dtype() };
+    let head_dtype = quant.careful();
     let embedding_dtype = if config.tied { head_dtype } else { quant.dtype() };
 
     let before_feed_forward =
@@ -103,9 +108,7 @@ pub(super) fn projector_mappings(vision: &Vision, text_width: u32, quant: Quant)
     let Vision { encoder, scale, .. } = vision;
     let (width, hidden, patch) = (encoder.hidden_size, encoder.intermediate_size, encoder.patch_size);
     let with_bias = |source: &str, name: &str, dims: &[u32], dtype| {
-        [("weight", dims), ("bias", &dims[dims.len() - 1..])].map(|(kind, dims)| {
-            Mapping::new(&format!("model.vision_model.{source}.{kind}"), &format!("v.{name}.{kind}"), dims, dtype)
-        })
+        Mapping::with_bias(&format!("model.vision_model.{source}"), &format!("v.{name}"), dims, dtype)
     };
     let layer: [(_, _, &[u32]); 8] = [
         ("layer_norm1", "ln1", &[width]),

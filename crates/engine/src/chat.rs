@@ -118,39 +118,24 @@ impl ChatModel {
         let context = self.idle.get_or_insert_with(|| Context::new(&*self.decoder));
         RawContext { decoder: &mut *self.decoder, context }
     }
-
-    /// [`Engine::start`], for a sequence whose type is known.
-    pub fn start_chat(&mut self, work: Work) -> ChatSequence {
-        let context = self.idle.take().unwrap_or_else(|| Context::new(&*self.decoder));
-        ChatSequence::start(self, context, work)
-    }
-
-    /// [`Engine::step`], for sequences whose type is known.
-    pub fn step_chats<'s>(&mut self, sequences: impl Iterator<Item = &'s mut ChatSequence>) {
-        step::run(self, Vec::from_iter(sequences));
-    }
-
-    /// [`Engine::finish`], for a sequence whose type is known.
-    pub fn finish_chat(&mut self, sequence: ChatSequence) -> Result<Finished, Error> {
-        let (context, outcome) = sequence.into_outcome();
-        if let Some(earlier) = self.idle.replace(context) {
-            self.resident_cache.park(earlier);
-        }
-        outcome
-    }
 }
 
 impl Engine for ChatModel {
     fn start(&mut self, work: Work) -> Box<dyn Sequence> {
-        Box::new(self.start_chat(work))
+        let context = self.idle.take().unwrap_or_else(|| Context::new(&*self.decoder));
+        Box::new(ChatSequence::start(self, context, work))
     }
 
     fn step(&mut self, sequences: &mut [&mut dyn Sequence]) {
-        self.step_chats(sequences.iter_mut().map(|sequence| sequence.downcast_mut()));
+        step::run(self, sequences.iter_mut().map(|sequence| sequence.downcast_mut()).collect());
     }
 
     fn finish(&mut self, sequence: Box<dyn Sequence>) -> Result<Finished, Error> {
-        self.finish_chat(sequence.downcast())
+        let (context, outcome) = sequence.downcast::<ChatSequence>().into_outcome();
+        if let Some(earlier) = self.idle.replace(context) {
+            self.resident_cache.park(earlier);
+        }
+        outcome
     }
 
     fn reset(&mut self) {

@@ -10,12 +10,15 @@ use promptd_util::CancelToken;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Chunk, Completion, Error, FinishReason, Logprob, ModelKind, Prompt, Speech, ToolCall, Transcript, Transcription,
-    Utterance,
+    Chunk, Completion, Embedding, Embeddings, Error, FinishReason, Logprob, ModelKind, Progress, Prompt, Reranking,
+    Scores, Speech, ToolCall, Transcript, Transcription, Utterance,
 };
 
 /// As much as the main thread has, since chat templates and grammars recurse.
 pub const STACK_BYTES: usize = 8 << 20;
+
+/// What is set aside for each text's vector, which has at most 1,024 values in a model that suits a board.
+const VECTOR_BYTES: usize = 4 << 10;
 
 /// What a request asks a model to do.
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -23,6 +26,8 @@ pub enum Task {
     Chat(Prompt),
     Transcription(Transcription),
     Speech(Utterance),
+    Embedding(Embedding),
+    Reranking(Reranking),
 }
 
 impl Task {
@@ -32,6 +37,8 @@ impl Task {
             Self::Chat(_) => ModelKind::Chat,
             Self::Transcription(_) => ModelKind::Transcription,
             Self::Speech(_) => ModelKind::Voice,
+            Self::Embedding(_) => ModelKind::Embedding,
+            Self::Reranking(_) => ModelKind::Reranking,
         }
     }
 
@@ -59,6 +66,10 @@ impl Task {
             Self::Chat(prompt) => prompt.bytes(),
             Self::Transcription(task) => task.recording.size() + task.prompt.as_ref().map_or(0, String::len),
             Self::Speech(utterance) => utterance.text.len(),
+            Self::Embedding(task) => task.texts.iter().map(|text| text.len() + VECTOR_BYTES).sum(),
+            Self::Reranking(task) => {
+                task.documents.iter().chain([&task.query]).map(|it| size_of_val(it) + it.len()).sum()
+            }
         }
     }
 }
@@ -70,6 +81,10 @@ pub enum Output {
     Chat(Completion),
     Transcript(Transcript),
     Speech(Speech),
+    #[serde(skip_deserializing)]
+    Embeddings(Embeddings),
+    #[serde(skip_deserializing)]
+    Scores(Scores),
 }
 
 impl Output {
@@ -79,6 +94,8 @@ impl Output {
             Task::Chat(_) => Self::Chat(Completion::default()),
             Task::Transcription(_) => Self::Transcript(Transcript::default()),
             Task::Speech(_) => Self::Speech(Speech::default()),
+            Task::Embedding(_) => Self::Embeddings(Embeddings::default()),
+            Task::Reranking(_) => Self::Scores(Scores::default()),
         };
         nothing.into_cancelled()
     }
@@ -90,6 +107,10 @@ impl Output {
             Self::Chat(completion) => Self::Chat(completion.into_cancelled()),
             Self::Transcript(transcript) => Self::Transcript(Transcript { finish_reason, ..transcript }),
             Self::Speech(speech) => Self::Speech(Speech { finish_reason, ..speech }),
+            Self::Embeddings(made) => {
+                Self::Embeddings(Embeddings { vectors: Vec::new(), reading: made.reading.into_cancelled() })
+            }
+            Self::Scores(made) => Self::Scores(Scores { scores: Vec::new(), reading: made.reading.into_cancelled() }),
         }
     }
 
@@ -98,6 +119,9 @@ impl Output {
             Self::Chat(completion) => completion.finish_reason,
             Self::Transcript(transcript) => transcript.finish_reason,
             Self::Speech(speech) => speech.finish_reason,
+            Self::Embeddings(Embeddings { reading, .. }) | Self::Scores(Scores { reading, .. }) => {
+                reading.finish_reason
+            }
         }
     }
 
@@ -106,6 +130,7 @@ impl Output {
             Self::Chat(completion) => &completion.text,
             Self::Transcript(transcript) => &transcript.text,
             Self::Speech(speech) => &speech.text,
+            Self::Embeddings(_) | Self::Scores(_) => "",
         }
     }
 
@@ -120,8 +145,21 @@ impl Output {
             // Its segments repeat its text.
             Self::Transcript(transcript) => transcript.text.len(),
             Self::Speech(speech) => speech.sound.pcm.len(),
+            Self::Embeddings(made) => made.vectors.iter().map(|vector| size_of_val(&vector[..])).sum(),
+            Self::Scores(made) => size_of_val(&made.scores[..]),
         };
         self.text().len() + more
+    }
+
+    /// The tokens that a model has read, if it is of a kind that counts them.
+    pub fn prompt_tokens(&self) -> Option<usize> {
+        match self {
+            Self::Chat(completion) => Some(completion.prompt_tokens),
+            Self::Embeddings(Embeddings { reading, .. }) | Self::Scores(Scores { reading, .. }) => {
+                Some(reading.prompt_tokens)
+            }
+            Self::Transcript(_) | Self::Speech(_) => None,
+        }
     }
 
     /// That of a transcript, if its model tells.
@@ -171,6 +209,8 @@ pub trait Sequence: Any {
 
     /// The next piece of the output that is ready.
     fn next_chunk(&mut self) -> Option<Chunk>;
+
+    fn progress(&self) -> Progress;
 
     /// Whether its last step found no memory for it, since the sequences before it hold that.
     fn lacks_memory(&self) -> bool {

@@ -11,10 +11,17 @@ pub enum ModelKind {
     Chat,
     Transcription,
     Voice,
+    Embedding,
+    Reranking,
 }
 
 impl ModelKind {
-    pub const ALL: [Self; 3] = [Self::Chat, Self::Transcription, Self::Voice];
+    pub const ALL: [Self; 5] = [Self::Chat, Self::Transcription, Self::Voice, Self::Embedding, Self::Reranking];
+
+    /// Such as "a chat model".
+    pub fn noun(self) -> String {
+        format!("{} {self} model", if self == Self::Embedding { "an" } else { "a" })
+    }
 
     /// What follows "cannot" in a sentence about a model of another kind.
     pub fn verb(self) -> &'static str {
@@ -22,6 +29,8 @@ impl ModelKind {
             Self::Chat => "answer a prompt",
             Self::Transcription => "transcribe audio",
             Self::Voice => "speak",
+            Self::Embedding => "embed a text",
+            Self::Reranking => "rank documents",
         }
     }
 
@@ -31,16 +40,20 @@ impl ModelKind {
             Self::Chat => "OWNER/REPO",
             Self::Transcription => "nvidia/parakeet-tdt-0.6b-v3",
             Self::Voice => "rhasspy/piper-voices:en_US-ljspeech-medium",
+            Self::Embedding => "sentence-transformers/all-MiniLM-L6-v2",
+            Self::Reranking => "cross-encoder/ms-marco-MiniLM-L6-v2",
         }
     }
 }
 
 impl fmt::Display for ModelKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+        f.pad(match self {
             Self::Chat => "chat",
             Self::Transcription => "transcription",
             Self::Voice => "voice",
+            Self::Embedding => "embedding",
+            Self::Reranking => "reranking",
         })
     }
 }

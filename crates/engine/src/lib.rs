@@ -6,7 +6,7 @@
 //! That uses the `sampler`, within a `grammar` for a schema or for `tools`, whose `values` it guards, and passes text to
 //! the `reply`.
 //! The `review` then decides whether another generation is needed. For Home Assistant it asks `home`.
-//! A [`relay`] holds the text of a model on another machine to the same rules.
+//! A [`relay`] holds the text of a model on another machine to the same rules. An [`EmbeddingModel`] turns texts into vectors.
 
 mod answer;
 mod cache;
@@ -14,6 +14,7 @@ mod caller;
 mod chat;
 mod completion;
 mod context;
+mod embedding;
 mod engine;
 mod error;
 pub mod failover;
@@ -28,6 +29,7 @@ mod kind;
 #[cfg(any(test, feature = "mock"))]
 pub mod mock;
 mod options;
+mod progress;
 mod prompt;
 mod raw;
 mod recheck;
@@ -54,12 +56,14 @@ pub use self::cache::{DiskCache, PrefixCache};
 pub use self::caller::Caller;
 pub use self::chat::{ChatModel, LoadError, RawContext};
 pub use self::completion::{Chunk, Completion, FinishReason};
+pub use self::embedding::{Embedding, EmbeddingModel, Embeddings, Framing, Reading, Reranking, Scores, normalise};
 pub use self::engine::{Engine, Finished, Output, STACK_BYTES, Sequence, Task, Timing, Work};
 pub use self::error::{Error, ErrorKind};
 pub use self::images::ENCODER_CACHE_BYTES;
 pub use self::json::JsonObject;
 pub use self::kind::ModelKind;
 pub use self::options::Options;
+pub use self::progress::{Progress, Stage};
 pub use self::prompt::{Message, Prompt, Role};
 pub use self::sampler::{LogitBias, LogitBiasError, Logprob, limits as sampling};
 pub use self::sequence::ChatSequence;

@@ -12,7 +12,7 @@ use crate::generation::{Generated, Generation, Pass};
 use crate::review::{Next, Review};
 use crate::spec::{GenerationSpec, Purpose};
 use crate::step::Standing;
-use crate::{ChatModel, Chunk, Error, ErrorKind, Finished, Output, Sequence, Work};
+use crate::{ChatModel, Chunk, Error, ErrorKind, Finished, Output, Progress, Sequence, Work};
 
 pub struct ChatSequence {
     work: Work,
@@ -230,6 +230,10 @@ impl Sequence for ChatSequence {
 
     fn next_chunk(&mut self) -> Option<Chunk> {
         self.chunks.pop_front()
+    }
+
+    fn progress(&self) -> Progress {
+        self.generation().map(|generation| generation.progress(self.context.tokens().len())).unwrap_or_default()
     }
 
     fn lacks_memory(&self) -> bool {

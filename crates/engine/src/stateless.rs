@@ -5,7 +5,7 @@ use std::time::Instant;
 use promptd_model::DeviceUsage;
 use promptd_util::CancelToken;
 
-use crate::{Chunk, Engine, Error, Finished, Output, Sequence, Task, Timing, Work};
+use crate::{Chunk, Engine, Error, Finished, Output, Progress, Sequence, Stage, Task, Timing, Work};
 
 pub trait Stateless {
     /// Does a task of its own kind, and tells where that ran. Once it is cancelled, what it returns counts for nothing.
@@ -26,6 +26,10 @@ impl Sequence for Run {
 
     fn next_chunk(&mut self) -> Option<Chunk> {
         None
+    }
+
+    fn progress(&self) -> Progress {
+        if matches!(*self.work.task, Task::Speech(_)) { Stage::Speak } else { Stage::Transcribe }.into()
     }
 }
 

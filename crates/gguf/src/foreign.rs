@@ -70,12 +70,9 @@ impl Foreign {
         weights.as_deref().and_then(sniff).unwrap_or(Self::Folder)
     }
 
-    /// Each GPU quantisation scheme gives itself away by the names of its tensors.
+    /// exl3, which cannot be imported, gives itself away by the names of its tensors.
     pub fn of_safetensors(header: &str) -> Self {
-        let schemes =
-            [(".q_invperm\"", "exl2"), (".trellis\"", "exl3"), (".g_idx\"", "GPTQ"), (".qweight\"", "GPTQ or AWQ")];
-        let found = schemes.into_iter().find(|(marker, _)| header.contains(marker));
-        found.map_or(Self::Safetensors, |(_, scheme)| Self::Quantised(scheme.to_owned()))
+        if header.contains(".trellis\"") { Self::Quantised("exl3".to_owned()) } else { Self::Safetensors }
     }
 }
 

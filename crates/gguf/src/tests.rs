@@ -102,8 +102,8 @@ fn other_files_are_named() {
         (b"<HTML><body>Sign in", "HTML page"),
         (b"Entry not found\x1b", r#"starts with "Entry not found\x1b""#),
         (&safetensors(r#"{"lm_head.weight":{}}"#), "promptd import"),
-        (&safetensors(r#"{"q.g_idx":{},"q.qweight":{}}"#), "with GPTQ,"),
-        (&safetensors(r#"{"q.q_invperm":{},"q.q_weight":{}}"#), "exl2"),
+        (&safetensors(r#"{"q.g_idx":{},"q.qweight":{}}"#), "promptd import"),
+        (&safetensors(r#"{"q.suh":{},"q.trellis":{}}"#), "exl3"),
         (b"tjgg\x03\0\0\0", "GGML"),
         (b"PK\x03\x04", "PyTorch"),
         (b"RKNN\0\0\0\0", ".rknn"),
@@ -117,8 +117,8 @@ fn other_files_are_named() {
 
     let dir = tempdir().unwrap();
     assert_refused(Gguf::open(dir.path()), "folder");
-    fs::write(dir.path().join("output.safetensors"), safetensors(r#"{"q.q_invperm":{}}"#)).unwrap();
-    assert_refused(Gguf::open(dir.path()), "exl2");
+    fs::write(dir.path().join("output.safetensors"), safetensors(r#"{"q.trellis":{}}"#)).unwrap();
+    assert_refused(Gguf::open(dir.path()), "exl3");
     nix::unistd::mkfifo(&dir.path().join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
     assert_refused(Gguf::open(&dir.path().join("pipe")), "pipe");
 }

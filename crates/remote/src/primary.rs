@@ -10,7 +10,7 @@ use std::time::Duration;
 use hyper::StatusCode;
 use promptd_engine::failover::{Attempt, Primary, Setback};
 use promptd_engine::relay::{Ending, Piece, Query, Relay, Stop};
-use promptd_engine::{Chunk, Error, ErrorKind, Sequence, Work};
+use promptd_engine::{Chunk, Error, ErrorKind, Progress, Sequence, Stage, Work};
 use promptd_util::CancelToken;
 use tokio::sync::mpsc::{self, error::TryRecvError};
 use tokio::task::AbortHandle;
@@ -192,6 +192,10 @@ impl Sequence for RemoteSequence {
 
     fn next_chunk(&mut self) -> Option<Chunk> {
         self.relay.next_chunk()
+    }
+
+    fn progress(&self) -> Progress {
+        Stage::Remote.into()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Downloads or imports a model's files into its staging folder.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use promptd_convert::{DESCRIPTION_FILES, Import, ImportError, MAX_TEXT_BYTES, Quant};
@@ -77,10 +78,11 @@ impl<'a> Job<'a> {
         let model_name = self.source.repository.rsplit('/').next().unwrap_or_default();
         let import = Import::plan(&self.staging.path, model_name, quant)?;
 
+        let listing = Vec::from_iter(sources.iter().map(|file| file.path.clone()));
         let find = |path: String| {
             downloads.iter().find(|download| download.remote.path == path).ok_or(StoreError::Incomplete(path))
         };
-        let weights = import.weight_files()?.into_iter().map(find).collect::<Result<Vec<_>, _>>()?;
+        let weights = import.weight_files(&listing)?.into_iter().map(find).collect::<Result<Vec<_>, _>>()?;
         self.fetch(weights.into_iter(), import.size())?;
         let output = self.staging.path.join(format!("{}.gguf", self.name));
         let projector = import.write(&output, self.progress)?;
@@ -94,8 +96,12 @@ impl<'a> Job<'a> {
     ) -> Result<Vec<Download<'a>>, StoreError> {
         let download = |(file, name)| Download::new(self.hub, self.source, file, self.staging.path.join(name));
         let downloads = files.map(download).collect::<Result<Vec<_>, _>>()?;
-        let is_wanted = |path: &Path| downloads.iter().any(|download| download.part == path || download.target == path);
+        let is_wanted =
+            |path: &Path| downloads.iter().any(|download| download.part == path || download.target.starts_with(path));
         self.staging.retain(is_wanted).map_err(StoreError::at(&self.staging.path))?;
+        for folder in downloads.iter().map(|download| disk::folder_of(&download.target)) {
+            fs::create_dir_all(folder).map_err(StoreError::at(folder))?;
+        }
         Ok(downloads)
     }
 

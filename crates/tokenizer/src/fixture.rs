@@ -22,7 +22,7 @@ pub fn show(tokenizer: &Tokenizer, ids: &[u32]) -> String {
         Kind::Control | Kind::Markup => ["⟦".as_bytes(), tokenizer.bytes(id), "⟧".as_bytes()].concat(),
         _ => tokenizer.bytes(id).to_vec(),
     });
-    String::from_utf8(shown.collect()).unwrap()
+    String::from_utf8_lossy(&Vec::from_iter(shown)).into_owned()
 }
 
 /// Up to `most` random picks from `parts`, joined.

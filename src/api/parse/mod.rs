@@ -11,6 +11,7 @@ mod size;
 mod spoken;
 #[cfg(test)]
 mod tests;
+mod texts;
 mod tools;
 
 use std::time::Duration;
@@ -25,18 +26,19 @@ use self::images::Images;
 pub use self::json::parse_json;
 pub use self::messages::is_parts;
 pub use self::size::{MAX_REQUEST_BYTES, MAX_TEXT_BYTES, STRING_COPIES, check_json_size, check_size, check_text_size};
-use super::{Caller, Error, ErrorKind, Id, Message, Prompt, Request, Role, Task};
+use super::{Caller, Error, ErrorKind, Id, Message, Prompt, Request, Role, Spoken, Task};
 
 /// For the id, and the names of the model and the session, which are repeated or kept.
 const MAX_NAME_BYTES: usize = 256;
 /// For counts of tokens and of milliseconds, so that no sum of them overflows.
 const MAX_COUNT: u32 = u32::MAX;
 
-const FIELDS: &[&str] = &[
+/// The fields of a request of any kind.
+const ENVELOPE: &[&str] = &["id", "model", "stream", "priority", "timeout_ms", "deadline_unix_ms", "reply_to"];
+
+const CHAT_FIELDS: &[&str] = &[
     "prompt",
     "messages",
-    "id",
-    "model",
     "system",
     "raw",
     "max_tokens",
@@ -53,7 +55,6 @@ const FIELDS: &[&str] = &[
     "top_logprobs",
     "seed",
     "stop",
-    "stream",
     "think",
     "schema",
     "tools",
@@ -66,10 +67,6 @@ const FIELDS: &[&str] = &[
     "voice",
     "speaker",
     "session",
-    "priority",
-    "timeout_ms",
-    "deadline_unix_ms",
-    "reply_to",
 ];
 
 /// Files that a transport carried as bytes.
@@ -196,7 +193,14 @@ fn read_request(
     attached: Vec<Image>,
     audio: Option<&[u8]>,
 ) -> Result<Request, Error> {
-    let fields = Fields::new("The request", map, FIELDS)?;
+    if let Some((task, fields)) = texts::read(map)? {
+        if !attached.is_empty() || audio.is_some() {
+            return Err(bad("The request has both a list of texts and a file, but may have only one."));
+        }
+        check_text_size(map.values().map(size::string_bytes).sum())?;
+        return read_envelope(&fields, task);
+    }
+    let fields = Fields::new("The request", map, &[CHAT_FIELDS, ENVELOPE, &texts::SIGNS].concat())?;
     let spoken = spoken::read(&fields, audio)?;
     let messages = read_conversation(&fields, &mut images, attached, spoken.audio.is_some())?;
     // Text that only begins as an image does has come this far.
@@ -208,14 +212,19 @@ fn read_request(
     } else if session.is_some() && fields.get("messages").is_some() {
         return Err(bad("The request has both a session and messages, but a session keeps its own."));
     }
+    let request = read_envelope(&fields, Task::Chat(read_prompt(&fields, messages)?))?;
+    Ok(Request { session, stream: spoken::is_streamed(&fields, &spoken)?, spoken, ..request })
+}
+
+fn read_envelope(fields: &Fields, task: Task) -> Result<Request, Error> {
     Ok(Request {
         id: fields.get("id").map(read_id).transpose()?.unwrap_or_else(Id::random),
         has_own_id: fields.get("id").is_some(),
-        model: read_name(&fields, "model")?,
-        task: Task::Chat(read_prompt(&fields, messages)?),
-        session,
-        stream: spoken::is_streamed(&fields, &spoken)?,
-        spoken,
+        model: read_name(fields, "model")?,
+        task,
+        session: None,
+        stream: false,
+        spoken: Spoken::default(),
         streams_details: false,
         priority: fields.integer("priority", i64::MIN..=i64::MAX)?.unwrap_or(0),
         timeout: fields.integer("timeout_ms", 1..=u64::from(MAX_COUNT))?.map(Duration::from_millis),

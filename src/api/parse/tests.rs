@@ -101,7 +101,7 @@ fn a_timestamp_as_the_id_comes_back_digit_for_digit() {
 
 #[test]
 fn null_is_absent() {
-    let nulls = FIELDS.iter().filter(|name| **name != "prompt");
+    let nulls = CHAT_FIELDS.iter().chain(ENVELOPE).chain(&texts::SIGNS).filter(|name| **name != "prompt");
     let request = with(nulls.map(|name| (*name, Value::Null)).collect()).unwrap();
     let plain = Request::parse(b"Hi").unwrap();
     assert_ne!(request.id, plain.id);

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::{fs, io, thread};
 
 use promptd_board::Board;
-use promptd_engine::{Engine, Finished, Sequence, Timing, Work};
+use promptd_engine::{Engine, Finished, Progress, Sequence, Stage, Timing, Work};
 use promptd_model::DeviceUsage;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
@@ -182,6 +182,10 @@ struct Words {
 }
 
 impl Sequence for Words {
+    fn progress(&self) -> Progress {
+        Stage::Decode.into()
+    }
+
     fn is_finished(&self) -> bool {
         self.unsaid.is_empty() || self.text.is_err() || self.work.cancel.is_cancelled()
     }

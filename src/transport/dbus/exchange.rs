@@ -136,6 +136,9 @@ impl Exchange {
     }
 
     fn text_and_details(&self, end: &Event) -> (String, Details) {
-        details::split(end.to_fields(&self.id, &self.scheduler.status().borrow().node, self.deadline))
+        let mut fields = end.to_fields(&self.id, &self.scheduler.status().borrow().node, self.deadline);
+        let embeddings = end.embeddings().and_then(|vectors| serde_json::to_string(vectors).ok());
+        fields.extend(embeddings.map(|json| ("embeddings".to_owned(), json.into())));
+        details::split(fields)
     }
 }

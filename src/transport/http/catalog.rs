@@ -13,6 +13,7 @@ use crate::loader::{self, ModelInfo};
 
 pub struct Entry {
     pub name: String,
+    pub kind: ModelKind,
     /// In bytes; 0 if the file cannot be found.
     pub size: u64,
     pub modified: Timestamp,
@@ -30,10 +31,12 @@ impl App {
         self.scheduler.models().iter().map(|model| self.entry(model)).collect()
     }
 
-    /// Ollama's clients offer each model that it lists for a chat.
-    pub fn chat_catalog(&self) -> Vec<Entry> {
-        let chats = self.scheduler.models_of(ModelKind::Chat);
-        self.catalog().into_iter().filter(|entry| chats.iter().any(|(name, _)| *name == entry.name)).collect()
+    /// Ollama's clients offer each model that it lists for a chat or for embeddings, and it has no other kind.
+    pub fn ollama_catalog(&self) -> Vec<Entry> {
+        let mut entries = self.catalog();
+        entries.retain(|entry| matches!(entry.kind, ModelKind::Chat | ModelKind::Embedding));
+        entries.sort_by_key(|entry| entry.kind != ModelKind::Chat);
+        entries
     }
 
     pub fn entry(&self, model: &Model) -> Entry {
@@ -42,14 +45,17 @@ impl App {
         let modified = file.and_then(|file| Timestamp::try_from(file.modified().ok()?).ok()).unwrap_or_default();
         let sum = digest(&SHA256, format!("{} {size} {modified}", model.name).as_bytes());
         let status = self.scheduler.status().borrow().models.iter().find(|status| status.name == model.name).cloned();
+        let info = self.scheduler.model_info(&model.name);
+        let longest_text = info.as_ref().and_then(|info| info.longest_text);
         Entry {
             name: model.name.clone(),
+            kind: status.as_ref().map(|status| status.kind).unwrap_or_default(),
             size,
             modified,
             digest: sum.as_ref().iter().map(|byte| format!("{byte:02x}")).collect(),
             has_vision: loader::has_vision(model),
-            context: status.filter(|status| status.can_answer()).map(|status| status.context),
-            info: self.scheduler.model_info(&model.name),
+            context: status.filter(|status| status.can_answer()).map(|status| longest_text.unwrap_or(status.context)),
+            info,
         }
     }
 

@@ -15,6 +15,7 @@ mod props;
 mod server;
 #[cfg(test)]
 mod tests;
+mod texts;
 
 use std::sync::Arc;
 
@@ -24,7 +25,8 @@ use axum::http::{StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 use self::access::Access;
 use self::failure::Failure;
@@ -60,8 +62,8 @@ fn router(scheduler: Scheduler, access: Access) -> Router {
         .route("/api/ps", get(ollama::ps))
         .route("/api/pull", post(ollama::pull))
         .route("/api/version", get(ollama::version))
-        .route("/api/embed", post(embeddings))
-        .route("/api/embeddings", post(embeddings))
+        .route("/api/embed", post(ollama::embed))
+        .route("/api/embeddings", post(ollama::embeddings))
         .route("/v1/chat/completions", post(openai::chat::create))
         .route("/v1/completions", post(openai::completions::create))
         .route("/v1/responses", post(openai::responses::create))
@@ -69,7 +71,8 @@ fn router(scheduler: Scheduler, access: Access) -> Router {
         .route("/v1/audio/speech", post(openai::audio::speech::create))
         .route("/v1/models", get(openai::models))
         .route("/v1/models/{*name}", get(openai::model))
-        .route("/v1/embeddings", post(embeddings))
+        .route("/v1/embeddings", post(openai::embeddings::create))
+        .route("/v1/rerank", post(openai::rerank::create))
         .route("/props", get(props::props))
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
@@ -118,10 +121,6 @@ async fn metrics(State(app): Shared) -> Response {
     ([(header::CONTENT_TYPE, OPEN_METRICS)], app.scheduler.metrics()).into_response()
 }
 
-async fn embeddings() -> Failure {
-    Failure::new(StatusCode::NOT_IMPLEMENTED, "unsupported", "This server does not compute embeddings.")
-}
-
 async fn unknown_route(uri: Uri) -> Failure {
     let message = format!("There is no route {}.", promptd_util::suggest::quoted(uri.path()));
     Failure::new(StatusCode::NOT_FOUND, "not_found", message)
@@ -131,8 +130,12 @@ async fn wrong_method() -> Failure {
     Failure::new(StatusCode::METHOD_NOT_ALLOWED, "bad_request", "This route does not take that method.")
 }
 
-fn json_response(body: &Value) -> Response {
-    ([(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+fn json_response(body: &impl Serialize) -> Response {
+    json_text_response(serde_json::to_string(body).expect("the keys of an object are strings"))
+}
+
+fn json_text_response(json: String) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], json).into_response()
 }
 
 #[cfg(any(test, feature = "fuzzing"))]

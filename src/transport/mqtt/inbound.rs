@@ -9,7 +9,7 @@ use super::journal::RecordId;
 use super::message::{Delivery, Message, Received};
 use super::topics::{Channel, Topic, Topics};
 use crate::api::RequestMemory;
-use crate::api::{self, Caller, Deadline, Error, ErrorKind, Event, Id, Refusal, Request};
+use crate::api::{self, Caller, Deadline, Error, ErrorKind, Event, Id, Refusal, Request, with_embeddings};
 
 /// Room for the longest id and the longest reply topic, with every byte escaped.
 const MAX_CANCEL_BYTES: usize = 8 << 10;
@@ -70,7 +70,7 @@ impl Route {
         if self.is_replay {
             fields.insert("replayed".into(), true.into());
         }
-        let message = Message::new(self.topic.clone(), serde_json::Value::Object(fields).to_string(), delivery);
+        let message = Message::new(self.topic.clone(), with_embeddings(&fields, event.embeddings()), delivery);
         Message { correlation: self.correlation.clone(), ..message }
     }
 }

@@ -1,6 +1,7 @@
 //! Axera models, on the doubles of a card and of the chip.
 
 mod commands;
+mod embeddings;
 mod real;
 mod sharing;
 mod ways;

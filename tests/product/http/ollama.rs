@@ -57,7 +57,7 @@ fn a_refusal_has_its_status_and_one_sentence_even_when_a_stream_was_asked_for() 
         ("/api/generate", json!({ "prompt": "Hi", "suffix": "!" }), 400, "suffix"),
         ("/api/pull", json!({ "model": "qwen3:4b-instruct" }), 404, "promptd pull"),
         ("/api/show", json!({ "name": "other" }), 404, "other"),
-        ("/api/embed", json!({ "input": "Hi" }), 501, "embeddings"),
+        ("/api/embed", json!({ "input": "Hi" }), 400, "no embedding model"),
         ("/api/tags", json!({}), 405, "method"),
         ("/api/create", json!({}), 404, "/api/create"),
     ] {

@@ -55,7 +55,7 @@ fn a_refusal_has_its_status_and_code() {
         let error = &port.post(CHAT, hello(fields)).json(status)["error"];
         assert!(error["code"] == code && error["message"].is_string(), "{error}");
     }
-    assert_eq!(port.post("/v1/embeddings", json!({ "input": "Hi" })).json(501)["error"]["code"], "unsupported");
+    assert_eq!(port.post("/v1/embeddings", json!({ "input": "Hi" })).json(400)["error"]["code"], "unsupported");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use promptd_fixtures::checkpoint::Checkpoint;
 use promptd_fixtures::scripted::Scripted;
 use promptd_fixtures::seeded::VisionModel;
 use promptd_fixtures::speech::hears;
@@ -59,6 +60,14 @@ impl Setup {
 
     pub fn voice(self, name: &str, voice: &TinyVoice) -> Self {
         self.written(name, "onnx", |path| voice.write(path))
+    }
+
+    /// An embedding model or a reranker, imported from a tiny checkpoint.
+    pub fn bert(self, name: &str, is_cross_encoder: bool) -> Self {
+        let folder = self.path(name);
+        Checkpoint::bert(is_cross_encoder).write(&folder);
+        let import = |path: &Path| Command::new(binary()).arg("import").arg(folder).arg("-o").arg(path).output();
+        self.written(name, "gguf", |path| assert!(import(path).is_ok_and(|output| output.status.success())))
     }
 
     fn written(self, name: &str, extension: &str, write: impl FnOnce(&Path)) -> Self {

@@ -76,6 +76,10 @@ impl AxeraDecoder {
         &self.compiled_shapes
     }
 
+    pub fn hidden(&self) -> usize {
+        lock(&self.device).resident.layout.sizes.hidden
+    }
+
     /// Why it does without the folder's encoder, if it does.
     pub fn why_no_vision(&self) -> Option<String> {
         lock(&self.device).resident.vision.clone()?.err()

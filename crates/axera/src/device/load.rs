@@ -11,7 +11,7 @@ use tracing::warn;
 use super::budget::Budget;
 use super::split::split;
 use super::{CompiledShapes, Error, Failure, Resident, Session, Settings, SharedLayout, Way};
-use crate::folder::{Encoder, Folder, Geometry, Graph, Layer, LayerKind};
+use crate::folder::{Encoder, Folder, Geometry, Graph, Layer, LayerKind, TableShape};
 
 /// Cards are known to fail a load now and then with plenty of memory free.
 const ATTEMPTS: usize = 3;
@@ -146,7 +146,8 @@ impl<'a> Load<'a> {
         };
         let table = self.folder.table_shape(hidden, logits).map_err(|error| Failure::Build(error.to_string()))?;
         let per_layer = per_layer.as_ref().map_or(0, |per_layer| per_layer.width);
-        Ok(Sizes { layers: layers.len(), hidden: table.hidden, vocabulary: table.vocabulary, per_layer })
+        let TableShape { hidden, vocabulary } = table;
+        Ok(Sizes { layers: layers.len(), hidden, vocabulary, per_layer, embeds: self.folder.embeds() })
     }
 }
 

@@ -41,6 +41,7 @@ pub struct Manifest {
     /// The width of Gemma 4's per-layer inputs, and the files of their table, projection and norm.
     pub(super) per_layer: Option<(usize, [String; 3])>,
     pub(super) epsilon: f32,
+    pub(super) embeds: bool,
     /// The file of a vision encoder of a known kind, if it is there.
     pub(super) encoder: Option<(String, EncoderSettings)>,
 }
@@ -118,12 +119,6 @@ impl Manifest {
         };
         let file = |key| text(key).map(|name| join(folder, name.trim_start_matches("./")));
 
-        let is_set = |key: &&str| config[key] == true || config[key] == 1;
-        if let Some(key) = ["is_embedding", "embedding"].into_iter().find(is_set) {
-            return Err(wrong(format!(
-                "it sets {key}, so this is an embedding model, and only chat models run on Axera's NPUs"
-            )));
-        }
         let pattern = file(LAYER_PATTERN)?;
         if pattern.matches("%d").count() != 1 {
             return Err(wrong(format!("{LAYER_PATTERN} must hold one %d, for the layer's number")));
@@ -155,6 +150,7 @@ impl Manifest {
             per_layer: per_layer.transpose()?,
             epsilon: lookup(&config, "rms_norm_eps").and_then(Value::as_f64).unwrap_or(DEFAULT_EPSILON) as f32,
             encoder: encoder.map(|file| Ok((file, encoder_settings(&config)?))).transpose()?,
+            embeds: ["is_embedding", "embedding"].into_iter().any(|key| config[key] == true || config[key] == 1),
             config,
         })
     }

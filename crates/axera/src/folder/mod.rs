@@ -125,6 +125,11 @@ impl Folder {
         })
     }
 
+    /// Whether it is an embedding model, and no chat model.
+    pub fn embeds(&self) -> bool {
+        self.manifest.embeds
+    }
+
     /// As it is configured, or else as it follows from the values that the head takes and gives.
     pub fn table_shape(&self, hidden: usize, logits: usize) -> Result<TableShape, FolderError> {
         let (bytes, row) = (self.embeddings.len(), hidden * size_of::<half::bf16>());

@@ -7,12 +7,15 @@ mod probes;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
+
 use promptd_engine::{ChatModel, Engine, Error, RawContext};
-use promptd_model::{DecodeError, LogitsRequest};
+use promptd_model::{DecodeError, Decoder, LogitsRequest};
 use promptd_util::CancelToken;
 
 use self::probes::{Probe, probes};
 use crate::device::CompiledShapes;
+use crate::embedder::AxeraEmbedder;
 
 /// The most tokens decoded for one probe.
 const STEPS: usize = 32;
@@ -22,6 +25,9 @@ const RIGHT_STEPS: usize = 12;
 
 /// A cycle counts if it fills this many tokens with at least two rounds.
 const CYCLE_SPAN: usize = 16;
+
+/// A byte-level vocabulary starts with this many that are not special.
+const ORDINARY_TOKENS: usize = 256;
 
 /// The least correlation between one position's logits by decode and by prefill. It is loose because the two groups of
 /// a healthy build round differently. It has not been tried on hardware.
@@ -67,21 +73,50 @@ pub fn every_group(chat: &mut ChatModel, shapes: &CompiledShapes, cancel: &Cance
     chat.tokenizer().encode_into(&probe.rest, &mut text);
     let ids = Vec::from_iter(text.into_iter().cycle().take(shapes.prompt()));
     let mut context = chat.raw_context();
-    let limits = shapes.histories.iter().skip(1).copied().chain([ids.len()]);
-    for (&start, limit) in shapes.histories.iter().zip(limits) {
-        let end = (start + shapes.chunk).min(limit).min(ids.len());
-        // A single token would not go through prefill.
-        if end >= start + 3 {
-            extend(&mut context, &ids[..start], LogitsRequest::None, cancel)?;
-            extend(&mut context, &ids[..end - 1], LogitsRequest::None, cancel)?;
-            let decoded = extend(&mut context, &ids[..end], LogitsRequest::Last, cancel)?;
-            context.truncate(start);
-            extend(&mut context, &ids[..start], LogitsRequest::None, cancel)?;
-            compare(&decoded, &extend(&mut context, &ids[..end], LogitsRequest::Last, cancel)?, end)?;
-        }
+    for Range { start, end } in chunks(shapes) {
+        extend(&mut context, &ids[..start], LogitsRequest::None, cancel)?;
+        extend(&mut context, &ids[..end - 1], LogitsRequest::None, cancel)?;
+        let decoded = extend(&mut context, &ids[..end], LogitsRequest::Last, cancel)?;
+        context.truncate(start);
+        extend(&mut context, &ids[..start], LogitsRequest::None, cancel)?;
+        compare(&decoded, &extend(&mut context, &ids[..end], LogitsRequest::Last, cancel)?, end)?;
     }
     chat.reset();
     Ok(())
+}
+
+/// No answer of an embedding model is known. So its vectors must only follow their texts, and be the same whether the
+/// last token is decoded or prefilled.
+pub fn embeddings(
+    embedder: &mut AxeraEmbedder,
+    shapes: &CompiledShapes,
+    cancel: &CancelToken,
+) -> Result<(), SelfTestError> {
+    const SHORT: usize = 8;
+    let vocabulary = embedder.sequence.decoder.limits().vocabulary.min(ORDINARY_TOKENS);
+    let ids = Vec::from_iter((0..shapes.prompt()).map(|at| (at * 37 % vocabulary) as u32));
+    let mut last = Vec::new();
+    for end in [SHORT.min(ids.len())].into_iter().chain(chunks(shapes).map(|chunk| chunk.end)) {
+        let prefilled = embedder.vector(&ids[..end], 0, cancel)?;
+        if prefilled == last {
+            return Err(SelfTestError::Frozen);
+        }
+        compare(&embedder.vector(&ids[..end], usize::from(end > 1), cancel)?, &prefilled, end)?;
+        last = prefilled;
+    }
+    Ok(())
+}
+
+/// The slots of one chunk in each prefill group.
+fn chunks(shapes: &CompiledShapes) -> impl Iterator<Item = Range<usize>> {
+    let limits = shapes.histories.iter().skip(1).copied().chain([usize::MAX]);
+    let chunks = shapes
+        .histories
+        .iter()
+        .zip(limits)
+        .map(|(&start, limit)| start..(start + shapes.chunk).min(limit).min(shapes.prompt()));
+    // A single token would not go through prefill.
+    chunks.filter(|chunk| chunk.len() >= 3)
 }
 
 /// A quick look after a reply: whether its last step gives the same logits by decode as by prefill. It is false

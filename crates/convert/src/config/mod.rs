@@ -5,14 +5,14 @@ mod smolvlm;
 
 use std::f32::consts::TAU;
 
-use promptd_gguf::{Foreign, HeaderWriter};
+use promptd_gguf::HeaderWriter;
 use serde::Deserialize;
 
 use self::gemma::Gemma;
 pub(super) use self::smolvlm::Vision;
 use super::family::{FAMILIES, Family, GEMMA3};
 use super::folder::Folder;
-use super::{CONFIG, ImportError, speech};
+use super::{CONFIG, ImportError, bert, speech};
 
 const MAX_LAYERS: u32 = 512;
 const MAX_WIDTH: u32 = 1 << 17;
@@ -46,12 +46,10 @@ pub(super) struct Config {
 struct Identity {
     model_type: String,
     architectures: Option<Vec<String>>,
-    quantization_config: Option<Quantization>,
 }
 
-#[derive(Deserialize)]
-struct Quantization {
-    quant_method: Option<String>,
+pub(super) fn model_type(folder: &Folder) -> Result<String, ImportError> {
+    Ok(folder.required_json::<Identity>(CONFIG)?.model_type)
 }
 
 #[derive(Default, Deserialize)]
@@ -166,14 +164,6 @@ impl Config {
 
 impl Identity {
     fn family(self) -> Result<&'static Family, ImportError> {
-        if let Some(Quantization { quant_method }) = self.quantization_config {
-            let method = match quant_method.as_deref() {
-                Some(method @ ("gptq" | "awq")) => method.to_uppercase(),
-                Some(method) => method.escape_debug().to_string(),
-                None => "a method that config.json does not name".to_owned(),
-            };
-            return Err(Foreign::Quantised(method).into());
-        }
         let name = match self.model_type.as_str() {
             "gemma3_text" => GEMMA3.name,
             name if smolvlm::MODEL_TYPES.contains(&name) => "llama",
@@ -181,13 +171,19 @@ impl Identity {
         };
         let family = FAMILIES.iter().find(|family| family.name == name).ok_or_else(|| {
             let chat = FAMILIES.each_ref().map(|family| family.name);
-            let known = [&chat[..], &smolvlm::MODEL_TYPES, &speech::model_types()].concat().join(", ");
+            let known =
+                [&chat[..], &smolvlm::MODEL_TYPES, &speech::model_types(), &[bert::MODEL_TYPE]].concat().join(", ");
             ImportError::Unsupported(format!("the model type {:?}, which is none of {known},", self.model_type))
         })?;
         match self.architectures.iter().flatten().next() {
-            Some(class) if !class.ends_with("ForCausalLM") && !class.ends_with("ForConditionalGeneration") => Err(
-                ImportError::file(CONFIG, format!("{class:?} is an embedding model or a classifier, not a chat model")),
-            ),
+            Some(class) if !class.ends_with("ForCausalLM") && !class.ends_with("ForConditionalGeneration") => {
+                Err(ImportError::file(
+                    CONFIG,
+                    format!(
+                        "{class:?} is an embedding model or a classifier, of which only BERTs are imported; use a GGUF of it"
+                    ),
+                ))
+            }
             _ => Ok(family),
         }
     }
@@ -257,4 +253,12 @@ pub(super) fn size(key: &str, value: u32, limit: u32) -> Result<u32, ImportError
 fn positive(key: &str, value: Option<f32>) -> Result<f32, ImportError> {
     let value = value.filter(|value| value.is_finite() && *value > 0.0);
     value.ok_or_else(|| ImportError::file(CONFIG, format!("{key} must be a positive number")))
+}
+
+/// Refuses a model in which a setting differs from the one `known` value.
+pub(super) fn require<T: PartialEq + std::fmt::Debug>(key: &str, value: T, known: T) -> Result<(), ImportError> {
+    if value == known {
+        return Ok(());
+    }
+    Err(ImportError::file(CONFIG, format!("{key} is {value:?}, and only {known:?} is supported")))
 }

@@ -5,9 +5,8 @@ mod whisper;
 
 use promptd_gguf::HeaderWriter;
 use promptd_gguf::quant::DType;
-use serde::Deserialize;
 
-use super::config::size;
+use super::config::{require, size};
 use super::folder::Folder;
 use super::tensors::Mapping;
 use super::{CONFIG, ImportError, Output, Quant, general};
@@ -28,13 +27,7 @@ pub(super) fn model_types() -> [&'static str; 2] {
 }
 
 /// If the folder holds a recogniser.
-pub(super) fn plan(folder: &Folder, name: &str, quant: Quant) -> Result<Option<Output>, ImportError> {
-    #[derive(Deserialize)]
-    struct Identity {
-        model_type: String,
-    }
-
-    let Identity { model_type } = folder.required_json(CONFIG)?;
+pub(super) fn plan(folder: &Folder, model_type: &str, name: &str, quant: Quant) -> Result<Option<Output>, ImportError> {
     let Some((_, architecture, describe)) = FAMILIES.into_iter().find(|(known, ..)| *known == model_type) else {
         return Ok(None);
     };
@@ -74,11 +67,6 @@ impl Plan {
         self.tensor(source, shape, DType::F32);
     }
 
-    /// The type of a weight whose errors are not damped by later layers, which never goes below 8 bits.
-    fn careful(&self) -> DType {
-        if self.quant == Quant::Q4_0 { DType::Q8_0 } else { self.quant.dtype() }
-    }
-
     /// `{name}.weight`, and `{name}.bias` if it has one.
     fn layer(&mut self, name: &str, shape: &[u32], has_bias: bool, dtype: DType) {
         self.tensor(&format!("{name}.weight"), shape, dtype);
@@ -90,12 +78,4 @@ impl Plan {
     fn norm(&mut self, name: &str, width: u32) {
         self.layer(name, &[width], true, DType::F32);
     }
-}
-
-/// Refuses a model in which a setting differs from the one `known` value.
-fn require<T: PartialEq + std::fmt::Debug>(key: &str, value: T, known: T) -> Result<(), ImportError> {
-    if value == known {
-        return Ok(());
-    }
-    Err(ImportError::file(CONFIG, format!("{key} is {value:?}, and only {known:?} is supported")))
 }

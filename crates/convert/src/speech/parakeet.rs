@@ -59,7 +59,7 @@ pub(super) fn describe(folder: &Folder, plan: &mut Plan) -> Result<(), ImportErr
     plan.header.set("parakeet.blank_token_id", keys.blank_token_id);
     plan.header.set_array("parakeet.durations", keys.durations.into_iter());
 
-    let dtype = plan.careful();
+    let dtype = plan.quant.careful();
     plan.layer("encoder_projector", &[width, keys.encoder_config.hidden_size], true, dtype);
     plan.layer("decoder.embedding", &[vocabulary, width], false, dtype);
     for (layer, kind) in (0..layers).flat_map(|layer| [(layer, "ih"), (layer, "hh")]) {
@@ -94,7 +94,7 @@ fn describe_encoder(keys: &Encoder, plan: &mut Plan) -> Result<(), ImportError> 
         plan.size("subsampling.channel_count", "subsampling_conv_channels", keys.subsampling_conv_channels, 1024)?;
     plan.header.set("parakeet.scale_input", keys.scale_input);
 
-    let (dtype, careful) = (plan.quant.dtype(), plan.careful());
+    let (dtype, careful) = (plan.quant.dtype(), plan.quant.careful());
     for index in [0, 2, 5] {
         plan.layer(&format!("encoder.subsampling.layers.{index}"), &[channels, 1, 3, 3], true, DType::F32);
     }

@@ -45,7 +45,7 @@ pub(super) fn describe(folder: &Folder, plan: &mut Plan) -> Result<(), ImportErr
     let bands = plan.size("mel_count", "num_mel_bins", keys.num_mel_bins, MAX_BANDS)?;
     let vocabulary = size("vocab_size", keys.vocab_size, MAX_VOCABULARY)?;
 
-    let (dtype, careful) = (plan.quant.dtype(), plan.careful());
+    let (dtype, careful) = (plan.quant.dtype(), plan.quant.careful());
     plan.layer("model.encoder.conv1", &[width, bands, 3], true, careful);
     plan.layer("model.encoder.conv2", &[width, width, 3], true, careful);
     plan.layer("model.decoder.embed_tokens", &[vocabulary, width], false, careful);

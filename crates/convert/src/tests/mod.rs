@@ -1,4 +1,6 @@
+mod bert;
 mod gemma;
+mod packed;
 mod smolvlm;
 
 use promptd_fixtures::checkpoint::{Checkpoint, value};
@@ -196,11 +198,10 @@ fn a_template_file_wins_and_windows_line_ends_change_nothing() {
 #[test]
 fn what_would_come_out_wrong_is_refused_by_name() {
     let cases = [
-        (CONFIG, "model_type", json!("bert"), "\"bert\", which is none of llama"),
+        (CONFIG, "model_type", json!("t5"), "\"t5\", which is none of llama"),
         (CONFIG, "architectures", json!(["LlamaModel"]), "embedding model"),
-        (CONFIG, "quantization_config.quant_method", json!("gptq"), "GPTQ"),
         (CONFIG, "quantization_config.quant_method", json!("awq"), "AWQ"),
-        (CONFIG, "quantization_config.quant_method", json!("exl2"), "exl2"),
+        (CONFIG, "quantization_config.quant_method", json!("exl3"), "exl3"),
         (CONFIG, "rope_scaling", json!({"type": "yarn", "factor": 4.0}), "\"yarn\" RoPE"),
         (CONFIG, "hidden_act", json!("gelu"), "gelu"),
         (CONFIG, "use_sliding_window", json!(true), "use_sliding_window"),
@@ -226,8 +227,8 @@ fn what_would_come_out_wrong_is_refused_by_name() {
     assert_refused(&Checkpoint { value: |_, _| f32::NAN, ..llama() }, |_| (), "not a number");
     assert_refused(&Checkpoint { value: |_, _| 1e5, ..llama() }, |_| (), "too large");
     let mut undeclared = llama();
-    undeclared.tensors.insert("model.layers.0.mlp.up_proj.q_invperm".to_owned(), vec![4]);
-    assert_refused(&undeclared, |_| (), "exl2");
+    undeclared.tensors.insert("model.layers.0.mlp.up_proj.qweight".to_owned(), vec![4]);
+    assert_refused(&undeclared, |_| (), "no quantization_config");
 }
 
 #[test]

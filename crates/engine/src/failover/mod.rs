@@ -16,7 +16,7 @@ use promptd_model::DeviceUsage;
 
 use self::policy::Next;
 pub use self::policy::Setback;
-use crate::{Chunk, Engine, Error, ErrorKind, Finished, Output, Prompt, Sequence, Task, Work};
+use crate::{Chunk, Engine, Error, ErrorKind, Finished, Output, Progress, Prompt, Sequence, Task, Work};
 
 /// An [`Engine`] that can lose a request through no fault of the request's.
 pub trait Primary {
@@ -112,12 +112,12 @@ impl Failover {
             Attempt::Lost { setback, error, usage } => (setback, error, usage),
         };
         // A fallback that takes no images would blame the request for them.
-        let (prompt, has_images) = (work.task.prompt(), work.task.has_images());
+        let has_images = work.task.has_images();
         let fallback = self.fallback.as_mut().filter(|fallback| !has_images || fallback.takes_images());
         match (policy::decide(setback, !sent.is_empty(), fallback.is_some()), fallback) {
             (next @ (Next::Restart | Next::Continue), Some(fallback)) => {
                 let usage = DeviceUsage { npu: usage.npu.filter(|_| next == Next::Continue), fallback: true };
-                let task = Arc::new(Task::Chat(Prompt { begun: sent.to_owned(), ..prompt.clone() }));
+                let task = Arc::new(Task::Chat(Prompt { begun: sent.to_owned(), ..work.task.prompt().clone() }));
                 Stage::Fallback(fallback.start(Work { task, ..work.clone() }), usage)
             }
             (Next::Incomplete, _) if error.kind != ErrorKind::Incomplete => {
@@ -172,6 +172,13 @@ impl Sequence for FailoverSequence {
 
     fn next_chunk(&mut self) -> Option<Chunk> {
         self.chunks.pop_front()
+    }
+
+    fn progress(&self) -> Progress {
+        match &self.stage {
+            Stage::Primary(own) | Stage::Fallback(own, _) => own.progress(),
+            Stage::Finished(_) => Progress::default(),
+        }
     }
 
     fn lacks_memory(&self) -> bool {

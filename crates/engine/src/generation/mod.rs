@@ -20,8 +20,8 @@ use crate::recheck::Suspect;
 use crate::sampler::{LogitsProcessor, LogprobRecorder, Sampler};
 use crate::speculation::{Speculation, Target};
 use crate::stopwatch::Stopwatch;
-use crate::values::{Lookahead, Progress};
-use crate::{ChatModel, Chunk, Completion, Error, ErrorKind, FinishReason, Timing};
+use crate::values::{Lookahead, Outlook};
+use crate::{ChatModel, Chunk, Completion, Error, ErrorKind, FinishReason, Progress, Stage, Timing};
 
 /// The output head is computed in bands of 32 rows. With one token in this many allowed, half can be skipped.
 const FEW_ALLOWED: usize = 64;
@@ -126,6 +126,15 @@ impl Generation {
     /// The prompt and the reply so far.
     pub fn tokens(&self) -> &[u32] {
         &self.tokens
+    }
+
+    /// With `n_past` of its tokens in the KV cache.
+    pub fn progress(&self, n_past: usize) -> Progress {
+        if n_past >= self.prompt_len {
+            return Progress { stage: Stage::Decode, done: self.tokens.len() - self.reply_start, total: None };
+        }
+        let stage = if self.has_images_after(n_past) { Stage::Picture } else { Stage::Prefill };
+        Progress { stage, done: n_past, total: Some(self.prompt_len) }
     }
 
     pub fn has_images_after(&self, n_past: usize) -> bool {
@@ -278,13 +287,13 @@ impl Generation {
         let Phase::LookingAhead(detour) = &mut self.phase else { return Ok(()) };
         let room = self.limits.context - self.tokens.len() - detour.tokens.len();
         let intent = match detour.lookahead.advance(self.answer.mentions(), room)? {
-            Progress::Forward(tokens) => {
+            Outlook::Forward(tokens) => {
                 detour.checkpoint.get_or_insert_with(|| context.checkpoint());
                 detour.tokens.extend(tokens);
                 return Ok(());
             }
-            Progress::Indifferent => None,
-            Progress::Meant(intent) => Some(intent),
+            Outlook::Indifferent => None,
+            Outlook::Meant(intent) => Some(intent),
         };
         if let Some(checkpoint) = &detour.checkpoint {
             context.rewind(checkpoint);

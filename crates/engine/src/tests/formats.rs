@@ -44,7 +44,10 @@ fn a_harmony_call_has_its_recipient_before_or_after_its_channel() {
         assert_eq!((words.as_str(), made), (text, json!([lamp()])), "{said}");
     }
     let answer = format!("{ANSWER}No.");
-    assert_eq!(harmony(&[&answer, CALL], with_tools(json!({ "tool_choice": "required" }))).2, json!([lamp()]));
+    assert_eq!(
+        harmony(&[&answer], with_tools(json!({ "tool_choice": "time" }))),
+        (String::new(), None, json!([["time", {}]]))
+    );
     assert_eq!(harmony(&[CALL, &answer], with_tools(json!({ "tool_choice": "none" }))).0, "No.");
 }
 

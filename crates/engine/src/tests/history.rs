@@ -142,7 +142,9 @@ fn loses_nothing(name: &str, model: &mut Model) {
         let messages = Vec::from_iter((0..7).map(message));
         let messages = &messages[..rng.usize(1..=7)];
         let tools = if rng.bool() { json!([{ "name": "fan", "description": "Spins." }]) } else { json!([]) };
-        let request = json!({ "messages": messages, "tools": tools, "max_tokens": 1, "temperature": 0 });
+        // A header is forced before the first pass.
+        let limit = if model.chat.tokenizer.tag("<|channel|>").is_some() { 8 } else { 1 };
+        let request = json!({ "messages": messages, "tools": tools, "max_tokens": limit, "temperature": 0 });
         let outcome = model.ask(&[], request).map(drop).or_else(|error| error.at_limit.as_ref().map(drop).ok_or(error));
         assert_eq!(outcome, Ok(()), "{name} on {messages:?}");
         let shown = model.context_text();
@@ -160,11 +162,23 @@ fn no_history_loses_a_message() {
 }
 
 #[test]
-#[ignore = "needs CHAT_TEMPLATES, a folder of real templates"]
-fn no_history_loses_a_message_in_a_real_template() {
-    for entry in std::fs::read_dir(std::env::var("CHAT_TEMPLATES").unwrap()).unwrap() {
-        let path = entry.unwrap().path();
-        loses_nothing(&path.display().to_string(), &mut Model::new(&std::fs::read_to_string(&path).unwrap()));
+#[ignore = "needs RENDERINGS, a file that tools/oracle/templates.py has written"]
+fn real_templates_render_as_in_jinja2_and_lose_no_message() {
+    let file = std::fs::read(std::env::var("RENDERINGS").unwrap()).unwrap();
+    let cases: Vec<Value> = serde_json::from_slice(&file).unwrap();
+    assert!(!cases.is_empty());
+    for cases in cases.chunk_by(|a, b| a["name"] == b["name"]) {
+        let name = cases[0]["name"].as_str().unwrap();
+        let mut model = Model::new(cases[0]["template"].as_str().unwrap());
+        for case in cases {
+            let mut request = case["request"].clone();
+            request["max_tokens"] = json!(8);
+            let _ = model.ask(&[], request);
+            let (shown, expected) = (model.context_text().replace(['⟦', '⟧'], ""), case["prompt"].as_str().unwrap());
+            assert!(shown.starts_with(expected), "{name} made\n{shown}\nand not\n{expected}");
+        }
+        loses_nothing(name, &mut model);
+        println!("{name}: {} conversations", cases.len());
     }
 }
 

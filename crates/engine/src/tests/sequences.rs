@@ -91,17 +91,18 @@ impl Rig {
         works: &[Work],
         mut before_step: impl FnMut(&[ChatSequence]),
     ) -> Vec<Result<Completion, Error>> {
-        let mut sequences = Vec::from_iter(works.iter().map(|work| self.chat.start_chat(work.clone())));
+        let mut sequences =
+            Vec::from_iter(works.iter().map(|work| self.chat.start(work.clone()).downcast::<ChatSequence>()));
         for step in 0.. {
             assert!(step < 20_000, "they make no progress");
             if sequences.iter().all(Sequence::is_finished) {
                 break;
             }
             before_step(&sequences);
-            self.chat.step_chats(sequences.iter_mut());
+            self.chat.step(&mut Vec::from_iter(sequences.iter_mut().map(|it| it as &mut dyn Sequence)));
         }
         let completion = |finished: Finished| finished.output.into_completion();
-        sequences.into_iter().map(|sequence| self.chat.finish_chat(sequence).map(completion)).collect()
+        sequences.into_iter().map(|sequence| self.chat.finish(Box::new(sequence)).map(completion)).collect()
     }
 
     /// Each from a cold start.

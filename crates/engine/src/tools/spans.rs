@@ -150,7 +150,7 @@ impl Scanner<'_> {
             if b" ,:\t\r\n".contains(&byte) {
                 self.at += 1;
                 continue;
-            } else if b"]}".contains(&byte) {
+            } else if b"]})".contains(&byte) {
                 if let Some((index, _)) = open.pop() {
                     self.spans[index].content.end = self.at;
                     self.spans[index].is_closed = true;

@@ -44,7 +44,7 @@ pub struct Intent {
     pub probability: f32,
 }
 
-pub enum Progress {
+pub enum Outlook {
     /// These need a forward pass, whose logits go to [`Lookahead::choose`].
     Forward(Vec<u32>),
     /// The model has no opinion, so the mask may choose.
@@ -82,24 +82,24 @@ impl Lookahead {
     }
 
     /// `room` is how many more tokens the decoder can take.
-    pub fn advance(&mut self, mentions: &Mentions, room: usize) -> Result<Progress, StepError> {
+    pub fn advance(&mut self, mentions: &Mentions, room: usize) -> Result<Outlook, StepError> {
         loop {
             let mut spans = spans::find(self.syntax, self.matcher.written());
             spans[self.index].is_closed |= self.has_ended_turn;
             let span = &spans[self.index];
             if !self.has_quoted_user && !self.is_opinion(&spans, mentions) {
-                return Ok(Progress::Indifferent);
+                return Ok(Outlook::Indifferent);
             }
             let text = span.text(self.matcher.written());
             self.has_quoted_user |= span.is_leaf() && words(&text).len() > 1 && mentions.has_text(&text, true);
             if span.is_closed || self.tokens_left == 0 || self.pending.len() > room {
                 let probability = likelihood(span, &self.choices).whole;
                 let text = self.matcher.written().to_vec();
-                return Ok(Progress::Meant(Intent { text, spans, index: self.index, probability }));
+                return Ok(Outlook::Meant(Intent { text, spans, index: self.index, probability }));
             }
             match self.matcher.forced() {
                 Some(token) => self.push(token)?,
-                None => return Ok(Progress::Forward(std::mem::take(&mut self.pending))),
+                None => return Ok(Outlook::Forward(std::mem::take(&mut self.pending))),
             }
         }
     }

@@ -20,7 +20,7 @@ pub use self::explain::{is_about_tool, unknown_tool};
 use self::field::Field;
 pub use self::field::Rules;
 use self::lookahead::SURE;
-pub use self::lookahead::{Intent, Lookahead, Progress};
+pub use self::lookahead::{Intent, Lookahead, Outlook};
 pub use self::odds::Distribution;
 use self::odds::{Choice, likelihood};
 pub use self::relayed::{Respeller, TokenOdds, repeats_a_key};

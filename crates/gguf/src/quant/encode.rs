@@ -40,7 +40,16 @@ fn q8_0(block: &[f32; 32], out: &mut Vec<u8>) {
 fn q4_0(block: &[f32; 32], out: &mut Vec<u8>) {
     let magnitude = largest_magnitude(block);
     let largest = block.iter().copied().find(|value| value.abs() == magnitude).unwrap_or(0.0);
-    let inverse = push_scale(largest / -8.0, out);
+    q4_0_with_scale(block, largest / -8.0, out);
+}
+
+/// Appends blocks of Q4_0 for `values` that are known to be multiples of these `scales`.
+pub fn quantize_with_scales(values: &[f32], scales: &[f32], out: &mut Vec<u8>) {
+    values.as_chunks().0.iter().zip(scales).for_each(|(block, &scale)| q4_0_with_scale(block, scale, out));
+}
+
+fn q4_0_with_scale(block: &[f32; 32], scale: f32, out: &mut Vec<u8>) {
+    let inverse = push_scale(scale, out);
     let codes = block.map(|value| ((value * inverse + 8.5) as u8).min(15));
     out.extend((0..16).map(|i| codes[i] | codes[i + 16] << 4));
 }

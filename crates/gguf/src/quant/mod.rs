@@ -7,7 +7,7 @@ mod encode;
 mod tests;
 
 pub use self::decode::{IQ4_LEVELS, MXFP4_LEVELS, dequantize};
-pub use self::encode::{largest_magnitude, quantize};
+pub use self::encode::{largest_magnitude, quantize, quantize_with_scales};
 
 /// A tensor type. Each row of a tensor is a whole number of blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -53,7 +53,7 @@ impl SharedLayout {
     }
 
     pub fn logits(&self, row: usize) -> Range<usize> {
-        nth(self.per_layer(self.sizes.layers).start, row, self.sizes.vocabulary * VALUE)
+        nth(self.per_layer(self.sizes.layers).start, row, self.sizes.result() * VALUE)
     }
 
     /// The encoder's input.

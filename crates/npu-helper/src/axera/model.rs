@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::masks::AuxInput;
-use super::protocol::{CompiledShapes, Failure, Role, Stage, VALUE, Way};
+use super::protocol::{CompiledShapes, Failure, Role, Stage, Way};
 use super::runtime::{ALIGNMENT, Runtime};
 use super::shapes::{Shape, Shapes, Use};
 use super::states::{SLOTS, WORKING};
@@ -81,7 +81,7 @@ pub enum Buffer {
     },
     /// The head's input, in the plain way.
     LastHidden,
-    Logits,
+    HeadOutput(Use),
 }
 
 impl Head {
@@ -120,10 +120,12 @@ impl Model {
         CompiledShapes::common(self.layers.iter().flat_map(|layer| layer.shapes.compiled(layer.role)))
     }
 
-    pub fn head_input(&self) -> Buffer {
-        match self.stage.way {
-            Way::Shortcuts => Buffer::Hidden { width: 1, parity: self.layers.len() % 2 },
-            Way::Plain => Buffer::LastHidden,
+    /// The buffer behind one of the head's tensors.
+    pub fn head_buffer(&self, usage: Use) -> Buffer {
+        match (usage, self.stage.way) {
+            (Use::Input, Way::Shortcuts) => Buffer::Hidden { width: 1, parity: self.layers.len() % 2 },
+            (Use::Input, Way::Plain) => Buffer::LastHidden,
+            _ => Buffer::HeadOutput(usage),
         }
     }
 
@@ -135,8 +137,7 @@ impl Model {
             buffers.entry(buffer).and_modify(|most| *most = bytes.max(*most)).or_insert(bytes);
         };
         if let Some(head) = &self.head {
-            need(self.head_input(), self.stage.sizes.hidden * VALUE);
-            need(Buffer::Logits, head.shape.bytes(Use::Output));
+            head.shape.tensors.iter().for_each(|&(usage, bytes)| need(self.head_buffer(usage), bytes));
         }
         for (cache, layer) in (0..caches).flat_map(|cache| self.layers.iter().map(move |layer| (cache, layer))) {
             for shape in layer.shapes.all() {
@@ -169,7 +170,7 @@ impl Layer {
             (_, Use::Cache(side)) => self.cache(cache, side),
             (_, Use::CacheOut(side)) => Buffer::Fresh { owner: self.shares_kv.then_some(self.number), side, bytes },
             (_, Use::Input) => Buffer::Hidden { width, parity: self.number % 2 },
-            (_, Use::Output) => Buffer::Hidden { width, parity: (self.number + 1) % 2 },
+            (_, Use::Output | Use::Normed) => Buffer::Hidden { width, parity: (self.number + 1) % 2 },
             (_, Use::Indices) => Buffer::AuxInput { aux: AuxInput::Positions { width }, bytes },
             (_, Use::Mask) => Buffer::AuxInput { aux: AuxInput::mask(shape, self.role), bytes },
             (_, Use::PerLayer) => Buffer::PerLayer { width },

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use half::bf16;
 
 use super::masks::AuxInput;
-use super::model::{Buffer, Layer};
+use super::model::Layer;
 use super::protocol::{Chunk, Failure, Role, Signals, VALUE, Way};
 use super::runner::Runner;
 use super::runtime::{ALIGNMENT, Runtime, Span, nonsense};
@@ -250,15 +250,16 @@ impl Pass<'_> {
     fn run_head(&mut self, token: usize, row: usize) -> Result<(), Failure> {
         let Runner { model, layout, shared, buffers, .. } = &mut *self.runner;
         let Some(head) = &model.head else { return Ok(()) };
-        let (input, logits) = (buffers[&model.head_input()], buffers[&Buffer::Logits]);
+        let span = |usage| buffers[&model.head_buffer(usage)];
+        let input = span(Use::Input);
         let start = token * input.bytes();
         match self.hidden {
             Some(hidden) if hidden == input => {}
             Some(hidden) => self.runtime.copy(input, hidden.part(start, input.bytes()))?,
             None => self.runtime.write(input, &shared.bytes()[layout.input()][start..][..input.bytes()])?,
         }
-        self.runtime.run(head.graph, 0, &[input, logits])?;
-        self.runtime.read(logits, &mut shared.bytes_mut()[layout.logits(row)])
+        self.runtime.run(head.graph, 0, &Vec::from_iter(head.shape.tensors.iter().map(|&(usage, _)| span(usage))))?;
+        self.runtime.read(span(head.shape.result(layout.sizes)), &mut shared.bytes_mut()[layout.logits(row)])
     }
 
     /// Until here nothing has changed that a later pass would read.

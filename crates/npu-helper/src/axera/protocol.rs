@@ -98,6 +98,15 @@ pub struct Sizes {
     pub vocabulary: usize,
     /// The width of each layer's extra input, or 0.
     pub per_layer: usize,
+    /// Whether the head is asked for the normed hidden state, in place of logits.
+    pub embeds: bool,
+}
+
+impl Sizes {
+    /// The values in a row of the head's result.
+    pub fn result(self) -> usize {
+        if self.embeds { self.hidden } else { self.vocabulary }
+    }
 }
 
 /// How the host moves data between graphs.

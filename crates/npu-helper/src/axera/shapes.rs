@@ -20,9 +20,11 @@ pub enum Use {
     Cache(usize),
     CacheOut(usize),
     Output,
+    /// A head's hidden state after its norm.
+    Normed,
 }
 
-const NAMES: [(&str, Use); 9] = [
+const NAMES: [(&str, Use); 10] = [
     ("input", Use::Input),
     ("indices", Use::Indices),
     ("mask", Use::Mask),
@@ -32,6 +34,7 @@ const NAMES: [(&str, Use); 9] = [
     ("K_cache_out", Use::CacheOut(0)),
     ("V_cache_out", Use::CacheOut(1)),
     ("output", Use::Output),
+    ("output_norm", Use::Normed),
 ];
 
 /// One shape group.
@@ -70,7 +73,7 @@ impl Shape {
                 name.rsplit_once('_').filter(|(_, n)| n.parse::<u16>().is_ok()).map_or(&**name, |(bare, _)| bare);
             let known = NAMES.iter().find(|(known, usage)| *known == bare && shape.bytes(*usage) == 0);
             let &(_, usage) = known.ok_or_else(|| unsupported(format!("it has a tensor {name:?} of unknown use")))?;
-            if let (Use::Input | Use::Output, Some(kind)) = (usage, foreign_type) {
+            if let (Use::Input | Use::Output | Use::Normed, Some(kind)) = (usage, foreign_type) {
                 return Err(unsupported(format!(
                     "it was built with {kind} hidden states, and only bf16 is supported; use a bf16 build"
                 )));
@@ -115,14 +118,20 @@ impl Shape {
             ));
         }
         let shape = Self::read(0, group)?;
-        [Use::Input, Use::Output].into_iter().try_for_each(|usage| shape.expect(usage, |bytes| bytes >= VALUE))?;
-        if shape.tensors.len() > 2 { Err(unsupported("it is a layer, not a post model")) } else { Ok(shape) }
+        shape.expect(Use::Input, |bytes| bytes >= VALUE)?;
+        let is_head = shape.tensors.iter().all(|(usage, _)| matches!(usage, Use::Input | Use::Output | Use::Normed));
+        if is_head { Ok(shape) } else { Err(unsupported("it is a layer, not a post model")) }
+    }
+
+    /// The output of a head that is read. One that is only a norm can call that its output.
+    pub fn result(&self, sizes: Sizes) -> Use {
+        if sizes.embeds && self.bytes(Use::Output) != sizes.hidden * VALUE { Use::Normed } else { Use::Output }
     }
 
     pub fn check_head(&self, sizes: Sizes) -> Result<(), Failure> {
         self.expect(Use::Input, |bytes| bytes == sizes.hidden * VALUE)?;
         // The head may be padded past the last token.
-        self.expect(Use::Output, |bytes| bytes >= sizes.vocabulary * VALUE)
+        self.expect(self.result(sizes), |bytes| bytes >= sizes.result() * VALUE)
     }
 
     /// The cache row at which a layer that reads another's cache looks for the current tokens.
@@ -140,6 +149,7 @@ impl Shapes {
             shape.expect_rows(Use::Input, sizes.hidden)?;
             shape.expect_rows(Use::Output, sizes.hidden)?;
             shape.expect_rows(Use::PerLayer, sizes.per_layer)?;
+            shape.expect_rows(Use::Normed, 0)?;
             shape.expect(Use::Indices, |bytes| {
                 bytes.is_multiple_of(width * INDEX) && (bytes > 0 || role == Role::Linear)
             })?;

@@ -1,5 +1,6 @@
 //! Ollama's API: its two ways to ask.
 
+mod embed;
 mod models;
 mod reply;
 
@@ -7,6 +8,7 @@ use axum::body::Body;
 use axum::extract::{Extension, State};
 use serde_json::Value;
 
+pub use self::embed::{embed, embeddings};
 pub use self::models::{ps, pull, show, tags, version};
 pub use self::reply::{Ollama, Route};
 use super::fields::{self, if_set, is_true, is_unset, number, take, unless_negative};

@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::response::Response;
 use serde_json::{Value, json};
 
-use crate::api::ErrorKind;
+use crate::api::{ErrorKind, ModelKind};
 use crate::loader::ModelInfo;
 use crate::transport::http::catalog::Entry;
 use crate::transport::http::fields::{self, is_unset};
@@ -19,7 +19,7 @@ pub async fn version() -> Response {
 }
 
 pub async fn tags(State(app): Shared) -> Response {
-    json_response(&json!({ "models": app.chat_catalog().iter().map(listed).collect::<Value>() }))
+    json_response(&json!({ "models": app.ollama_catalog().iter().map(listed).collect::<Value>() }))
 }
 
 pub async fn ps(State(app): Shared) -> Response {
@@ -31,7 +31,7 @@ pub async fn ps(State(app): Shared) -> Response {
         model["context_length"] = context.into();
         Some(model)
     };
-    json_response(&json!({ "models": app.chat_catalog().iter().filter_map(running).collect::<Value>() }))
+    json_response(&json!({ "models": app.ollama_catalog().iter().filter_map(running).collect::<Value>() }))
 }
 
 pub async fn show(State(app): Shared, body: Body) -> Outcome {
@@ -40,13 +40,18 @@ pub async fn show(State(app): Shared, body: Body) -> Outcome {
     let info = entry.info.as_deref();
     let abilities = [("vision", entry.has_vision), ("thinking", info.is_some_and(ModelInfo::can_think))];
     let optional = abilities.into_iter().filter_map(|(name, is_able)| is_able.then_some(name));
+    let capabilities = match entry.kind {
+        ModelKind::Chat => Vec::from_iter(["completion", "tools"].into_iter().chain(optional)),
+        ModelKind::Embedding => vec!["embedding"],
+        _ => Vec::new(),
+    };
     Ok(json_response(&json!({
         "modelfile": "",
         "template": info.map_or("", |info| &info.template),
         "parameters": entry.context.map(|context| format!("num_ctx {context}")).unwrap_or_default(),
         "details": details(info),
         "model_info": info.map_or(json!({}), |info| model_info(info, entry.context)),
-        "capabilities": Vec::from_iter(["completion", "tools"].into_iter().chain(optional)),
+        "capabilities": capabilities,
         "modified_at": entry.modified.to_string(),
     })))
 }

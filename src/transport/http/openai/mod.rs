@@ -3,9 +3,11 @@
 pub mod audio;
 pub mod chat;
 pub mod completions;
+pub mod embeddings;
 mod envelope;
 mod models;
 mod options;
+pub mod rerank;
 pub mod responses;
 mod sse;
 

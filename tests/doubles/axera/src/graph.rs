@@ -116,6 +116,9 @@ impl Graph {
                 0 => tensor("output", &[1, 1, self.number("vocabulary")], state),
                 k => tensor("indices", &[1, k], Type::U32),
             };
+            if self.number("gives_norm") > 0 {
+                outputs.insert(0, tensor("output_norm", &[1, 1, hidden], state));
+            }
             return Group { width, history, inputs, outputs };
         }
 
@@ -156,7 +159,7 @@ impl Graph {
                 ([], weights) => (rms_norm(&rows[0]), weights),
                 (norm, weights) => (times(&math::rms_norm(&rows[0], self.float("epsilon")), norm), weights),
             };
-            return Data::from([("output", narrow(&gemv(weights, &normed)))]);
+            return Data::from([("output", narrow(&gemv(weights, &normed))), ("output_norm", narrow(&normed))]);
         }
         let mut rest = &self.weights[..];
         let [query, key, value, out, up, down, extra] =

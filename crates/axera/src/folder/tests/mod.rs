@@ -76,7 +76,6 @@ fn a_key_that_is_missing_or_wrong_is_refused_by_name() {
         (json!({"layer_types": ["full_attention"]}), "layer_types must list 7 layers"),
         (json!({"layer_types": vec!["mamba"; 7]}), "layer_types has the unknown kind \"mamba\""),
         (json!({"num_kv_shared_layers": 6}), "num_kv_shared_layers leaves layer 1 no cache"),
-        (json!({"is_embedding": true}), "it sets is_embedding, so this is an embedding model"),
         (json!({"template_filename_axmodel": "l%d.tar"}), "it is a tensor-parallel build"),
         (json!({"tokenizer_type": "Novel"}), "no chat template is built in for the tokenizer_type \"Novel\""),
     ];

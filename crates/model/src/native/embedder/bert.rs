@@ -11,7 +11,9 @@ use crate::native::encoder::Norms;
 pub fn load(file: &mut ModelFile<'_>) -> Result<Network, LoadError> {
     let (width, context) = (file.needs.width, file.size("context_length", MAX_CONTEXT)?);
     let positions = Some(file.matrix("position_embd.weight", &[width, context], 0..context)?);
-    Ok(Network { positions, ..network(file, Activation::ExactGelu, |file, layer| AttentionSpec::sizes(file, layer))? })
+    let network = network(file, Activation::ExactGelu, |file, layer| AttentionSpec::sizes(file, layer))?;
+    network.layers.iter().try_for_each(Layer::require_biases)?;
+    Ok(Network { positions, ..network })
 }
 
 pub fn load_nomic(file: &mut ModelFile<'_>) -> Result<Network, LoadError> {

@@ -62,6 +62,12 @@ impl Dense {
         Ok(Self { weight, bias: bias.unwrap_or_default(), clamps })
     }
 
+    /// For an architecture in which it always has one.
+    pub fn require_bias(&self) -> Result<(), LoadError> {
+        let missing = || LoadError::MissingTensor(self.weight.name().replace(".weight", ".bias"));
+        (!self.bias.is_empty()).then_some(()).ok_or_else(missing)
+    }
+
     pub fn is_clamped(&self) -> bool {
         self.clamps.is_some()
     }

@@ -166,17 +166,17 @@ impl Attention {
 }
 
 impl FeedForward {
-    /// A gated one has no biases on its hidden layer.
+    /// Its hidden layer has either a gate or a bias.
     pub fn new(
         file: &mut ModelFile<'_>,
         norms: Norms,
         gate: Option<Dense>,
-        [mut up, down]: [Dense; 2],
+        [up, down]: [Dense; 2],
         activation: Activation,
     ) -> Result<Self, LoadError> {
         norms.check(&down)?;
         match &gate {
-            None => up.bias.resize(up.weight.rows(), 0.0),
+            None => up.require_bias()?,
             Some(gate) if !gate.bias.is_empty() || !up.bias.is_empty() => return Err(unsupported_bias(&up)),
             Some(gate) if gate.is_clamped() || up.is_clamped() => {}
             Some(gate) => file.needs.weights.share_input(&[&gate.weight, &up.weight]),
@@ -219,6 +219,13 @@ impl FeedForward {
 }
 
 impl Layer {
+    /// For an architecture in which every matmul has a bias.
+    pub fn require_biases(&self) -> Result<(), LoadError> {
+        let Self { attention, feed_forward } = self;
+        let others = [&attention.output, &feed_forward.down];
+        attention.projections.iter().chain(others).try_for_each(Dense::require_bias)
+    }
+
     pub fn forward(&self, pass: &mut EncoderPass<'_>) -> Result<(), Cancelled> {
         pass.in_batches(pass.rows(), |pass, batch| self.attention.project(pass, &batch))?;
         pass.in_batches(pass.rows(), |pass, batch| {

@@ -26,7 +26,7 @@ fn assert_matches(name: &str, decoder: &mut SingleSequence<NativeDecoder>, toler
         let expected: Vec<f32> = expected.split(' ').map(|value| value.parse().unwrap()).collect();
         let n_past = decoder.rollback(usize::MAX);
         let got = forward(decoder, &ids(position.parse::<usize>().unwrap() + 1)[n_past..], LogitsRequest::Last);
-        let error = norm(expected.iter().zip(got).map(|(a, b)| a - b)) / norm(expected.iter().copied());
+        let error = relative_error(&expected, &got);
         assert!(error < tolerance, "{name} at {position}: relative error {error}");
     }
 }
@@ -65,7 +65,7 @@ fn yarns_settings_act_as_the_same_frequencies_and_scale_in_the_weights_do() {
         plain.builder = plain.builder.floats("rope_freqs.weight", &[16], &divisors);
         let expected = all_logits(&plain, TOKENS);
         let got = all_logits(&yarn.clone().set(&format!("rope.scaling.{key}"), value), TOKENS);
-        let error = norm(expected.iter().zip(got).map(|(a, b)| a - b)) / norm(expected.iter().copied());
+        let error = relative_error(&expected, &got);
         assert!(error < F16_ERROR, "{key} of {value}: relative error {error}");
     }
 }
@@ -135,5 +135,8 @@ fn export_seeded_models() {
     fs::write(folder.join("ids"), ids.join(" ")).unwrap();
     for (name, model) in Seeded::with_logits().into_iter().chain([("gemma3-long", Seeded::gemma3_loud())]) {
         model.builder.write(folder.join(name).with_extension("gguf"));
+    }
+    for (name, model) in Seeded::embedders() {
+        model.builder.write(folder.join(format!("{name}-vector.gguf")));
     }
 }

@@ -2,6 +2,8 @@
 
 mod allocation;
 mod company;
+mod converted;
+mod embedder;
 mod logits;
 mod predictor;
 mod refusals;
@@ -30,6 +32,11 @@ fn start(model: &Seeded, context: usize, threads: usize) -> SingleSequence<Nativ
         KvType::F16,
         Pool::for_tests(threads, Isa::best()),
     )))
+}
+
+/// The norm of the difference, as a share of the first's.
+fn relative_error(expected: &[f32], got: &[f32]) -> f32 {
+    logits::norm(expected.iter().zip(got).map(|(a, b)| a - b)) / logits::norm(expected.iter().copied())
 }
 
 fn forward(decoder: &mut SingleSequence<NativeDecoder>, tokens: &[u32], request: LogitsRequest) -> Vec<f32> {

@@ -53,6 +53,8 @@ fn no_size_in_the_metadata_makes_a_model_panic() {
         (Seeded::gemma4(), "attention.key_length_swa rope.dimension_count_swa embedding_length_per_layer_input"),
         (Seeded::qwen3moe(), "expert_count expert_used_count expert_feed_forward_length nextn_predict_layers"),
         (Seeded::qwen35(), "ssm.conv_kernel ssm.state_size ssm.group_count ssm.time_step_rank ssm.inner_size"),
+        (Seeded::lfm2moe(), "shortconv.l_cache leading_dense_block_count expert_gating_func attention.head_count_kv"),
+        (Seeded::mistral3(), "rope.scaling.original_context_length"),
     ];
     let mut loaded = 0;
     for (model, keys) in cases {

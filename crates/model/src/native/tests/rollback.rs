@@ -5,9 +5,9 @@ use std::sync::Mutex;
 use super::*;
 use crate::Snapshot;
 
-/// A model with window layers, and one with recurrent layers.
-fn forgetful() -> [(&'static str, Seeded); 2] {
-    [("gemma3", Seeded::gemma3(2, 70)), ("qwen35", Seeded::qwen35_fused())]
+/// A model with window layers, and one with each kind of recurrent layer.
+fn forgetful() -> [(&'static str, Seeded); 3] {
+    [("gemma3", Seeded::gemma3(2, 70)), ("qwen35", Seeded::qwen35_fused()), ("lfm2", Seeded::lfm2())]
 }
 
 fn generate(decoder: &mut SingleSequence<NativeDecoder>, count: usize) {
@@ -69,6 +69,18 @@ fn a_place_that_could_not_be_reached_can_be_the_next_time() {
             forward(&mut decoder, &ids(1000)[n_past..], LogitsRequest::None);
             assert_eq!(decoder.rollback(298), 298, "{name}");
         }
+    }
+}
+
+#[test]
+fn a_full_batch_has_room_to_replay_what_a_rollback_has_left() {
+    for (name, model) in forgetful() {
+        let (mut decoder, ids) = (start(&model, 700, 1), ids(700));
+        let expected = forward(&mut decoder, &ids, LogitsRequest::Last);
+        decoder.rollback(0);
+        forward(&mut decoder, &ids[..200], LogitsRequest::None);
+        assert_eq!(decoder.rollback(199), 199, "{name}");
+        assert!(forward(&mut decoder, &ids[199..], LogitsRequest::Last) == expected, "{name}");
     }
 }
 

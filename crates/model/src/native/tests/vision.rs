@@ -10,7 +10,6 @@ use promptd_fixtures::seeded::VisionModel;
 use promptd_gguf::quant::{DType, dequantize};
 use promptd_image::Image;
 
-use super::logits::norm;
 use super::*;
 use crate::Tile;
 
@@ -41,10 +40,6 @@ fn images() -> [Image; 2] {
 
 fn embeddings(decoder: &mut SingleSequence<NativeDecoder>) -> Vec<f32> {
     decoder.encode(&images()[0], &CancelToken::default()).unwrap().iter().flat_map(|tile| tile.values.clone()).collect()
-}
-
-fn error(expected: &[f32], got: &[f32]) -> f32 {
-    norm(expected.iter().zip(got).map(|(a, b)| a - b)) / norm(expected.iter().copied())
 }
 
 /// Both images, with text before, between and after their tiles.
@@ -87,7 +82,7 @@ fn logits_in_and_after_images_match_those_of_transformers() {
         for line in expected.lines() {
             let (slot, expected) = line.split_once(' ').unwrap();
             let expected: Vec<f32> = expected.split(' ').map(|value| value.parse().unwrap()).collect();
-            let error = error(&expected, &logits[slot.parse::<usize>().unwrap() * VOCABULARY..]);
+            let error = relative_error(&expected, &logits[slot.parse::<usize>().unwrap() * VOCABULARY..]);
             assert!(error < super::logits::F16_ERROR, "{name} at {slot}: relative error {error}");
         }
     }
@@ -182,7 +177,7 @@ fn an_f16_projector_is_quantised_to_q8_0() {
             let halves = values.into_iter().flat_map(|value| f16::from_f32(value).to_le_bytes()).collect();
             vision.projector.builder = vision.projector.builder.tensor(&tensor.name, &tensor.dims, F16, halves);
         }
-        let error = error(&exact, &embeddings(&mut start(&vision)));
+        let error = relative_error(&exact, &embeddings(&mut start(&vision)));
         assert!((0.002..BYTE_ERROR).contains(&error), "{name}: {error}");
     }
 }
@@ -206,6 +201,7 @@ fn a_projector_that_does_not_suit_its_model_is_refused() {
         (with(gemma(), &wider), None, "its embeddings have 96 values, and the model's have 64"),
         (llava, None, "its type \"llava\" is not supported"),
         (with(qwen(), &|projector| projector.without(&["mm.2.bias"])), None, "lacks the tensor mm.2.bias"),
+        (with(gemma(), &|projector| projector.without(&["v.blk.1.ffn_up.bias"])), None, "v.blk.1.ffn_up.bias"),
         (with(qwen(), &|projector| projector.norm("v.pre_ln.weight", 32)), None, "tensor \"v.pre_ln.weight\""),
         (with(qwen(), &|projector| projector.set("image_std", vec![1f32, 0.0, 1.0])), None, "image_std is 0"),
         (gemma(), Some(143), "a picture takes at least 144 tokens, but image_tokens is 143"),

@@ -66,9 +66,9 @@ impl Head {
     fn mlp(file: &mut ModelFile<'_>, sizes: &Sizes, norm: LayerNorm, names: [&str; 2]) -> Result<Self, LoadError> {
         let k = sizes.merged_width();
         let mut dense = |name: &str, n: usize| Dense::narrowed(file, name, Shape { k, n }, Shape { k, n });
-        let mut first = dense(names[0], k)?;
-        first.bias.resize(k, 0.0);
-        Ok(Self::Mlp(norm, first, dense(names[1], sizes.text_width)?))
+        let (first, second) = (dense(names[0], k)?, dense(names[1], sizes.text_width)?);
+        first.require_bias().and(second.require_bias())?;
+        Ok(Self::Mlp(norm, first, second))
     }
 
     /// Writes a row for each token.

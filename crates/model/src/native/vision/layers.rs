@@ -34,7 +34,8 @@ fn vit(file: &mut ModelFile<'_>, sizes: &Sizes, prefix: &str) -> Result<Layer, L
     let is_swapped = sizes.hidden != sizes.width && file.rows_of(&name("ffn_down.weight")) == sizes.hidden;
     let [up, down] = if is_swapped { ["ffn_down", "ffn_up"] } else { ["ffn_up", "ffn_down"] }.map(name);
     let norms = norms(file, "ln2")?;
-    Ok(Layer { attention, feed_forward: feed_forward(file, sizes, norms, None, [&up, &down])? })
+    let layer = Layer { attention, feed_forward: feed_forward(file, sizes, norms, None, [&up, &down])? };
+    layer.require_biases().map(|()| layer)
 }
 
 /// Gemma's text layer, with 2D RoPE, an RMSNorm on values, and perhaps clamps.

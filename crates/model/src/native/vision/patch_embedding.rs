@@ -66,7 +66,7 @@ impl PatchEmbedding {
         Ok(Self {
             levels: std::array::from_fn(|colour| std::array::from_fn(|byte| level(colour, byte))),
             kernel,
-            bias: file.optional_vector("v.patch_embd.bias", width)?.unwrap_or_default(),
+            bias: if is_gemma4 && sizes.layers > 0 { Vec::new() } else { file.vector("v.patch_embd.bias", width)? },
             positions,
             norms,
         })
