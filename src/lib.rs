@@ -6,6 +6,7 @@
 mod api;
 mod cli;
 mod config;
+mod doctor;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 #[cfg(target_env = "gnu")]

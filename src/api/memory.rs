@@ -79,6 +79,12 @@ impl RequestMemory {
         Upload { memory: self.clone(), id }
     }
 
+    /// What is reserved, and the uploads.
+    pub fn held_bytes(&self) -> usize {
+        let account = self.lock();
+        account.reserved + account.uploads.iter().map(|(_, buffer)| buffer.capacity()).sum::<usize>()
+    }
+
     fn lock(&self) -> MutexGuard<'_, Account> {
         lock(&self.0)
     }

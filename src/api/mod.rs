@@ -1,5 +1,6 @@
 //! What every transport translates to and from: requests, events, errors and status.
 
+mod activity;
 mod deadline;
 mod id;
 mod memory;
@@ -15,6 +16,7 @@ pub use promptd_engine::{
     Tool, ToolCall, ToolChoice, Transcript, Transcription, Utterance,
 };
 
+pub use self::activity::{EndedRequest, Label, MemoryUse, ModelMemory, OpenRequest};
 pub use self::deadline::Deadline;
 pub use self::id::Id;
 pub use self::memory::{RequestMemory, Reservation, Upload};
@@ -22,7 +24,7 @@ pub use self::parse::{
     Attachments, MAX_REQUEST_BYTES, MAX_TEXT_BYTES, Refusal, STRING_COPIES, as_flag, as_number, check_json_size,
     check_size, check_text_size, is_json, is_parts, parse_json, unpadded,
 };
-pub use self::reply::{Event, Reply};
+pub use self::reply::{Event, Reply, summarise};
 pub use self::request::{Request, Spoken, VoiceChoice};
 pub use self::status::{ModelState, ModelStatus, Status, Thermal, default_among};
 pub use self::wire::with_embeddings;

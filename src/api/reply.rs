@@ -1,8 +1,9 @@
 //! What a caller gets back.
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::{Chunk, Error, Output, Sound};
+use super::{Chunk, Completion, Error, Output, Sound};
 
 /// A request yields any number of chunks and of spoken sentences, if it asked for them, and then exactly one `Done`.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +20,15 @@ pub enum Event {
         sound: Sound,
     },
     Done(Result<Reply, Error>),
+}
+
+/// The `finish_reason` or the `error` of a final message, and whatever it has of a chat's completion.
+pub fn summarise<'a>(outcome: Result<&'a Reply, &'a Error>) -> (String, Option<&'a Completion>) {
+    let (name, completion) = match outcome {
+        Ok(Reply { output, .. }) => (json!(output.finish_reason()), output.completion()),
+        Err(error) => (json!(error.kind), error.at_limit.as_deref()),
+    };
+    (name.as_str().unwrap_or_default().to_owned(), completion)
 }
 
 /// An output, and where and how fast it was made.

@@ -16,6 +16,7 @@ use tracing::warn;
 
 use super::drop_in::DropIns;
 use super::progress::note;
+use super::question::Printer;
 use super::{Global, ask, model};
 use crate::api::{Message, ModelKind, ModelState, ModelStatus, Options, Prompt, Role, Task};
 use crate::config::{Config, Projector, default_key};
@@ -124,7 +125,7 @@ fn try_out(pulled: &Pulled, config: &Config, global: &Global) -> anyhow::Result<
         }
         // With a priority above 0, a hot board takes it too.
         let request = json!({ "prompt": TEST_PROMPT, "model": name, "max_tokens": TEST_TOKENS, "priority": 1 });
-        ask::print_answer(&config.socket_dirs, &request)?.fallback
+        ask::print_answer(&config.socket_dirs, &request, Printer::new(false))?.fallback
     } else {
         let (mut engine, defaults) = model::engine(global, name, ModelKind::Chat)?;
         let options = Options { max_tokens: Some(TEST_TOKENS), ..Options::default() };

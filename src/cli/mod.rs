@@ -15,13 +15,18 @@ mod logging;
 mod manuals;
 mod model;
 mod progress;
+mod question;
 mod reload;
+mod report;
 mod run;
 mod say;
 mod serve;
 mod status;
 mod store;
+mod suggestions;
+mod table;
 mod tokenize;
+mod top;
 mod transcribe;
 
 use std::io;
@@ -56,11 +61,13 @@ enum Command {
     Serve,
     /// Send a prompt to the daemon and print its answer
     Ask(ask::Args),
-    /// Show the daemon's models and connections
+    /// Show the daemon's models, connections, memory and requests
     Status(status::Args),
+    /// Watch what the daemon is doing
+    Top(top::Args),
     /// Have the daemon read its configuration again, and wait for its models to load
     Reload,
-    /// Download a model from Hugging Face into the store
+    /// Download a model from Hugging Face into the store; with no model, list good ones
     Pull(store::PullArgs),
     /// List the models in the store
     List,
@@ -122,6 +129,7 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Serve => serve::run(&global),
         Command::Ask(args) => ask::run(args, &global),
         Command::Status(args) => status::run(args, &global),
+        Command::Top(args) => top::run(args, &global),
         Command::Reload => reload::run(&global),
         Command::Pull(args) => store::pull(args, &global),
         Command::List => store::list(&global),

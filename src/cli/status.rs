@@ -1,4 +1,4 @@
-//! `promptd status`: the running daemon's models and connections.
+//! `promptd status`: the running daemon's models, connections, memory and requests.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 
-use super::Global;
+use super::{Global, report};
 use crate::config::Config;
-use crate::transport::LinkState;
-use crate::transport::control::{Client, ClientError, Report};
+use crate::transport::control::{Client, ClientError};
+use crate::transport::{LinkState, Report};
 
 /// A daemon that takes longer to give its first report is frozen.
-const ANSWER_LIMIT: Duration = Duration::from_secs(10);
+pub const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 /// Between attempts to reach a daemon that is still starting.
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 /// A script's next step is likely a request, so a first attempt at the broker or the bus gets this long to end.
@@ -39,7 +39,8 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         Some(limit) => wait_until_ready(&socket_dirs, limit)?,
         None => Client::watch_status(&socket_dirs)?.next_report(ANSWER_LIMIT)?,
     };
-    writeln!(io::stdout(), "{}", if args.json { serde_json::to_string(&report)? } else { describe(&report) })?;
+    let shown = if args.json { serde_json::to_string(&report)? } else { report::describe(&report, &[]).join("\n") };
+    writeln!(io::stdout(), "{shown}")?;
     if args.wait_ready.is_some() && (!report.status.ready || report.status.is_loading()) {
         bail!("the daemon is not ready: {}", report.status.summary());
     }
@@ -73,22 +74,4 @@ fn follow(mut client: Client, left: impl Fn() -> Duration) -> Result<Report, Cli
             next => next?,
         };
     }
-}
-
-fn describe(Report { status, transports }: &Report) -> String {
-    let cpus: Vec<_> = status.cpus.iter().map(ToString::to_string).collect();
-    let mut lines = vec![
-        format!(
-            "promptd {} on node {}: {}",
-            status.version,
-            status.node,
-            if status.ready { "ready" } else { "not ready" }
-        ),
-        format!("board {}, CPUs {}", status.board, cpus.join(",")),
-    ];
-    lines.extend(status.heat().map(String::from));
-    lines.extend(status.models.iter().map(|model| format!("model {model}")));
-    lines.extend(status.models.is_empty().then(|| status.summary()));
-    lines.extend(transports.iter().map(ToString::to_string));
-    lines.join("\n")
 }

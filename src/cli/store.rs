@@ -10,21 +10,21 @@ use promptd_store::{Hub, Pulled, Reference, Store};
 use promptd_util::CancelToken;
 use tracing::warn;
 
-use super::Global;
 use super::drop_in::DropIns;
 use super::model::command_for;
 use super::progress::{Meter, note};
+use super::{Global, suggestions};
 use crate::api::ModelKind;
 use crate::config::Config;
 use crate::loader::{Abilities, smoke_test};
 
 #[derive(clap::Args)]
 pub struct PullArgs {
-    /// A Hugging Face repository, optionally with a revision and a quantisation such as Q4_0 or a voice; or a link to one file
+    /// A Hugging Face repository, optionally with a revision and a quantisation such as Q4_0 or a voice; or a link to one file. With none, it lists good models that fit this board
     #[arg(value_name = "OWNER/REPO[@REVISION][:QUANT]")]
-    reference: Reference,
+    reference: Option<Reference>,
     /// Also try it, and make it the daemon's default model of its kind if it works
-    #[arg(long = "use")]
+    #[arg(long = "use", requires = "reference")]
     adopt: bool,
 }
 
@@ -42,6 +42,7 @@ pub struct VerifyArgs {
 
 pub fn pull(PullArgs { reference, adopt }: PullArgs, global: &Global) -> anyhow::Result<()> {
     let config = Config::load(global.config.as_deref())?;
+    let Some(reference) = reference else { return suggestions::print(&config) };
     let drop_ins = adopt.then(|| DropIns::new(&config)).transpose()?;
     let context = || format!("cannot pull {reference}");
     let pulled = Store::new(&config.state_dir).pull(&Hub::from_env()?, &reference, &mut Meter::new());
@@ -86,7 +87,10 @@ pub fn list(global: &Global) -> anyhow::Result<()> {
     let width = models.iter().map(|model| model.name.chars().count()).fold("NAME".len(), usize::max);
     let row = |name: &str, size: &str, source: &str| writeln!(io::stdout(), "{name:width$}  {size:>9}  {source}");
     if models.is_empty() {
-        note(&format!("{} holds no model; `promptd pull OWNER/REPO` fetches one", store.folder().display()));
+        note(&format!(
+            "{} holds no model; `promptd pull OWNER/REPO` fetches one, and `promptd pull` suggests some",
+            store.folder().display()
+        ));
     } else {
         row("NAME", "SIZE", "SOURCE")?;
     }

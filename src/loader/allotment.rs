@@ -21,6 +21,7 @@ use super::ModelInfo;
 use super::gguf::{Cause, GgufModel, LoadError};
 use super::opened::Opened;
 use super::rknpu::{self, Applicant, Seat};
+use crate::api::ModelMemory;
 use crate::config::{self, Config, Device};
 
 /// Beside a context for each request that it runs in parallel, a model's cached prompts may fill this many more.
@@ -144,18 +145,23 @@ impl Allotment {
         Some(self.opened.chat()?.kv_type)
     }
 
-    pub fn weight_bytes(&self) -> u64 {
-        self.opened.demand().weights
-    }
-
-    pub fn working_bytes(&self) -> u64 {
-        match &self.opened {
-            Opened::Chat(chat) => chat.working_bytes(self.context),
-            Opened::Fixed(model) => (model.demand().working)(self.context),
+    pub fn memory(&self) -> ModelMemory {
+        let Demand { file, weights, working, .. } = self.opened.demand();
+        ModelMemory {
+            name: self.config().name.clone(),
+            file,
+            mapped_bytes: weights,
+            working_bytes: self
+                .opened
+                .chat()
+                .map_or_else(|| working(self.context), |it| it.working_bytes(self.context)),
+            prompt_cache_bytes: self.cache_bytes,
+            picture_bytes: self.image_bytes(),
+            npu_bytes: self.rknpu.as_ref().map_or(0, |seat| seat.pinned),
         }
     }
 
-    pub fn image_bytes(&self) -> u64 {
+    fn image_bytes(&self) -> u64 {
         self.opened.chat().map_or(0, GgufModel::image_bytes) + self.extra_decoding_bytes
     }
 

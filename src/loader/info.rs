@@ -6,6 +6,7 @@ use promptd_axera::folder::Folder;
 use promptd_gguf::Gguf;
 
 use super::Abilities;
+use crate::api::ModelMemory;
 
 #[derive(Clone, Debug, Default)]
 pub struct ModelInfo {
@@ -23,6 +24,8 @@ pub struct ModelInfo {
     pub vocabulary: Option<usize>,
     /// Its chat template's source, if it has one.
     pub template: String,
+    /// Its share of the budget, or its fallback's, once it has loaded.
+    pub memory: Option<ModelMemory>,
 }
 
 impl ModelInfo {
@@ -40,6 +43,7 @@ impl ModelInfo {
             parameters: Some(weights.values().sum()),
             quantization: weights.into_iter().max_by_key(|&(_, count)| count).unwrap_or_default().0,
             longest_text: None,
+            memory: None,
             trained_context: count("context_length"),
             embedding_length: count("embedding_length"),
             block_count: count("block_count"),

@@ -137,6 +137,7 @@ impl ModelPlan {
         suspects: &Suspects,
         cancel: &CancelToken,
     ) -> Result<LoadedModel, String> {
+        let memory = self.allotment().map(Allotment::memory);
         let Self { model, pool, kind, siblings } = self;
         let vet = |allotment: Result<Allotment, LoadError>| {
             let allotment = allotment.map_err(|error| error.to_string())?;
@@ -151,7 +152,7 @@ impl ModelPlan {
             (None, Some((name, siblings))) => Spare::Sibling(name, siblings),
             (None, None) => Spare::None,
         };
-        match kind {
+        let mut loaded = match kind {
             Kind::Gguf(allotment) => {
                 let (allotment, files) = vet(allotment)?;
                 let degraded = allotment.shortfalls().reduce(|first, second| format!("{first}; {second}"));
@@ -166,7 +167,11 @@ impl ModelPlan {
                 load_compiled(&model, spec.map(|spec| *spec), spare(fallback), suspects, cancel)
             }
             Kind::Remote { server, fallback } => load_remote(&model, &server, spare(fallback), suspects, cancel),
+        }?;
+        if let Some(info) = &mut loaded.info {
+            Arc::make_mut(info).memory = memory;
         }
+        Ok(loaded)
     }
 
     /// A compiled model skips its self-test, so that one which fails it can be examined.

@@ -93,7 +93,7 @@ fn a_q8_0_cache_holds_nearly_twice_the_context() {
 fn the_cache_is_in_bytes_only_beside_coarse_weights_and_keys_without_a_bias() {
     let is_in_bytes = |model: &GgufBuilder| {
         let [auto, bytes] = ["", "kv_cache = \"q8_0\""].map(|keys| place_on(BOARDS[2], model, keys).unwrap());
-        auto.working_bytes() == bytes.working_bytes()
+        auto.memory().working_bytes == bytes.memory().working_bytes
     };
     let (_, coarse) = released::all().find(|(name, _)| *name == "SmolLM2 1.7B").unwrap();
     assert!(is_in_bytes(&coarse));
@@ -115,14 +115,14 @@ fn a_draft_model_is_in_the_budget_and_must_have_the_same_vocabulary() {
 
     Seeded::qwen35().builder.write(&path);
     let [plain, drafting] = ["", &keys].map(|keys| place_on(BOARDS[0], &model, keys).unwrap());
-    assert!(drafting.working_bytes() > plain.working_bytes() + fs::metadata(&path).unwrap().len());
+    assert!(drafting.memory().working_bytes > plain.memory().working_bytes + fs::metadata(&path).unwrap().len());
     assert!(drafting.files().paths.contains(&path));
     drafting.load(&Pool::for_tests(1, Isa::best()), None, &CancelToken::default()).unwrap();
 }
 
 #[test]
 fn a_prediction_layer_is_used_if_it_is_whole() {
-    let bytes = |model: Seeded, keys| place_on(BOARDS[0], &model.builder, keys).unwrap().working_bytes();
+    let bytes = |model: Seeded, keys| place_on(BOARDS[0], &model.builder, keys).unwrap().memory().working_bytes;
     let without = bytes(Seeded::qwen35_fused(), "speculate = false");
     assert!(bytes(Seeded::qwen35_fused(), "") > without);
     assert_eq!(bytes(Seeded::qwen35_fused().without(&["blk.3.nextn.eh_proj.weight"]), ""), without);

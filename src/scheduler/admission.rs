@@ -55,13 +55,20 @@ impl Scheduler {
             return self.enqueue_job(request, topic, check);
         }
         let model_set = self.0.current();
-        let outbox = Arc::new(Outbox::uncounted(Deadline::of(&request)));
+        let outbox = Arc::new(self.outbox(&request, ""));
         let started = self.join_line(&model_set, &outbox, topic, request.priority).and_then(|()| {
             self.check_timely(&request, &outbox)?;
             self.start_pipeline(&model_set, request, &outbox, topic, check)
         });
-        started
-            .unwrap_or_else(|error| Ticket::refused(Arc::new(Outbox::new(&self.0.metrics, "", outbox.deadline)), error))
+        started.unwrap_or_else(|error| {
+            self.0.metrics.begin("");
+            self.0.metrics.end("", Err(&error));
+            Ticket::refused(outbox, error)
+        })
+    }
+
+    pub(super) fn outbox(&self, request: &Request, model: &str) -> Outbox {
+        Outbox::new(self.0.activity.open(self.1, request.task.kind(), model, request.priority), Deadline::of(request))
     }
 
     /// For a request that is one task for one model.
@@ -69,7 +76,7 @@ impl Scheduler {
         let model_set = self.0.current();
         let index = model_set.route(request.model.as_deref(), self.need_of(&request.task, request.session.as_deref()));
         let name = index.as_ref().map_or("", |&index| &model_set.config.models[index].name);
-        let outbox = Arc::new(Outbox::new(&self.0.metrics, name, Deadline::of(&request)));
+        let outbox = Arc::new(self.outbox(&request, name).counted(&self.0.metrics, name));
         let admitted = index.and_then(|index| {
             self.join_line(&model_set, &outbox, topic, request.priority)?;
             let (job, ticket) = self.admit(request, outbox.clone(), check)?;
@@ -80,10 +87,7 @@ impl Scheduler {
             }
             Ok(ticket)
         });
-        admitted.unwrap_or_else(|error| {
-            outbox.leave_line();
-            Ticket::refused(outbox, error)
-        })
+        admitted.unwrap_or_else(|error| Ticket::refused(outbox, error))
     }
 
     fn join_line(

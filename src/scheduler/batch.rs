@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use promptd_engine::{Sequence, Work};
+use promptd_engine::{Progress, Sequence, Stage, Work};
 use promptd_model::DecodeError;
 use tracing::{error, warn};
 
@@ -129,6 +129,7 @@ impl<'a> Batch<'a> {
         if self.runs.is_empty() {
             return;
         }
+        self.runs.iter().for_each(Run::show_progress);
         let mut sequences = Vec::from_iter(self.runs.iter_mut().map(|run| &mut *run.sequence));
         if catch_unwind(AssertUnwindSafe(|| model.engine.step(&mut sequences))).is_ok() {
             return self.collect(model);
@@ -207,6 +208,12 @@ impl<'a> Batch<'a> {
 }
 
 impl Run {
+    fn show_progress(&self) {
+        let progress = self.sequence.progress();
+        let is_paused = self.job.cancel.is_preempted() || self.sequence.lacks_memory();
+        self.job.outbox.entry.advance(if is_paused { Progress { stage: Stage::Paused, ..progress } } else { progress });
+    }
+
     fn send_chunks(&mut self, model: &str) {
         let job = &self.job;
         while let Some(chunk) = self.sequence.next_chunk() {

@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 
-use super::outbox::Outbox;
+use super::activity::Origin;
 use super::routing::Need;
 use super::{Scheduler, Shared, Ticket, lock, refusal};
 use crate::api::{Chunk, Error, Event, ModelKind, ModelState, Reply, Request, Status};
@@ -108,7 +108,9 @@ impl Engine for Handover {
         let model = self.model.clone();
         // On the thread of reloads, so that none is half done.
         self.runtime.spawn(async move {
-            if let Some(ticket) = scheduler.upgrade().map(|shared| Scheduler(shared).hand_over(&model, request)) {
+            if let Some(ticket) =
+                scheduler.upgrade().map(|shared| Scheduler(shared, Origin::Handover).hand_over(&model, request))
+            {
                 forward(ticket, &sender, unwanted).await;
             }
         });
@@ -191,7 +193,8 @@ impl Scheduler {
         let leaving = lock(&self.0.leaving).clone();
         let leaving = leaving.filter(|set| set.model_queues.iter().any(|it| it.name == model && it.is_draining()));
         let model_set = leaving.unwrap_or_else(|| self.0.current());
-        let outbox = Arc::new(Outbox::new(&self.0.metrics, request.model.as_deref().unwrap_or_default(), None));
+        let sibling = request.model.as_deref().unwrap_or_default();
+        let outbox = Arc::new(self.outbox(&request, sibling).counted(&self.0.metrics, sibling));
         let admitted = model_set.route(request.model.as_deref(), Need::default()).and_then(|index| {
             let (job, ticket) = self.admit(request, outbox.clone(), None)?;
             job.post(&model_set.model_queues[index], &Defaults::default());

@@ -7,10 +7,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 use serde::Serialize;
-use serde_json::json;
 use tokio::sync::watch;
 
-use crate::api::{Error, Reply, Status};
+use crate::api::{Error, Reply, Status, summarise};
 
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
@@ -65,11 +64,8 @@ impl Metrics {
     pub fn end(&self, model: &str, outcome: Result<&Reply, &Error>) {
         let own = labels(model, None);
         self.active.get_or_create(&own).dec();
-        let (name, completion) = match outcome {
-            Ok(Reply { output, .. }) => (json!(output.finish_reason()), output.completion()),
-            Err(error) => (json!(error.kind), error.at_limit.as_deref()),
-        };
-        self.requests.get_or_create(&labels(model, name.as_str().map(|name| ("outcome", name)))).inc();
+        let (name, completion) = summarise(outcome);
+        self.requests.get_or_create(&labels(model, Some(("outcome", &name)))).inc();
         if let Some(made) = completion {
             let counts = [
                 ("prompt", made.prompt_tokens),

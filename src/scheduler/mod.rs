@@ -1,5 +1,6 @@
 //! Admits requests, batches them on their model's worker, and sees that each gets exactly one final message.
 
+mod activity;
 mod admission;
 mod batch;
 mod handover;
@@ -27,6 +28,7 @@ mod stall;
 #[cfg(test)]
 mod tests;
 mod ticket;
+mod watching;
 mod worker;
 
 use std::io;
@@ -43,6 +45,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
+use self::activity::{Activity, Origin};
 use self::admission::RequestMemory;
 use self::handover::Handovers;
 use self::heat::Heat;
@@ -53,6 +56,7 @@ use self::model_set::ModelSet;
 use self::order::Lines;
 use self::pipeline::PipelineLines;
 pub use self::reload::ReloadError;
+pub use self::reply::new as reply_of;
 use self::routing::Need;
 use self::sessions::Sessions;
 use self::signals::Signals;
@@ -73,7 +77,7 @@ pub struct StartError(#[from] io::Error);
 
 /// A cheap handle. When the last one goes, so do the workers.
 #[derive(Clone)]
-pub struct Scheduler(Arc<Shared>);
+pub struct Scheduler(Arc<Shared>, Origin);
 
 struct Shared {
     /// Takes the requests that arrive.
@@ -90,6 +94,9 @@ struct Shared {
     heat: Arc<Heat>,
     runtime: Handle,
     metrics: Arc<Metrics>,
+    activity: Arc<Activity>,
+    /// As it was with no model loaded.
+    board: Mutex<Board>,
 }
 
 impl Scheduler {
@@ -124,10 +131,21 @@ impl Scheduler {
             signals,
             runtime: Handle::current(),
             metrics: Arc::new(Metrics::new()),
+            activity: Arc::default(),
+            board: Mutex::new(board.clone()),
         };
         model_set.start(&[], Ok(shared.source.loaders(config, board, &[])?), &shared.sessions);
         model_set.end_trial();
-        Ok(Self(Arc::new(shared)))
+        Ok(Self(Arc::new(shared), Origin::Transport("control")))
+    }
+
+    /// A handle whose requests count as those of `transport`.
+    pub fn via(&self, transport: &'static str) -> Self {
+        self.with_origin(Origin::Transport(transport))
+    }
+
+    fn with_origin(&self, origin: Origin) -> Self {
+        Self(self.0.clone(), origin)
     }
 
     pub fn models(&self) -> Vec<config::Model> {

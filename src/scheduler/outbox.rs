@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio::time::timeout_at;
 
+use super::activity::Entry;
 use super::metrics::Metrics;
 use super::order::{Lines, Place};
 use super::{lock, refusal};
@@ -22,6 +23,7 @@ pub const MAX_UNREAD_CHUNKS: usize = 256;
 
 pub struct Outbox {
     pub deadline: Option<Deadline>,
+    pub entry: Entry,
     state: Mutex<State>,
     changed: Arc<Notify>,
     sound_taken: Notify,
@@ -66,15 +68,15 @@ enum End {
 }
 
 impl Outbox {
-    /// The request counts towards `model` in the metrics.
-    pub fn new(metrics: &Arc<Metrics>, model: &str, deadline: Option<Deadline>) -> Self {
-        metrics.begin(model);
-        Self { metrics: Some((metrics.clone(), model.to_owned())), ..Self::uncounted(deadline) }
+    /// It is in no metric, which suits a request whose stages count by themselves.
+    pub fn new(entry: Entry, deadline: Option<Deadline>) -> Self {
+        let (state, changed) = Default::default();
+        Self { deadline, entry, state, changed, sound_taken: Notify::new(), metrics: None }
     }
 
-    /// For a request whose stages count by themselves.
-    pub fn uncounted(deadline: Option<Deadline>) -> Self {
-        Self { deadline, state: Mutex::default(), changed: Arc::default(), sound_taken: Notify::new(), metrics: None }
+    pub fn counted(self, metrics: &Arc<Metrics>, model: &str) -> Self {
+        metrics.begin(model);
+        Self { metrics: Some((metrics.clone(), model.to_owned())), ..self }
     }
 
     /// Returns false if the line is full.
@@ -142,6 +144,7 @@ impl Outbox {
             if let Some((metrics, model)) = &self.metrics {
                 metrics.end(model, outcome.as_ref());
             }
+            self.entry.close(Some(outcome.as_ref()));
             state.sound = None;
             state.end = End::Unread(outcome);
             if let Some(timer) = state.timer.take() {

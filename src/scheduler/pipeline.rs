@@ -79,6 +79,8 @@ impl Scheduler {
         caller_check: Option<CallerCheck>,
     ) -> Result<Ticket, Error> {
         let (kind, model) = self.answering_stage(model_set, &request)?;
+        outbox.entry.assign(kind, &model);
+        let scheduler = self.with_origin(outbox.entry.stages);
         if let Some(audio) = request.spoken.audio.as_ref().filter(|_| kind == ModelKind::Chat) {
             let need = Need { kind: ModelKind::Transcription, vision: false, language: audio.language.as_deref() };
             model_set.route(None, need)?;
@@ -104,14 +106,13 @@ impl Scheduler {
                 })
             };
             let queue = topic.map(queue).transpose()?;
-            let speaker = self.speaker(voice, request.priority)?;
+            let speaker = scheduler.speaker(voice, request.priority)?;
             Ok::<_, Error>(Speaking { speaker, queue, has_text: false, first_reply: None })
         });
         let speech = speech.transpose()?;
         let room = self.reserve_for(&request)?;
 
         let (cancel, is_cancelled) = watch::channel(false);
-        let scheduler = self.clone();
         let pipeline = Pipeline {
             scheduler,
             outbox: outbox.clone(),

@@ -89,6 +89,9 @@ impl Scheduler {
 
         // Only now does the memory that they held count as free.
         let board = if kept.is_empty() { Board::probe(&config.board).unwrap_or(board.clone()) } else { board.clone() };
+        if kept.is_empty() {
+            lock(&shared.board).clone_from(&board);
+        }
         new.start(&kept_names, shared.source.loaders(config, &board, &kept_names), &shared.sessions);
         new
     }

@@ -5,6 +5,7 @@
 
 use promptd_voice::Sentences;
 
+use super::activity::{Entry, Origin};
 use super::routing::Need;
 use super::{Scheduler, Ticket};
 use crate::api::{
@@ -28,6 +29,10 @@ pub struct Speaker {
     next: Option<Result<(Ticket, Reservation), Error>>,
     /// For the sound that the reader has.
     _last: Option<Reservation>,
+    /// Unless it is a stage of another request.
+    entry: Option<Entry>,
+    /// Of the latest sentence, without its sound.
+    outcome: Option<Result<Reply, Error>>,
 }
 
 impl Scheduler {
@@ -37,8 +42,12 @@ impl Scheduler {
         let need = Need { kind: ModelKind::Voice, vision: false, language: choice.language.as_deref() };
         let queue = &model_set.model_queues[model_set.route(choice.model.as_deref(), need)?];
         queue.check_service()?;
+        let is_whole = matches!(self.1, Origin::Transport(_));
+        let entry = is_whole.then(|| self.0.activity.open(self.1, ModelKind::Voice, &queue.name, priority));
         Ok(Speaker {
-            scheduler: self.clone(),
+            scheduler: self.with_origin(entry.as_ref().map_or(self.1, |entry| entry.stages)),
+            entry,
+            outcome: None,
             voice: queue.name.clone(),
             style: choice.style,
             priority,
@@ -55,7 +64,9 @@ impl Speaker {
         self.text_bytes += text.len();
         if self.text_bytes > MAX_TEXT_BYTES {
             let message = format!("The text to speak is longer than the limit of {MAX_TEXT_BYTES} bytes.");
-            return Err(Error::new(ErrorKind::TooLarge, message));
+            let error = Error::new(ErrorKind::TooLarge, message);
+            self.outcome = Some(Err(error.clone()));
+            return Err(error);
         }
         self.sentences.push(text);
         Ok(())
@@ -82,13 +93,15 @@ impl Speaker {
             None => std::future::pending().await,
         };
         self._last = self.next.take().and_then(Result::ok).map(|(_, room)| room);
-        Some(outcome.and_then(|mut reply| {
+        let made = outcome.and_then(|mut reply| {
             let Output::Speech(speech) = &mut reply.output else { return Err(Error::fault()) };
             let sound = std::mem::take(&mut speech.sound);
             self.style.rate = Some(sound.rate);
             self.submit();
             Ok((reply, sound))
-        }))
+        });
+        self.outcome = Some(made.as_ref().map(|(reply, _)| reply.clone()).map_err(Error::clone));
+        Some(made)
     }
 
     fn submit(&mut self) {
@@ -100,6 +113,15 @@ impl Speaker {
             let request = Request { model: Some(self.voice.clone()), priority: self.priority, ..Request::new(task) };
             let room = self.scheduler.memory().reserve(bytes as usize);
             self.next = Some(room.map(|room| (self.scheduler.submit(request), room)));
+        }
+    }
+}
+
+impl Drop for Speaker {
+    fn drop(&mut self) {
+        let outcome = self.outcome.as_ref().filter(|outcome| outcome.is_err() || self.is_done());
+        if let Some(entry) = &self.entry {
+            entry.close(outcome.map(Result::as_ref));
         }
     }
 }

@@ -35,6 +35,7 @@ impl Ticket {
     }
 
     pub(super) fn refused(outbox: Arc<Outbox>, error: Error) -> Self {
+        outbox.leave_line();
         outbox.finish(Err(error));
         Self { outbox, canceller: Canceller { job: Weak::new(), outbox: Weak::new(), pipeline: None } }
     }

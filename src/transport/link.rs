@@ -18,6 +18,9 @@ const STABLE_AFTER: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LinkStatus {
     pub name: String,
+    /// Of the broker, the bus or the port. A daemon of an earlier release does not tell.
+    #[serde(default)]
+    pub address: String,
     pub state: LinkState,
     /// Why it is disconnected, or what is wrong although it is connected; else empty.
     pub reason: String,
@@ -46,6 +49,7 @@ impl fmt::Display for LinkStatus {
 /// A transport's own entry in the list of links.
 pub struct Link {
     name: &'static str,
+    address: String,
     all: watch::Sender<Vec<LinkStatus>>,
     delay: Duration,
     up_since: Option<Instant>,
@@ -54,8 +58,8 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(name: &'static str, all: &watch::Sender<Vec<LinkStatus>>) -> Self {
-        let link = Self { name, all: all.clone(), delay: FIRST_DELAY, up_since: None, problem: None };
+    pub fn new(name: &'static str, address: String, all: &watch::Sender<Vec<LinkStatus>>) -> Self {
+        let link = Self { name, address, all: all.clone(), delay: FIRST_DELAY, up_since: None, problem: None };
         link.set(LinkState::Connecting, String::new());
         link
     }
@@ -79,7 +83,21 @@ impl Link {
 
     /// Begins anew, as with another broker.
     pub fn restart(&mut self) {
-        *self = Self::new(self.name, &self.all);
+        *self = Self::new(self.name, self.address.clone(), &self.all);
+    }
+
+    pub fn move_to(&mut self, address: String) {
+        self.address = address;
+        self.all.send_modify(|all| {
+            all.iter_mut()
+                .filter(|link| link.name == self.name)
+                .for_each(|link| link.address.clone_from(&self.address));
+        });
+    }
+
+    /// The list that it is in.
+    pub fn watch_all(&self) -> watch::Receiver<Vec<LinkStatus>> {
+        self.all.subscribe()
     }
 
     pub fn up(&mut self) {
@@ -118,7 +136,7 @@ impl Link {
 
     /// Returns whether anything changed.
     fn set(&self, state: LinkState, reason: String) -> bool {
-        let status = LinkStatus { name: self.name.to_owned(), state, reason };
+        let status = LinkStatus { name: self.name.to_owned(), address: self.address.clone(), state, reason };
         self.all.send_if_modified(|all| {
             match all.iter_mut().find(|link| link.name == status.name) {
                 Some(link) if *link == status => return false,
@@ -141,7 +159,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn waits_grow_to_a_cap_and_only_a_lasting_connection_resets_them() {
-        let mut link = Link::new("mqtt", &watch::Sender::new(Vec::new()));
+        let mut link = Link::new("mqtt", String::new(), &watch::Sender::new(Vec::new()));
         for millis in [100, 200, 400, 800, 1600, 3200, 4000, 4000] {
             assert_next_wait(&mut link, Duration::from_millis(millis));
         }
@@ -155,7 +173,7 @@ mod tests {
     #[test]
     fn a_repeated_failure_wakes_no_watcher() {
         let (all, mut watcher) = watch::channel(Vec::new());
-        let mut link = Link::new("mqtt", &all);
+        let mut link = Link::new("mqtt", String::new(), &all);
         link.down("refused".into());
         assert_eq!(watcher.borrow_and_update()[0].to_string(), "mqtt: not connected (refused)");
         link.down("refused".into());

@@ -8,6 +8,7 @@ mod http;
 mod link;
 mod mqtt;
 mod reloader;
+mod report;
 mod tcp;
 mod throttle;
 mod wyoming;
@@ -23,6 +24,7 @@ use tracing::warn;
 use self::link::Link;
 pub use self::link::{LinkState, LinkStatus};
 pub use self::reloader::{Caller, Reloader};
+pub use self::report::Report;
 use self::tcp::Port;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use self::wyoming::events_in as wyoming_events_in;
@@ -98,10 +100,10 @@ impl Transports {
     pub fn apply(&mut self, Settings { mqtt, dbus, http, wyoming }: Settings) {
         self.mqtt.send_replace(mqtt.clone());
         if let Some(setup) = mqtt.filter(|_| self.mqtt.is_closed()) {
-            let link = Link::new("mqtt", &self.links);
+            let link = Link::new("mqtt", setup.address(), &self.links);
             let stop = Stop(self.lifeline.subscribe());
             let runtime_dir = self.runtime_dir.as_deref();
-            let mqtt = mqtt::Mqtt::new(setup, self.mqtt.subscribe(), self.scheduler.clone(), link, runtime_dir);
+            let mqtt = mqtt::Mqtt::new(setup, self.mqtt.subscribe(), self.scheduler.via("mqtt"), link, runtime_dir);
             self.tasks.spawn(mqtt.run(stop));
         }
         if self.dbus.as_ref().map(|(bus, _)| bus) != dbus.as_ref() {
@@ -109,9 +111,9 @@ impl Transports {
                 Link::remove("dbus", &self.links);
             }
             self.dbus = dbus.map(|bus| {
-                let link = Link::new("dbus", &self.links);
+                let link = Link::new("dbus", bus.to_string(), &self.links);
                 let lifeline = Lifeline::new(());
-                let scheduler = self.scheduler.clone();
+                let scheduler = self.scheduler.via("dbus");
                 let reloader = self.reloader.clone();
                 self.tasks.spawn(dbus::run(bus.clone(), scheduler, reloader, link, Stop(lifeline.subscribe())));
                 (bus, lifeline)

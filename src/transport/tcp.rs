@@ -38,8 +38,11 @@ pub trait Server: Clone + PartialEq + Send + 'static {
 
     /// Called once it listens. The result serves a connection, and is dropped when the server stops listening. An error
     /// means that the client has gone, which concerns nobody else.
-    fn start(self, scheduler: Scheduler) -> impl Fn(TcpStream, SocketAddr, Stop) -> Connection + Send;
+    fn start(self, scheduler: Scheduler, links: Links) -> impl Fn(TcpStream, SocketAddr, Stop) -> Connection + Send;
 }
+
+/// The state of all transports.
+pub type Links = watch::Receiver<Vec<LinkStatus>>;
 
 pub type Connection = futures_util::future::BoxFuture<'static, io::Result<()>>;
 
@@ -52,7 +55,7 @@ pub struct Port<S> {
 
 impl<S: Server> Port<S> {
     pub fn new(scheduler: &Scheduler, links: &watch::Sender<Vec<LinkStatus>>) -> Self {
-        Self { running: None, scheduler: scheduler.clone(), links: links.clone() }
+        Self { running: None, scheduler: scheduler.via(S::NAME), links: links.clone() }
     }
 
     pub fn settings(&self) -> Option<S> {
@@ -77,7 +80,7 @@ impl<S: Server> Port<S> {
             Link::remove(S::NAME, &self.links);
         }
         self.running = wanted.map(|settings| {
-            let link = Link::new(S::NAME, &self.links);
+            let link = Link::new(S::NAME, settings.address().to_string(), &self.links);
             let lifeline = Lifeline::new(());
             tasks.spawn(run(settings.clone(), self.scheduler.clone(), link, Stop(lifeline.subscribe())));
             (settings, lifeline)
@@ -101,7 +104,7 @@ async fn run<S: Server>(settings: S, scheduler: Scheduler, mut link: Link, mut s
         listener = listen(settings.address(), &mut link) => listener,
         () = stop.requested() => return,
     };
-    let serve = settings.start(scheduler);
+    let serve = settings.start(scheduler, link.watch_all());
     let mut served = JoinSet::new();
     let mut turned_away = JoinSet::new();
     let mut failures = Throttle::default();

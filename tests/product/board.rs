@@ -106,3 +106,11 @@ fn a_model_too_large_for_the_board_is_refused_with_the_numbers() {
         );
     }
 }
+
+#[test]
+fn pull_with_no_model_suggests_those_that_fit() {
+    let [small, middling, large] = [1024, 3700, 15_700].map(|mib| board(mib).succeed(&["pull"]));
+    assert!(small.contains("SmolLM2-360M") && !small.contains("SmolLM3"), "{small}");
+    assert!(middling.contains("SmolLM3") && !middling.contains("gpt-oss") && large.contains("gpt-oss"), "{middling}");
+    assert_eq!(board(1024).run(&["pull", "--use"]).status.code(), Some(2));
+}

@@ -90,3 +90,10 @@ fn input_that_is_not_text_or_is_too_large_is_refused() {
     assert!(tokenize(&byte_level(), b"ab\xff").unwrap_err().contains("not UTF-8"));
     assert!(tokenize(&byte_level(), vec![b'a'; (16 << 20) + 1]).unwrap_err().contains("larger than 16 MiB"));
 }
+
+#[test]
+fn word_piece_takes_the_longest_pieces() {
+    let tokens = strings(&["[UNK]", "[CLS]", "[SEP]", "▁light", "▁l", "s"]);
+    let model = GgufBuilder::new().set("tokenizer.ggml.model", "bert").set("tokenizer.ggml.tokens", tokens);
+    assert_eq!(tokenize(&model, "LÍGHTS ls x").unwrap(), "3 5 4 5 0\n");
+}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::memory::{Ceiling, MIB};
 
 /// For the program, tokenizers, sessions and the buffers of connections. The ceiling has left room for requests.
-const OWN_BYTES: u64 = 64 * MIB;
+pub(super) const OWN_BYTES: u64 = 64 * MIB;
 /// With less, a system prompt and an answer do not fit together.
 const LEAST_CONTEXT: usize = 512;
 /// A context that must shrink goes down in these steps, so that it is the same from one start to the next.

@@ -126,6 +126,11 @@ impl Board {
         self.memory.map_or(u64::MAX, |ceiling| budget::spare(ceiling, demands, grants))
     }
 
+    /// What all models together may take.
+    pub fn budget_bytes(&self) -> Option<u64> {
+        self.memory.map(|ceiling| ceiling.bytes().saturating_sub(budget::OWN_BYTES))
+    }
+
     /// The tightest limit on memory, in words.
     pub fn describe_memory(&self) -> Option<String> {
         self.memory.map(|ceiling| ceiling.to_string())

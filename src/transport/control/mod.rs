@@ -1,32 +1,21 @@
-//! The control socket, through which `promptd ask`, `status` and `reload` reach the daemon.
+//! The control socket, through which `promptd ask`, `status`, `top` and `reload` reach the daemon.
 //!
 //! The protocol is private to the binary. A client sends one line and reads lines of JSON:
 //!
 //! - `ask REQUEST` yields the request's events. Hanging up cancels it.
-//! - `status` yields a [`Report`], and another at each change.
+//! - `status` yields a [`Report`], and another at each change of a model or a connection.
 //! - `reload` yields `null` or an error, when the reload is over.
 
 mod client;
 mod server;
 mod socket;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::client::{Client, ClientError};
 pub(super) use self::server::run;
 pub use self::socket::{Socket, SocketError};
-use super::LinkStatus;
-use crate::api::Status;
+use super::Report;
 
 const SOCKET_NAME: &str = "control.sock";
 const ASK: &str = "ask ";
 const STATUS: &str = "status";
 const RELOAD: &str = "reload";
-
-/// The status, and what only a local caller can learn: whether the other transports can be reached at all.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Report {
-    #[serde(flatten)]
-    pub status: Status,
-    pub transports: Vec<LinkStatus>,
-}

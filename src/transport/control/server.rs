@@ -113,10 +113,8 @@ impl Session {
     async fn report(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         let mut status = self.scheduler.status();
         loop {
-            let report = Report {
-                status: status.borrow_and_update().clone(),
-                transports: self.links.borrow_and_update().clone(),
-            };
+            let (models, transports) = (status.borrow_and_update().clone(), self.links.borrow_and_update().clone());
+            let report = Report::new(&self.scheduler, models, transports);
             write_line(writer, serde_json::to_string(&report)?).await?;
             tokio::select! {
                 Ok(()) = status.changed() => {}

@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use ring::digest::{Digest, SHA256, digest};
 use subtle::ConstantTimeEq;
 
-use super::{Failure, HEALTH};
+use super::{Failure, HEALTH, ui};
 use crate::config::Origins;
 
 pub struct Access {
@@ -36,12 +36,13 @@ impl Access {
     }
 
     /// The checks that stand in for a key. They hold for preflight requests too.
-    pub fn check_site(&self, headers: &HeaderMap) -> Result<(), Failure> {
+    pub fn check_site(&self, path: &str, headers: &HeaderMap) -> Result<(), Failure> {
+        let may_call = |origin: &HeaderValue| self.origins.contains(origin.as_bytes()) || is_own(origin, headers);
         let forbidden = |message| Err(Failure::new(StatusCode::FORBIDDEN, "forbidden", message));
         match self.callers {
             Callers::Key(_) => Ok(()),
             // A browser posts for any page without asking first, though it would hide the answer.
-            _ if !headers.get_all(header::ORIGIN).iter().all(|origin| self.origins.contains(origin.as_bytes())) => {
+            _ if !ui::is_file(path) && !headers.get_all(header::ORIGIN).iter().all(may_call) => {
                 forbidden("A web page may call a server that has no key only if it is in allowed_origins.")
             }
             Callers::Loopback if !headers.get_all(header::HOST).iter().all(is_local) => {
@@ -53,7 +54,7 @@ impl Access {
 
     pub fn check_key(&self, path: &str, headers: &HeaderMap) -> Result<(), Failure> {
         match &self.callers {
-            Callers::Key(key) if path != HEALTH => check_bearer(key, headers),
+            Callers::Key(key) if path != HEALTH && !ui::is_file(path) => check_bearer(key, headers),
             _ => Ok(()),
         }
     }
@@ -73,10 +74,20 @@ fn check_bearer(key: &Digest, headers: &HeaderMap) -> Result<(), Failure> {
 
 /// A page can point a name of its own at the loopback address, but it cannot own an address or `localhost`.
 fn is_local(host: &HeaderValue) -> bool {
-    Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
-        let name = authority.host().trim_matches(['[', ']']);
-        name.trim_end_matches('.').eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok()
+    name_of(host).is_some_and(|name| name == "localhost" || name.parse::<IpAddr>().is_ok())
+}
+
+/// Whether the page is this server's, under a name that no other site could have pointed here. mDNS's are such too.
+fn is_own(origin: &HeaderValue, headers: &HeaderMap) -> bool {
+    headers.get(header::HOST).is_some_and(|host| {
+        let is_safe = is_local(host) || name_of(host).is_some_and(|name| name.ends_with(".local"));
+        is_safe && origin.as_bytes().strip_prefix(b"http://") == Some(host.as_bytes())
     })
+}
+
+fn name_of(host: &HeaderValue) -> Option<String> {
+    let authority = Authority::try_from(host.as_bytes()).ok()?;
+    Some(authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase())
 }
 
 #[cfg(test)]
@@ -85,7 +96,7 @@ mod tests {
 
     fn allows(access: &Access, name: header::HeaderName, value: &'static str) -> bool {
         let headers = HeaderMap::from_iter([(name, HeaderValue::from_static(value))]);
-        access.check_site(&headers).and(access.check_key("/api/tags", &headers)).is_ok()
+        access.check_site("/api/tags", &headers).and(access.check_key("/api/tags", &headers)).is_ok()
     }
 
     #[test]
@@ -100,6 +111,25 @@ mod tests {
         let anonymous = Access::new(None, [0, 0, 0, 0].into(), Origins::default());
         assert!(allows(&anonymous, header::HOST, "board.test"));
         assert!(!allows(&anonymous, header::ORIGIN, "http://board.test"));
+    }
+
+    #[test]
+    fn a_page_is_the_servers_own_only_under_a_name_that_cannot_be_rebound() {
+        let [loopback, anonymous] = [[127, 0, 0, 1], [0; 4]].map(|ip| Access::new(None, ip.into(), Origins::default()));
+        for (access, origin, host, expected) in [
+            (&loopback, "http://localhost:11434", "localhost:11434", true),
+            (&loopback, "http://[::1]:11434", "[::1]:11434", true),
+            (&loopback, "http://localhost:3000", "localhost:11434", false),
+            (&loopback, "null", "localhost:11434", false),
+            (&loopback, "http://board.local", "board.local", false),
+            (&anonymous, "http://board.local", "board.local", true),
+            (&anonymous, "http://192.0.2.7:11434", "192.0.2.7:11434", true),
+            (&anonymous, "http://board.test", "board.test", false),
+        ] {
+            let headers = [(header::ORIGIN, origin), (header::HOST, host)];
+            let headers = HeaderMap::from_iter(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+            assert_eq!(access.check_site("/ui/ask", &headers).is_ok(), expected, "{origin} to {host}");
+        }
     }
 
     #[test]

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::{Failure, Outcome, json_response};
 use crate::api::{Chunk, Completion, Error, ErrorKind, Event, Reply, Request};
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Scheduler, Ticket};
 
 /// The longest that a stream is silent. Node's `fetch` gives up after 300 s, and proxies after 60 s or less.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -74,9 +74,12 @@ pub trait ReplyFormat: Send + 'static {
 
 pub async fn run(scheduler: &Scheduler, request: Request, format: impl ReplyFormat) -> Outcome {
     let is_streamed = request.stream;
-    let ticket = scheduler.submit(Request { streams_details: true, ..request });
-    let events = Box::pin(stream::unfold(ticket, |mut ticket| async { Some((ticket.next().await?, ticket)) }));
+    let events = events_of(scheduler.submit(Request { streams_details: true, ..request }));
     if is_streamed { streamed(events, format).await } else { whole(events, format).await }
+}
+
+pub fn events_of(ticket: Ticket) -> impl Stream<Item = Event> + Unpin {
+    Box::pin(stream::unfold(ticket, |mut ticket| async { Some((ticket.next().await?, ticket)) }))
 }
 
 /// Sends nothing before the end, however long that takes, so that the status is the true one.
@@ -112,7 +115,7 @@ async fn streamed<F: ReplyFormat>(
 }
 
 /// The events, with `None` after each [`HEARTBEAT`] that had none.
-fn with_silences(events: impl Stream<Item = Event> + Unpin) -> impl Stream<Item = Option<Event>> {
+pub fn with_silences(events: impl Stream<Item = Event> + Unpin) -> impl Stream<Item = Option<Event>> {
     stream::unfold(events, |mut events| async {
         match timeout(HEARTBEAT, events.next()).await {
             Ok(event) => Some((Some(event?), events)),

@@ -1,4 +1,4 @@
-//! HTTP: the routes of Ollama, OpenAI and llama.cpp, a health check and metrics.
+//! HTTP: the routes of Ollama, OpenAI and llama.cpp, a health check, metrics and the status page.
 
 mod access;
 mod body;
@@ -16,6 +16,7 @@ mod server;
 #[cfg(test)]
 mod tests;
 mod texts;
+mod ui;
 
 use std::sync::Arc;
 
@@ -31,6 +32,7 @@ use serde_json::json;
 use self::access::Access;
 use self::failure::Failure;
 pub use self::server::Settings;
+use super::tcp::Links;
 use crate::api::{Caller, ModelState};
 use crate::scheduler::Scheduler;
 
@@ -41,6 +43,8 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 struct App {
     scheduler: Scheduler,
     access: Access,
+    links: Links,
+    findings: ui::KeptFindings,
 }
 
 type Shared = State<Arc<App>>;
@@ -48,8 +52,8 @@ type Shared = State<Arc<App>>;
 type Sender = Extension<Caller>;
 type Outcome = Result<Response, Failure>;
 
-fn router(scheduler: Scheduler, access: Access) -> Router {
-    let app = Arc::new(App { scheduler, access });
+fn router(scheduler: Scheduler, links: Links, access: Access) -> Router {
+    let app = Arc::new(App { scheduler, access, links, findings: Arc::default() });
     let mut router = Router::new()
         // Ollama's command line asks for this before all else.
         .route("/", get("promptd is running\n"))
@@ -74,6 +78,7 @@ fn router(scheduler: Scheduler, access: Access) -> Router {
         .route("/v1/embeddings", post(openai::embeddings::create))
         .route("/v1/rerank", post(openai::rerank::create))
         .route("/props", get(props::props))
+        .merge(ui::routes())
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn_with_state(app.clone(), authenticate));
@@ -91,7 +96,7 @@ async fn authenticate(State(app): Shared, request: Request, next: Next) -> Outco
 /// Checks where a request comes from before all else, and words each failure as that route's clients expect it.
 async fn guard(State(app): Shared, request: Request, next: Next) -> Response {
     let is_openai = request.uri().path().starts_with("/v1/");
-    let mut response = match app.access.check_site(request.headers()) {
+    let mut response = match app.access.check_site(request.uri().path(), request.headers()) {
         Ok(()) => next.run(request).await,
         Err(failure) => failure.into_response(),
     };

@@ -18,7 +18,7 @@ use crate::api::Caller;
 use crate::config;
 use crate::scheduler::Scheduler;
 use crate::transport::Stop;
-use crate::transport::tcp::{Connection, Server, linger};
+use crate::transport::tcp::{Connection, Links, Server, linger};
 
 /// For the request line and the headers together.
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -50,8 +50,8 @@ impl Server for Settings {
         self.address
     }
 
-    fn start(self, scheduler: Scheduler) -> impl Fn(TcpStream, SocketAddr, Stop) -> Connection + Send {
-        let router = router(scheduler, Access::new(self.key.as_deref(), self.address.ip(), self.origins));
+    fn start(self, scheduler: Scheduler, links: Links) -> impl Fn(TcpStream, SocketAddr, Stop) -> Connection + Send {
+        let router = router(scheduler, links, Access::new(self.key.as_deref(), self.address.ip(), self.origins));
         move |stream, peer, stop| Box::pin(serve(stream, Caller::Peer(peer.ip().to_canonical()), router.clone(), stop))
     }
 }

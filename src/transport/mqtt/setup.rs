@@ -24,6 +24,11 @@ impl Setup {
         Ok(Self { config: config.clone(), password: config.password()?, tls: config.tls()? })
     }
 
+    /// The broker's.
+    pub fn address(&self) -> String {
+        format!("{}:{}", self.config.host, self.config.port)
+    }
+
     pub(super) fn topics(&self, node: &str) -> Topics {
         Topics::new(node.to_owned(), self.config.reply_prefixes.clone())
     }

@@ -55,6 +55,7 @@ impl Mqtt {
     }
 
     pub(super) fn adopt(&mut self, setup: Setup) {
+        self.link.move_to(setup.address());
         let node = self.scheduler.status().borrow().node.clone();
         self.requests.keep_results_for(Duration::from_secs(setup.config.dedup_s.into()));
         self.settings = setup.settings(&node);

@@ -19,7 +19,7 @@ use self::discovery::Announcement;
 use self::frame::Decoder;
 use self::session::Session;
 use super::Stop;
-use super::tcp::{Connection, Server, linger};
+use super::tcp::{Connection, Links, Server, linger};
 use crate::api::{Error, ErrorKind};
 use crate::config::Wyoming;
 use crate::scheduler::Scheduler;
@@ -33,7 +33,7 @@ impl Server for Wyoming {
         self.listen
     }
 
-    fn start(self, scheduler: Scheduler) -> impl Fn(TcpStream, SocketAddr, Stop) -> Connection + Send {
+    fn start(self, scheduler: Scheduler, _: Links) -> impl Fn(TcpStream, SocketAddr, Stop) -> Connection + Send {
         let node = scheduler.status().borrow().node.clone();
         let announcement = self.discovery.then(|| Announcement::start(&node, self.listen));
         move |stream, _, stop| {

@@ -5,15 +5,22 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use promptd_audio::to_pcm;
+use promptd_fixtures::speech::{RATE, babble};
 use promptd_test_support::broker::{Broker, Caller};
 use promptd_test_support::bus::BusClient;
 use promptd_test_support::port::{Answer, Port};
 use promptd_test_support::process::PATIENCE;
 use serde_json::{Value, json};
+use zbus::Variant;
 
 use super::fleet::{Board, LONG_WORDS, NODES};
+use super::kinds::Kind;
 use super::ledger::Ledger;
 use super::order::{NO_BUS, NO_NAME, Order, Route};
+use crate::speech::http::transcribe;
+use crate::speech::wyoming::Client;
+use crate::speech::{question, samples_for, samples_in};
 
 const ANSWERS: &str = "promptd/robot/answers";
 const SYNC: &str = "promptd/robot/sync";
@@ -23,35 +30,100 @@ const LULL: Duration = Duration::from_millis(300);
 /// The ways to a board that do not lead through the broker.
 pub struct Doors {
     pub port: Port,
+    pub wyoming: Port,
     pub bus: String,
     pub socket: PathBuf,
 }
 
 pub fn send(order: &Order, doors: &Doors) -> Value {
     std::thread::sleep(order.delay);
-    let mut body = json!({ "messages": [{ "role": "user", "content": order.prompt }], "stream": order.stream });
-    match order.route {
-        Route::Dbus => over_dbus(order, &doors.bus),
-        Route::Control => read_events(ask_locally(doors, &order.fields())),
-        Route::Ollama => {
-            body["options"] = json!({ "num_predict": order.max_tokens });
-            from_http(&doors.port.post("/api/chat", body), &["/message/content"], "/prompt_eval_count")
-        }
-        Route::OpenAi => {
-            body["max_tokens"] = json!(order.max_tokens);
-            body["stream_options"] = json!({ "include_usage": true });
-            let texts = ["/choices/0/message/content", "/choices/0/delta/content"];
-            from_http(&doors.port.post("/v1/chat/completions", body), &texts, "/usage/prompt_tokens")
-        }
-        Route::Mqtt | Route::Fleet => unreachable!("the robot sends these"),
+    match (order.route, order.kind) {
+        (Route::Dbus, _) => over_dbus(order, &doors.bus),
+        (Route::Control, _) => read_events(ask_locally(doors, &order.fields())),
+        (Route::Ollama | Route::OpenAi, None | Some((Kind::Picture, _))) => chat_over_http(order, &doors.port),
+        (Route::Ollama | Route::OpenAi, Some((kind, _))) => over_http(order, kind, &doors.port),
+        (Route::Wyoming, _) => over_wyoming(&order.fields(), &doors.wyoming),
+        (Route::Mqtt | Route::Fleet, _) => unreachable!("the robot sends these"),
     }
 }
 
+fn chat_over_http(order: &Order, port: &Port) -> Value {
+    let fields = order.fields();
+    let messages = json!([{ "role": "user", "content": fields["prompt"] }]);
+    let mut body = json!({ "model": fields["model"], "messages": messages, "stream": order.stream });
+    if order.route == Route::Ollama {
+        body["messages"][0]["images"] = fields["images"].clone();
+        body["options"] = json!({ "num_predict": fields["max_tokens"] });
+        return from_http(&port.post("/api/chat", body), &["/message/content"], "/prompt_eval_count");
+    }
+    if let Some(image) = fields["images"][0].as_str() {
+        let image = json!({ "type": "image_url", "image_url": { "url": format!("data:image/png;base64,{image}") } });
+        body["messages"][0]["content"] = json!([image, { "type": "text", "text": fields["prompt"] }]);
+    }
+    body["max_tokens"] = fields["max_tokens"].clone();
+    body["stream_options"] = json!({ "include_usage": true });
+    let texts = ["/choices/0/message/content", "/choices/0/delta/content"];
+    from_http(&port.post("/v1/chat/completions", body), &texts, "/usage/prompt_tokens")
+}
+
+fn over_http(order: &Order, kind: Kind, port: &Port) -> Value {
+    let fields = order.fields();
+    match kind {
+        Kind::Transcription => transcribe(port, &question(), &[]).json(200),
+        Kind::Speech => {
+            let sound = port.post("/v1/audio/speech", json!({ "input": fields["prompt"] }));
+            spoken(&fields, samples_in(&sound.bytes))
+        }
+        Kind::Embedding if order.route == Route::Ollama => {
+            json!({ "embeddings": port.post("/api/embed", fields).json(200)["embeddings"] })
+        }
+        Kind::Embedding => {
+            json!({ "embeddings": [port.post("/v1/embeddings", fields).json(200)["data"][0]["embedding"]] })
+        }
+        Kind::Reranking => {
+            let mut results = port.post("/v1/rerank", fields).json(200)["results"].as_array().unwrap().clone();
+            results.sort_by_key(|result| result["index"].as_u64());
+            json!({ "scores": Value::from_iter(results.iter().map(|result| result["relevance_score"].clone())) })
+        }
+        Kind::Picture | Kind::Spoken => unreachable!("it has another route"),
+    }
+}
+
+fn over_wyoming(fields: &Value, port: &Port) -> Value {
+    let mut client = Client::new(port);
+    if fields["audio"].is_null() {
+        client.send("synthesize", json!({ "text": fields["prompt"] }));
+        return spoken(fields, client.listen());
+    }
+    client.send("transcribe", json!({}));
+    client.record(&to_pcm(&babble(1.0)), RATE, 1);
+    client.expect("transcript")
+}
+
+/// A sound counts as its text if it is as long as that must be.
+fn spoken(fields: &Value, samples: usize) -> Value {
+    let text = fields["prompt"].as_str().unwrap();
+    if samples == samples_for(text) { json!({ "text": text }) } else { json!({ "samples": samples }) }
+}
+
 fn over_dbus(order: &Order, address: &str) -> Value {
-    let numbers =
-        [("max_tokens", order.max_tokens as u64), ("priority", order.priority)].into_iter().chain(order.deadline);
-    let options: Vec<_> = numbers.map(|(name, number)| (name, number.into())).collect();
-    let call = async { BusClient::connect(address).await?.ask(&order.prompt, &options).await };
+    let fields = order.fields();
+    let variant = |value: &Value| match value {
+        Value::Number(number) => Variant::from(number.as_u64().unwrap()),
+        Value::Bool(flag) => Variant::from(*flag),
+        Value::Array(_) => Variant::from(serde_json::from_value::<Vec<String>>(value.clone()).unwrap()),
+        text => Variant::from(text.as_str().unwrap().to_owned()),
+    };
+    let options = fields.as_object().unwrap().iter().filter(|(name, _)| *name != "prompt");
+    let options = Vec::from_iter(options.map(|(name, value)| (name.as_str(), variant(value))));
+    let call = async {
+        let mut result =
+            BusClient::connect(address).await?.ask(fields["prompt"].as_str().unwrap_or(""), &options).await?;
+        for list in ["embeddings", "scores"] {
+            result[list] = result[list].as_str().map_or(Value::Null, |json| serde_json::from_str(json).unwrap());
+        }
+        zbus::Result::Ok(result)
+    };
     let (start, runtime) = (Instant::now(), tokio::runtime::Builder::new_current_thread().enable_all().build());
     runtime.unwrap().block_on(call).unwrap_or_else(|error| {
         let message = error.to_string();
@@ -80,7 +152,10 @@ fn read_events(socket: UnixStream) -> Value {
     let last = events.pop().expect("no final message");
     assert!(last["done"] == true && events.iter().all(|chunk| chunk["done"] == false), "{events:?} {last}");
     let chunks: String = events.iter().filter_map(|chunk| chunk["text"].as_str()).collect();
-    assert!(events.is_empty() || last["error"].is_string() || last["text"] == chunks, "{chunks} {last}");
+    assert!(
+        events.iter().all(|event| event["seq"].is_null()) || last["error"].is_string() || last["text"] == chunks,
+        "{chunks} {last}"
+    );
     last
 }
 

@@ -18,6 +18,8 @@ use promptd_test_support::process::{Process, wait_for};
 use serde_json::Value;
 
 use super::callers::Doors;
+use super::kinds;
+use crate::speech::wyoming::with_wyoming;
 
 pub const NODES: [&str; 4] = ["rknpu", "card", "cpu", "victim"];
 const DEVICES: [&str; 4] = ["rknpu", "axcl:0", "cpu", "cpu"];
@@ -80,7 +82,8 @@ impl Fleet {
 
         let boards = [(RKNPU, on_rknpu), (CARD, on_card), (CPU, on_cpu), (VICTIM, victim)].map(|(index, setup)| {
             let (bus, port, protocol) = (Bus::running(), Port::reserve(), if index == CPU { "3.1.1" } else { "5" });
-            let setup = port.add_to(setup).toml(&format!(
+            let (setup, wyoming) = (kinds::with_models(setup), Port::reserve());
+            let setup = port.add_to(with_wyoming(setup, &wyoming)).toml(&format!(
                 "[mqtt]\nurl = \"mqtt://127.0.0.1:{}\"\nnode = {:?}\nprotocol = {protocol:?}\nfleet = {}\ndedup_s = 60",
                 broker.port(),
                 NODES[index],
@@ -90,7 +93,7 @@ impl Fleet {
             setup.drop_in(&drop_in.toml());
             let serve = setup.command(&["serve"]);
             let mut serve = if index == CPU { mounts.enter(&serve) } else { serve };
-            let doors = Arc::new(Doors { port, bus: bus.address(), socket: setup.path("run/control.sock") });
+            let doors = Arc::new(Doors { port, wyoming, bus: bus.address(), socket: setup.path("run/control.sock") });
             Board {
                 daemon: Process::spawn(&mut serve, &setup.path("promptd.log")),
                 setup,
@@ -211,8 +214,9 @@ impl DropIn {
         let context = 1024 + self.loads % 2;
         let keepalive = 30 + self.reconnections % 2;
         let dbus = self.bus.as_ref().map(|address| format!("[dbus]\nbus = {address:?}")).unwrap_or_default();
+        let others = kinds::RELOADED.map(|name| format!("[[model]]\nname = {name:?}\ncontext = {context}\n")).concat();
         format!(
-            "[[model]]\nname = \"chat\"\nparallel = 4\nmax_queue = 64\ncontext = {context}\n[mqtt]\nkeepalive_s = {keepalive}\n{dbus}"
+            "[[model]]\nname = \"chat\"\nparallel = 4\nmax_queue = 64\ncontext = {context}\n{others}[mqtt]\nkeepalive_s = {keepalive}\n{dbus}"
         )
     }
 }

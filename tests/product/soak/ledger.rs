@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::kinds::Answers;
 use super::order::{DEADLINE, Order, Route};
 
 #[derive(Default)]
 pub struct Ledger {
+    answers: Answers,
     entries: BTreeMap<usize, Entry>,
     pub resent: usize,
     /// For each board and priority, the last request by MQTT to be answered.
@@ -30,6 +32,10 @@ struct Entry {
 }
 
 impl Ledger {
+    pub fn new(answers: Answers) -> Self {
+        Self { answers, ..Self::default() }
+    }
+
     pub fn open(&mut self, order: &Order) {
         self.entries
             .insert(order.id, Entry { order: order.clone(), results: Vec::new(), copies: 0, has_timed_out: false });
@@ -40,7 +46,7 @@ impl Ledger {
     pub fn enter(&mut self, id: usize, mut result: Value, arrived_unix_ms: u64) {
         let Entry { order, results, copies, has_timed_out } =
             self.entries.get_mut(&id).expect("an answer that nobody asked for");
-        assert!(order.admits(&result), "{order:?} got {result}");
+        assert!(order.admits(&result, &self.answers), "{order:?} got {result}");
         assert!(order.is_timely(&result, arrived_unix_ms), "{order:?} got {result} at {arrived_unix_ms}");
         if result["error"] == "timeout" {
             *has_timed_out = true;
@@ -106,6 +112,8 @@ impl Ledger {
             assert!(self.is_answered(order.id), "{order:?} was lost");
             let outcome = results.first().map_or("timeout", |first| first["error"].as_str().unwrap_or("right"));
             *counts.entry(format!("{outcome} over {:?}", order.route)).or_default() += 1;
+            let kind = order.kind.map_or("Chat".into(), |(kind, _)| format!("{kind:?}"));
+            *counts.entry(format!("{outcome} of the kind {kind}")).or_default() += 1;
             *counts.entry("identical copies".into()).or_default() += copies;
             *counts.entry("answered by two boards".into()).or_default() += results.len().saturating_sub(1);
         }

@@ -1,4 +1,4 @@
-//! The promise, under load and faults: three daemons get rounds of requests on every transport, something goes wrong in
+//! The promise, under load and faults: three daemons get rounds of requests of every kind on every transport, something goes wrong in
 //! each round, and a ledger accounts for every request.
 //!
 //! `SOAK_REQUESTS` sets the length of the run, and `SOAK_SEED` its seed.
@@ -6,6 +6,7 @@
 mod callers;
 mod fault;
 mod fleet;
+mod kinds;
 mod ledger;
 mod order;
 
@@ -31,7 +32,8 @@ fn a_fleet_under_faults_loses_nothing() {
     let rounds = setting("SOAK_REQUESTS").unwrap_or(0).div_ceil(ROUND).max(2 * Fault::ALL.len());
     let mut rng = fastrand::Rng::with_seed(setting("SOAK_SEED").unwrap_or(1) as u64);
     let mut fleet = Fleet::start();
-    let (mut robot, mut ledger) = (Robot::connect(&fleet.broker), Ledger::default());
+    let (mut robot, mut ledger) =
+        (Robot::connect(&fleet.broker), Ledger::new(kinds::answers(&fleet.boards[fleet::CPU].setup)));
     let (mut faults, mut early) = (Fault::ALL, None);
     for round in 0..rounds {
         if round % faults.len() == 0 {

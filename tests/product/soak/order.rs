@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::fault::Fault;
 use super::fleet::{CARD, NODES, VICTIM};
+use super::kinds::{Answers, Kind, VARIANTS};
 
 /// A round's requests are sent within this time.
 pub const SPREAD_MS: u64 = 40;
@@ -27,22 +28,25 @@ pub enum Route {
     Ollama,
     OpenAi,
     Control,
+    Wyoming,
 }
 
 impl Route {
-    const ALL: [Self; 6] = [Self::Mqtt, Self::Fleet, Self::Dbus, Self::Ollama, Self::OpenAi, Self::Control];
+    const FOR_CHAT: [Self; 6] = [Self::Mqtt, Self::Fleet, Self::Dbus, Self::Ollama, Self::OpenAi, Self::Control];
 
     pub fn is_mqtt(self) -> bool {
         matches!(self, Self::Mqtt | Self::Fleet)
     }
 }
 
-/// Every model gives the same answer. The lengths of the prompt and of the answer tell whose reply it is.
+/// Every model gives a plain chat the same answer. The lengths of the prompt and of the answer tell whose reply it is.
 #[derive(Clone, Debug)]
 pub struct Order {
     pub id: usize,
     pub fault: Fault,
     pub route: Route,
+    /// With its variant, unless it is a plain chat.
+    pub kind: Option<(Kind, usize)>,
     /// Means nothing on the fleet's route.
     pub board: usize,
     pub prompt: String,
@@ -58,12 +62,13 @@ pub struct Order {
 
 impl Order {
     pub fn draw(id: usize, fault: Fault, rng: &mut fastrand::Rng) -> Self {
-        let route = rng.choice(Route::ALL).unwrap();
+        let kind = (rng.u8(..4) == 0).then(|| (rng.choice(Kind::ALL).unwrap(), rng.usize(..VARIANTS)));
+        let route = *rng.choice(kind.map_or(&Route::FOR_CHAT[..], |(kind, _)| kind.routes())).unwrap();
         // The card's faults strike at one position, which is in mid-answer for the shortest prompt.
         let length = if rng.bool() { 2 } else { rng.usize(3..100) };
-        let is_for_victim = fault == Fault::KilledDaemon && route == Route::Mqtt;
-        let is_http = matches!(route, Route::Ollama | Route::OpenAi);
-        let may_expire = !is_for_victim && !is_http;
+        let is_for_victim = fault == Fault::KilledDaemon && route == Route::Mqtt && kind.is_none();
+        let is_plain = matches!(route, Route::Ollama | Route::OpenAi | Route::Wyoming);
+        let may_expire = !is_for_victim && !is_plain;
         let timeout_ms = rng.u64(1..=MAX_TIMEOUT_MS);
         let deadline = match rng.u8(..8) {
             0 if may_expire => Some(("timeout_ms", timeout_ms)),
@@ -74,11 +79,12 @@ impl Order {
             id,
             fault,
             route,
+            kind,
             board: if is_for_victim { VICTIM } else { rng.usize(..VICTIM) },
             prompt: (0..length).map(|_| rng.lowercase()).collect(),
             max_tokens: rng.usize(1..=2 * ANSWER.len()),
-            stream: rng.bool() && route != Route::Dbus,
-            priority: if is_http || rng.u8(..4) > 0 { 0 } else { rng.u64(1..=2) },
+            stream: rng.bool() && route != Route::Dbus && kind.is_none(),
+            priority: if is_plain || rng.u8(..4) > 0 { 0 } else { rng.u64(1..=2) },
             is_doubled: rng.u8(..8) == 0 && route == Route::Mqtt,
             delay: Duration::from_millis(rng.u64(..SPREAD_MS)),
             deadline,
@@ -86,8 +92,11 @@ impl Order {
     }
 
     pub fn fields(&self) -> Value {
-        let mut fields =
-            json!({ "id": self.id, "prompt": self.prompt, "max_tokens": self.max_tokens, "stream": self.stream });
+        let mut fields = match self.kind {
+            Some((kind, variant)) => kind.fields(variant),
+            None => json!({ "prompt": self.prompt, "max_tokens": self.max_tokens, "stream": self.stream }),
+        };
+        fields["id"] = self.id.into();
         fields["priority"] = self.priority.into();
         if let Some((name, value)) = self.deadline {
             fields[name] = value.into();
@@ -115,7 +124,7 @@ impl Order {
     }
 
     /// Judges a final message that has the fields of MQTT's.
-    pub fn admits(&self, result: &Value) -> bool {
+    pub fn admits(&self, result: &Value, answers: &Answers) -> bool {
         let node = result["node"].as_str().unwrap_or(NODES[self.board]);
         let is_interrupted = self.stream && node == NODES[CARD] && self.fault.harms_card();
         let is_from_its_board = self.route == Route::Fleet || node == NODES[self.board];
@@ -135,6 +144,7 @@ impl Order {
                 }
                 Some("timeout") => self.deadline.is_some(),
                 Some(_) => false,
+                None if self.kind.is_some() => self.kind.is_some_and(|key| key.0.essence(result) == answers[&key]),
                 None => {
                     // The fallback does not know the card's pieces, so after those that were sent it starts anew.
                     let mut sent = 0..=if is_interrupted { ANSWER.len().min(self.max_tokens) } else { 0 };

@@ -2,12 +2,12 @@
 
 mod commands;
 mod dbus;
-mod http;
+pub mod http;
 mod kinds;
 mod mqtt;
 mod privacy;
 mod rknpu;
-mod wyoming;
+pub mod wyoming;
 
 use promptd_audio::{Recording, to_wav};
 use promptd_fixtures::scripted::Scripted;
@@ -16,17 +16,17 @@ use promptd_fixtures::voice::{RATE, SAMPLES_PER_ID, TinyVoice};
 use promptd_test_support::daemon::Setup;
 
 /// What `ears` hears in any speech.
-const HEARD: &str = "open sesame now";
+pub const HEARD: &str = "open sesame now";
 /// What `chat` answers.
 const ANSWER: [&str; 2] = ["It is open. ", "Come in."];
 
 /// The models `mouth`, `ears` and `chat`, in an order that leaves the default to be found by its kind.
-fn assistant() -> Setup {
+pub fn assistant() -> Setup {
     let chat = Scripted::says(["It is", " open", ".", " Come", " in."]);
     Setup::default().voice("mouth", &TinyVoice::default()).recognizer("ears", HEARD).model("chat", &chat)
 }
 
-fn question() -> Vec<u8> {
+pub fn question() -> Vec<u8> {
     to_wav(&babble(1.0), speech::RATE)
 }
 
@@ -35,12 +35,12 @@ fn silence() -> Vec<u8> {
 }
 
 /// How many samples the tiny voice makes of a sentence, with the pause after it.
-fn samples_for(sentence: &str) -> usize {
+pub fn samples_for(sentence: &str) -> usize {
     (2 * sentence.trim().len() + 3) * SAMPLES_PER_ID + RATE as usize * 150 / 1000
 }
 
 #[track_caller]
-fn samples_in(wav: &[u8]) -> usize {
+pub fn samples_in(wav: &[u8]) -> usize {
     let samples = Recording::from_file(wav.to_vec()).unwrap().decode(RATE, &Default::default()).unwrap();
     assert!(samples.iter().any(|sample| sample.abs() > 0.5), "it is silent");
     samples.len()

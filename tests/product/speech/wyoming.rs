@@ -51,6 +51,15 @@ impl Client {
         self.send("audio-stop", json!({}));
     }
 
+    /// Reads a whole sound, and returns its samples.
+    pub fn listen(&mut self) -> usize {
+        self.expect("audio-start");
+        std::iter::repeat_with(|| self.next())
+            .take_while(|(kind, ..)| kind != "audio-stop")
+            .map(|it| it.2.len() / 2)
+            .sum()
+    }
+
     /// Reads at least so many samples.
     fn listen_for(&mut self, samples: usize) -> usize {
         let mut heard = 0;

@@ -162,12 +162,21 @@ impl Setup {
 
     /// Sends raw bytes to the control socket, and returns the first line of the answer.
     pub fn exchange(&self, bytes: &[u8]) -> Value {
+        self.answers(bytes).next().expect("the daemon did not answer")
+    }
+
+    /// The same, but it returns the last.
+    pub fn final_message(&self, bytes: &[u8]) -> Value {
+        self.answers(bytes).last().expect("the daemon did not answer")
+    }
+
+    fn answers(&self, bytes: &[u8]) -> impl Iterator<Item = Value> {
         let mut stream = UnixStream::connect(self.path("run/control.sock")).expect("no daemon listens");
         stream.set_read_timeout(Some(PATIENCE)).expect("cannot set a timeout");
         // The daemon may answer and hang up before it has read everything.
         let _ = stream.write_all(bytes);
-        let line = BufReader::new(stream).lines().next().and_then(Result::ok).expect("the daemon did not answer");
-        serde_json::from_str(&line).expect("the answer is not JSON")
+        let lines = BufReader::new(stream).lines().map_while(Result::ok);
+        lines.map(|line| serde_json::from_str(&line).expect("the answer is not JSON"))
     }
 
     /// What `promptd status --json` prints, or null while no daemon answers.

@@ -9,3 +9,4 @@ pub mod hub;
 pub mod namespace;
 pub mod port;
 pub mod process;
+pub mod terminal;

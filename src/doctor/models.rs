@@ -9,7 +9,7 @@ use promptd_rknn::doctor::{self as rknpu, ModelTest, Placement};
 use serde::Serialize;
 
 use super::model_test;
-use crate::api::ModelKind;
+use crate::api::{ModelKind, ModelMemory};
 use crate::config::{Config, Device};
 use crate::loader::{self, Allotment};
 
@@ -37,8 +37,7 @@ struct MemoryUse {
     /// The most that parallel requests and earlier prompts add to that.
     prompt_cache_bytes: u64,
     /// The projector, its buffers and the embeddings of recent images.
-    #[serde(rename = "picture_bytes")]
-    image_bytes: u64,
+    picture_bytes: u64,
     rknpu: Option<Placement>,
 }
 
@@ -88,14 +87,15 @@ fn memory_use(
     let rknpu =
         own.map(|((seat, npu), catalogue)| Placement::new(name, &seat.target, &earlier, catalogue, npu, findings));
     let is_placed = rknpu.as_ref().is_some_and(Placement::is_used);
+    let ModelMemory { mapped_bytes, working_bytes, prompt_cache_bytes, picture_bytes, .. } = allotment.memory();
     MemoryUse {
         kind: allotment.info().abilities.kind,
         device: if is_placed { Device::Rknpu } else { Device::Cpu }.to_string(),
         context: allotment.context,
-        mapped_bytes: allotment.weight_bytes(),
-        working_bytes: allotment.working_bytes(),
-        image_bytes: allotment.image_bytes(),
-        prompt_cache_bytes: allotment.cache_bytes,
+        mapped_bytes,
+        working_bytes,
+        prompt_cache_bytes,
+        picture_bytes,
         rknpu,
     }
 }
@@ -124,8 +124,12 @@ impl Report {
         if is_chat {
             row("RAM", &mib(memory_use.prompt_cache_bytes), "parallel requests and earlier prompts, at most")?;
         }
-        if memory_use.image_bytes > 0 {
-            row("RAM", &mib(memory_use.image_bytes), "the projector, its buffers, and decoding and keeping pictures")?;
+        if memory_use.picture_bytes > 0 {
+            row(
+                "RAM",
+                &mib(memory_use.picture_bytes),
+                "the projector, its buffers, and decoding and keeping pictures",
+            )?;
         }
         memory_use.rknpu.iter().try_for_each(|placement| placement.print(out))?;
         self.selftest.iter().try_for_each(|test| test.print(out))

@@ -1,4 +1,4 @@
-//! `promptd doctor`: diagnoses the board, and shows where each byte of each model would go.
+//! Diagnoses the board, and shows where each byte of each model would go.
 //!
 //! Each vendor's crate fills its own part of the report and adds to the findings.
 
@@ -7,35 +7,23 @@ mod models;
 
 use std::io::{self, Write};
 
-use anyhow::ensure;
 use promptd_axera::doctor as axera;
 use promptd_board::Board;
 use promptd_npu::doctor::{Finding, Findings, fact};
 use promptd_rknn::doctor as rknpu;
 use serde::Serialize;
 
-use super::Global;
 use crate::config::Config;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-    /// Also have each NPU compute known answers, with timings, for a bug report; stop the daemon first
-    #[arg(long)]
-    selftest: bool,
-}
-
 #[derive(Serialize)]
-struct Report {
+pub struct Report {
     version: &'static str,
     board: Machine,
     /// `None` on a machine that has none and is not configured for one.
     rknpu: Option<rknpu::Report>,
     axera: Vec<axera::Report>,
     models: Vec<models::Report>,
-    findings: Findings,
+    pub findings: Findings,
 }
 
 #[derive(Serialize)]
@@ -47,16 +35,11 @@ struct Machine {
     memory: Option<String>,
 }
 
-/// Findings are the command's result and no failure of it. A self-test that does not pass is one.
-pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
-    let config = Config::load(global.config.as_deref())?;
-    config.log_warnings();
-    let board = Board::probe(&config.board)?;
-
+pub fn examine(config: &Config, board: &Board, selftest: bool) -> Report {
     let mut findings = Findings::default();
-    let rknpu = rknpu::examine(config.rknpu_target(&board), config.wants_rknpu(), args.selftest, &mut findings);
-    let axera = axera::examine(&config.axera_site(&board), &config.axera_models(), args.selftest, &mut findings);
-    let models = models::examine(&config, &board, rknpu.as_ref(), &mut findings);
+    let rknpu = rknpu::examine(config.rknpu_target(board), config.wants_rknpu(), selftest, &mut findings);
+    let axera = axera::examine(&config.axera_site(board), &config.axera_models(), selftest, &mut findings);
+    let models = models::examine(config, board, rknpu.as_ref(), &mut findings);
     for governor in board.governors().into_iter().filter(|governor| governor.name != "performance") {
         findings.add(
             "governor",
@@ -70,23 +53,17 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<()> {
         cpus: board.cpus().to_vec(),
         memory: board.describe_memory(),
     };
-    let report = Report { version: env!("CARGO_PKG_VERSION"), board: machine, rknpu, axera, models, findings };
-
-    let out = &mut io::stdout().lock();
-    if args.json {
-        writeln!(out, "{}", serde_json::to_string(&report)?)?;
-    } else {
-        report.print(out)?;
-    }
-    let tests = report.rknpu.iter().map(rknpu::Report::passed).chain(report.axera.iter().map(axera::Report::passed));
-    let tests: Vec<bool> = tests.chain(report.models.iter().map(models::Report::passed)).flatten().collect();
-    ensure!(!args.selftest || !tests.is_empty(), "there is no NPU to test");
-    ensure!(!tests.contains(&false), "the self-test did not pass");
-    Ok(())
+    Report { version: env!("CARGO_PKG_VERSION"), board: machine, rknpu, axera, models, findings }
 }
 
 impl Report {
-    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+    /// Whether each self-test that ran has passed.
+    pub fn tests(&self) -> Vec<bool> {
+        let npus = self.rknpu.iter().map(rknpu::Report::passed).chain(self.axera.iter().map(axera::Report::passed));
+        npus.chain(self.models.iter().map(models::Report::passed)).flatten().collect()
+    }
+
+    pub fn print(&self, out: &mut impl Write) -> io::Result<()> {
         let Machine { profile, kernel, cpus, memory } = &self.board;
         writeln!(out, "promptd {} on {}", self.version, std::env::consts::ARCH)?;
         fact(out, "profile", profile)?;
