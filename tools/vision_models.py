@@ -80,12 +80,22 @@ def build(name: str, vocabulary: int) -> VisionModel:
         config = hf.Qwen3_5Config(text_config=qwen35, vision_config=QWEN, image_token_id=last)
         processor = qwen_processor()
     elif name == "gemma4":
-        bases = {"full_attention": rope(1e6, "proportional", partial_rotary_factor=0.25), "sliding_attention": rope(5e3)}
+        bases = {
+            "full_attention": rope(1e6, "proportional", partial_rotary_factor=0.25),
+            "sliding_attention": rope(5e3),
+        }
         types = ["sliding_attention", "sliding_attention", "full_attention"] * 2
-        gemma = text(vocabulary, 6, 32, global_head_dim=64, sliding_window=100, layer_types=types, rope_parameters=bases)
+        gemma = text(
+            vocabulary, 6, 32, global_head_dim=64, sliding_window=100, layer_types=types, rope_parameters=bases
+        )
         gemma |= {"hidden_size_per_layer_input": 0, "final_logit_softcapping": 4.0}
         gemma |= {"use_bidirectional_attention": "vision"}
-        vision = SIGLIP | {"num_key_value_heads": 2, "head_dim": 16, "position_embedding_size": 420, "standardize": True}
+        vision = SIGLIP | {
+            "num_key_value_heads": 2,
+            "head_dim": 16,
+            "position_embedding_size": 420,
+            "standardize": True,
+        }
         config = hf.Gemma4Config(text_config=gemma, vision_config=vision, image_token_id=last)
         processor = hf.Gemma4ImageProcessorPil(patch_size=4, max_soft_tokens=140)
     else:

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use promptd_axera::folder::Folder;
 use promptd_board::Board;
 use promptd_convert::{Import, Quant};
-use promptd_engine::{ChatModel, Embedding, EmbeddingModel, Engine, Framing, Reranking, Task, Work, mock};
+use promptd_engine::{ChatModel, Embedding, EmbeddingModel, Engine, Reranking, Task, TextPreprocessor, Work, mock};
 use promptd_gguf::Gguf;
 use promptd_kernels::Pool;
 use promptd_model::native::KvType;
@@ -73,14 +73,14 @@ fn embed(gguf: &Gguf, purpose: Purpose, text: String) -> Option<()> {
     let model = embedder::Model::load(gguf).ok()?;
     let context = model.trained_context().min(CONTEXT);
     let encoder = (model.working_bytes(context) < MAX_BYTES).then(|| model.start(context, POOL.clone()))?;
-    let framing = Framing::from_gguf(gguf, purpose == Purpose::Reranking).ok()?;
+    let preprocessor = TextPreprocessor::from_gguf(gguf, purpose == Purpose::Reranking).ok()?;
     let texts = vec![text.clone(), "a".into()];
     let task = match purpose {
         Purpose::Embedding => Task::Embedding(Embedding { texts, truncates: true, dimensions: None }),
         Purpose::Reranking => Task::Reranking(Reranking { query: text, documents: texts, truncates: true }),
     };
     let work = Work { task: Arc::new(task), cancel: Arc::default(), is_streamed: false };
-    EmbeddingModel::new(framing, encoder).run(work, &mut |_| ()).ok().map(drop)
+    EmbeddingModel::new(preprocessor, encoder).run(work, &mut |_| ()).ok().map(drop)
 }
 
 fn restore_damaged(sequence: &mut SingleSequence, damage: &[u8]) -> Option<()> {

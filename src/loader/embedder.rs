@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use promptd_board::Demand;
-use promptd_engine::{EmbeddingModel, Engine, Framing};
+use promptd_engine::{EmbeddingModel, Engine, TextPreprocessor};
 use promptd_gguf::Gguf;
 use promptd_kernels::Pool;
 use promptd_model::linear::Catalogue;
@@ -64,10 +64,10 @@ impl FixedModel for EmbedderModel {
         cancel: &CancelToken,
     ) -> Result<Started<Box<dyn Engine>>, String> {
         let takes_pairs = Purpose::of(&self.gguf) == Some(Purpose::Reranking);
-        let framing = Framing::from_gguf(&self.gguf, takes_pairs).map_err(|error| error.to_string())?;
+        let preprocessor = TextPreprocessor::from_gguf(&self.gguf, takes_pairs).map_err(|error| error.to_string())?;
         let mut encoder = self.model.start(self.context, pool.clone());
         let monitor = rknpu.map(|seat| seat.take(pool, |backend| encoder.use_backend(backend)));
-        let mut model = EmbeddingModel::new(framing, encoder);
+        let mut model = EmbeddingModel::new(preprocessor, encoder);
         model.warm(cancel).map_err(|error| error.to_string())?;
         Ok((Box::new(model), monitor))
     }

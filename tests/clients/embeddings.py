@@ -29,7 +29,9 @@ def main(url: str, key: str) -> None:
 
     as_openai = openai.OpenAI(base_url=f"{url}/v1", api_key=key).embeddings
     for options in ({}, {"encoding_format": "float"}):
-        assert_same([entry.embedding for entry in as_openai.create(model="vectors", input=TEXTS, **options).data], expected)
+        assert_same(
+            [entry.embedding for entry in as_openai.create(model="vectors", input=TEXTS, **options).data], expected
+        )
 
     by_ollama = OllamaEmbeddings(model="vectors", base_url=url, client_kwargs={"headers": headers})
     # It would otherwise send the token ids of OpenAI's own tokenizer.

@@ -15,7 +15,11 @@ WIDTHS = {"phone": 360, "desk": 1200}
 def log_in(page: Page, key: str) -> None:
     expect(page.locator("#state")).to_have_text("locked")
     assert "parrot" not in page.content()
-    for given, message in (("wrong", "The API key is wrong."), ("clé", "A key is in ASCII, without spaces."), (key, "")):
+    for given, message in (
+        ("wrong", "The API key is wrong."),
+        ("clé", "A key is in ASCII, without spaces."),
+        (key, ""),
+    ):
         page.get_by_label("API key").fill(f" {given} ")
         page.keyboard.press("Enter")
         expect(page.locator("#notice")).to_have_text(message)

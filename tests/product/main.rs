@@ -26,6 +26,7 @@ mod remote;
 mod rknpu;
 mod run;
 mod serve;
+mod served;
 mod sessions;
 mod soak;
 mod speech;

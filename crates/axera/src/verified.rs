@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use promptd_engine::{ChatModel, EmbeddingModel, Engine, Framing};
+use promptd_engine::{ChatModel, EmbeddingModel, Engine, TextPreprocessor};
 use promptd_kernels::Pool;
 use promptd_model::{DecodeError, Decoder, Limits};
 use promptd_util::CancelToken;
@@ -161,8 +161,8 @@ impl LoadSpec {
         });
         let limits = decoder.limits();
         let model = if folder.embeds() {
-            let framing = Framing::Decoder { tokenizer: tokenizer.into(), pair_template: None };
-            Model::Embedding(EmbeddingModel::new(framing, AxeraEmbedder::new(decoder)).into())
+            let preprocessor = TextPreprocessor::Decoder { tokenizer: tokenizer.into(), pair_template: None };
+            Model::Embedding(EmbeddingModel::new(preprocessor, AxeraEmbedder::new(decoder)).into())
         } else {
             let chat = ChatModel::new(tokenizer, Some(&template), Box::new(decoder));
             Model::Chat(chat.map_err(|error| self.refused(error))?.into())

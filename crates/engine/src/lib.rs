@@ -56,7 +56,9 @@ pub use self::cache::{DiskCache, PrefixCache};
 pub use self::caller::Caller;
 pub use self::chat::{ChatModel, LoadError, RawContext};
 pub use self::completion::{Chunk, Completion, FinishReason};
-pub use self::embedding::{Embedding, EmbeddingModel, Embeddings, Framing, Reading, Reranking, Scores, normalise};
+pub use self::embedding::{
+    Embedding, EmbeddingModel, Embeddings, Reading, Reranking, Scores, TextPreprocessor, normalise,
+};
 pub use self::engine::{Engine, Finished, Output, STACK_BYTES, Sequence, Task, Timing, Work};
 pub use self::error::{Error, ErrorKind};
 pub use self::images::ENCODER_CACHE_BYTES;

@@ -14,12 +14,13 @@ use nix::unistd::Pid;
 use promptd_fixtures::axera::{ANSWER, Tiny, plug_in, soc_double};
 use promptd_fixtures::double::Double;
 use promptd_fixtures::scripted::Scripted;
-use promptd_test_support::broker::{Broker, Caller};
 use promptd_test_support::daemon::Setup;
-use promptd_test_support::process::{Process, wait_for};
+use promptd_test_support::process::wait_for;
 use serde_json::{Value, json};
 
 use crate::loading::touch;
+
+use crate::served::Served;
 
 /// What the fallback says, whatever came before.
 pub const SPARE: &str = " may be on.";
@@ -49,37 +50,12 @@ fn with_buses(setup: Setup, buses: &[u8]) -> Setup {
     setup.toml(&format!("[board]\nsysroot = {sysroot:?}"))
 }
 
-/// A daemon, and a client of it.
-struct Served {
-    daemon: Process,
-    caller: Caller,
-    setup: Setup,
-    _broker: Broker,
-}
-
 impl Served {
-    fn start(setup: Setup) -> Self {
-        let broker = Broker::running();
-        let setup = setup.mqtt(&broker);
-        Self { daemon: setup.spawn(), caller: broker.caller(), setup, _broker: broker }
-    }
-
     /// One model on a card that follows `script`.
     fn on_card(script: &str, has_fallback: bool) -> (Self, Double) {
         let double = Double::new("axcl", script);
         let setup = with_model(with_card(Setup::default(), &double), "chat", &Tiny::TALKER, "axcl:0");
         (if has_fallback { Self::settled(with_fallback(setup)) } else { Self::start(setup) }, double)
-    }
-
-    /// Returns once the first attempt at each NPU has ended.
-    fn settled(setup: Setup) -> Self {
-        let served = Self::start(setup);
-        served.settle();
-        served
-    }
-
-    fn settle(&self) {
-        wait_for("the loads", || (!self.setup.status()["models"].to_string().contains("loading")).then_some(()));
     }
 
     /// Returns the reason.

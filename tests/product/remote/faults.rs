@@ -42,23 +42,23 @@ const NONSENSE: [&str; 7] = [
 #[test]
 fn nonsense_ends_in_an_error_within_bounded_memory_and_the_server_stays_in_service() {
     let (mut served, _mock, _port) = Served::by(|setup| setup, misbehave);
-    assert_eq!(served.outcome(json!({ "prompt": "prose", "schema": level() })), "incomplete");
+    assert_eq!(served.result_of(json!({ "prompt": "prose", "schema": level() })), "incomplete");
     let before = served.daemon.kib("VmHWM");
     for (prompt, stream) in NONSENSE.into_iter().flat_map(|prompt| [(prompt, false), (prompt, true)]) {
-        assert_eq!(served.outcome(json!({ "prompt": prompt, "stream": stream })), "incomplete", "{prompt}");
+        assert_eq!(served.result_of(json!({ "prompt": prompt, "stream": stream })), "incomplete", "{prompt}");
     }
-    assert_eq!(served.outcome(json!({ "prompt": "call without end", "max_tokens": 1 << 20 })), "incomplete");
+    assert_eq!(served.result_of(json!({ "prompt": "call without end", "max_tokens": 1 << 20 })), "incomplete");
     assert!(served.daemon.kib("VmHWM") < before + (16 << 10));
-    assert_eq!(served.outcome(json!({ "prompt": "wrong shape", "schema": level() })), "incomplete");
-    assert_eq!(served.outcome(json!({ "prompt": "other tool", "tools": lamp() })), "out_of_range");
-    assert_eq!(served.outcome(json!({ "prompt": "other tool" })), "out_of_range");
-    assert_eq!(served.outcome(json!({ "prompt": "refusal" })), "bad_request");
+    assert_eq!(served.result_of(json!({ "prompt": "wrong shape", "schema": level() })), "incomplete");
+    assert_eq!(served.result_of(json!({ "prompt": "other tool", "tools": lamp() })), "out_of_range");
+    assert_eq!(served.result_of(json!({ "prompt": "other tool" })), "out_of_range");
+    assert_eq!(served.result_of(json!({ "prompt": "refusal" })), "bad_request");
     let reply = served.caller.ask(json!({ "prompt": "error" }));
     assert!(
         reply["error"] == "unavailable" && reply["message"].as_str().unwrap().contains("device is lost"),
         "{reply}"
     );
-    assert_eq!(served.outcome(json!({ "prompt": "Hi" })), from_server("Yes."));
+    assert_eq!(served.result_of(json!({ "prompt": "Hi" })), from_server("Yes."));
     assert!(!served.daemon.log().contains("device is lost"));
 }
 
@@ -66,9 +66,9 @@ fn nonsense_ends_in_an_error_within_bounded_memory_and_the_server_stays_in_servi
 fn the_fallback_starts_again_unless_nonsense_was_sent_and_goes_on_from_a_clean_break() {
     let (mut served, _mock, _port) = Served::by(with_fallback, misbehave);
     for prompt in NONSENSE.into_iter().chain(["error", "refusal"]) {
-        assert_eq!(served.outcome(json!({ "prompt": prompt })), from_fallback(), "{prompt}");
+        assert_eq!(served.result_of(json!({ "prompt": prompt })), from_fallback(), "{prompt}");
     }
-    assert_eq!(served.outcome(json!({ "prompt": "loop", "stream": true })), "incomplete");
+    assert_eq!(served.result_of(json!({ "prompt": "loop", "stream": true })), "incomplete");
     let reply = served.caller.ask(json!({ "prompt": "prose", "schema": { "const": 7 } }));
     assert_eq!(json!([reply["text"], reply["fallback"]]), json!(["7", true]), "{reply}");
 
@@ -77,16 +77,16 @@ fn the_fallback_starts_again_unless_nonsense_was_sent_and_goes_on_from_a_clean_b
     assert_eq!([&first["text"], &second["text"], &last["text"]], ["It", SPARE, "It may be on."]);
     assert_eq!(json!([last["device"], last["fallback"]]), json!(["remote", true]));
     served.daemon.wait_for_log("broke off");
-    served.wait_until("ready");
-    assert_eq!(served.outcome(json!({ "prompt": "break" })), from_fallback());
+    served.wait_for_state("ready");
+    assert_eq!(served.result_of(json!({ "prompt": "break" })), from_fallback());
 }
 
 #[test]
 fn a_server_that_is_gone_is_not_asked_until_it_is_back() {
     let (mut served, mock, port) = Served::by(with_fallback, misbehave);
     drop(mock);
-    assert_eq!(served.outcome(json!({ "prompt": "Hi" })), from_fallback());
-    assert!(served.wait_until("degraded").ends_with("is down: connection refused"));
+    assert_eq!(served.result_of(json!({ "prompt": "Hi" })), from_fallback());
+    assert!(served.wait_for_state("degraded").ends_with("is down: connection refused"));
 
     let is_loaded = Arc::new(AtomicBool::new(false));
     let own = is_loaded.clone();
@@ -94,11 +94,11 @@ fn a_server_that_is_gone_is_not_asked_until_it_is_back() {
         if own.load(SeqCst) { call.pass() } else { call.refuse(503, "Loading model") }
     });
     served.daemon.wait_for_log("Loading model");
-    assert_eq!(served.outcome(json!({ "prompt": "Hi" })), from_fallback());
+    assert_eq!(served.result_of(json!({ "prompt": "Hi" })), from_fallback());
     assert!(mock.asked().is_empty());
     is_loaded.store(true, SeqCst);
-    served.wait_until("ready");
-    assert_eq!(served.outcome(json!({ "prompt": "Hi" })), from_server("Hello."));
+    served.wait_for_state("ready");
+    assert_eq!(served.result_of(json!({ "prompt": "Hi" })), from_server("Hello."));
 }
 
 #[test]
@@ -113,8 +113,8 @@ fn a_server_that_sends_no_token_or_answers_nothing_at_all_is_given_up() {
     let (mut served, mock, port) = Served::by(with_fallback, misbehave);
     drop(mock);
     let _frozen = std::net::TcpListener::bind(port.address()).unwrap();
-    assert_eq!(served.outcome(json!({ "prompt": "Hi" })), from_fallback());
-    assert!(served.wait_until("degraded").contains("has answered none"));
+    assert_eq!(served.result_of(json!({ "prompt": "Hi" })), from_fallback());
+    assert!(served.wait_for_state("degraded").contains("has answered none"));
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn a_server_that_has_begun_to_loop_on_everything_is_taken_out_of_service() {
             call.pass()
         }
     });
-    let mut served = Served::start(with_fallback(with_server(Setup::default(), &port)));
-    assert_eq!(served.outcome(json!({ "prompt": "Hi" })), from_fallback());
-    assert!(served.wait_until("degraded").ends_with("kept repeating itself"));
+    let mut served = Served::probed(with_fallback(with_server(Setup::default(), &port)));
+    assert_eq!(served.result_of(json!({ "prompt": "Hi" })), from_fallback());
+    assert!(served.wait_for_state("degraded").ends_with("kept repeating itself"));
 }

@@ -9,7 +9,7 @@ use std::io;
 use std::sync::mpsc;
 
 use promptd_fixtures::images::{base64, in_each_format, jpeg, pattern, with_segment};
-use promptd_test_support::broker::{Broker, Caller, REPLY};
+use promptd_test_support::broker::REPLY;
 use promptd_test_support::bus::Bus;
 use promptd_test_support::daemon::Setup;
 use promptd_test_support::port::Port;
@@ -18,25 +18,17 @@ use serde_json::{Value, json};
 
 use self::mock::{Call, MODEL, Mock};
 use crate::axera::{SPARE, from_fallback, with_fallback};
+use crate::served::Served;
 
 fn with_server(setup: Setup, port: &Port) -> Setup {
     setup.toml(&format!("[[model]]\nname = {MODEL:?}\nurl = \"http://{}/v1\"", port.address()))
 }
 
-/// A daemon whose first model is on a server, and a client of it.
-struct Served {
-    daemon: Process,
-    caller: Caller,
-    setup: Setup,
-    _broker: Broker,
-}
-
+/// For a daemon whose first model is on a server.
 impl Served {
     /// Returns once the first probe has ended.
-    fn start(setup: Setup) -> Self {
-        let broker = Broker::running();
-        let setup = setup.mqtt(&broker);
-        let served = Self { daemon: setup.spawn(), caller: broker.caller(), setup, _broker: broker };
+    fn probed(setup: Setup) -> Self {
+        let served = Self::start(setup);
         served.setup.run(&["status", "--wait-ready", "60"]);
         served
     }
@@ -48,12 +40,12 @@ impl Served {
     ) -> (Self, Mock, Port) {
         let port = Port::reserve();
         let mock = Mock::sound(port.address(), chat);
-        (Self::start(more(with_server(Setup::default(), &port))), mock, port)
+        (Self::probed(more(with_server(Setup::default(), &port))), mock, port)
     }
 
     /// Returns the reason.
     #[track_caller]
-    fn wait_until(&self, state: &str) -> String {
+    fn wait_for_state(&self, state: &str) -> String {
         wait_for(state, || {
             let model = &self.setup.status()["models"][0];
             (model["state"] == state).then(|| model["reason"].as_str().unwrap().to_owned())
@@ -61,7 +53,7 @@ impl Served {
     }
 
     /// The text, the device and whether it fell back, or else the kind of error.
-    fn outcome(&mut self, request: Value) -> Value {
+    fn result_of(&mut self, request: Value) -> Value {
         let reply = self.caller.ask(request);
         match &reply["error"] {
             Value::Null => json!([reply["text"], reply["device"], reply["fallback"]]),
@@ -89,7 +81,7 @@ async fn a_server_answers_on_every_transport_and_in_a_command() {
         call.delta(json!({ "reasoning_content": "Hm." }))?;
         call.say(&["It is", " on."])
     });
-    let mut served = Served::start(http.add_to(with_server(Setup::default(), &server).dbus(&bus)));
+    let mut served = Served::probed(http.add_to(with_server(Setup::default(), &server).dbus(&bus)));
     let shown =
         json!({ "name": MODEL, "kind": "chat", "state": "ready", "device": "remote", "reason": "", "context": 32768 });
     assert_eq!(served.setup.status()["models"][0], shown);
@@ -170,8 +162,8 @@ fn a_session_sends_as_much_of_its_history_as_the_server_takes() {
     let sent = mock.asked().pop().unwrap();
     let contents = Vec::from_iter(sent["messages"].as_array().unwrap().iter().map(|message| &message["content"]));
     assert_eq!(contents, ["b", "Yes.", "c", "Yes.", "d"]);
-    assert_eq!(served.outcome(json!({ "prompt": "long" })), from_fallback());
-    served.wait_until("ready");
+    assert_eq!(served.result_of(json!({ "prompt": "long" })), from_fallback());
+    served.wait_for_state("ready");
 }
 
 #[test]
@@ -180,7 +172,7 @@ fn a_picture_goes_as_an_upright_jpeg_or_png() {
     let exif = b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0";
     let turned = with_segment(&jpeg(pattern(16, 24, 0)), 0xe1, exif);
     for file in in_each_format(&pattern(24, 16, 0)).map(|(_, file)| file).into_iter().chain([turned]) {
-        assert_eq!(served.outcome(json!({ "prompt": "What?", "images": [base64(&file)] })), from_server("Stripes."));
+        assert_eq!(served.result_of(json!({ "prompt": "What?", "images": [base64(&file)] })), from_server("Stripes."));
         let parts = mock.asked().pop().unwrap()["messages"][0]["content"].take();
         assert_eq!(parts[1], json!({ "type": "text", "text": "What?" }));
         let (kind, data) = parts[0]["image_url"]["url"].as_str().unwrap().split_once(";base64,").unwrap();
@@ -212,8 +204,8 @@ fn a_cancellation_or_a_deadline_closes_the_connection_while_others_are_answered(
     assert_eq!([&reply["text"], &reply["finish_reason"]], ["It is", "cancelled"]);
     wait_for("the connection to close", || closed.try_recv().ok());
 
-    assert_eq!(served.outcome(json!({ "prompt": "slow", "timeout_ms": 100 })), "timeout");
-    assert_eq!(served.outcome(json!({ "prompt": "quick" })), from_server("Yes."));
+    assert_eq!(served.result_of(json!({ "prompt": "slow", "timeout_ms": 100 })), "timeout");
+    assert_eq!(served.result_of(json!({ "prompt": "quick" })), from_server("Yes."));
 }
 
 #[test]

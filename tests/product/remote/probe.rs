@@ -43,7 +43,7 @@ fn each_way_of_being_unfit_is_named() {
         setup.toml(&format!("[[model]]\nname = \"m{index}\"\nurl = \"http://{}\"\n{keys}", port.address()))
     });
     fs::write(setup.path("key"), KEY).unwrap();
-    let mut served = Served::start(setup);
+    let mut served = Served::probed(setup);
     let status = served.setup.status();
     for (index, cause) in servers.iter().map(|(cause, _)| *cause).chain(["is down"]).enumerate() {
         let model = &status["models"][index];
@@ -71,10 +71,10 @@ fn ollama_is_told_not_to_reason_and_a_prompt_that_it_has_cut_is_no_success() {
         "/api/ps" => call.json(200, json!({ "models": [{ "name": MODEL, "context_length": 11 }] })),
         _ => call.pass(),
     });
-    let mut served = Served::start(with_server(Setup::default(), &port));
-    assert_eq!(served.outcome(json!({ "prompt": "Hi" })), "context_overflow");
+    let mut served = Served::probed(with_server(Setup::default(), &port));
+    assert_eq!(served.result_of(json!({ "prompt": "Hi" })), "context_overflow");
     assert_eq!(mock.asked()[0]["reasoning_effort"], "none");
-    assert_eq!(served.outcome(json!({ "prompt": "Hi", "stream": true })), "incomplete");
+    assert_eq!(served.result_of(json!({ "prompt": "Hi", "stream": true })), "incomplete");
 }
 
 #[test]

@@ -19,12 +19,12 @@ fn it_goes_on_from_a_break_with_none_of_its_own_defaults_and_its_failure_shows()
     let reply = served.caller.ask(json!({ "prompt": "Hi", "stream": true }));
     assert_eq!([&reply["text"], &reply["model"], &reply["device"]], ["It may be on.", MODEL, "remote"]);
     drop(mock);
-    assert_eq!(served.outcome(json!({ "prompt": "Hi" })), from_fallback());
+    assert_eq!(served.result_of(json!({ "prompt": "Hi" })), from_fallback());
     assert_eq!(served.setup.succeed(&["run", MODEL, "Hi"]).trim(), SPARE.trim());
 
     std::fs::write(served.setup.path("chat.gguf"), "not a model").unwrap();
-    assert_eq!(served.outcome(json!({ "prompt": "Hi" })), "unavailable");
-    assert!(served.wait_until("failed").contains("its fallback failed"));
+    assert_eq!(served.result_of(json!({ "prompt": "Hi" })), "unavailable");
+    assert!(served.wait_for_state("failed").contains("its fallback failed"));
 }
 
 #[test]
@@ -36,9 +36,9 @@ fn it_answers_on_its_own_npu() {
         "[[model]]\nname = \"chat\"\npath = \"chat\"\ndevice = \"axcl:0\"\n[axcl]\nlibrary = {:?}",
         double.library()
     );
-    let mut served = Served::start(setup.toml(&card));
-    assert_eq!(served.outcome(json!({ "prompt": "Hi", "temperature": 0 })), json!([ANSWER.concat(), "axcl:0", true]));
-    served.wait_until("degraded");
+    let mut served = Served::probed(setup.toml(&card));
+    assert_eq!(served.result_of(json!({ "prompt": "Hi", "temperature": 0 })), json!([ANSWER.concat(), "axcl:0", true]));
+    served.wait_for_state("degraded");
     assert_eq!(served.setup.status()["models"][0]["device"], "axcl:0");
 }
 
@@ -46,7 +46,7 @@ fn it_answers_on_its_own_npu() {
 fn a_reload_of_both_waits_for_what_was_handed_over_and_for_what_is_queued_behind_it() {
     let port = Port::reserve();
     let setup = naming_chat(with_server(Setup::default(), &port)).toml("parallel = 1").model("chat", &long_winded());
-    let mut served = Served::start(setup);
+    let mut served = Served::probed(setup);
     served.caller.request(json!({ "id": 1, "prompt": "Go on.", "stream": true, "max_tokens": EVERYTHING }));
     served.caller.request(json!({ "id": 2, "prompt": "Go on.", "max_tokens": 1 }));
     served.caller.json(REPLY);

@@ -1,7 +1,7 @@
 //! An [`Engine`] for embedding models and rerankers. Each step encodes one pass of each task, so a long list of texts
 //! holds up no short one.
 
-mod framing;
+mod preprocessor;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use promptd_model::{DecodeError, DeviceUsage, Text, TextEncoder};
 use promptd_util::CancelToken;
 
-use self::framing::Framed;
-pub use self::framing::Framing;
+use self::preprocessor::Encoding;
+pub use self::preprocessor::TextPreprocessor;
 pub use self::task::{Embedding, Embeddings, Reading, Reranking, Scores, normalise};
 use crate::{Chunk, Engine, Error, ErrorKind, Finished, Output, Progress, Sequence, Stage, Task, Timing, Work};
 
@@ -20,7 +20,7 @@ use crate::{Chunk, Engine, Error, ErrorKind, Finished, Output, Progress, Sequenc
 const SLICE: Duration = Duration::from_secs(60 * 60);
 
 pub struct EmbeddingModel<E> {
-    framing: Framing,
+    preprocessor: TextPreprocessor,
     pub encoder: E,
 }
 
@@ -34,17 +34,17 @@ struct Run {
 }
 
 impl<E: TextEncoder> EmbeddingModel<E> {
-    pub fn new(framing: Framing, encoder: E) -> Self {
-        Self { framing, encoder }
+    pub fn new(preprocessor: TextPreprocessor, encoder: E) -> Self {
+        Self { preprocessor, encoder }
     }
 
     /// One short pass, which reads all the weights, so that a broken model fails now and not on a request.
     pub fn warm(&mut self, cancel: &CancelToken) -> Result<(), DecodeError> {
-        let text = self.framing.single("Hello", self.encoder.context()).text;
+        let text = self.preprocessor.single("Hello", self.encoder.context()).text;
         self.encoder.encode(&[text], &mut DeviceUsage::default(), cancel).map(drop)
     }
 
-    fn frame(&self, task: &Task) -> Result<(Vec<Text>, Reading), Error> {
+    fn preprocess(&self, task: &Task) -> Result<(Vec<Text>, Reading), Error> {
         let context = self.encoder.context();
         match task {
             Task::Embedding(Embedding { texts, truncates, dimensions }) => {
@@ -54,17 +54,17 @@ impl<E: TextEncoder> EmbeddingModel<E> {
                         format!("The request asks for {asked} dimensions, but the model's vectors have {most}.");
                     return Err(Error::new(ErrorKind::BadRequest, message));
                 }
-                gather("Input", texts.iter().map(|text| self.framing.single(text, context)), *truncates, context)
+                gather("Input", texts.iter().map(|text| self.preprocessor.single(text, context)), *truncates, context)
             }
             Task::Reranking(Reranking { query, documents, truncates }) => {
-                let ids = self.framing.encode(query);
+                let ids = self.preprocessor.encode(query);
                 if ids.len() > context / 2 {
                     let (len, most) = (ids.len(), context / 2);
                     let message =
                         format!("The query has {len} tokens, and may have {most}, which is half of the context.");
                     return Err(Error::new(ErrorKind::ContextOverflow, message));
                 }
-                let pairs = documents.iter().map(|document| self.framing.pair(query, &ids, document, context));
+                let pairs = documents.iter().map(|document| self.preprocessor.pair(query, &ids, document, context));
                 gather("With the query, document", pairs, *truncates, context)
             }
             _ => Err(Error::fault()),
@@ -87,12 +87,12 @@ impl<E: TextEncoder> EmbeddingModel<E> {
 /// `subject` starts the sentence that refuses one of them.
 fn gather(
     subject: &str,
-    framed: impl Iterator<Item = Framed>,
+    encoding: impl Iterator<Item = Encoding>,
     truncates: bool,
     context: usize,
 ) -> Result<(Vec<Text>, Reading), Error> {
     let (mut texts, mut reading) = (Vec::new(), Reading::default());
-    for (index, Framed { text, whole_len }) in framed.enumerate() {
+    for (index, Encoding { text, whole_len }) in encoding.enumerate() {
         let number = index + 1;
         if text.ids.is_empty() {
             return Err(Error::new(ErrorKind::BadRequest, format!("{subject} {number} is empty.")));
@@ -126,9 +126,9 @@ impl Sequence for Run {
 
 impl<E: TextEncoder> Engine for EmbeddingModel<E> {
     fn start(&mut self, work: Work) -> Box<dyn Sequence> {
-        let framed = self.frame(&work.task);
-        let error = framed.as_ref().err().cloned();
-        let (texts, reading) = framed.unwrap_or_default();
+        let encoding = self.preprocess(&work.task);
+        let error = encoding.as_ref().err().cloned();
+        let (texts, reading) = encoding.unwrap_or_default();
         Box::new(Run { work, texts, reading, vectors: Vec::new(), usage: DeviceUsage::default(), error })
     }
 

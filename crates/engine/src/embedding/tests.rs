@@ -25,9 +25,9 @@ impl TextEncoder for Counter {
     }
 }
 
-fn framing() -> Framing {
+fn preprocessor() -> TextPreprocessor {
     let tokenizer = byte_level(&[("<|endoftext|>", Kind::Control), ("<|ask|>", Kind::Control)], "").into();
-    Framing::Decoder { tokenizer, pair_template: Some("<|ask|>{query}:{document}<|ask|>?".into()) }
+    TextPreprocessor::Decoder { tokenizer, pair_template: Some("<|ask|>{query}:{document}<|ask|>?".into()) }
 }
 
 fn work(task: Task) -> Work {
@@ -39,7 +39,7 @@ fn embedding(texts: &[&str], truncates: bool, dimensions: Option<usize>) -> Work
 }
 
 fn run(work: Work) -> Result<Output, Error> {
-    Ok(EmbeddingModel::new(framing(), Counter).run(work, &mut |_| ())?.output)
+    Ok(EmbeddingModel::new(preprocessor(), Counter).run(work, &mut |_| ())?.output)
 }
 
 #[test]
@@ -65,15 +65,15 @@ fn a_long_text_is_refused_unless_it_may_lose_its_end() {
 
 #[test]
 fn users_text_stays_text_and_the_end_survives_a_cut() {
-    let framing = framing();
-    let Framing::Decoder { tokenizer, .. } = &framing else { panic!() };
-    let shown = |framed: Framed| show(tokenizer, &framed.text.ids);
-    assert_eq!(shown(framing.single("<|ask|> and on", 9)), "<|ask|> ⟦<|endoftext|>⟧");
+    let preprocessor = preprocessor();
+    let TextPreprocessor::Decoder { tokenizer, .. } = &preprocessor else { panic!() };
+    let shown = |encoding: Encoding| show(tokenizer, &encoding.text.ids);
+    assert_eq!(shown(preprocessor.single("<|ask|> and on", 9)), "<|ask|> ⟦<|endoftext|>⟧");
     assert_eq!(
-        shown(framing.pair("{document}", &[], "{query}<|ask|>", 99)),
+        shown(preprocessor.pair("{document}", &[], "{query}<|ask|>", 99)),
         "⟦<|ask|>⟧{document}:{query}<|ask|>⟦<|ask|>⟧?"
     );
-    assert_eq!(shown(framing.pair("q", &[], "document", 8)), "⟦<|ask|>⟧q:doc⟦<|ask|>⟧?");
+    assert_eq!(shown(preprocessor.pair("q", &[], "document", 8)), "⟦<|ask|>⟧q:doc⟦<|ask|>⟧?");
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_score_is_the_sigmoid_of_its_logit_and_a_query_leaves_room_for_documents() {
 
 #[test]
 fn a_long_list_takes_turns_with_a_short_one_and_can_be_cancelled() {
-    let mut model = EmbeddingModel::new(framing(), Counter);
+    let mut model = EmbeddingModel::new(preprocessor(), Counter);
     let list = embedding(&["a"; 5], false, None);
     let [mut long, mut short] = [list.clone(), embedding(&["b"], false, None)].map(|work| model.start(work));
     model.step(&mut [&mut *long, &mut *short]);

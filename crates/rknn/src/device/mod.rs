@@ -35,7 +35,7 @@ const LINGER: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Device {
     /// Held while one helper makes way for the next, which takes time.
-    roster: Mutex<Roster>,
+    seating: Mutex<Seating>,
     /// That of the latest placement, for batches to pick up without waiting.
     link: Mutex<Option<Arc<Link>>>,
     seats: AtomicU64,
@@ -67,7 +67,7 @@ impl Tenant {
 }
 
 #[derive(Default)]
-struct Roster {
+struct Seating {
     /// In order of arrival.
     seats: Vec<Seat>,
     /// The pool and the thread of the latest placement.
@@ -94,10 +94,10 @@ impl Device {
     /// Begins to place the registered weights, unless it has already, and waits only for an earlier helper to end. They
     /// are packed on `pool`, after any other work.
     pub fn start(&self, pool: Arc<Pool>) {
-        let roster = &mut lock(&self.roster);
-        if roster.seats.iter().any(|seat| !seat.is_served) {
-            self.stop(roster);
-            self.serve(roster, pool, Duration::ZERO);
+        let seating = &mut lock(&self.seating);
+        if seating.seats.iter().any(|seat| !seat.is_served) {
+            self.stop(seating);
+            self.serve(seating, pool, Duration::ZERO);
         }
     }
 
@@ -111,7 +111,7 @@ impl Device {
     }
 
     fn register(&self, number: u64, tenant: &Tenant, weights: &Catalogue) {
-        lock(&self.roster).seats.push(Seat {
+        lock(&self.seating).seats.push(Seat {
             number,
             tenant: tenant.clone(),
             weights: weights.clone(),
@@ -120,31 +120,31 @@ impl Device {
     }
 
     fn leave(&self, number: u64) {
-        let roster = &mut lock(&self.roster);
+        let seating = &mut lock(&self.seating);
         let was_served =
-            roster.seats.extract_if(.., |seat| seat.number == number).filter(|it| it.is_served).count() > 0;
-        if was_served && let Some(pool) = self.stop(roster) {
-            self.serve(roster, pool, LINGER);
+            seating.seats.extract_if(.., |seat| seat.number == number).filter(|it| it.is_served).count() > 0;
+        if was_served && let Some(pool) = self.stop(seating) {
+            self.serve(seating, pool, LINGER);
         }
     }
 
     /// Ends the latest placement, and returns its pool.
-    fn stop(&self, roster: &mut Roster) -> Option<Arc<Pool>> {
+    fn stop(&self, seating: &mut Seating) -> Option<Arc<Pool>> {
         lock(&self.link).take()?.stop();
-        let (pool, supervisor) = roster.service.take()?;
+        let (pool, supervisor) = seating.service.take()?;
         // It catches its own panics.
         drop(supervisor.map(JoinHandle::join));
-        for seat in roster.seats.iter().filter(|seat| seat.is_served) {
+        for seat in seating.seats.iter().filter(|seat| seat.is_served) {
             seat.tenant.monitor.publish(Condition { reason: PLACING.into(), ..Condition::default() });
         }
         Some(pool)
     }
 
-    fn serve(&self, roster: &mut Roster, pool: Arc<Pool>, delay: Duration) {
-        roster.seats.iter_mut().for_each(|seat| seat.is_served = true);
-        let Some(latest) = roster.seats.last() else { return };
+    fn serve(&self, seating: &mut Seating, pool: Arc<Pool>, delay: Duration) {
+        seating.seats.iter_mut().for_each(|seat| seat.is_served = true);
+        let Some(latest) = seating.seats.last() else { return };
         let mut target = latest.tenant.target.clone();
-        let mut seats = Vec::from_iter(&roster.seats);
+        let mut seats = Vec::from_iter(&seating.seats);
         seats.sort_by_key(|seat| seat.tenant.is_guest);
         let mut catalogue = seats[0].weights.clone();
         seats[1..].iter().for_each(|seat| catalogue.merge(&seat.weights));
@@ -161,6 +161,6 @@ impl Device {
         };
         let thread = thread::Builder::new().name(NAME.into()).spawn(supervise);
         let thread = thread.inspect_err(|error| link.give_up(&format!("cannot start a thread: {error}")));
-        roster.service = Some((pool, thread.ok()));
+        seating.service = Some((pool, thread.ok()));
     }
 }

@@ -46,6 +46,7 @@ SRC_URI += "\
     crate://crates.io/clap_lex/1.1.2 \
     crate://crates.io/clap_mangen/0.3.4 \
     crate://crates.io/claxon/0.4.3 \
+    crate://crates.io/clipboard-win/5.5.1 \
     crate://crates.io/cobs/0.3.0 \
     crate://crates.io/color_quant/1.1.0 \
     crate://crates.io/colorchoice/1.0.6 \
@@ -80,6 +81,7 @@ SRC_URI += "\
     crate://crates.io/endi/1.1.1 \
     crate://crates.io/equivalent/1.0.3 \
     crate://crates.io/errno/0.3.15 \
+    crate://crates.io/error-code/3.4.1 \
     crate://crates.io/fancy-regex/0.20.2 \
     crate://crates.io/fancy-regex/0.22.0 \
     crate://crates.io/fastrand/2.5.0 \
@@ -176,6 +178,7 @@ SRC_URI += "\
     crate://crates.io/multiversion_no_op/1.0.0 \
     crate://crates.io/nanomp3/0.2.0 \
     crate://crates.io/nanomp3-core/0.2.0 \
+    crate://crates.io/nix/0.31.4 \
     crate://crates.io/nix/0.32.0 \
     crate://crates.io/num/0.4.3 \
     crate://crates.io/num-bigint/0.4.8 \
@@ -255,6 +258,7 @@ SRC_URI += "\
     crate://crates.io/rustls-platform-verifier-android/0.2.0 \
     crate://crates.io/rustls-webpki/0.103.17 \
     crate://crates.io/rustversion/1.0.23 \
+    crate://crates.io/rustyline/19.0.0 \
     crate://crates.io/safetensors/0.8.0 \
     crate://crates.io/saphyr-parser/0.5.0 \
     crate://crates.io/schannel/0.1.31 \
@@ -332,6 +336,7 @@ SRC_URI += "\
     crate://crates.io/unicode-general-category/1.1.0 \
     crate://crates.io/unicode-ident/1.0.27 \
     crate://crates.io/unicode-normalization/0.1.26 \
+    crate://crates.io/unicode-segmentation/1.14.0 \
     crate://crates.io/unicode-width/0.2.3 \
     crate://crates.io/unit-prefix/0.5.2 \
     crate://crates.io/untrusted/0.9.0 \
@@ -444,6 +449,7 @@ SRC_URI[clap_derive-4.6.9.sha256sum] = "b4c174f11f949b9ca8c60580925e282b9cbd5454
 SRC_URI[clap_lex-1.1.2.sha256sum] = "e0921b3876b3a1df8a1c9f912e7f94342458022c2e84288015893d83c4d62a79"
 SRC_URI[clap_mangen-0.3.4.sha256sum] = "a3b6a8907b1723f211693e27b9af5899b86a9512ef5b08bd4a15b6bceb30da6d"
 SRC_URI[claxon-0.4.3.sha256sum] = "4bfbf56724aa9eca8afa4fcfadeb479e722935bb2a0900c2d37e0cc477af0688"
+SRC_URI[clipboard-win-5.5.1.sha256sum] = "6972a9d60fcd316c19fb3fd476a164a844692b6941f705552e4787a66217f44c"
 SRC_URI[cobs-0.3.0.sha256sum] = "0fa961b519f0b462e3a3b4a34b64d119eeaca1d59af726fe450bbba07a9fc0a1"
 SRC_URI[color_quant-1.1.0.sha256sum] = "3d7b894f5411737b7867f4827955924d7c254fc9f4d91a6aad6b097804b1018b"
 SRC_URI[colorchoice-1.0.6.sha256sum] = "8f7f11958434c85b6efac08f8299dc08bd263184ce080232e2168940cda4368e"
@@ -478,6 +484,7 @@ SRC_URI[encoding_rs-0.8.44.sha256sum] = "89253175e704ab869b04f9db224d38630e0211a
 SRC_URI[endi-1.1.1.sha256sum] = "66b7e2430c6dff6a955451e2cfc438f09cea1965a9d6f87f7e3b90decc014099"
 SRC_URI[equivalent-1.0.3.sha256sum] = "00d174d5400e5e8fd687ad1049e2f578285fa914201b1af7e8b112a4546bd826"
 SRC_URI[errno-0.3.15.sha256sum] = "e35d6e78f4cebb90e51d543db8fe41528851d6deeef6ef21ebd4bfdc1e784776"
+SRC_URI[error-code-3.4.1.sha256sum] = "95ed5e28ad74ffc073f621053b6e5e3e71a105add6990d4a060a455a52a53057"
 SRC_URI[fancy-regex-0.20.2.sha256sum] = "0a2e16b9a584b602f1e0e5e22c30ca0906786088c27500653e432d086def8b53"
 SRC_URI[fancy-regex-0.22.0.sha256sum] = "1996b6de38a7c9efb92dddfc0f5da1a909aa1bee8a91641da1372caa861157b7"
 SRC_URI[fastrand-2.5.0.sha256sum] = "da7c62ceae207dd37ea5b845da6a0696c799f85e97da1ab5b7910be3c1c80223"
@@ -574,6 +581,7 @@ SRC_URI[multer-3.1.0.sha256sum] = "83e87776546dc87511aa5ee218730c92b666d7264ab6e
 SRC_URI[multiversion_no_op-1.0.0.sha256sum] = "743fb55ba31b18fb1ecef6bdc9aa2743314978ac084044301a7eee33fb99a20d"
 SRC_URI[nanomp3-0.2.0.sha256sum] = "acd9a8d0592a17ee5211aae2f976e6dc2f6846135d1f49665b3f19a7afd23435"
 SRC_URI[nanomp3-core-0.2.0.sha256sum] = "63fa2238e662d3d3c1a71168b3278f23422cf9bf76f6943ee6b1c2581d74eb5c"
+SRC_URI[nix-0.31.4.sha256sum] = "2bc81ce8148d3b4f3274da811f11cdd824ae661ee4ef732cdb229825cf5be7f7"
 SRC_URI[nix-0.32.0.sha256sum] = "77730ed34f01f4990cb2ea67fec715ecebc6fab9a6396cf83c5529b13f581bdc"
 SRC_URI[num-0.4.3.sha256sum] = "35bd024e8b2ff75562e5f34e7f4905839deb4b22955ef5e73d2fea1b9813cb23"
 SRC_URI[num-bigint-0.4.8.sha256sum] = "c89e69e7e0f03bea5ef08013795c25018e101932225a656383bd384495ecc367"
@@ -653,6 +661,7 @@ SRC_URI[rustls-platform-verifier-0.7.1.sha256sum] = "1167586491e2b18b8bfbb293e81
 SRC_URI[rustls-platform-verifier-android-0.2.0.sha256sum] = "eec689c0bc40ff2458a5977b6619cb718087084a18e02a131c599b62d05e1a5f"
 SRC_URI[rustls-webpki-0.103.17.sha256sum] = "e3a0760a887c14823fca5a1c970b01d47c328c696c0c64829d1df50e8f853fd5"
 SRC_URI[rustversion-1.0.23.sha256sum] = "cf54715a573b99ac80df0bc206da022bcd442c974952c7b9720069370852e21f"
+SRC_URI[rustyline-19.0.0.sha256sum] = "56e1d6bd81c2d5feafd2419138df9183c45a10a492c4e873b8b0acb8eb2b549e"
 SRC_URI[safetensors-0.8.0.sha256sum] = "79b079b829cb27a1c3c374341345ed2e8b2c0c839034522cee576c140bd7f846"
 SRC_URI[saphyr-parser-0.5.0.sha256sum] = "27fbff2b37a9ac0b496eff9046f702203a77d64c5364f7ada7191ed0d02d9b07"
 SRC_URI[schannel-0.1.31.sha256sum] = "9d6a5ee0111f29595ffb95fc780133e0761a4482075b081b45b35a75aa526078"
@@ -730,6 +739,7 @@ SRC_URI[uds_windows-1.2.1.sha256sum] = "f2f6fb2847f6742cd76af783a2a2c49e9375d0a1
 SRC_URI[unicode-general-category-1.1.0.sha256sum] = "0b993bddc193ae5bd0d623b49ec06ac3e9312875fdae725a975c51db1cc1677f"
 SRC_URI[unicode-ident-1.0.27.sha256sum] = "a2c754d6c33795a1c324727428e5a7dedb5b06195f9890bdbcba760d3e246563"
 SRC_URI[unicode-normalization-0.1.26.sha256sum] = "75cd3fb03d5288b3ba9a1ee103ac7e9cbb59f0b03d64f8ddfcc04dd42758a85d"
+SRC_URI[unicode-segmentation-1.14.0.sha256sum] = "8d309bcbf7a8c8c9b320728bfe9b8c49c0f177e26fd5bff47528db4cb7df8ddc"
 SRC_URI[unicode-width-0.2.3.sha256sum] = "ca718471876992059f251e33aafc334346ada08042b7661dd1fe313a9bced557"
 SRC_URI[unit-prefix-0.5.2.sha256sum] = "81e544489bf3d8ef66c953931f56617f423cd4b5494be343d9b9d3dda037b9a3"
 SRC_URI[untrusted-0.9.0.sha256sum] = "8ecb6da28b8a351d773b68d5825ac39017e680750f980f3a1a85cd8dd28a47c1"

@@ -10,7 +10,7 @@ use crate::{LoadError, raw};
 const QUERY: &str = "{query}";
 const DOCUMENT: &str = "{document}";
 
-pub enum Framing {
+pub enum TextPreprocessor {
     /// `[CLS] text [SEP]`, or `[CLS] query [SEP] document [SEP]`.
     Bert(Box<WordPiece>),
     /// Any BOS, the text and an end token. A pair goes into the template instead.
@@ -18,12 +18,12 @@ pub enum Framing {
 }
 
 /// A text within its model's context, and the tokens that it would have had whole.
-pub struct Framed {
+pub struct Encoding {
     pub text: Text,
     pub whole_len: usize,
 }
 
-impl Framing {
+impl TextPreprocessor {
     pub fn from_gguf(gguf: &Gguf, takes_pairs: bool) -> Result<Self, LoadError> {
         if WordPiece::is_in(gguf) {
             return Ok(Self::Bert(WordPiece::from_gguf(gguf)?.into()));
@@ -38,14 +38,16 @@ impl Framing {
         Ok(Self::Decoder { tokenizer, pair_template: template.map(str::to_owned) })
     }
 
-    pub fn single(&self, text: &str, context: usize) -> Framed {
+    pub fn single(&self, text: &str, context: usize) -> Encoding {
         match self {
-            Self::Bert(pieces) => Framed::new([vec![pieces.cls], pieces.encode(text)].concat(), &[pieces.sep], context),
+            Self::Bert(pieces) => {
+                Encoding::new([vec![pieces.cls], pieces.encode(text)].concat(), &[pieces.sep], context)
+            }
             Self::Decoder { tokenizer, .. } => {
                 let mut ids = Vec::from_iter(tokenizer.bos());
                 tokenizer.encode_into(text, &mut ids);
                 // Qwen's files name the end of a chat's turn as their EOS.
-                Framed::new(ids, tokenizer.tag("<|endoftext|>").or(tokenizer.eos()).as_slice(), context)
+                Encoding::new(ids, tokenizer.tag("<|endoftext|>").or(tokenizer.eos()).as_slice(), context)
             }
         }
     }
@@ -59,24 +61,24 @@ impl Framing {
     }
 
     /// `query_ids` are those of [`Self::encode`]. Only the document is ever cut.
-    pub fn pair(&self, query: &str, query_ids: &[u32], document: &str, context: usize) -> Framed {
+    pub fn pair(&self, query: &str, query_ids: &[u32], document: &str, context: usize) -> Encoding {
         match self {
             Self::Bert(pieces) => {
                 let ids = [&[pieces.cls], query_ids, &[pieces.sep], &pieces.encode(document)].concat();
-                let framed = Framed::new(ids, &[pieces.sep], context);
-                Framed { text: Text { second: Some(query_ids.len() + 2), ..framed.text }, ..framed }
+                let encoding = Encoding::new(ids, &[pieces.sep], context);
+                Encoding { text: Text { second: Some(query_ids.len() + 2), ..encoding.text }, ..encoding }
             }
             Self::Decoder { tokenizer, pair_template } => {
                 let template = pair_template.as_deref().unwrap_or_default();
                 let (before, after) = template.split_once(DOCUMENT).unwrap_or_default();
                 let ids = fill(tokenizer, before, query, document);
-                Framed::new(ids, &raw::encode_without_bos(tokenizer, after), context)
+                Encoding::new(ids, &raw::encode_without_bos(tokenizer, after), context)
             }
         }
     }
 }
 
-impl Framed {
+impl Encoding {
     /// Cuts `ids`, so that `end` always has its place.
     fn new(mut ids: Vec<u32>, end: &[u32], context: usize) -> Self {
         let whole_len = ids.len() + end.len();
