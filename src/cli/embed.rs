@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 
 use super::{Global, input, model};
 use crate::api::{Embedding, ModelKind, Output, Reranking, Task};
@@ -40,7 +40,10 @@ impl Texts {
         if !self.given.is_empty() {
             return Ok(self.given.clone());
         }
-        Ok(input::read_text()?.lines().map(str::to_owned).collect())
+        // A blank line before the end stays, so that each result keeps the number of its line.
+        let lines = Vec::from_iter(input::read_text()?.trim_end().lines().map(str::to_owned));
+        ensure!(!lines.is_empty(), "standard input is empty");
+        Ok(lines)
     }
 }
 

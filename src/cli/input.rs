@@ -23,7 +23,7 @@ pub fn read_from(source: impl Read) -> anyhow::Result<String> {
     source.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     check_text_size(bytes.len())?;
     let text = String::from_utf8(bytes).ok().context("it is not UTF-8 text")?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 pub fn read_text() -> anyhow::Result<String> {

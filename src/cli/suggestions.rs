@@ -16,7 +16,7 @@ struct Suggestion {
     reference: &'static str,
     /// Of its files as they are stored, in MB.
     size: u64,
-    /// About what it needs beside them, with a context of 4,096 for a chat model.
+    /// What it needs beside them, with a context of 4,096 for a chat model: as `doctor` gives it, or else an estimate.
     working: u64,
     purpose: &'static str,
 }
@@ -28,18 +28,18 @@ const fn model(reference: &'static str, size: u64, working: u64, purpose: &'stat
 /// Those with a star have not been run with their released weights.
 const MODELS: [Suggestion; 13] = [
     model("HuggingFaceTB/SmolLM2-360M-Instruct", 390, 200, "chat: a first test"),
-    model("HuggingFaceTB/SmolLM2-1.7B-Instruct:q4_0", 1020, 480, "chat: Home Assistant and robots"),
-    model("HuggingFaceTB/SmolLM3-3B:q4_0", 1870, 220, "chat: six languages, and reasoning"),
+    model("HuggingFaceTB/SmolLM2-1.7B-Instruct:q4_0", 1020, 470, "chat: Home Assistant and robots"),
+    model("HuggingFaceTB/SmolLM3-3B:q4_0", 1870, 210, "chat: six languages, and reasoning"),
     model("LiquidAI/LFM2.5-1.2B-Instruct-GGUF", 730, 90, "chat: made for small boards *"),
     model("mistralai/Ministral-3-3B-Instruct-2512-GGUF", 2150, 290, "chat: good with tools *"),
     model("unsloth/Qwen3.5-4B-GGUF", 3100, 600, "chat: good with tools, and sees *"),
     model("ggml-org/gpt-oss-20b-GGUF", 12_110, 300, "chat: the best with tools, and slow *"),
     model("HuggingFaceTB/SmolVLM-256M-Instruct", 280, 260, "chat about pictures"),
-    model("nvidia/parakeet-tdt-0.6b-v3", 670, 150, "speech to text: 25 European languages"),
-    model("openai/whisper-base", 80, 100, "speech to text: 99 languages, less exact"),
-    model("rhasspy/piper-voices:en_US-ljspeech-medium", 60, 200, "text to speech"),
-    model("sentence-transformers/all-MiniLM-L6-v2", 25, 20, "embeddings"),
-    model("cross-encoder/ms-marco-MiniLM-L6-v2", 25, 20, "reranking"),
+    model("nvidia/parakeet-tdt-0.6b-v3", 670, 210, "speech to text: 25 European languages"),
+    model("openai/whisper-base", 80, 165, "speech to text: 99 languages, less exact"),
+    model("rhasspy/piper-voices:en_US-ljspeech-medium", 65, 135, "text to speech"),
+    model("sentence-transformers/all-MiniLM-L6-v2", 25, 8, "embeddings"),
+    model("cross-encoder/ms-marco-MiniLM-L6-v2", 25, 8, "reranking"),
 ];
 
 impl Suggestion {

@@ -6,8 +6,10 @@
 mod audio;
 mod bundle;
 mod files;
+mod home;
 #[cfg(test)]
 mod seeds;
+mod voice;
 
 use std::sync::Arc;
 
@@ -23,6 +25,8 @@ use serde_json::{Value, json};
 
 pub use self::audio::audio;
 pub use self::files::{folder, model};
+pub use self::home::home;
+pub use self::voice::voice;
 use crate::api::Request;
 use crate::transport;
 
@@ -38,7 +42,8 @@ const TEMPLATES: [fn() -> String; 9] = [
     mock::gpt_oss,
 ];
 
-/// A payload on each transport, with its schemas, tools, history and images, or a reference to a model.
+/// A payload on each transport, with its schemas, tools, history and images, a form with audio, an open request's record, or a
+/// reference to a model.
 pub fn request(data: &[u8]) -> bool {
     if let Ok(reference) = String::from_utf8_lossy(data).parse::<Reference>() {
         assert_eq!(reference.to_string().parse::<Reference>().ok(), Some(reference));

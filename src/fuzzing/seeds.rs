@@ -9,6 +9,7 @@ use promptd_fixtures::checkpoint::Checkpoint;
 use promptd_fixtures::images::{base64, in_each_format, jpeg, pattern, png, with_segment};
 use promptd_fixtures::scripted::Scripted;
 use promptd_fixtures::seeded::{Seeded, VisionModel};
+use promptd_fixtures::voice::TinyVoice;
 use promptd_fixtures::{packed, speech};
 use serde_json::json;
 
@@ -38,6 +39,8 @@ fn every_target_takes_its_seeds_and_refuses_nothing_at_all() {
     check("reply", super::reply, replies());
     check("stream", super::stream, streams());
     check("audio", super::audio, recordings());
+    check("voice", super::voice, voices());
+    check("home", super::home, homes());
     check("model", super::model, models());
     check("folder", super::folder, folders());
 }
@@ -77,13 +80,17 @@ fn requests() -> Seeds {
         json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": { "const": "a" } } },
             "messages": [{ "role": "user", "content": [{ "type": "text", "text": "Hi" },
             { "type": "image_url", "image_url": { "url": format!("data:image/png;base64,{}", base64(&image)) } }] }] }),
+        json!({ "prompt": "Hi", "id": 7, "topic": "promptd/a", "correlation": "AQ==", "deadline_unix_ms": 9 }),
         json!({ "input": ["Hi", ""], "truncate": false, "dimensions": 2 }),
         json!({ "query": "Hi", "documents": ["a", { "text": "b" }] }),
     ];
     let turned =
         with_segment(&jpeg(pattern(8, 8, 0)), 0xe1, b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0");
     let link = "https://huggingface.co/Org/Model/blob/refs%2Fpr%2F1/m.gguf?download=true";
-    let bare = [base64(&image).into(), turned, "\u{feff}Org/Model:Q4_0\r\n".into(), link.into()];
+    let part = |name: &str| format!("--b\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n").into_bytes();
+    let wav = promptd_audio::to_wav(&speech::babble(0.01), 16_000);
+    let form = [part("language"), b"en\r\n".into(), part("file"), wav, b"\r\n--b--\r\n".into()].concat();
+    let bare = [base64(&image).into(), turned, form, "\u{feff}Org/Model:Q4_0\r\n".into(), link.into()];
     let bare = bare.into_iter().chain(in_each_format(&pattern(4, 3, 0)).map(|(_, file)| file));
     requests.iter().map(|request| request.to_string().into_bytes()).chain(bare).collect()
 }
@@ -167,6 +174,22 @@ fn recordings() -> Seeds {
     [[promptd_audio::to_wav(&samples, 16_000), piped], compressed].concat()
 }
 
+fn voices() -> Seeds {
+    let config = TinyVoice::default().with("speaker_id_map", json!({ "zoe": 0 })).config;
+    let text =
+        "# Dr. Who?\n1. It is **21.5°**, «née» [here](http://a.test) 🫠… `x`; and on, and on, and on it goes.\n你好。";
+    vec![format!("{config}\0{text}").into_bytes()]
+}
+
+fn homes() -> Seeds {
+    let devices = "- names: Desk Lamp, 'it''s'\n  domain: light\n  areas: Küche\n- names: Fan\n  domain: fan\n\
+                   You are in area Küche (floor 1) and all generic commands target it.";
+    let result = r#"{"response_type": "action_done", "data": {"success": [{"name": "Desk Lamp", "type": "entity"}], "failed": []}}"#;
+    let sentences = ["Set the desk lamp to fifty percent", "Stelle das Licht in der Küche auf 50 Prozent"];
+    let call = r#"{"name": "light_set", "arguments": {"name": "Desk Lamp", "brightness": 50}}"#;
+    sentences.map(|sentence| [devices, sentence, call, result].join("\0").into_bytes()).into()
+}
+
 fn models() -> Seeds {
     let text = Seeded::all().into_iter().map(|(_, model)| {
         bundle(|folder| {
@@ -202,9 +225,11 @@ fn models() -> Seeds {
 fn folders() -> Seeds {
     let checkpoints = ["llama", "qwen3", "gemma3_text"].map(Checkpoint::new).into_iter().chain([Checkpoint::smolvlm()]);
     let packed = [packed::exl2([5, 3]).0, packed::gptq(4, |input| input % 2, |_| 8).0];
-    let checkpoints = checkpoints.chain([false, true].map(Checkpoint::bert)).chain(packed);
+    let checkpoints = checkpoints.chain([false, true].map(Checkpoint::bert));
     let checkpoints = checkpoints.chain(speech::seeded().map(|(_, checkpoint)| checkpoint));
     let mut seeds: Seeds = checkpoints.map(|checkpoint| bundle(|folder| checkpoint.write(folder))).collect();
+    // Their tables lie among their weights.
+    seeds.extend(packed.map(|checkpoint| bundle_keeping(usize::MAX, |folder| checkpoint.write(folder))));
     seeds.extend([Tiny::SHARED, Tiny::LINEAR, Tiny::EMBEDDER].map(|tiny| bundle(|folder| tiny.write(folder))));
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/0.1.0");
     let copy = |folder: &Path, name: &str| write(folder, name, fs::read(stored.join(name)).unwrap());
@@ -243,8 +268,12 @@ fn write(folder: &Path, name: &str, content: impl AsRef<[u8]>) {
     fs::write(folder.join(name), content).unwrap();
 }
 
-/// Packs the files that `fill` writes.
 fn bundle(fill: impl FnOnce(&Path)) -> Vec<u8> {
+    bundle_keeping(KEPT_BYTES, fill)
+}
+
+/// Packs the first `kept` bytes of each file that `fill` writes.
+fn bundle_keeping(kept: usize, fill: impl FnOnce(&Path)) -> Vec<u8> {
     let root = tempfile::tempdir().unwrap();
     fill(root.path());
     let mut paths = vec![root.path().to_owned()];
@@ -256,10 +285,8 @@ fn bundle(fill: impl FnOnce(&Path)) -> Vec<u8> {
         }
         let content = fs::read(&path).unwrap();
         let name = path.strip_prefix(&root).unwrap().display();
-        let length = if content.len() > KEPT_BYTES { content.len() } else { 0 };
-        bundle.extend(
-            [MARK, format!("{name} {length}\n").as_bytes(), &content[..content.len().min(KEPT_BYTES)]].concat(),
-        );
+        let length = if content.len() > kept { content.len() } else { 0 };
+        bundle.extend([MARK, format!("{name} {length}\n").as_bytes(), &content[..content.len().min(kept)]].concat());
     }
     bundle
 }

@@ -123,7 +123,7 @@ fn documents_are_scored_in_order_and_ranked_best_first() {
         |at: usize| json!({ "index": at, "relevance_score": scores[at], "document": { "text": documents[at] } });
     assert_eq!(port.post("/v1/rerank", body).json(200)["results"], json!([result(order[0]), result(order[1])]));
 
-    std::fs::write(setup.path("lines"), format!("\u{feff}{}\r\n", documents.join("\r\n"))).unwrap();
+    std::fs::write(setup.path("lines"), format!("\u{feff}{}\r\n \r\n", documents.join("\r"))).unwrap();
     let output = setup.command(&["rerank", "ranker", "light"]).stdin(File::open(setup.path("lines")).unwrap()).output();
     let printed = String::from_utf8(output.unwrap().stdout).unwrap();
     assert_eq!(Vec::from_iter(printed.lines().map(|line| &line[9..])), order.map(|at| documents[at]));

@@ -73,7 +73,7 @@ pub(crate) enum PhonemeType<'a> {
 
 impl VoiceConfig {
     /// An error says what is wrong with it.
-    pub(crate) fn parse(json: &[u8]) -> Result<Self, String> {
+    pub fn parse(json: &[u8]) -> Result<Self, String> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let config: Self = serde_json::from_slice(json).map_err(|error| error.to_string())?;
         config.flaw().map_or(Ok(config), Err)

@@ -94,13 +94,13 @@ impl Voice {
         let most = (self.network.max_phonemes() as f32 * delivery.speed.min(1.0)) as usize;
         let mut samples = Vec::new();
         for sentence in Sentences::of(text) {
-            let phonemes = self.config.phonemes(&markup::strip(&sentence), cancel)?;
-            if !phonemes.iter().any(|&phoneme| phoneme.is_alphanumeric() && self.config.knows(phoneme)) {
+            let passes = self.config.passes(&sentence, most, cancel)?;
+            if passes.is_empty() {
                 continue;
             }
             let start = samples.len();
-            for phrase in phrases(&phonemes, most) {
-                samples.extend(self.run(&self.config.ids(phrase), delivery, cancel)?);
+            for ids in passes {
+                samples.extend(self.run(&ids, delivery, cancel)?);
             }
             normalize(&mut samples[start..]);
             samples.resize(samples.len() + self.config.sample_rate() as usize * PAUSE_MS / 1000, 0.0);
@@ -118,6 +118,17 @@ impl VoiceConfig {
     /// Fails if the voice needs espeak-ng, and that is missing or lacks its language.
     pub fn check_phonemizer(&self) -> Result<(), SpeakError> {
         self.phonemes(ANY_WORD, &CancelToken::default()).map(drop)
+    }
+
+    pub fn needs_espeak(&self) -> bool {
+        matches!(self.phoneme_type(), PhonemeType::Espeak(_))
+    }
+
+    /// The ids for each pass that a sentence takes, of at `most` so many phonemes. None if it has nothing to pronounce.
+    pub fn passes(&self, sentence: &str, most: usize, cancel: &CancelToken) -> Result<Vec<Vec<i32>>, SpeakError> {
+        let phonemes = self.phonemes(&markup::strip(sentence), cancel)?;
+        let is_spoken = phonemes.iter().any(|&phoneme| phoneme.is_alphanumeric() && self.knows(phoneme));
+        Ok(phrases(&phonemes, most).filter(|_| is_spoken).map(|phrase| self.ids(phrase)).collect())
     }
 
     /// In NFD, since an accent is a phoneme of its own.

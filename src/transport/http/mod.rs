@@ -145,7 +145,9 @@ fn json_text_response(json: String) -> Response {
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub fn requests_in(payload: &[u8]) -> Vec<crate::api::Request> {
-    let Ok(body) = body::parse(payload, &crate::api::RequestMemory::new()) else { return Vec::new() };
+    let Ok(body) = body::parse(payload, &crate::api::RequestMemory::new()) else {
+        return Vec::from_iter(openai::audio::transcriptions::request_in(payload));
+    };
     let by_ollama =
         [ollama::Route::Chat, ollama::Route::Generate].map(|route| ollama::translate("chat", route, body.clone()));
     let by_openai = [openai::chat::translate, openai::completions::translate, openai::responses::translate]

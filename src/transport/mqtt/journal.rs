@@ -98,11 +98,15 @@ fn write(folder: &Path, id: RecordId, record: &Record) -> io::Result<()> {
     File::create_new(path(folder, id))?.write_all(&serde_json::to_vec(record)?)
 }
 
-/// `None` for a record that was cut short. The reply topic is checked again, since the rules may have changed.
 fn read(path: &Path, topics: &Topics) -> Option<Route> {
     let mut json = Vec::new();
     File::open(path).ok()?.take(MAX_RECORD_BYTES).read_to_end(&mut json).ok()?;
-    let record: Record = serde_json::from_slice(&json).ok()?;
+    parse(&json, topics)
+}
+
+/// `None` for a record that was cut short. The reply topic is checked again, since the rules may have changed.
+pub fn parse(json: &[u8], topics: &Topics) -> Option<Route> {
+    let record: Record = serde_json::from_slice(json).ok()?;
     let topic = topics.for_replies(None, Some(&record.topic)).unwrap_or_else(|_| topics.own(Channel::Reply));
     Some(Route {
         correlation: record.correlation.map(|data| STANDARD.decode(data)).transpose().ok()?.map(Into::into),

@@ -336,6 +336,7 @@ impl Mqtt {
 pub fn request_in(payload: &[u8]) -> Option<crate::api::Request> {
     let message = Received { payload: payload.to_vec().into(), ..Received::default() };
     let topics = Topics::new("node".into(), vec!["promptd/".into()]);
+    std::hint::black_box(journal::parse(payload, &topics));
     let (route, request) = inbound::request(&message, &topics, &crate::api::RequestMemory::new());
     let is_cancelled = Cancel::parse(payload).is_ok_and(|cancel| cancel.matches(&route));
     request.ok().filter(|_| !is_cancelled)

@@ -28,8 +28,11 @@ impl Form {
             boundary.ok_or_else(|| Failure::bad("The request must be multipart/form-data, as `curl -F` sends."))?;
         let bytes = body::read_bytes(body, memory).await?;
         memory.make_room_to_parse(COPIES * bytes.len())?;
+        Self::parse(bytes, boundary).await
+    }
 
-        // It has the whole body, so it never waits.
+    /// It has the whole body, so it never waits.
+    pub async fn parse(bytes: Vec<u8>, boundary: String) -> Result<Self, Failure> {
         let mut parts = Multipart::new(stream::once(ready(Ok::<_, Infallible>(bytes))), boundary);
         let malformed = |_| Failure::bad("The form is truncated, or is not valid multipart/form-data.");
         let mut fields = HashMap::new();

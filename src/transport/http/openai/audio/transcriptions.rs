@@ -14,7 +14,7 @@ use super::form::Form;
 use crate::api::{Error, Output, Request, Segment, Task, Transcript, Transcription};
 use crate::transport::http::fields::is_true;
 use crate::transport::http::openai::sse;
-use crate::transport::http::{App, Failure, Outcome, Shared, json_response};
+use crate::transport::http::{Failure, Outcome, Shared, json_response};
 
 #[derive(Clone, Copy)]
 enum Format {
@@ -27,14 +27,15 @@ enum Format {
 }
 
 pub async fn create(State(app): Shared, headers: HeaderMap, body: Body) -> Outcome {
-    let (request, format) = translate(&app, Form::read(&headers, body, app.scheduler.memory()).await?)?;
+    let (request, format) = translate(Form::read(&headers, body, app.scheduler.memory()).await?)?;
+    let request = Request { model: super::model(&app, request.model.as_deref())?, ..request };
     match app.scheduler.submit(request).outcome().await?.output {
         Output::Transcript(transcript) => Ok(respond(&transcript, format)),
         _ => Err(Error::fault().into()),
     }
 }
 
-fn translate(app: &App, mut form: Form) -> Result<(Request, Format), Failure> {
+fn translate(mut form: Form) -> Result<(Request, Format), Failure> {
     let format = match form.text("response_format")?.unwrap_or("json") {
         _ if is_true(&form.text("stream")?.into()) => Format::Events,
         "json" => Format::Json,
@@ -53,7 +54,14 @@ fn translate(app: &App, mut form: Form) -> Result<(Request, Format), Failure> {
         language: form.text("language")?.map(str::to_owned),
         prompt: form.text("prompt")?.map(str::to_owned),
     });
-    Ok((Request { model: super::model(app, form.text("model")?)?, ..Request::new(task) }, format))
+    Ok((Request { model: form.text("model")?.map(str::to_owned), ..Request::new(task) }, format))
+}
+
+/// Of a form whose boundary is `b`.
+#[cfg(any(test, feature = "fuzzing"))]
+pub fn request_in(payload: &[u8]) -> Option<Request> {
+    let form = futures_util::FutureExt::now_or_never(Form::parse(payload.into(), "b".into())).expect("it never waits");
+    Some(translate(form.ok()?).ok()?.0)
 }
 
 fn respond(transcript: &Transcript, format: Format) -> Response {
