@@ -93,10 +93,9 @@ impl Printer {
             _ => writeln!(io::stdout())?,
         }
         let reply = outcome?;
-        let count = reply.output.completion().map_or(0, |completion| completion.completion_tokens);
         match reply.output.finish_reason() {
-            FinishReason::Length => warn!("the answer was cut off after {count} tokens, by the token limit"),
-            FinishReason::Repetition => warn!("the answer was cut off because it kept repeating itself"),
+            FinishReason::Length => warn!("the answer was cut short by the token limit"),
+            FinishReason::Repetition => warn!("the answer was cut short because it kept repeating itself"),
             FinishReason::Stop | FinishReason::ToolCalls | FinishReason::Cancelled => {}
         }
         Ok(reply)

@@ -9,7 +9,7 @@ use promptd_gguf::shard_paths;
 use promptd_image::projector_beside;
 use promptd_store as store;
 use promptd_util::disk::Stamp;
-use promptd_voice::{config_beside, is_voice};
+use promptd_voice::config_beside;
 
 use crate::config::{self, Projector};
 
@@ -56,10 +56,11 @@ impl Stamps {
 
 fn stamps_under(path: &Path) -> Vec<Option<Stamp>> {
     let path = store::follow(path);
-    let files = match &path {
-        folder if folder.is_dir() => Folder::file_paths(folder),
-        voice if is_voice(voice) => vec![voice.clone(), config_beside(voice)],
-        gguf => shard_paths(gguf),
+    // Telling a voice from a GGUF would open the file, which can block the transports' thread.
+    let files = if path.is_dir() {
+        Folder::file_paths(&path)
+    } else {
+        [shard_paths(&path), vec![config_beside(&path)]].concat()
     };
     files.iter().chain(&store::record_for(&path)).map(|file| Stamp::at(file).ok()).collect()
 }

@@ -72,9 +72,9 @@ fn there_is_no_bos_and_the_text_of_a_special_token_stays_text() {
 #[test]
 fn a_tokenizer_that_cannot_be_followed_is_refused_by_name() {
     for (model, cause) in [
-        (byte_level().set("tokenizer.ggml.pre", "tekken"), "split pattern \"tekken\""),
+        (byte_level().set("tokenizer.ggml.pre", "falcon"), "split pattern \"falcon\""),
         (byte_level().without("tokenizer.ggml.pre"), "no split pattern"),
-        (byte_level().set("tokenizer.ggml.model", "bert"), "kind \"bert\""),
+        (byte_level().set("tokenizer.ggml.model", "t5"), "kind \"t5\""),
         (byte_level().without("tokenizer.ggml.merges"), "no tokenizer.ggml.merges"),
         (byte_level().set("tokenizer.ggml.merges", strings(&["1 2", "12"])), "merge 1 is not a pair"),
         (byte_level().set("tokenizer.ggml.token_type", vec![1]), "1 types for 261 tokens"),

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use nix::libc::{F_SETLEASE, F_SETOWN, F_WRLCK, fcntl};
 use promptd_test_support::daemon::Setup;
@@ -84,7 +85,7 @@ fn models_are_listed_and_shown_while_they_load() {
     let port = Port::reserve();
     let setup = port.add_to(Setup::default().model("chat", &greeter()));
     let lease = lease(&setup.path("chat.gguf"));
-    let daemon = setup.spawn();
+    let (daemon, start) = (setup.spawn(), Instant::now());
     daemon.wait_for_log("http: connected");
 
     assert_eq!(port.get("/api/tags").json(200)["models"][0]["model"], "chat");
@@ -92,11 +93,15 @@ fn models_are_listed_and_shown_while_they_load() {
     assert_eq!(port.get("/v1/models").json(200)["data"][0]["id"], "chat");
     assert_eq!(port.get("/api/ps").json(200)["models"], json!([]));
     assert_eq!(port.get("/health").json(503)["status"], "loading");
+    assert!(start.elapsed() < LEASE_BREAK_TIME, "the daemon waited for the file");
     drop(lease);
     assert_eq!(joined(&port.post("/api/chat", hello(json!({}))).lines(), "/message/content"), "Good day.");
 }
 
-/// Whoever opens the file waits until the result is dropped, or for the kernel's 45 seconds.
+/// The kernel's default.
+const LEASE_BREAK_TIME: Duration = Duration::from_secs(45);
+
+/// Whoever opens the file waits until the result is dropped, or for [`LEASE_BREAK_TIME`].
 #[allow(unsafe_code, reason = "nix does not wrap leases")]
 fn lease(path: &Path) -> File {
     let file = File::open(path).unwrap();
