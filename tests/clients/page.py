@@ -42,6 +42,7 @@ def attach(page: Page, button: str, file: Path) -> None:
 
 def check_asking(page: Page, markup: str, files: Path) -> None:
     answer, outcome, remove = page.locator("#answer"), page.locator("#outcome"), page.locator("#attached button")
+    expect(page.get_by_label("Model", exact=True)).to_have_value("")
     send(page, "", "Hi")
     expect(outcome).to_contain_text("parrot on cpu · stop")
     assert answer.text_content() == markup and answer.locator("*").count() == 0

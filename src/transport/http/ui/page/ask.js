@@ -12,10 +12,11 @@ let player;
 export function offerModels(models) {
   const named = models.filter(({ kind }) => kind === "chat" || kind === "transcription");
   const has = (wanted) => models.some(({ kind }) => kind === wanted);
-  const chosen = byId("model").value;
-  const options = named.map(({ name }) => new Option(name, name));
-  show("model", ...(has("chat") ? [new Option("The default model", "")] : []), ...options);
-  if (named.some(({ name }) => name === chosen) && byId("model").value !== chosen) byId("model").value = chosen;
+  const select = byId("model");
+  const options = [...(has("chat") ? [new Option("The default model", "")] : []), ...named.map(({ name }) => new Option(name, name))];
+  const chosen = Math.max(0, options.findIndex(({ value }) => value === select.value));
+  show("model", ...options);
+  if (select.selectedIndex !== chosen) select.selectedIndex = chosen;
   byId("choose-audio").hidden = !has("transcription");
   byId("record").hidden = !has("transcription") || !canRecord;
   byId("speak-label").hidden = !has("voice");
