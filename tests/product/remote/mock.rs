@@ -1,10 +1,10 @@
 //! An OpenAI-style server on loopback, which does as each test tells it.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
@@ -14,10 +14,9 @@ const PROBE: &str = "Say hello.";
 
 /// Stops listening when it is dropped.
 pub struct Mock {
-    address: SocketAddr,
+    /// The listening socket, in the type that can shut it down.
+    socket: TcpStream,
     seen: Arc<Mutex<Vec<Seen>>>,
-    is_stopped: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
 }
 
 #[derive(Clone, Debug)]
@@ -50,15 +49,15 @@ impl Mock {
     ) -> Self {
         let listener = TcpListener::bind(address).unwrap();
         let seen = Arc::<Mutex<Vec<Seen>>>::default();
-        let is_stopped = Arc::<AtomicBool>::default();
-        let (log, stop) = (seen.clone(), is_stopped.clone());
+        let socket = OwnedFd::from(listener.try_clone().unwrap()).into();
+        let log = seen.clone();
         let serve = Arc::new(move |stream: &mut dyn Duplex| {
             let seen = read_request(stream)?;
             log.lock().unwrap().push(seen.clone());
             answer(&mut Call { seen, stream, has_head: false })
         });
-        let thread = thread::spawn(move || {
-            for mut stream in listener.incoming().flatten().take_while(|_| !stop.load(SeqCst)) {
+        thread::spawn(move || {
+            while let Ok((mut stream, _)) = listener.accept() {
                 let (serve, tls) = (serve.clone(), tls.clone());
                 thread::spawn(move || match tls {
                     Some(tls) => serve(&mut StreamOwned::new(ServerConnection::new(tls).unwrap(), stream)),
@@ -66,7 +65,7 @@ impl Mock {
                 });
             }
         });
-        Self { address, seen, is_stopped, thread: Some(thread) }
+        Self { socket, seen }
     }
 
     pub fn seen(&self) -> Vec<Seen> {
@@ -81,9 +80,8 @@ impl Mock {
 
 impl Drop for Mock {
     fn drop(&mut self) {
-        self.is_stopped.store(true, SeqCst);
-        let _ = TcpStream::connect(self.address);
-        let _ = self.thread.take().map(JoinHandle::join);
+        // Closing would not do: a child that another test has just forked holds a copy until its exec.
+        let _ = self.socket.shutdown(Shutdown::Both);
     }
 }
 
