@@ -23,8 +23,8 @@ fn main() -> anyhow::Result<()> {
     let _ = memory.advise(Advice::HugePage);
     memory.fill(1);
     let own = |thread: usize| &memory[thread * READ_BYTES..][..READ_BYTES];
-    let bandwidth =
-        best_rate(&cpus, |thread| read::<4>(own(thread))).max(best_rate(&cpus, |thread| read::<8>(own(thread))));
+    let readers = [read::<1>, read::<4>, read::<8>];
+    let bandwidth = readers.map(|read| best_rate(&cpus, |thread| read(own(thread)))).into_iter().fold(0.0, f64::max);
     let peak = best_rate(&cpus, |_| multiply());
     println!("{}", serde_json::json!({ "bytes_per_second": bandwidth, "multiply_adds_per_second": peak }));
     Ok(())
@@ -48,7 +48,7 @@ fn best_rate(cpus: &[usize], work: impl Fn(usize) -> usize + Sync) -> f64 {
     (0..5).map(|_| rate()).fold(0.0, f64::max)
 }
 
-/// Touches each cache line once, in several streams, which keep more requests in flight than one does.
+/// Touches each cache line once, in some streams. CPUs differ in how many are fastest.
 fn read<const STREAMS: usize>(bytes: &[u8]) -> usize {
     let part = bytes.len() / STREAMS;
     let lines = (0..part).step_by(64);

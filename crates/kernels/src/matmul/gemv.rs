@@ -1,8 +1,9 @@
 //! GEMV, the memory-bound matmul for a few tokens: each weight goes from the mapped file to a register, and is used
 //! there.
 //!
-//! Memory is fastest when it is read in several long streams. So the rows of a vector lie far apart, and each lane goes
-//! on to the row that follows its last one.
+//! Most memory is fastest when it is read in several long streams. So the rows of a vector lie far apart, and each lane
+//! goes on to the row that follows its last one. Where one stream is faster, the rows are adjacent, and those of the next
+//! vector are prefetched from their first byte to their last.
 
 use std::marker::PhantomData;
 
@@ -30,8 +31,11 @@ impl Lanes {
         Self { first: vector * S::LANES, step: 1 }
     }
 
-    /// An order of all the vectors of `matrix` in which each lane is a stream. The last few rows stay adjacent.
-    pub fn streaming<S: Simd>(matrix: &Matrix, vector: usize) -> Self {
+    /// The order of all the vectors of `matrix` that reads fastest. The last few rows are always adjacent.
+    pub fn streaming<S: Simd>(s: S, matrix: &Matrix, vector: usize) -> Self {
+        if s.prefers_one_stream() {
+            return Self::adjacent::<S>(vector);
+        }
         // With an odd step, the streams fall into different sets of the cache.
         let step = (matrix.rows() / S::LANES).saturating_sub(1) | 1;
         if step > 1 && vector < step { Self { first: vector, step } } else { Self::adjacent::<S>(vector) }
@@ -89,12 +93,17 @@ fn gemv<S: Simd, B: BlockFormat<Q>, const Q: usize>(
 ) {
     let block_bytes = B::DTYPE.block_bytes();
     sums.fill(s.splat(0.0));
+    let count = B::GROUPS * const { prefetches::<S, B, Q>() };
+    let (stride, advance, lanes) = if s.prefers_one_stream() {
+        ((S::LANES * block_bytes).div_ceil(count), S::LANES * block_bytes, 0)
+    } else {
+        (rows.stride(), block_bytes, S::LANES - 1)
+    };
     for (index, inputs) in (0..rows.blocks(block_bytes)).zip(inputs.chunks_exact(B::GROUPS * sums.len())) {
         let block = rows.block(index, block_bytes);
-        let upcoming = block.address().wrapping_add(lead);
-        let lane = index * B::GROUPS * const { prefetches::<S, B, Q>() };
-        let stride = rows.stride();
-        B::decode(s, block, &mut Dots::<S, B, Q> { s, inputs, sums, upcoming, lane, stride, format: PhantomData });
+        let upcoming = block.address().wrapping_add(lead + index * (advance - block_bytes));
+        let prefetcher = Prefetcher { upcoming, advance: advance / B::GROUPS, stride, turn: index * count, lanes };
+        B::decode(s, block, &mut Dots::<S, B, Q> { s, inputs, sums, prefetcher, format: PhantomData });
     }
 }
 
@@ -103,14 +112,34 @@ const fn prefetches<S: Simd, B: BlockFormat<Q>, const Q: usize>() -> usize {
     (S::LANES * B::DTYPE.block_bytes()).div_ceil(B::GROUPS * LINE).next_power_of_two()
 }
 
+struct Prefetcher {
+    /// The place in the first stream, and how far it moves with each group.
+    upcoming: *const u8,
+    advance: usize,
+    /// The distance between the prefetches of one group.
+    stride: usize,
+    /// Under the mask `lanes`, the stream whose turn it is.
+    turn: usize,
+    lanes: usize,
+}
+
+impl Prefetcher {
+    #[inline(always)]
+    fn issue(&mut self, s: impl Simd, count: usize) {
+        let first = anchor(self.upcoming.wrapping_add((self.turn & self.lanes) * self.stride));
+        for index in 0..count {
+            s.prefetch(first.wrapping_add(index * self.stride));
+        }
+        self.turn += count;
+        self.upcoming = self.upcoming.wrapping_add(self.advance);
+    }
+}
+
 struct Dots<'a, S: Simd, B, const Q: usize> {
     s: S,
     inputs: &'a [Group<Q>],
     sums: &'a mut [S::F],
-    /// The place to prefetch in the first lane, and the lane whose turn it is.
-    upcoming: *const u8,
-    lane: usize,
-    stride: usize,
+    prefetcher: Prefetcher,
     format: PhantomData<B>,
 }
 
@@ -119,13 +148,7 @@ impl<S: Simd, B: BlockFormat<Q>, const Q: usize> Sink<S, Q> for Dots<'_, S, B, Q
     fn group(&mut self, quads: [S::I; Q], scale: S::F, min: S::F) {
         let s = self.s;
         let code = B::code::<S>();
-        let count = const { prefetches::<S, B, Q>() };
-        let first = anchor(self.upcoming.wrapping_add(self.lane % S::LANES * self.stride));
-        for lane in 0..count {
-            s.prefetch(first.wrapping_add(lane * self.stride));
-        }
-        self.lane += count;
-        self.upcoming = self.upcoming.wrapping_add(B::DTYPE.block_bytes() / B::GROUPS);
+        self.prefetcher.issue(s, const { prefetches::<S, B, Q>() });
 
         let mut weights = [[s.splat_int(0)]; Q];
         for (weights, quad) in weights.iter_mut().zip(quads) {

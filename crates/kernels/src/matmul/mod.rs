@@ -82,7 +82,7 @@ fn matmul_with<'a, S: Simd>(
             for matmul in job.iter().flatten().filter(|matmul| matmul.tasks.contains(&task)) {
                 let first = (task - matmul.tasks.start) * bands_per_task;
                 let bands = first..matmul.matrix.bands().min(first + bands_per_task);
-                matmul.run(s, bands, &|vector| Lanes::streaming::<S>(matmul.matrix, vector), staging, scratch);
+                matmul.run(s, bands, &|vector| Lanes::streaming(s, matmul.matrix, vector), staging, scratch);
             }
         });
     }
@@ -157,6 +157,3 @@ impl Matmul<'_> {
         }
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -12,17 +12,21 @@ use super::pairs::{self, Pairs};
 use super::{Code, Group, Kernel, Simd, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Avx512<const VNNI: bool>(());
+pub struct Avx512<const VNNI: bool> {
+    is_zen_5: bool,
+}
 
 impl<const VNNI: bool> Avx512<VNNI> {
     pub fn detect() -> Option<Self> {
+        // Only AMD has the first of these, and it has had the second since Zen 5.
+        let is_zen_5 = is_x86_feature_detected!("sse4a") && is_x86_feature_detected!("avx512vp2intersect");
         (Avx2::detect().is_some()
             && is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
             && (!VNNI || is_x86_feature_detected!("avx512vnni")))
-        .then_some(Self(()))
+        .then_some(Self { is_zen_5 })
     }
 }
 
@@ -41,6 +45,11 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         // SAFETY: `detect` found these features.
         unsafe { if VNNI { kernel.avx512_vnni() } else { kernel.avx512() } }
+    }
+
+    #[inline(always)]
+    fn prefers_one_stream(self) -> bool {
+        self.is_zen_5
     }
 
     intrinsics! {

@@ -126,6 +126,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Asks for the cache line at `address`, which need not be valid.
     fn prefetch(self, address: *const u8);
 
+    /// Whether this CPU reads memory faster in one stream than in one for each lane.
+    #[inline(always)]
+    fn prefers_one_stream(self) -> bool {
+        false
+    }
+
     /// The exact dot products of one group of weights with one group from each of `T` tokens, each added to its
     /// [`Group::start`]. `weights[q][v]` holds quad `q` of the rows of vector `v`.
     fn dot<const V: usize, const T: usize, const Q: usize>(

@@ -1,12 +1,14 @@
 //! Every type on every instruction set against one slow reference: dequantised rows and plain loops in f64.
+//!
+//! As unit tests these would have all the matmul kernels compiled a second time.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
-use promptd_gguf::quant::{dequantize, quantize};
+use promptd_gguf::quant::{DType, dequantize, quantize};
+use promptd_kernels::matmul::{Staging, matmul};
+use promptd_kernels::simd::Isa;
+use promptd_kernels::vector::{Activation, RmsNorm};
+use promptd_kernels::{Input, Matrix, Pool};
 use promptd_util::CancelToken;
-
-use super::*;
-use crate::Pool;
-use crate::simd::Isa;
-use crate::vector::{Activation, RmsNorm};
 
 /// Random bytes reach every code and every scale of a type. Blocks whose floats come out wild are drawn again.
 fn random_matrix(rng: &mut fastrand::Rng, dtype: DType, rows: usize, columns: usize) -> Matrix {
