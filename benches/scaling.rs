@@ -14,6 +14,7 @@ use promptd_test_support::process::Process;
 use serde_json::{Map, Value, json};
 
 const ROUNDS: usize = 20;
+const PAIRS: usize = 7;
 
 /// Sends one round of this size, and checks the answers.
 type Load = fn(usize, &mut Caller, &Port);
@@ -29,10 +30,19 @@ fn main() {
     println!("| Input | Usual | CPU time, ms | At ten times | Memory, MB | At ten times |");
     println!("|---|--:|--:|--:|--:|--:|");
     for (name, usual, load) in loads {
-        let [(time, memory), (more_time, more_memory)] = [usual, 10 * usual].map(|size| measure(size, load));
-        let growth = [more_time / time, more_memory / memory];
-        println!("| {name} | {usual} | {time:.1} | {:.1}× | {memory:.1} | {:.1}× |", growth[0], growth[1]);
+        // The sizes take turns, since a shared machine's speed drifts.
+        let pairs = [(); PAIRS].map(|()| {
+            let [(time, memory), (more_time, more_memory)] = [usual, 10 * usual].map(|size| measure(size, load));
+            [time, more_time / time, memory, more_memory / memory]
+        });
+        let [time, time_growth, memory, memory_growth] = std::array::from_fn(|at| median(pairs.map(|pair| pair[at])));
+        println!("| {name} | {usual} | {time:.1} | {time_growth:.1}× | {memory:.1} | {memory_growth:.1}× |");
     }
+}
+
+fn median(mut values: [f64; PAIRS]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[PAIRS / 2]
 }
 
 /// The milliseconds of a round, and how many megabytes the peak lies above that of an idle daemon.
