@@ -1,7 +1,7 @@
 //! Every type on every instruction set against one slow reference: dequantised rows and plain loops in f64.
 //!
 //! As unit tests these would have all the matmul kernels compiled a second time.
-#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+#![allow(clippy::unwrap_used, reason = "a test")]
 
 use promptd_gguf::quant::{DType, dequantize, quantize};
 use promptd_kernels::matmul::{Staging, matmul};
@@ -62,7 +62,7 @@ fn assert_matches_reference(matrix: &Matrix, inputs: &[f32], got: &[f32], slack:
 #[test]
 fn every_type_meets_the_reference_on_every_instruction_set() {
     let mut rng = fastrand::Rng::with_seed(1);
-    let pools: Vec<_> = Isa::available().map(|isa| Pool::for_tests(2, isa)).collect();
+    let pools: Vec<_> = Isa::available().map(|isa| (isa, Pool::for_tests(2, isa))).collect();
     for dtype in DType::ALL {
         for (rows, least_columns, tokens) in
             [(3, 1, 1), (32, 96, 2), (70, 530, 1), (64, 40, 3), (33, 70, 12), (100, 530, 13), (5, 40, 30)]
@@ -70,9 +70,9 @@ fn every_type_meets_the_reference_on_every_instruction_set() {
             let columns = usize::next_multiple_of(least_columns, dtype.block_len());
             let matrix = random_matrix(&mut rng, dtype, rows, columns);
             let inputs = exact_inputs(&mut rng, tokens * columns);
-            for pool in &pools {
+            for (isa, pool) in &pools {
                 let got = run(pool, &Input::plain(&inputs, columns), &[&matrix]);
-                let case = format!("{:?} {dtype:?} {rows}x{columns} by {tokens}", pool.isa());
+                let case = format!("{isa:?} {dtype:?} {rows}x{columns} by {tokens}");
                 assert_matches_reference(&matrix, &inputs, &got[0], 0.0, &case);
             }
         }
@@ -81,7 +81,7 @@ fn every_type_meets_the_reference_on_every_instruction_set() {
 
 #[test]
 fn the_largest_weights_and_inputs_do_not_saturate() {
-    let pools: Vec<_> = Isa::available().map(|isa| Pool::for_tests(1, isa)).collect();
+    let pools: Vec<_> = Isa::available().map(|isa| (isa, Pool::for_tests(1, isa))).collect();
     for dtype in DType::ALL.into_iter().filter(|dtype| dtype.block_len() > 1) {
         // Filling all but the floats with one byte gives the largest code of each type for one of these.
         for (fill, sign, tokens) in
@@ -97,15 +97,9 @@ fn the_largest_weights_and_inputs_do_not_saturate() {
             block[floats].fill(0x68);
             let matrix = Matrix::new(dtype, 1, dtype.block_len(), block.into());
             let inputs = vec![sign; tokens * dtype.block_len()];
-            for pool in &pools {
+            for (isa, pool) in &pools {
                 let got = run(pool, &Input::plain(&inputs, dtype.block_len()), &[&matrix]);
-                assert_matches_reference(
-                    &matrix,
-                    &inputs,
-                    &got[0],
-                    1.0 / 126.0,
-                    &format!("{:?} {dtype:?}", pool.isa()),
-                );
+                assert_matches_reference(&matrix, &inputs, &got[0], 1.0 / 126.0, &format!("{isa:?} {dtype:?}"));
             }
         }
     }

@@ -14,12 +14,6 @@ fn allowed_cpus() -> Vec<usize> {
     (0..CpuSet::count()).filter(|cpu| set.is_set(*cpu).unwrap()).collect()
 }
 
-impl Pool {
-    pub fn isa(&self) -> Isa {
-        self.isa
-    }
-}
-
 #[test]
 fn every_task_runs_exactly_once() {
     let pool = Pool::for_tests(3, Isa::best());
