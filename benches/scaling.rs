@@ -3,9 +3,10 @@
 //! The model is tiny and has the prompt in its cache, so nearly all that is left is promptd's.
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
-use std::fs;
 use std::thread;
+use std::time::Duration;
 
+use nix::time::clock_getcpuclockid;
 use promptd_fixtures::scripted::Scripted;
 use promptd_test_support::broker::{Broker, Caller, REPLY};
 use promptd_test_support::daemon::Setup;
@@ -55,15 +56,15 @@ fn measure(size: usize, load: Load) -> (f64, f64) {
     let (daemon, _setup) = (daemon.start(), daemon);
     let (mut caller, idle) = (broker.caller(), daemon.kib("VmHWM"));
     load(size, &mut caller, &port);
-    let before = cpu_nanoseconds(&daemon);
+    let before = cpu_time(&daemon);
     (0..ROUNDS).for_each(|_| load(size, &mut caller, &port));
-    ((cpu_nanoseconds(&daemon) - before) / 1e6 / ROUNDS as f64, (daemon.kib("VmHWM") - idle) as f64 * 1024e-6)
+    let milliseconds = (cpu_time(&daemon) - before).as_secs_f64() * 1e3;
+    (milliseconds / ROUNDS as f64, (daemon.kib("VmHWM") - idle) as f64 * 1024e-6)
 }
 
-fn cpu_nanoseconds(daemon: &Process) -> f64 {
-    let tasks = fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
-    let files = tasks.map(|task| fs::read_to_string(task.unwrap().path().join("schedstat")).unwrap());
-    files.map(|file| file.split(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+/// The process's clock also counts the threads that have ended.
+fn cpu_time(daemon: &Process) -> Duration {
+    clock_getcpuclockid(daemon.pid()).unwrap().now().unwrap().into()
 }
 
 fn prompt(tokens: usize, caller: &mut Caller, _: &Port) {
